@@ -1,0 +1,1 @@
+"""From labelled speech to an evaluated speaker recognition system."""

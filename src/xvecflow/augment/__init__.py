@@ -1,0 +1,1 @@
+"""Corrupted and speed-changed copies of the training data."""

@@ -1,0 +1,1 @@
+"""From pairs of x-vectors to scores."""

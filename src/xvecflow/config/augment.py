@@ -1,0 +1,40 @@
+"""Settings of augmentation. The ratios are those of Kaldi's voxceleb/v2 recipe."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from xvecflow.config.base import Settings
+
+Corruption = Literal["reverb", "noise", "music", "babble"]
+
+
+class AugmentSettings(Settings):
+    """Copies of the training data. `copies: 0` with `speeds: []` turns them off."""
+
+    noise: str | None = None
+    """Folder of noise recordings, such as `musan/noise`. Without it, coloured noise."""
+    music: str | None = None
+    """Folder of music, such as `musan/music`. Without it, no music copies are made."""
+    babble: str | None = None
+    """Folder of speech, such as `musan/speech`. Without it, other training speakers."""
+    rirs: str | None = None
+    """Folder of impulse responses, such as `RIRS_NOISES`. Without it, simulated rooms."""
+    copies: int = Field(1, ge=0, le=64)
+    """Corrupted copies of each utterance at each speed."""
+    kinds: tuple[Corruption, ...] = Field(("reverb", "noise", "music", "babble"), min_length=1)
+    """What a copy may be. An utterance gets every kind once before any kind twice."""
+    speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = ()
+    """Further speeds, such as `[0.9, 1.1]`. Each makes a new speaker of every speaker."""
+    noise_snrs: tuple[float, ...] = Field((15, 10, 5, 0), min_length=1)
+    """Signal-to-noise ratios in dB; one is drawn for each clip."""
+    music_snrs: tuple[float, ...] = Field((15, 10, 8, 5), min_length=1)
+    """Signal-to-music ratios in dB."""
+    babble_snrs: tuple[float, ...] = Field((20, 17, 15, 13), min_length=1)
+    """Ratios in dB; one is drawn for each talker."""
+    babble_talkers: tuple[Annotated[int, Field(ge=1, le=100)], ...] = Field(
+        (3, 4, 5, 6, 7), min_length=1
+    )
+    """Numbers of talkers; one is drawn for each copy."""
+    seed: int = Field(0, ge=0)
+    """With the utterance's id, decides every draw."""

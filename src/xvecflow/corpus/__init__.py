@@ -1,0 +1,1 @@
+"""Which utterances and trials exist. Nothing here decodes audio."""

@@ -1,0 +1,1 @@
+"""Training examples as an index into the feature store."""

@@ -1,0 +1,1 @@
+"""The one front end, and the store that keeps its output."""

@@ -1,0 +1,1 @@
+"""Reading and writing files: ours, Kaldi's and users' lists."""

@@ -1,0 +1,65 @@
+"""Outputs that appear whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from xvecflow.errors import InputError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a scratch name to create as a file or a folder; it becomes `path` on success."""
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        if scratch.is_dir():
+            _remove(path)
+        else:
+            _flush_to_disk(scratch)
+        scratch.replace(path)
+    except OSError as error:
+        # An error that names some other file came from reading an input, not from this write.
+        named = [os.fsdecode(name) for name in (error.filename, error.filename2) if name]
+        ours = (str(scratch), str(path.parent))
+        if named and not any(name.startswith(ours[0]) or name == ours[1] for name in named):
+            raise
+        raise InputError(
+            f"{path}: cannot be written: {error.strerror or error}. "
+            "Free some space or fix the folder's permissions, then repeat the command."
+        ) from error
+    finally:
+        _remove(scratch)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    # File names that are not UTF-8 reach us as surrogates, and must go back unchanged.
+    write_bytes(path, text.encode("utf-8", "surrogateescape"))
+
+
+def copy_file(source: Path, destination: Path) -> None:
+    with atomic_path(destination) as scratch:
+        shutil.copyfile(source, scratch)
+
+
+def _flush_to_disk(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        path.unlink()

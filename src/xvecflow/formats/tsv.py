@@ -1,0 +1,30 @@
+"""The tab-separated tables that the workflow writes. Every cell is read back as text."""
+
+import csv
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from xvecflow.formats.atomic import atomic_path
+from xvecflow.formats.versioned import damaged
+
+
+def write_tsv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with (
+        atomic_path(path) as scratch,
+        scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+    ):
+        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(rows)
+
+
+def read_tsv(path: Path) -> Iterator[dict[str, str]]:
+    with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+        reader = csv.reader(file, delimiter="\t")
+        columns = next(reader, None)
+        if columns is None:
+            raise damaged(path, "no header")
+        for row in reader:
+            if len(row) != len(columns):
+                raise damaged(path, f"line {reader.line_num} has {len(row)} columns")
+            yield dict(zip(columns, row, strict=True))

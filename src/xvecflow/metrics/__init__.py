@@ -1,0 +1,1 @@
+"""Error rates of verification scores, and their uncertainty."""

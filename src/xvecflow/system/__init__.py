@@ -1,0 +1,1 @@
+"""The movable folder that holds all that recognition needs."""

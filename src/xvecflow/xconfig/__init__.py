@@ -1,0 +1,1 @@
+"""Kaldi's network description, parsed into a graph without torch."""

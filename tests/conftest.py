@@ -1,0 +1,46 @@
+"""Fixtures for what a machine may lack. In CI, only a GPU may be missing."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).resolve().parents[1]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    if os.environ.get("XVECFLOW_REQUIRE_ALL"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def kaldi():
+    """Run one of Kaldi's programs and return what it printed: kaldi("copy-feats", a, b)."""
+    search = os.pathsep.join([str(ROOT / ".kaldi" / "bin"), os.environ["PATH"]])
+    found = shutil.which("nnet3-xvector-compute", path=search)
+    if found is None:
+        unavailable("needs Kaldi's programs, on PATH or in .kaldi/bin")
+
+    def run(program, *arguments, cwd=None):
+        command = [str(Path(found).with_name(program)), *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def speech():
+    """The folder of real speech that docs/results.md describes."""
+    folder = Path(os.environ.get("XVECFLOW_SPEECH", ROOT.parent / "shared" / "speech"))
+    if not (folder / "trials" / "dev.txt").exists():
+        unavailable("needs the real speech corpus; set XVECFLOW_SPEECH to its folder")
+    return folder
