@@ -30,12 +30,12 @@ _CONSONANTS = (
     Phone((260, 1000, 2200), voicing=0.45, nasality=1.0, seconds=0.07),  # m
     Phone((260, 1600, 2600), voicing=0.45, nasality=1.0, seconds=0.07),  # n
     Phone((350, 1100, 2800), voicing=0.6, seconds=0.06),  # l
-    Phone((320, 1500, 2600), friction=0.3, friction_peak=5800),  # s
-    Phone((300, 1850, 2600), friction=0.35, friction_peak=3100),  # sh
-    Phone((340, 1100, 2100), friction=0.12, friction_peak=4500, seconds=0.06),  # f
-    Phone((260, 1500, 2600), voicing=0.25, friction=0.2, friction_peak=5600, seconds=0.06),  # z
+    Phone((320, 1500, 2600), friction=0.18, friction_peak=5800),  # s
+    Phone((300, 1850, 2600), friction=0.2, friction_peak=3100),  # sh
+    Phone((340, 1100, 2100), friction=0.07, friction_peak=4500, seconds=0.06),  # f
+    Phone((260, 1500, 2600), voicing=0.25, friction=0.1, friction_peak=5600, seconds=0.06),  # z
 )
-PHONES = (*_VOWELS, *_CONSONANTS, Phone((500, 1500, 2500), seconds=0.22))
+PHONES = (*_VOWELS, *_CONSONANTS, Phone((500, 1500, 2500), seconds=0.28))
 VOWELS = range(len(_VOWELS))
 CONSONANTS = range(len(_VOWELS), len(PHONES) - 1)
 PAUSE = len(PHONES) - 1
