@@ -1,0 +1,94 @@
+"""Choosing how to train a back end from what its data can support."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from xvecflow.backend.statistics import Floats, SpeakerStatistics
+
+# A direction with less than this share of the largest variance holds only rounding errors.
+_NO_VARIANCE = 1e-11
+# Whitening by a sample covariance keeps about 1 - dimensions / samples of the separation.
+_SAMPLES_PER_DIMENSION = 2
+# LDA is reduced to fit the speakers only while it keeps this share of its size.
+_LEAST_LDA_SHARE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    name: Literal["kaldi", "shrinkage", "cosine"]
+    notes: tuple[str, ...]
+    """A sentence for each departure from what was asked."""
+    span: Floats
+    """Orthonormal rows that span the directions in which the data varies."""
+    lda_dim: int = 0
+    samples: int = 0
+    """The number of independent differences between utterances of one speaker."""
+
+
+def choose_method(statistics: SpeakerStatistics, lda_dim: int) -> Method:
+    variances, axes = np.linalg.eigh(statistics.total_scatter())
+    least = _NO_VARIANCE * variances[-1]
+    span = axes.T[variances > least]
+    within_rank = int(np.sum(np.linalg.eigvalsh(statistics.within_scatter()) > least))
+    if reason := _why_no_speaker_model(statistics, within_rank):
+        return Method("cosine", (f"{reason}, so scores are cosines of centred x-vectors.",), span)
+
+    samples = statistics.utterances - statistics.speakers
+    wanted = min(lda_dim or len(span), len(span))
+    if reason := _why_shrink(statistics, len(span), within_rank, wanted):
+        note = (
+            f"{reason}, so all {statistics.dim} dimensions are kept and the covariances are "
+            "regularised by shrinkage."
+        )
+        singular = within_rank < len(span)
+        return Method("shrinkage", (note,), span, samples=within_rank if singular else samples)
+
+    size = min(lda_dim, len(span), statistics.speakers - 1)
+    return Method("kaldi", _reductions(statistics, len(span), lda_dim, size), span, lda_dim=size)
+
+
+def _why_no_speaker_model(statistics: SpeakerStatistics, within_rank: int) -> str | None:
+    if statistics.speakers == 1:
+        return "The training data has only one speaker"
+    if statistics.speakers == statistics.utterances:
+        return "Every training speaker has only one utterance"
+    if within_rank == 0:
+        return "The x-vectors of each training speaker are identical"
+    return None
+
+
+def _why_shrink(
+    statistics: SpeakerStatistics, rank: int, within_rank: int, wanted: int
+) -> str | None:
+    speakers, utterances = statistics.speakers, statistics.utterances
+    if utterances - speakers < _SAMPLES_PER_DIMENSION * rank:
+        return (
+            f"{utterances} utterances of {speakers} speakers are too few for LDA and PLDA on "
+            f"x-vectors of size {statistics.dim}"
+        )
+    if within_rank < rank:
+        return "The within-speaker covariance is singular"
+    if speakers - 1 < _LEAST_LDA_SHARE * wanted:
+        return f"{speakers} speakers are too few for LDA and PLDA of size {wanted}"
+    return None
+
+
+def _reductions(
+    statistics: SpeakerStatistics, rank: int, lda_dim: int, size: int
+) -> tuple[str, ...]:
+    notes = []
+    if rank < statistics.dim:
+        notes.append(
+            f"The training x-vectors vary in only {rank} of their {statistics.dim} dimensions, "
+            "so the others are left out."
+        )
+    if size < lda_dim:
+        limit = (
+            f"the x-vectors have {rank} dimensions"
+            if size == rank
+            else f"there are {statistics.speakers} training speakers"
+        )
+        notes.append(f"The LDA size is reduced from {lda_dim} to {size}, because {limit}.")
+    return tuple(notes)

@@ -1,0 +1,45 @@
+"""A speaker model for data too scarce for LDA and PLDA as they stand.
+
+Sample covariances of few vectors are near zero in directions that merely went unseen, and LDA
+prefers exactly those. Here both covariances are drawn towards a sphere, the further the less
+data there is. With spheres for both, PLDA ranks trials as the cosine does.
+"""
+
+import numpy as np
+
+from xvecflow.backend.plda import Plda
+from xvecflow.backend.statistics import Floats, SpeakerStatistics
+
+# Speakers that look no further apart than chance must still leave scores that vary.
+_LEAST_PSI = 0.01
+
+
+def train_shrunk_plda(statistics: SpeakerStatistics, samples: int) -> Plda:
+    """Fit a model of centred vectors. `samples` independent ones make up the within scatter."""
+    within = statistics.within_scatter() / (statistics.utterances - statistics.speakers)
+    variances, axes = np.linalg.eigh(within)
+    shrunk = _shrink(variances, samples)
+    whiten = (axes / np.sqrt(shrunk)).T
+
+    means = statistics.speaker_means() @ whiten.T
+    means -= means.mean(axis=0)
+    spreads, rotation = np.linalg.eigh(means.T @ means / (statistics.speakers - 1))
+    # Part of the spread of the means is only the noise of averaging few utterances.
+    noise = np.mean(variances / shrunk) * np.mean(1 / statistics.counts)
+    psi = np.maximum(_shrink(spreads, statistics.speakers - 1), _LEAST_PSI)
+    psi *= max(psi.mean() - noise, _LEAST_PSI) / psi.mean()
+    return Plda(np.zeros(statistics.dim), rotation.T[::-1] @ whiten, psi[::-1])
+
+
+def _shrink(variances: Floats, samples: int) -> Floats:
+    """Move the eigenvalues of a sample covariance towards their mean."""
+    dim, mean = len(variances), variances.mean()
+    # Oracle approximating shrinkage (Chen and others, 2010): the share of their scatter that
+    # sampling alone explains.
+    square = np.mean(variances**2) / dim
+    excess = (samples + 1) * (square - mean**2 / dim)
+    by_chance = (square + mean**2) / excess if excess > square + mean**2 else 1.0
+    # That suits a covariance, and is too little for one that will be inverted.
+    weight = max(by_chance, dim / (dim + samples))
+    shrunk: Floats = (1 - weight) * variances + weight * mean
+    return shrunk
