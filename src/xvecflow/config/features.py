@@ -1,8 +1,10 @@
 """Settings of the front end. The defaults are those of Kaldi's voxceleb/v2 recipe."""
 
-from typing import Literal
+import math
+import struct
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from xvecflow.config.base import Settings
 
@@ -43,12 +45,131 @@ class FeatureSettings(Settings):
     """In milliseconds."""
     snip_edges: bool = False
     """Keep only the frames that lie wholly inside the audio."""
-    cmn_window: int = Field(300, ge=0)
+    window_type: Literal["povey", "hamming", "hanning", "sine", "blackman", "rectangular"] = "povey"
+    """The window of Kaldi's kinds. librosa's kinds use Hann."""
+    preemphasis_coefficient: float = Field(0.97, ge=0, le=1)
+    """Share of the previous sample that Kaldi's kinds subtract from each sample."""
+    remove_dc_offset: bool = True
+    """Subtract each frame's mean, in Kaldi's kinds and in speech detection."""
+    round_to_power_of_two: bool = True
+    """Pad the frames of Kaldi's kinds with zeros to a power of two."""
+    cepstral_lifter: float = Field(22.0, ge=0)
+    """Liftering constant of `mfcc`. 0 leaves the cepstra unscaled."""
+    use_energy: bool | None = None
+    """Log energy replaces C0 of `mfcc` (default: yes) or is added to `fbank` (default: no)."""
+    raw_energy: bool = True
+    """Take that energy before pre-emphasis and the window, as speech detection always does."""
+    energy_floor: float = Field(0.0, ge=0, le=1e12)
+    """Least energy of a frame, on the 16-bit scale, in the features and in speech detection."""
+    htk_compat: bool = False
+    """Put the energy or C0 of Kaldi's kinds last, as HTK does."""
+    cmn_window: int = Field(300, ge=0, le=10**9)
     """Frames in the centred sliding mean that is subtracted. 0 subtracts nothing."""
     vad: VadSettings = VadSettings()
+    """Speech detection."""
 
     @property
     def dim(self) -> int:
-        if self.kind in ("mfcc", "librosa_mfcc") and self.num_ceps is not None:
-            return self.num_ceps
-        return self.num_mel_bins
+        if self.kind in ("mfcc", "librosa_mfcc"):
+            return self.num_ceps or self.num_mel_bins
+        return self.num_mel_bins + self.has_energy
+
+    @property
+    def is_kaldi(self) -> bool:
+        return self.kind in ("mfcc", "fbank")
+
+    @property
+    def has_energy(self) -> bool:
+        """Whether one of the features is the log energy."""
+        if self.use_energy is None:
+            return self.kind == "mfcc"
+        return self.use_energy and self.is_kaldi
+
+    @property
+    def highest_frequency(self) -> float:
+        """The upper edge of the filters, in Hz."""
+        return self.high_freq if self.high_freq > 0 else self.sample_rate / 2 + self.high_freq
+
+    @property
+    def frame_samples(self) -> int:
+        return _whole_samples(self.frame_length, self.sample_rate)
+
+    @property
+    def shift_samples(self) -> int:
+        return _whole_samples(self.frame_shift, self.sample_rate)
+
+    @property
+    def fft_size(self) -> int:
+        if self.is_kaldi and self.round_to_power_of_two:
+            return 1 << (self.frame_samples - 1).bit_length()
+        return self.frame_samples
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_frames()
+        self._check_band()
+        if self.dim > self.num_mel_bins + (self.kind == "fbank"):
+            raise ValueError(
+                f"num_ceps ({self.num_ceps}) is more than num_mel_bins ({self.num_mel_bins}). "
+                "Lower num_ceps or raise num_mel_bins."
+            )
+        if self._has_empty_filter():
+            raise ValueError(
+                f"{self.num_mel_bins} mel filters between {self.low_freq:g} and "
+                f"{self.highest_frequency:g} Hz are too narrow for frames of "
+                f"{self.frame_length:g} ms: some would be empty. "
+                "Lower num_mel_bins or raise frame_length."
+            )
+        return self
+
+    def _check_frames(self) -> None:
+        if self.frame_samples < 2:
+            raise ValueError(
+                f"frame_length ({self.frame_length:g}) is under two samples. "
+                "Give it in milliseconds, such as 25."
+            )
+        if self.shift_samples < 1:
+            raise ValueError(
+                f"frame_shift ({self.frame_shift:g}) is under one sample. "
+                "Give it in milliseconds, such as 10."
+            )
+
+    def _check_band(self) -> None:
+        if self.highest_frequency > self.sample_rate / 2:
+            raise ValueError(
+                f"high_freq ({self.high_freq:g}) is above half the sample rate. "
+                f"Set it to {self.sample_rate / 2:g} or less, or raise sample_rate."
+            )
+        if self.low_freq >= self.highest_frequency:
+            raise ValueError(
+                f"low_freq ({self.low_freq:g}) is not below the filters' upper edge "
+                f"({self.highest_frequency:g} Hz). Lower low_freq or raise high_freq."
+            )
+
+    def _has_empty_filter(self) -> bool:
+        to_mel = _kaldi_mel if self.is_kaldi else _slaney_mel
+        low, high = to_mel(self.low_freq), to_mel(self.highest_frequency)
+        if high <= low:
+            return True
+        step = (high - low) / (self.num_mel_bins + 1)
+        spacing = self.sample_rate / self.fft_size
+        # Filter n is open between the edges n and n + 2.
+        filled = set()
+        for index in range(self.fft_size // 2 + (not self.is_kaldi)):
+            position = (to_mel(index * spacing) - low) / step
+            filled |= {math.floor(position) - 1, math.ceil(position) - 1}
+        return not filled.issuperset(range(self.num_mel_bins))
+
+
+def _whole_samples(milliseconds: float, rate: int) -> int:
+    # Kaldi holds the duration as a 32-bit float, and rounds the product down.
+    (single,) = struct.unpack("f", struct.pack("f", milliseconds))
+    return int(rate * 0.001 * single)
+
+
+def _kaldi_mel(hertz: float) -> float:
+    return 1127 * math.log1p(hertz / 700)
+
+
+def _slaney_mel(hertz: float) -> float:
+    return hertz * 0.015 if hertz < 1000 else 15 + 27 * math.log(hertz / 1000, 6.4)

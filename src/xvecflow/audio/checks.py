@@ -1,0 +1,64 @@
+"""What the samples themselves show to be wrong."""
+
+import numpy as np
+
+from xvecflow.audio.recording import CANCELLED, Recording
+from xvecflow.audio.resample import Samples
+from xvecflow.audio.source import UnusableAudio
+
+LOW_RATE = "the audio has less bandwidth than the model expects, as its sample rate is too low"
+UPSAMPLED = "the audio has less bandwidth than the model expects, with nothing above 4 kHz"
+OVER_FULL_SCALE = "samples lie far outside [-1, 1], so speech detection may be wrong"
+
+_SILENT_RANGE = 2.0**-16  # half a step of 16-bit audio
+_RINGING_SECONDS = 0.05
+_LOUD_PEAK = 8.0
+_OVERFLOWING_PEAK = 1e9
+
+_PROBES, _PROBE_SECONDS = 64, 0.016
+_VOICE_BAND, _UPPER_BAND_START = (2000, 3400), 4500
+_CLIFF_DB = 40
+
+
+def check_level(samples: Samples, rate: int, recording: Recording) -> list[str]:
+    """Refuse silence and values that no features can be made from, and return any warnings."""
+    low, high = float(samples.min()), float(samples.max())
+    if not np.isfinite([low, high]).all():
+        raise UnusableAudio("non-finite: some samples are NaN or infinite")
+    peak = max(-low, high)
+    if peak > _OVERFLOWING_PEAK:
+        raise UnusableAudio(f"non-finite: samples as large as {peak:.1e} overflow the features")
+    edge = round(_RINGING_SECONDS * rate)
+    if recording.original_rate != rate and len(samples) > 3 * edge:
+        # Resampling makes even a constant ring at its ends.
+        low, high = float(samples[edge:-edge].min()), float(samples[edge:-edge].max())
+    if high - low < _SILENT_RANGE:
+        cause = CANCELLED if CANCELLED in recording.warnings else "the signal is zero or constant"
+        raise UnusableAudio(f"silent: {cause}")
+    return [OVER_FULL_SCALE] if peak > _LOUD_PEAK else []
+
+
+def check_bandwidth(samples: Samples, rate: int, original_rate: int, expected: float) -> list[str]:
+    if original_rate / 2 < expected:
+        return [LOW_RATE]
+    top = min(expected, rate / 2)
+    if (
+        top > _UPPER_BAND_START + 500
+        and len(samples) >= rate
+        and _cliff(samples, rate, top) > _CLIFF_DB
+    ):
+        return [UPSAMPLED]
+    return []
+
+
+def _cliff(samples: Samples, rate: int, top: float) -> float:
+    """Return by how many dB the spectrum drops between the telephone band and what lies above."""
+    size = round(_PROBE_SECONDS * rate)
+    starts = np.linspace(0, len(samples) - size, _PROBES).astype(np.intp)
+    probes = np.lib.stride_tricks.sliding_window_view(samples, size)[starts]
+    spectra = np.fft.rfft(probes * np.hanning(size).astype(np.float32), norm="forward")
+    power = (abs(spectra) ** 2).mean(axis=0) + 1e-30
+    hertz = np.fft.rfftfreq(size, 1 / rate)
+    voice = power[(hertz >= _VOICE_BAND[0]) & (hertz <= _VOICE_BAND[1])].mean()
+    upper = power[(hertz >= _UPPER_BAND_START) & (hertz <= top)].mean()
+    return float(10 * (np.log10(voice) - np.log10(upper)))

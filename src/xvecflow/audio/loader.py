@@ -1,0 +1,115 @@
+"""Any source of audio, as checked mono samples at one rate."""
+
+import math
+from dataclasses import dataclass
+
+from xvecflow.audio.checks import check_bandwidth, check_level
+from xvecflow.audio.opening import file_version, open_decoder
+from xvecflow.audio.recording import Recording, decode_around, decode_whole
+from xvecflow.audio.resample import Samples
+from xvecflow.audio.source import AudioSource, UnusableAudio
+
+ENDS_LATE = "a segment ends after its recording does, and was cut short"
+
+# Times in lists are commonly rounded to hundredths of a second.
+_END_TOLERANCE_SECONDS = 0.011
+# More samples than this are not held twice.
+_LARGE = 1 << 25
+
+
+@dataclass(frozen=True, slots=True)
+class Audio:
+    samples: Samples
+    """One channel on the scale [-1, 1], at the loader's rate. The caller may change it."""
+    warnings: tuple[str, ...] = ()
+    """Sentences that name no file, so that they can be counted."""
+
+
+class AudioLoader:
+    """Raises `UnusableAudio` for audio to leave out, and `InputError` for a command that fails.
+
+    A recording that can't be entered midway is kept after its first segment, so load the
+    segments of a recording one after another. Use a loader from one thread only.
+    """
+
+    def __init__(self, sample_rate: int, highest_frequency: float | None = None) -> None:
+        self.sample_rate = sample_rate
+        self.highest_frequency = highest_frequency
+        self._kept_from: tuple[object, ...] = ()
+        self._kept: dict[int | None, Recording] = {}
+
+    def load(self, source: AudioSource) -> Audio:
+        recording = self._recording(source)
+        start, stop, warnings = self._span(source, recording.length)
+        samples = recording.samples[start - recording.offset : stop - recording.offset]
+        if len(samples) > _LARGE:
+            self._kept.clear()
+        elif source.channel in self._kept:
+            samples = samples.copy()
+        warnings += check_level(samples, self.sample_rate, recording)
+        if self.highest_frequency is not None:
+            warnings += check_bandwidth(
+                samples, self.sample_rate, recording.original_rate, self.highest_frequency
+            )
+        return Audio(samples, (*recording.warnings, *warnings))
+
+    def duration(self, source: AudioSource) -> float:
+        """Return the seconds that `load` would give, from the header where that is exact."""
+        if source.channel not in self._kept_for(source):
+            with open_decoder(source) as decoder:
+                if decoder.frames is not None and not source.is_command:
+                    length = math.floor(decoder.frames * self.sample_rate / decoder.rate + 0.5)
+                    return self._seconds(source, length)
+                self._kept[source.channel] = decode_whole(decoder, source.channel, self.sample_rate)
+        return self._seconds(source, self._kept[source.channel].length)
+
+    def _seconds(self, source: AudioSource, length: int) -> float:
+        start, stop, _ = self._span(source, length)
+        return (stop - start) / self.sample_rate
+
+    def _kept_for(self, source: AudioSource) -> dict[int | None, Recording]:
+        """Return the decoded channels of this source's recording, forgetting any other's."""
+        origin = (source.location, source.is_command, file_version(source))
+        is_full = sum(recording.length for recording in self._kept.values()) > _LARGE
+        if origin != self._kept_from or (is_full and source.channel not in self._kept):
+            self._kept_from, self._kept = origin, {}
+        return self._kept
+
+    def _recording(self, source: AudioSource) -> Recording:
+        _check_times(source)
+        kept = self._kept_for(source)
+        if source.channel in kept:
+            return kept[source.channel]
+        is_segment = source.start > 0 or source.end is not None
+        with open_decoder(source) as decoder:
+            if is_segment and decoder.seekable and not source.is_command:
+                return decode_around(
+                    decoder, source.channel, self.sample_rate, source.start, source.end
+                )
+            recording = decode_whole(decoder, source.channel, self.sample_rate)
+        if is_segment:
+            kept[source.channel] = recording
+        return recording
+
+    def _span(self, source: AudioSource, length: int) -> tuple[int, int, list[str]]:
+        _check_times(source)
+        if length == 0:
+            raise UnusableAudio("empty: no samples")
+        seconds = length / self.sample_rate
+        if source.start >= seconds:
+            raise UnusableAudio(
+                f"outside: the segment starts at {source.start:g} s, "
+                f"and the recording ends at {seconds:g} s"
+            )
+        end = seconds if source.end is None else source.end
+        start, stop = (round(time * self.sample_rate) for time in (source.start, min(end, seconds)))
+        if stop <= start:
+            raise UnusableAudio("empty: the segment is shorter than a sample")
+        return start, stop, [ENDS_LATE] if end > seconds + _END_TOLERANCE_SECONDS else []
+
+
+def _check_times(source: AudioSource) -> None:
+    if not 0 <= source.start < math.inf:
+        raise UnusableAudio(f"outside: the segment starts at {source.start:g} s")
+    if source.end is not None and not source.end > source.start:
+        raise UnusableAudio(f"empty: the segment runs from {source.start:g} to {source.end:g} s")

@@ -1,0 +1,67 @@
+"""WAV, FLAC, Ogg and plain SPHERE, through libsndfile."""
+
+import os
+from collections.abc import Iterator
+
+import soundfile
+
+from xvecflow.audio.containers import Container
+from xvecflow.audio.decoder import BLOCK_VALUES
+from xvecflow.audio.resample import Samples
+from xvecflow.audio.source import UnusableAudio
+
+_SEEKABLE_CODINGS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW", "OPUS", "VORBIS")
+
+
+class _SequentialFile(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        # Otherwise soundfile seeks after every read, which is slow and disturbs some decoders.
+        return False
+
+
+class SndfileDecoder:
+    def __init__(self, descriptor: int, container: Container) -> None:
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        try:
+            # libsndfile closes the descriptor it is given, even when opening fails.
+            self._file = _SequentialFile(os.dup(descriptor))
+        except soundfile.LibsndfileError as error:
+            raise UnusableAudio(f"unreadable: {error.error_string}") from error
+        self.rate: int = self._file.samplerate
+        self.channels: int = self._file.channels
+        self.frames: int | None = self._file.frames
+        self.seekable: bool = self._file.subtype.startswith(_SEEKABLE_CODINGS)
+        self.warnings = list(container.warnings)
+        self._is_flac = container.kind == "flac"
+
+    def blocks(self, start: int, stop: int | None) -> Iterator[Samples]:
+        position, stop = start, self._file.frames if stop is None else stop
+        try:
+            if self._is_flac:
+                self._check_last_frame()
+            if start or self._is_flac:
+                self._file.seek(start)
+            while position < stop:
+                wanted = min(stop - position, BLOCK_VALUES // self.channels)
+                block = self._file.read(wanted, "float32", always_2d=True)
+                if len(block) == 0:
+                    raise UnusableAudio(
+                        f"truncated: the audio ends at {position / self.rate:.2f} s "
+                        f"of {self._file.frames / self.rate:.2f} s"
+                    )
+                position += len(block)
+                yield block
+        except soundfile.LibsndfileError as error:
+            raise UnusableAudio(f"unreadable: damaged audio ({error.error_string})") from error
+
+    def _check_last_frame(self) -> None:
+        try:
+            self._file.seek(self._file.frames - 1)
+        except soundfile.LibsndfileError as error:
+            raise UnusableAudio(
+                f"truncated: the header promises {self._file.frames / self.rate:.2f} s, "
+                "but the end is missing"
+            ) from error
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,38 @@
+"""Kaldi's `apply-cmvn-sliding --center=true`, followed by `select-voiced-frames`."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xvecflow.features.framing import Floats
+
+_BLOCK_FRAMES = 8192
+
+
+def normalise_and_select(values: Floats, window: int, keep: NDArray[np.bool_]) -> Floats:
+    """Subtract the sliding mean of all frames, and return the frames to keep.
+
+    The result overwrites `values`, so that a long recording is held only once.
+    """
+    step = max(_BLOCK_FRAMES, window)
+    # A block's windows reach into the block before it, which is therefore written one turn late.
+    waiting, written = values[:0], 0
+    for first in range(0, len(values), step):
+        rows = first + np.flatnonzero(keep[first : first + step])
+        block = values[rows]
+        if window and len(rows):
+            block -= _sliding_means(values, rows, min(window, len(values)))
+        values[written : written + len(waiting)] = waiting
+        waiting, written = block, written + len(waiting)
+    values[written : written + len(waiting)] = waiting
+    return values[: written + len(waiting)]
+
+
+def _sliding_means(values: Floats, rows: NDArray[np.intp], window: int) -> NDArray[np.float64]:
+    # Near the ends the window keeps its size and stops sliding.
+    starts = np.clip(rows - window // 2, 0, len(values) - window)
+    covered = values[starts[0] : starts[-1] + window]
+    sums = np.zeros((len(covered) + 1, values.shape[1]))
+    np.cumsum(covered, axis=0, dtype=np.float64, out=sums[1:])
+    starts -= starts[0]
+    means: NDArray[np.float64] = (sums[starts + window] - sums[starts]) / window
+    return means

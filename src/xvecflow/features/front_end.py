@@ -1,0 +1,54 @@
+"""From samples to the frames that a network sees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xvecflow.config.features import FeatureSettings
+from xvecflow.features.cmn import normalise_and_select
+from xvecflow.features.framing import Floats, Framing
+from xvecflow.features.kaldi import KaldiFeatures
+from xvecflow.features.librosa_kinds import LibrosaFeatures
+from xvecflow.features.vad import detect_speech
+
+
+@dataclass(frozen=True, slots=True)
+class Features:
+    values: Floats
+    """[speech frames, dim], less the sliding mean of all frames."""
+    speech: NDArray[np.bool_]
+    """The decision for every frame of the audio."""
+
+
+class FrontEnd:
+    """Takes mono samples on the scale [-1, 1], at the settings' sample rate."""
+
+    def __init__(self, settings: FeatureSettings) -> None:
+        self.settings = settings
+        self._framing = Framing(settings)
+        self._compute = KaldiFeatures(settings) if settings.is_kaldi else LibrosaFeatures(settings)
+
+    def frames(self, samples: Floats) -> Floats:
+        """Return the raw features of every frame."""
+        values, _ = self._compute(_mono(samples))
+        return values
+
+    def speech(self, samples: Floats) -> NDArray[np.bool_]:
+        """Return which frames are speech, without computing features."""
+        return detect_speech(self._framing.log_energies(_mono(samples)), self.settings.vad)
+
+    def __call__(self, samples: Floats, speech: NDArray[np.bool_] | None = None) -> Features:
+        """Return the normalised speech frames. A given `speech` replaces the detector's."""
+        values, log_energy = self._compute(_mono(samples))
+        if speech is None:
+            speech = detect_speech(log_energy, self.settings.vad)
+        elif speech.shape != (len(values),):
+            raise ValueError(f"{len(speech)} speech decisions were given for {len(values)} frames")
+        return Features(normalise_and_select(values, self.settings.cmn_window, speech), speech)
+
+
+def _mono(samples: Floats) -> Floats:
+    if samples.ndim != 1 or samples.dtype.kind != "f":
+        raise ValueError(f"expected one channel of floats, not {samples.dtype} {samples.shape}")
+    return samples.astype(np.float32, copy=False)
