@@ -1,0 +1,88 @@
+"""Recordings of noise, music, speech or rooms, decoded a block at a time and cached."""
+
+import logging
+from collections import OrderedDict
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from xvecflow.audio.loader import AudioLoader
+from xvecflow.audio.source import AudioSource, UnusableAudio
+from xvecflow.augment.mixing import Samples
+
+logger = logging.getLogger(__name__)
+
+BLOCK_SECONDS = 10.0
+CACHE_BYTES = 256 << 20
+SILENCE = 1e-4
+"""-80 dB of full scale: three steps of 16-bit audio."""
+
+
+def is_silent(samples: Samples) -> bool:
+    return not len(samples) or bool(max(samples.max(), -samples.min()) < SILENCE)
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    """A file cut at fixed times, because a codec's output depends on where it starts to read."""
+
+    source: AudioSource
+    seconds: float
+    first_audible: int = 0
+
+    @property
+    def blocks(self) -> int:
+        """The last block takes the remainder, so a short file is one block."""
+        return max(int(self.seconds // BLOCK_SECONDS), 1)
+
+    def block(self, index: int) -> AudioSource:
+        end = None if index == self.blocks - 1 else (index + 1) * BLOCK_SECONDS
+        return replace(self.source, start=index * BLOCK_SECONDS, end=end)
+
+
+class ClipReader:
+    """What it returns or raises never depends on what was read before."""
+
+    def __init__(self, sample_rate: int, cache_bytes: int = CACHE_BYTES) -> None:
+        self.loader = AudioLoader(sample_rate)
+        self.sample_rate = sample_rate
+        self.unusable: dict[Path, str] = {}
+        self._clips: dict[AudioSource, Clip | None] = {}
+        self._blocks: OrderedDict[AudioSource, Samples] = OrderedDict()
+        self._free_bytes = cache_bytes
+
+    def open(self, source: AudioSource) -> Clip | None:
+        """Return the clip, or None if it is unusable."""
+        if source not in self._clips:
+            try:
+                self._clips[source] = self._examine(source)
+            except UnusableAudio as reason:
+                self._clips[source] = None
+                self.pass_over(source, reason)
+        return self._clips[source]
+
+    def read(self, clip: Clip, index: int) -> Samples:
+        """Return a block, read-only. Raises UnusableAudio if the file is damaged there."""
+        block = clip.block(index)
+        if block in self._blocks:
+            self._blocks.move_to_end(block)
+            return self._blocks[block]
+        # The copy owns its memory, so that its size is all that the cache keeps alive.
+        samples = self._blocks[block] = self.loader.load(block).samples.copy()
+        samples.flags.writeable = False
+        self._free_bytes -= samples.nbytes
+        while self._free_bytes < 0:
+            self._free_bytes += self._blocks.popitem(last=False)[1].nbytes
+        return samples
+
+    def pass_over(self, source: AudioSource, reason: UnusableAudio) -> None:
+        path = Path(source.location)
+        if path not in self.unusable:
+            self.unusable[path] = str(reason)
+            logger.warning("%s: passed over in augmentation: %s", path, reason)
+
+    def _examine(self, source: AudioSource) -> Clip:
+        clip = Clip(source, self.loader.duration(source))
+        for index in range(clip.blocks):
+            if not is_silent(self.read(clip, index)):
+                return replace(clip, first_audible=index)
+        raise UnusableAudio("silent")

@@ -1,0 +1,61 @@
+"""The arithmetic of Kaldi's `wav-reverberate`, with no temporary as long as the recording."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+from numpy.typing import NDArray
+
+Samples = NDArray[np.float32]
+
+_POWER_BLOCK = 1 << 14
+_CONVOLUTION_BLOCK = 1 << 17
+
+
+class Addition(NamedTuple):
+    sound: Samples
+    start: int
+    snr: float
+    """In dB: the whole recording's power over that of `sound`, any part past the end included."""
+
+
+def power(samples: Samples) -> float:
+    """The mean square. Short sums keep float32 accurate; BLAS would vary with its threads."""
+    blocks = (samples[at : at + _POWER_BLOCK] for at in range(0, len(samples), _POWER_BLOCK))
+    return sum(float(np.einsum("i,i", block, block)) for block in blocks) / max(len(samples), 1)
+
+
+def add_sounds(clean: Samples, additions: Iterable[Addition]) -> Samples:
+    """Return the mix, scaled to the power of `clean`."""
+    clean_power = power(clean)
+    mix = clean.copy()
+    for sound, start, snr in additions:
+        heard = mix[start : start + len(sound)]
+        heard += sound[: len(heard)] * _gain(power(sound), clean_power * 10 ** (-snr / 10))
+    mix *= _gain(power(mix), clean_power)
+    return mix
+
+
+def reverberate(clean: Samples, response: Samples) -> Samples:
+    """Convolve, with the response's peak as time zero, and scale to the power of `clean`."""
+    wet = np.zeros_like(clean)
+    if not len(clean):
+        return wet
+    delay = int(np.abs(response).argmax())
+    blocks = math.ceil(len(clean) / max(_CONVOLUTION_BLOCK, 2 * len(response)))
+    step = math.ceil(len(clean) / blocks)
+    size = scipy.fft.next_fast_len(step + len(response) - 1, real=True)
+    spectrum = scipy.fft.rfft(response / abs(response[delay]), size)
+    for at in range(0, len(clean), step):
+        block = scipy.fft.irfft(scipy.fft.rfft(clean[at : at + step], size) * spectrum, size)
+        start = at - delay
+        block = block[max(-start, 0) : len(clean) - start]
+        wet[max(start, 0) :][: len(block)] += block
+    wet *= _gain(power(wet), power(clean))
+    return wet
+
+
+def _gain(present_power: float, wanted_power: float) -> np.float32:
+    return np.float32(math.sqrt(wanted_power / present_power) if present_power > 0 else 0)

@@ -1,0 +1,51 @@
+"""Which files of a folder serve a kind of corruption. Imports nothing heavy."""
+
+from pathlib import Path
+from typing import Literal
+
+from xvecflow.config.augment import Corruption
+from xvecflow.corpus.folder import audio_files
+from xvecflow.errors import InputError
+
+_MUSAN_PARTS = {"noise": "noise", "music": "music", "babble": "speech"}
+_SIMULATED = "simulated_rirs"
+_MEASURED = "real_rirs_isotropic_noises"
+_POINT_NOISES = "pointsource_noises"
+_KALDI_ROOMS = ("smallroom", "mediumroom")
+
+
+def clip_files(kind: Corruption | Literal["rirs"], folder: Path) -> list[Path]:
+    """Return the sorted files for a kind. `rirs`, the setting's name, stands for `reverb`."""
+    key = "rirs" if kind == "reverb" else kind
+    if not folder.is_dir():
+        fault = "is not a folder" if folder.exists() else "does not exist"
+        raise InputError(f"{folder}: {fault}. Correct `augment.{key}`, or leave it out.")
+    files = _impulse_responses(folder) if key == "rirs" else _sounds(_MUSAN_PARTS[key], folder)
+    if not files:
+        wanted = "impulse responses" if key == "rirs" else f"audio for {key}"
+        raise InputError(f"{folder}: holds no {wanted}. Correct `augment.{key}`, or leave it out.")
+    return sorted(files)
+
+
+def _sounds(part: str, folder: Path) -> list[Path]:
+    for root in (folder, folder / "musan"):
+        present = [(root / name).is_dir() for name in _MUSAN_PARTS.values()]
+        if all(present) or (any(present) and root.name.lower() == "musan"):
+            return audio_files(root / part) if (root / part).is_dir() else []
+    if part == "noise" and (folder / _POINT_NOISES).is_dir():
+        return audio_files(folder / _POINT_NOISES)
+    return audio_files(folder)
+
+
+def _impulse_responses(folder: Path) -> list[Path]:
+    """Of RIRS_NOISES, the rooms that Kaldi's recipe uses; of any part of it, all but noises."""
+    for simulated in (folder, folder / _SIMULATED, folder / "RIRS_NOISES" / _SIMULATED):
+        rooms = [simulated / name for name in _KALDI_ROOMS if (simulated / name).is_dir()]
+        if rooms and _SIMULATED in (simulated.name, simulated.resolve().name):
+            return [path for room in rooms for path in audio_files(room)]
+    return [path for path in audio_files(folder) if not _is_noise(path)]
+
+
+def _is_noise(path: Path) -> bool:
+    place = path.parent.name
+    return place == _POINT_NOISES or (place == _MEASURED and "_noise_" in path.name)
