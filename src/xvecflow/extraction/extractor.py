@@ -1,0 +1,135 @@
+"""X-vectors from features, as nnet3-xvector-compute makes them, but in batches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from xvecflow.network.network import Network
+
+Floats = NDArray[np.float32]
+
+# A CPU is fastest while a layer's output fits its cache; a GPU needs enough work to fill it.
+CPU_BATCH_FRAMES = 2_048
+GPU_BATCH_FRAMES = 65_536
+WINDOW_BATCHES = 16
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    frames: Floats
+    share: float
+    ends_utterance: bool
+
+
+class Extractor:
+    """Moves the network to `device`, and runs it in float32 and evaluation mode.
+
+    Input over `max_chunk` frames, or over the network's pooling window if that is shorter, is cut
+    into chunks whose x-vectors are averaged by length. A chunk under `min_chunk` frames, or under
+    the receptive field, is padded by repeating its first and last frames.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        layers: Sequence[str],
+        device: torch.device,
+        min_chunk: int = 25,
+        max_chunk: int = 10000,
+    ) -> None:
+        if max_chunk < 1:
+            raise ValueError(f"max_chunk must be at least 1, not {max_chunk}")
+        self.network = network.to(device)
+        self.layers = list(layers)
+        self.device = device
+        self.min_chunk = max(min_chunk, network.graph.receptive_field)
+        self.max_chunk = min(max_chunk, network.graph.max_chunk)
+        self.batch_frames = CPU_BATCH_FRAMES if device.type == "cpu" else GPU_BATCH_FRAMES
+
+    def extract(self, utterances: Iterable[Floats]) -> Iterator[dict[str, Floats]]:
+        """Yield each layer's x-vector for every [frames, dim] array, in the order given."""
+        totals: dict[str, NDArray[np.float64]] = {}
+        for window in self._windows(utterances):
+            for chunk, vectors in zip(window, self._embed(window), strict=True):
+                for layer, vector in vectors.items():
+                    totals[layer] = totals.get(layer, 0.0) + chunk.share * vector.astype(np.float64)
+                if chunk.ends_utterance:
+                    yield {layer: total.astype(np.float32) for layer, total in totals.items()}
+                    totals = {}
+
+    def _windows(self, utterances: Iterable[Floats]) -> Iterator[list[_Chunk]]:
+        window: list[_Chunk] = []
+        frames = 0
+        for utterance in utterances:
+            for chunk in self._chunks(utterance):
+                window.append(chunk)
+                frames += len(chunk.frames)
+                if frames >= WINDOW_BATCHES * self.batch_frames:
+                    yield window
+                    window, frames = [], 0
+        if window:
+            yield window
+
+    def _chunks(self, utterance: Floats) -> Iterator[_Chunk]:
+        dim, length = self.network.graph.input.dim, len(utterance)
+        if utterance.shape != (length, dim) or not length:
+            raise ValueError(
+                f"expected [1 or more frames, {dim}] features, not {list(utterance.shape)}"
+            )
+        for start in range(0, length, self.max_chunk):
+            # A copy, because the reader may reuse its array while this chunk waits.
+            frames = np.array(utterance[start : start + self.max_chunk], dtype=np.float32)
+            share, missing = len(frames) / length, self.min_chunk - len(frames)
+            if missing > 0:
+                frames = np.pad(frames, ((missing // 2, missing - missing // 2), (0, 0)), "edge")
+            yield _Chunk(frames, share, ends_utterance=start + self.max_chunk >= length)
+
+    def _embed(self, window: Sequence[_Chunk]) -> list[dict[str, Floats]]:
+        order = sorted(range(len(window)), key=lambda index: -len(window[index].frames))
+        outputs: list[list[torch.Tensor]] = []
+        done = 0
+        with _evaluating(self.network, self.device):
+            while done < len(order):
+                size = max(1, self.batch_frames // len(window[order[done]].frames))
+                outputs.append(self._run([window[i].frames for i in order[done : done + size]]))
+                done += size
+            # One copy from the device for each layer of the whole window.
+            by_layer = [torch.cat(batches).cpu().numpy() for batches in zip(*outputs, strict=True)]
+        return [
+            {layer: rows[row] for layer, rows in zip(self.layers, by_layer, strict=True)}
+            for row in np.argsort(order)
+        ]
+
+    def _run(self, longest_first: Sequence[Floats]) -> list[torch.Tensor]:
+        counts = [len(frames) for frames in longest_first]
+        batch = np.zeros((len(counts), *longest_first[0].shape), np.float32)
+        for row, frames in zip(batch, longest_first, strict=True):
+            row[: len(frames)] = frames
+        lengths = None if counts[0] == counts[-1] else torch.tensor(counts)
+        features = torch.from_numpy(batch).to(self.device, non_blocking=True)
+        outputs: list[torch.Tensor] = self.network(features, lengths, self.layers)
+        return outputs
+
+
+@contextmanager
+def _evaluating(network: Network, device: torch.device) -> Iterator[None]:
+    """Evaluation mode and true float32, leaving a trainer's settings as they were."""
+    backends: Any = torch.backends
+    kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    kernels += [backends.mkldnn.matmul, backends.mkldnn.conv]
+    precisions, training = [kernel.fp32_precision for kernel in kernels], network.training
+    try:
+        network.eval()
+        for kernel in kernels:
+            kernel.fp32_precision = "ieee"
+        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        network.train(training)
+        for kernel, precision in zip(kernels, precisions, strict=True):
+            kernel.fp32_precision = precision

@@ -1,0 +1,123 @@
+"""The torch network that an xconfig graph describes."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from xvecflow.network.affine import TimeDelay
+from xvecflow.network.layers import build_module
+from xvecflow.network.pooling import padding_mask
+from xvecflow.xconfig.descriptors import Term
+from xvecflow.xconfig.graph import Graph
+from xvecflow.xconfig.nodes import Node, needed_for
+from xvecflow.xconfig.operations import Pooling
+
+# A node to compute, and the values that no later node needs.
+_Step = tuple[Node, list[str]]
+
+
+def module_name(node: str) -> str:
+    """Where a node is in the state dict: `tdnn1.affine` has `nodes/tdnn1/affine.weight`.
+
+    Torch reserves dots and its attributes' names, while no Kaldi name holds a slash.
+    """
+    return "nodes/" + node.replace(".", "/")
+
+
+class Network(nn.Module):
+    """Everything up to the output layer, whose weights are in `classifier` for a loss to use."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        if not graph.output.dim:
+            raise ValueError("the graph was built without the number of speakers")
+        self.graph = graph
+        for node in list(graph.nodes.values())[1:-1]:
+            self.add_module(module_name(node.name), build_module(node))
+        self.classifier = nn.Linear(graph.output.input_dim, graph.output.dim)
+        self._plans: dict[tuple[str, ...], list[_Step]] = {}
+
+    def forward(
+        self, features: Tensor, lengths: Tensor | None = None, nodes: Sequence[str] | None = None
+    ) -> list[Tensor]:
+        """Return the named segment-level nodes, or the output layer's input, as [batch, dim].
+
+        `features` is [batch, time, dim]. Each of `lengths` must reach the receptive field, which
+        is not checked, as that would wait for the GPU.
+        """
+        self._check(features)
+        if nodes is None:
+            wanted = tuple(term.node for term in self.graph.output.terms)
+        else:
+            wanted = tuple(map(self._segment_node, nodes))
+        if lengths is not None:
+            lengths = lengths.to(features.device, non_blocking=True)
+            features = features.masked_fill(padding_mask(features, lengths), 0)
+        values = {self.graph.input.name: features}
+        for node, spent in self._plan(wanted):
+            values[node.name] = self._compute(node, values, lengths)
+            for name in spent:
+                del values[name]
+        if nodes is None:
+            return [self._gather(self.graph.output, values)]
+        return [values[name] for name in wanted]
+
+    def _check(self, features: Tensor) -> None:
+        dim, frames = self.graph.input.dim, self.graph.receptive_field
+        if features.dim() != 3 or features.shape[2] != dim or features.shape[1] < frames:
+            raise ValueError(
+                f"{self.graph.origin} takes [batch, {frames} or more frames, {dim}], "
+                f"but the features are {list(features.shape)}"
+            )
+
+    def _segment_node(self, name: str) -> str:
+        node = self.graph.find(name)
+        if node is None or node.level != "segment" or node is self.graph.output:
+            raise ValueError(f"'{name}' is no segment-level hidden node of {self.graph.origin}")
+        return node.name
+
+    def _plan(self, wanted: tuple[str, ...]) -> list[_Step]:
+        if wanted not in self._plans:
+            nodes = needed_for(wanted, self.graph.nodes)[1:]
+            last_user = {term.node: node.name for node in nodes for term in node.terms}
+            spent: dict[str, list[str]] = {node.name: [] for node in nodes}
+            for name, user in last_user.items():
+                if name not in wanted:
+                    spent[user].append(name)
+            self._plans[wanted] = [(node, spent[node.name]) for node in nodes]
+        return self._plans[wanted]
+
+    def _compute(self, node: Node, values: Mapping[str, Tensor], lengths: Tensor | None) -> Tensor:
+        module = self.get_submodule(module_name(node.name))
+        if isinstance(module, TimeDelay):
+            inputs = values[node.terms[0].node]
+        else:
+            inputs = self._gather(node, values)
+        if lengths is not None:
+            lengths = lengths - (node.left + node.right) if inputs.dim() == 3 else None
+        if isinstance(node.operation, Pooling):
+            # As in Kaldi, only the frames at times 0 to last_frame are pooled.
+            start, stop = max(-node.left, 0), node.operation.last_frame + 1 - node.left
+            inputs = inputs[:, start:stop]
+            lengths = None if lengths is None else lengths.clamp_max(stop) - start
+        result: Tensor = module(inputs, lengths)
+        return result
+
+    def _gather(self, node: Node, values: Mapping[str, Tensor]) -> Tensor:
+        """Evaluate the node's descriptor."""
+        parts = []
+        for first, *others in node.inputs:
+            total = self._term(first, node, values)
+            for other in others:
+                total = total + self._term(other, node, values)
+            parts.append(total)
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
+
+    def _term(self, term: Term, node: Node, values: Mapping[str, Tensor]) -> Tensor:
+        value, source = values[term.node], self.graph.nodes[term.node]
+        before = node.left + term.offset - source.left
+        after = node.right - term.offset - source.right
+        if source.level == "frame" and (before or after):
+            value = value[:, before : value.shape[1] - after]
+        return value if term.scale == 1 else value * term.scale

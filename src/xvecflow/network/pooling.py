@@ -1,0 +1,58 @@
+"""Statistics pooling: from the frames of a segment to one vector."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+VARIANCE_FLOOR = 1e-10
+
+
+def padding_mask(frames: Tensor, lengths: Tensor) -> Tensor:
+    """[batch, time, 1], true beyond each row's length."""
+    times = torch.arange(frames.shape[1], device=frames.device)
+    return (times >= lengths[:, None]).unsqueeze(2)
+
+
+class StatsPooling(nn.Module):
+    """The mean over time, then the standard deviation, in float32 or wider."""
+
+    def __init__(self, stddev: bool) -> None:
+        super().__init__()
+        self.stddev = stddev
+
+    def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+        mean: Tensor
+        mean, variance = _Moments.apply(frames, lengths)  # type: ignore[no-untyped-call]
+        if not self.stddev:
+            return mean
+        return torch.cat([mean, variance.clamp_min(VARIANCE_FLOOR).sqrt()], dim=1)
+
+
+class _Moments(torch.autograd.Function):
+    """Mean and variance, with a backward pass that reads the widest layer only once."""
+
+    @staticmethod
+    def forward(ctx: Any, frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+        wide = frames.to(torch.promote_types(frames.dtype, torch.float32))
+        if lengths is None:
+            mean = wide.mean(1)
+            variance = (wide - mean[:, None]).square_().mean(1)
+        else:
+            padding, count = padding_mask(frames, lengths), lengths[:, None]
+            kept = torch.where(padding, 0.0, wide)
+            mean = kept.sum(1) / count
+            variance = kept.sub_(mean[:, None]).mul_(~padding).square_().sum(1) / count
+        ctx.save_for_backward(frames, lengths, mean)
+        return mean, variance
+
+    @staticmethod
+    def backward(ctx: Any, by_mean: Tensor, by_variance: Tensor) -> tuple[Tensor, None]:
+        frames, lengths, mean = ctx.saved_tensors
+        count = frames.shape[1] if lengths is None else lengths[:, None]
+        slope = 2 * by_variance / count
+        intercept = by_mean / count - slope * mean
+        gradient = torch.addcmul(intercept[:, None], frames, slope[:, None])
+        if lengths is not None:
+            gradient.masked_fill_(padding_mask(frames, lengths), 0)
+        return gradient.to(frames.dtype), None
