@@ -1,0 +1,76 @@
+"""The utterances that enroll each model: `model utt` lines, or `model utt1 utt2 ...`."""
+
+from pathlib import Path
+
+from xvecflow.corpus import columns
+from xvecflow.corpus.names import composed
+from xvecflow.errors import InputError
+from xvecflow.formats.delimited import Cells, Layout, Table, is_file_name, read_table
+
+
+def _grade(row: Cells) -> int:
+    if len(row) < 2:
+        return 0
+    # Ids with spaces end in an extension once; without extensions they are unlikely.
+    if all(
+        is_file_name(cell) and not any(map(is_file_name, cell.split()[:-1])) for cell in row[1:]
+    ):
+        return 3
+    return 1 if any(" " in cell for cell in row[1:]) else 2
+
+
+_LAYOUT = Layout(
+    columns={
+        "model": (*columns.MODEL, *columns.SPEAKER),
+        "utterance": (
+            *columns.UTTERANCE[:-2],
+            *columns.PATH,
+            *("utterances", "utts", "files", "recording", "id"),
+        ),
+        "start": columns.START,
+    },
+    is_header=lambda named, _: "model" in named and "utterance" in named,
+    grade=_grade,
+    ragged=True,
+)
+
+
+def read_enrollments(path: Path) -> dict[str, list[tuple[str, int]]]:
+    """Return each model's utterance ids as written, with their line numbers."""
+    table = read_table(path, _LAYOUT)
+    if not table.rows:
+        raise InputError(f"{path}: enrolls no model. Each line should be 'model utterance'.")
+    if "start" in table.positions:
+        raise InputError(
+            f"{path}: has a column of times, but models are enrolled on whole utterances. "
+            "List the stretches in the dataset's table, and give their ids here."
+        )
+    spellings: dict[str, str] = {}
+    models: dict[str, dict[str, int]] = {}
+    for index, line in enumerate(table.lines):
+        model, ids = _model_and_ids(table, index)
+        if not model or not ids:
+            raise table.misfit(index, "a model and one or more utterances")
+        enrolled = models.setdefault(spellings.setdefault(composed(model), model), {})
+        for name in ids:
+            if name in enrolled:
+                raise table.error(
+                    index,
+                    f"duplicate id '{name}' for the model '{model}', first on line "
+                    f"{enrolled[name]}. Remove one.",
+                )
+            enrolled[name] = line
+    return {model: list(enrolled.items()) for model, enrolled in models.items()}
+
+
+def _model_and_ids(table: Table, index: int) -> tuple[str, list[str]]:
+    row = table.rows[index]
+    if not table.header:
+        return row[0], [cell for cell in row[1:] if cell]
+    model, first = table.positions["model"], table.positions["utterance"]
+    # Further utterances run on past the header's last name.
+    named = max(position for position, name in enumerate(table.header) if name)
+    if first != named and any(row[len(table.header) :]):
+        raise table.misfit(index, f"the header's {named + 1} columns")
+    cells = row[first:] if first == named else row[first : first + 1]
+    return row[model], [cell for cell in cells if cell]
