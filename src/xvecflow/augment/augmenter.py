@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xvecflow.audio.resample import resample
+from xvecflow.audio.resample import Samples, resample
 from xvecflow.augment.clips import ClipReader
 from xvecflow.augment.corruptions import Corrupter
 from xvecflow.augment.draws import generator
-from xvecflow.augment.mixing import Samples
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.corpus.utterances import Utterance
 

@@ -5,9 +5,11 @@ from collections import OrderedDict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from xvecflow.audio.loader import AudioLoader
+from xvecflow.audio.resample import Samples
 from xvecflow.audio.source import AudioSource, UnusableAudio
-from xvecflow.augment.mixing import Samples
 
 logger = logging.getLogger(__name__)
 
@@ -66,8 +68,7 @@ class ClipReader:
         if block in self._blocks:
             self._blocks.move_to_end(block)
             return self._blocks[block]
-        # The copy owns its memory, so that its size is all that the cache keeps alive.
-        samples = self._blocks[block] = self.loader.load(block).samples.copy()
+        samples = self._blocks[block] = self._decode(block, clip.seconds)
         samples.flags.writeable = False
         self._free_bytes -= samples.nbytes
         while self._free_bytes < 0:
@@ -80,9 +81,20 @@ class ClipReader:
             self.unusable[path] = str(reason)
             logger.warning("%s: passed over in augmentation: %s", path, reason)
 
+    def _decode(self, block: AudioSource, clip_seconds: float) -> Samples:
+        try:
+            # The copy owns its memory, so that its size is all that the cache keeps alive.
+            return self.loader.load(block).samples.copy()
+        except UnusableAudio as reason:
+            if not str(reason).startswith("silent"):
+                raise
+        # A silent stretch is no fault in the file.
+        seconds = (block.end or clip_seconds) - block.start
+        return np.zeros(round(seconds * self.sample_rate), dtype=np.float32)
+
     def _examine(self, source: AudioSource) -> Clip:
         clip = Clip(source, self.loader.duration(source))
         for index in range(clip.blocks):
             if not is_silent(self.read(clip, index)):
                 return replace(clip, first_audible=index)
-        raise UnusableAudio("silent")
+        raise UnusableAudio("silent: it never reaches -80 dB of full scale")

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from xvecflow.audio.resample import Samples
 from xvecflow.augment.clips import ClipReader
 from xvecflow.augment.draws import choose
 from xvecflow.augment.folders import ClipFolder
-from xvecflow.augment.mixing import Addition, Samples, add_sounds, reverberate
+from xvecflow.augment.mixing import Addition, add_sounds, reverberate
 from xvecflow.augment.simulated import draw_noise, draw_room
 from xvecflow.augment.talkers import TalkerPool
 from xvecflow.config.augment import AugmentSettings, Corruption
@@ -29,7 +30,7 @@ class Corrupter:
     ) -> None:
         self._settings = settings
         self._rate = reader.sample_rate
-        self._talkers = TalkerPool(talkers, settings.seed, reader)
+        self._talkers = TalkerPool(talkers, settings.seed, reader.loader)
         self._folders = {
             kind: ClipFolder(kind, Path(folder), reader)
             for kind in settings.kinds

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from xvecflow.audio.resample import Samples
 from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.augment.clips import BLOCK_SECONDS, Clip, ClipReader
 from xvecflow.augment.draws import choose
-from xvecflow.augment.mixing import Samples
 from xvecflow.augment.sources import clip_files
 from xvecflow.augment.windows import from_peak, is_lull, looped
 from xvecflow.config.augment import Corruption

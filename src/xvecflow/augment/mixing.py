@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
-from numpy.typing import NDArray
 
-Samples = NDArray[np.float32]
+from xvecflow.audio.resample import Samples
 
 _POWER_BLOCK = 1 << 14
 _CONVOLUTION_BLOCK = 1 << 17

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import scipy.fft
 
-from xvecflow.augment.mixing import Samples, power
+from xvecflow.audio.resample import Samples
+from xvecflow.augment.mixing import power
 
 _SPEED_OF_SOUND = 343.0
 _TREBLE_ABSORPTION = 1.5

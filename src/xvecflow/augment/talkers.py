@@ -1,5 +1,6 @@
 """Babble from the training set itself."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,13 +8,15 @@ from itertools import zip_longest
 
 import numpy as np
 
+from xvecflow.audio.loader import AudioLoader
+from xvecflow.audio.resample import Samples
 from xvecflow.audio.source import AudioSource, UnusableAudio
-from xvecflow.augment.clips import ClipReader, is_silent
 from xvecflow.augment.draws import generator
-from xvecflow.augment.mixing import Samples
 from xvecflow.augment.windows import from_peak, is_lull, looped
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 POOL_SIZE = 256
 EXCERPT_SECONDS = 6.0
@@ -23,10 +26,10 @@ _CANDIDATES = 16 * POOL_SIZE
 class TalkerPool:
     """Excerpts of as many speakers as fit, the same in every shard and each decoded once."""
 
-    def __init__(self, talkers: Sequence[Utterance], seed: int, reader: ClipReader) -> None:
+    def __init__(self, talkers: Sequence[Utterance], seed: int, loader: AudioLoader) -> None:
         self._members = _spread_over_speakers(talkers, generator(seed, "talkers"))
         self._excerpts: dict[int, Samples | None] = {}
-        self._reader = reader
+        self._loader = loader
 
     def background(self, length: int, random: np.random.Generator, speaker: str | None) -> Samples:
         """Return `length` samples of anyone but `speaker`."""
@@ -44,19 +47,15 @@ class TalkerPool:
         )
 
     def _read_excerpt(self, source: AudioSource) -> Samples | None:
-        loader = self._reader.loader
         try:
-            spare = loader.duration(source) - EXCERPT_SECONDS
+            spare = self._loader.duration(source) - EXCERPT_SECONDS
             if spare > 0:
                 start = source.start + spare / 2
                 source = replace(source, start=start, end=start + EXCERPT_SECONDS)
-            excerpt = loader.load(source).samples.copy()
-            if is_silent(excerpt):
-                raise UnusableAudio("silent in the middle, where babble is taken from")
+            return self._loader.load(source).samples.copy()
         except UnusableAudio as reason:
-            self._reader.pass_over(source, reason)
+            logger.info("%s: its middle is not used for babble: %s", source.location, reason)
             return None
-        return excerpt
 
 
 def _spread_over_speakers(

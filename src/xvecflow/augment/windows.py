@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from xvecflow.audio.resample import Samples
 from xvecflow.augment.clips import SILENCE
-from xvecflow.augment.mixing import Samples, power
+from xvecflow.augment.mixing import power
 
 _QUIETEST_SHARE = 1e-3
 

@@ -29,7 +29,7 @@ def _glottal_pulses(
 ) -> NDArray[np.float32]:
     per_hop = np.append(pitch, pitch[-1]) * random.lognormal(0, _JITTER, len(pitch) + 1)
     position = np.cumsum(np.repeat(per_hop * (_PERIOD_POINTS / SAMPLE_RATE), HOP))
-    return _glottal_period(voice)[position.astype(np.int64) & (_PERIOD_POINTS - 1)]
+    return np.asarray(_glottal_period(voice)[position.astype(np.int64) & (_PERIOD_POINTS - 1)])
 
 
 def _glottal_period(voice: Voice) -> NDArray[np.float32]:

@@ -70,4 +70,5 @@ def _factors(
     random: np.random.Generator, spread: float, shape: int | tuple[int, ...]
 ) -> NDArray[np.float64]:
     """Log-normal factors around 1, without the far tails that would give impossible voices."""
-    return np.exp(spread * random.standard_normal(shape).clip(-2.5, 2.5))
+    deviations: NDArray[np.float64] = random.standard_normal(shape).clip(-2.5, 2.5)
+    return np.exp(spread * deviations)
