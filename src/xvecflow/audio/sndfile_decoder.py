@@ -10,7 +10,11 @@ from xvecflow.audio.decoder import BLOCK_VALUES
 from xvecflow.audio.resample import Samples
 from xvecflow.audio.source import UnusableAudio
 
-_SEEKABLE_CODINGS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW", "OPUS", "VORBIS")
+# Not Vorbis, in which libsndfile sometimes lands in the wrong place.
+_SEEKABLE_CODINGS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
+# Opus lands in the right place, but its decoder's state differs and so, slightly, do the samples.
+# That is accepted only where decoding from the start would be slow.
+_LONG_OPUS_SECONDS = 300
 
 
 class _SequentialFile(soundfile.SoundFile):  # type: ignore[misc]
@@ -30,7 +34,9 @@ class SndfileDecoder:
         self.rate: int = self._file.samplerate
         self.channels: int = self._file.channels
         self.frames: int | None = self._file.frames
-        self.seekable: bool = self._file.subtype.startswith(_SEEKABLE_CODINGS)
+        self.seekable: bool = self._file.subtype.startswith(_SEEKABLE_CODINGS) or (
+            self._file.subtype == "OPUS" and self._file.frames > _LONG_OPUS_SECONDS * self.rate
+        )
         self.warnings = list(container.warnings)
         self._is_flac = container.kind == "flac"
 
