@@ -11,8 +11,10 @@ from xvecflow.backend.statistics import Floats, SpeakerStatistics
 _NO_VARIANCE = 1e-11
 # Whitening by a sample covariance keeps about 1 - dimensions / samples of the separation.
 _SAMPLES_PER_DIMENSION = 2
-# LDA is reduced to fit the speakers only while it keeps this share of its size.
+# LDA is reduced to fit the speakers only if it keeps this share of its size, and has this many
+# samples to choose by. Otherwise it throws away most of what tells unseen speakers apart.
 _LEAST_LDA_SHARE = 0.5
+_SAMPLES_PER_DIMENSION_TO_REDUCE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,8 @@ def _why_shrink(
         )
     if within_rank < rank:
         return "The within-speaker covariance is singular"
-    if speakers - 1 < _LEAST_LDA_SHARE * wanted:
+    may_reduce = utterances - speakers >= _SAMPLES_PER_DIMENSION_TO_REDUCE * rank
+    if speakers - 1 < (_LEAST_LDA_SHARE * wanted if may_reduce else wanted):
         return f"{speakers} speakers are too few for LDA and PLDA of size {wanted}"
     return None
 

@@ -12,6 +12,8 @@ from xvecflow.backend.statistics import Floats, SpeakerStatistics
 
 # Speakers that look no further apart than chance must still leave scores that vary.
 _LEAST_PSI = 0.01
+# Less would magnify the faint directions that a margin loss leaves unused, and lose to cosine.
+_LEAST_SHRINKAGE = 0.75
 
 
 def train_shrunk_plda(statistics: SpeakerStatistics, samples: int) -> Plda:
@@ -24,9 +26,10 @@ def train_shrunk_plda(statistics: SpeakerStatistics, samples: int) -> Plda:
     means = statistics.speaker_means() @ whiten.T
     means -= means.mean(axis=0)
     spreads, rotation = np.linalg.eigh(means.T @ means / (statistics.speakers - 1))
-    # Part of the spread of the means is only the noise of averaging few utterances.
+    # A direction in which the means spread may be a channel that the within scatter missed.
+    psi = np.maximum(_shrink(spreads, min(statistics.speakers - 1, samples)), _LEAST_PSI)
+    # Part of the spread is only the noise of averaging few utterances.
     noise = np.mean(variances / shrunk) * np.mean(1 / statistics.counts)
-    psi = np.maximum(_shrink(spreads, statistics.speakers - 1), _LEAST_PSI)
     psi *= max(psi.mean() - noise, _LEAST_PSI) / psi.mean()
     return Plda(np.zeros(statistics.dim), rotation.T[::-1] @ whiten, psi[::-1])
 
@@ -40,6 +43,6 @@ def _shrink(variances: Floats, samples: int) -> Floats:
     excess = (samples + 1) * (square - mean**2 / dim)
     by_chance = (square + mean**2) / excess if excess > square + mean**2 else 1.0
     # That suits a covariance, and is too little for one that will be inverted.
-    weight = max(by_chance, dim / (dim + samples))
+    weight = max(by_chance, dim / (dim + samples), _LEAST_SHRINKAGE)
     shrunk: Floats = (1 - weight) * variances + weight * mean
     return shrunk
