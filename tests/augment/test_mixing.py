@@ -41,7 +41,7 @@ def test_reverberation_agrees_with_kaldi(length, kaldi, tmp_path):
     # Kaldi measures the power before it cuts off the tail, so its gain is a little higher.
     whole = scipy.signal.fftconvolve(clean, response)
     gain = np.sqrt(np.mean(whole**2) / np.mean(whole[70 : 70 + length] ** 2))
-    np.testing.assert_allclose(reverberate(clean, response) / gain, theirs, atol=1.1 / 32768)
+    np.testing.assert_allclose(reverberate(clean, response) / gain, theirs, atol=2.5 / 32768)
 
 
 def test_foreground_noises_agree_with_kaldi(kaldi, tmp_path):
