@@ -148,3 +148,14 @@ def test_training_memory_does_not_grow_with_the_data():
         )
 
     assert peak(40) < 1.5 * peak(4)
+
+
+def test_a_score_does_not_depend_on_the_rest_of_a_long_list():
+    backend = train(*TRAINING)
+    vectors, _ = make_world(8).draw([100] * 50)
+    index = np.arange(len(vectors))
+    counts = 1 + index // 900
+    scores = backend.score(vectors, counts, vectors, index, index[::-1])
+    for row in (0, 4095, 4096, 4999):
+        alone = backend.score(vectors[[row]], counts[[row]], vectors[[-1 - row]], [0], [0])
+        assert scores[row] == pytest.approx(alone[0])

@@ -49,6 +49,17 @@ def test_intervals_cover_the_population_value():
     assert np.mean(high - low) == pytest.approx(2 * 1.96 * spread, rel=0.3)
 
 
+def test_cost_intervals_allow_for_the_optimism_of_a_minimum():
+    truth = min_dcf(*speaker_trials(50000, seed=999, each=5)[:2])
+    samples = [speaker_trials(20, seed, each=200) for seed in range(40)]
+    low, high = np.array(
+        [speaker_intervals(*trials, resamples=100).min_dcf for trials in samples]
+    ).T
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.85
+    assert np.mean(high - low) < 0.5
+    assert high.max() <= 1
+
+
 def test_repeating_trials_adds_no_confidence():
     trials = speaker_trials(12, seed=0)
     once = speaker_intervals(*trials, resamples=100)

@@ -67,9 +67,16 @@ class Backend:
         if counts.min() < 1:
             raise ValueError("Every model needs at least one utterance.")
 
-        enroll, zero_enroll = self._prepare(enroll, enroll_rows)
-        test, zero_test = self._prepare(test, test_rows)
-        scores = pair_products(*self.scorer.factors(enroll, counts, test), enroll_at, test_at)
+        all_counts = np.unique(counts)
+        left, zero_enroll = self._factors(
+            enroll,
+            enroll_rows,
+            lambda vectors, block: self.scorer.enroll_factors(vectors, counts[block], all_counts),
+        )
+        right, zero_test = self._factors(
+            test, test_rows, lambda vectors, _: self.scorer.test_factors(vectors, all_counts)
+        )
+        scores = pair_products(left, right, enroll_at, test_at)
         if zero_enroll.any() or zero_test.any():
             void = zero_enroll[enroll_at] | zero_test[test_at]
             scores[void] = 0
@@ -79,14 +86,21 @@ class Backend:
             )
         return scores
 
-    def _prepare(self, vectors: NDArray[Any], rows: Index) -> tuple[Floats, NDArray[np.bool_]]:
-        """Return the chosen rows after every step, and which were zero before or after."""
-        prepared, zero = [], []
+    def _factors(
+        self, vectors: NDArray[Any], rows: Index, factorize: Callable[[Floats, slice], Floats]
+    ) -> tuple[Floats, NDArray[np.bool_]]:
+        """Return the chosen rows' factors, and which rows were zero before or after the steps."""
+        factors, zero = np.empty(0), np.empty(len(rows), dtype=bool)
         for start in range(0, len(rows), _ROWS_PER_BLOCK):
-            raw = _checked(vectors[rows[start : start + _ROWS_PER_BLOCK]], self.dim)
-            prepared.append(apply_steps(self.steps, raw))
-            zero.append(~(raw.any(axis=1) & prepared[-1].any(axis=1)))
-        return np.concatenate(prepared), np.concatenate(zero)
+            block = slice(start, start + _ROWS_PER_BLOCK)
+            raw = _checked(vectors[rows[block]], self.dim)
+            prepared = apply_steps(self.steps, raw)
+            zero[block] = ~(raw.any(axis=1) & prepared.any(axis=1))
+            found = factorize(prepared, block)
+            if start == 0:
+                factors = np.empty((len(rows), found.shape[1]))
+            factors[block] = found
+        return factors, zero
 
 
 def train_backend(

@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from xvecflow.backend.statistics import Floats
+from xvecflow.backend.statistics import Counts, Floats
 from xvecflow.backend.steps import NormalizeLength
 
 
 @dataclass(frozen=True, eq=False)
 class Cosine:
-    def factors(
-        self, enroll: Floats, counts: NDArray[np.int64], test: Floats
-    ) -> tuple[Floats, Floats]:
-        """Return a row for each vector, such that a score is the dot product of two rows."""
-        normalize = NormalizeLength().apply
-        return normalize(enroll) / enroll.shape[1], normalize(test)
+    """Has the interface of `Plda`, though a cosine takes no account of the counts."""
+
+    def enroll_factors(self, vectors: Floats, counts: Counts, all_counts: Counts) -> Floats:
+        size: int = vectors.shape[1]
+        return NormalizeLength().apply(vectors) / size
+
+    def test_factors(self, vectors: Floats, all_counts: Counts) -> Floats:
+        return NormalizeLength().apply(vectors)

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xvecflow.backend.lda import diagonalize
-from xvecflow.backend.statistics import Floats, SpeakerStatistics
+from xvecflow.backend.statistics import Counts, Floats, SpeakerStatistics
 from xvecflow.backend.steps import scale_to_unit_variance
 
 # Length normalisation can remove all variation within speakers, as it does in one dimension.
@@ -16,36 +15,31 @@ _LEAST_VARIANCE = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class Plda:
-    """After `transform @ (x - mean)`, variance is 1 within a speaker and `psi` between them."""
+    """After `transform @ (x - mean)`, variance is 1 within a speaker and `psi` between them.
+
+    A score is the log ratio of the test vector's density given a speaker's utterances to its
+    density given nothing. It equals the dot product of an enroll factor and a test factor that
+    were made with the same `all_counts`: the distinct numbers of enrollment utterances.
+    """
 
     mean: Floats
     transform: Floats
     psi: Floats
 
-    def factors(
-        self, enroll: Floats, counts: NDArray[np.int64], test: Floats
-    ) -> tuple[Floats, Floats]:
-        """Return a row for each vector, such that a score is the dot product of two rows.
+    def enroll_factors(self, vectors: Floats, counts: Counts, all_counts: Counts) -> Floats:
+        """Return a row for each model, which is the mean of `counts` utterances."""
+        column = counts[:, None]
+        uncertainty = _uncertainty(self.psi, column)
+        speaker = column * uncertainty * self._normalize(vectors, self.psi + 1 / column)
+        slope = speaker / (1 + uncertainty)
+        constant = np.log((1 + self.psi) / (1 + uncertainty)) - slope * speaker
+        return np.column_stack([slope, constant.sum(axis=1) / 2, column == all_counts])
 
-        The score is the log ratio of the test vector's density given `counts` utterances of
-        its speaker with the mean `enroll`, to its density given nothing.
-        """
-        sizes, size_of = np.unique(counts, return_inverse=True)
-        uncertainty = self.psi / (1 + sizes[:, None] * self.psi)
-        given, alone = 1 + uncertainty, 1 + self.psi
-
-        enroll = self._normalize(enroll, self.psi + 1 / counts[:, None])
-        speaker = counts[:, None] * uncertainty[size_of] * enroll
-        slope = speaker / given[size_of]
-        constant = np.log(alone / given).sum(axis=1)[size_of] - (slope * speaker).sum(axis=1)
-
-        # The test vector's own term depends on the count, so it has a column for each.
-        test = self._normalize(test, alone)
-        own_terms = test**2 @ (1 / alone - 1 / given).T
-        return (
-            np.column_stack([slope, constant / 2, counts[:, None] == sizes]),
-            np.column_stack([test, np.ones(len(test)), own_terms / 2]),
-        )
+    def test_factors(self, vectors: Floats, all_counts: Counts) -> Floats:
+        vectors = self._normalize(vectors, 1 + self.psi)
+        # The vector's own term depends on the model's count, so it has a column for each.
+        curvature = 1 / (1 + self.psi) - 1 / (1 + _uncertainty(self.psi, all_counts[:, None]))
+        return np.column_stack([vectors, np.ones(len(vectors)), vectors**2 @ curvature.T / 2])
 
     def _normalize(self, vectors: Floats, variances: Floats) -> Floats:
         return scale_to_unit_variance((vectors - self.mean) @ self.transform.T, variances)
@@ -62,7 +56,7 @@ def train_plda(statistics: SpeakerStatistics, iterations: int) -> Plda:
     for _ in range(iterations):
         # In the model's own coordinates, the posterior of every speaker is diagonal.
         observed = means @ transform.T
-        uncertainty = psi / (1 + counts * psi)
+        uncertainty = _uncertainty(psi, counts)
         speakers = counts * uncertainty * observed
         residuals = np.sqrt(counts) * (observed - speakers)
         between = speakers.T @ speakers + np.diag(uncertainty.sum(axis=0))
@@ -73,3 +67,8 @@ def train_plda(statistics: SpeakerStatistics, iterations: int) -> Plda:
         within = (back @ within @ back.T + scatter) / statistics.utterances
         transform, psi = diagonalize(within + _LEAST_VARIANCE * unit, between, _LEAST_VARIANCE)
     return Plda(mean, transform, psi)
+
+
+def _uncertainty(psi: Floats, counts: Counts) -> Floats:
+    """Return the variances of a speaker's true mean after `counts` utterances."""
+    return psi / (1 + counts * psi)

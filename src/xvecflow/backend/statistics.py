@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Counts = NDArray[np.int64]
 
 
 class SpeakerStatistics:
@@ -43,7 +44,7 @@ class SpeakerStatistics:
         return int(self._counts.sum())
 
     @property
-    def counts(self) -> NDArray[np.int64]:
+    def counts(self) -> Counts:
         return self._counts[: self.speakers]
 
     def speaker_means(self) -> Floats:

@@ -38,7 +38,8 @@ def speaker_intervals(
     The arrays give each trial's speakers, in one numbering for both sides. Without
     `test_speakers`, only the enrolled speakers are resampled.
     """
-    trials = SpeakerTrials(rank_trials(scores, labels), enroll_speakers, test_speakers)
+    ranking = rank_trials(scores, labels)
+    trials = SpeakerTrials(ranking, enroll_speakers, test_speakers)
     if trials.fewest_speakers() < FEWEST_SPEAKERS:
         return None
     random = np.random.default_rng(seed)
@@ -50,7 +51,11 @@ def speaker_intervals(
         if rates is not None:
             eers.append(crossing(*rates))
             costs.append(lowest_cost(*rates, P_TARGET))
-    return Intervals(_central_95(eers), _central_95(costs))
+    # A minimum over thresholds flatters the list it was taken on, and a resample more so. The
+    # interval therefore reaches at least as far above the list's own cost as below it.
+    low, high = _central_95(costs)
+    mirrored = 2 * lowest_cost(*ranking.error_rates(), P_TARGET) - low
+    return Intervals(_central_95(eers), (low, min(max(high, mirrored), 1.0)))
 
 
 class SpeakerTrials:
