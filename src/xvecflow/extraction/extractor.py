@@ -17,6 +17,8 @@ Floats = NDArray[np.float32]
 CPU_BATCH_FRAMES = 2_048
 GPU_BATCH_FRAMES = 65_536
 WINDOW_BATCHES = 16
+# The shortest chunk of a batch against its longest, which bounds the work spent on padding.
+SIMILAR = 0.9
 
 
 @dataclass(frozen=True)
@@ -91,19 +93,24 @@ class Extractor:
 
     def _embed(self, window: Sequence[_Chunk]) -> list[dict[str, Floats]]:
         order = sorted(range(len(window)), key=lambda index: -len(window[index].frames))
-        outputs: list[list[torch.Tensor]] = []
-        done = 0
         with _evaluating(self.network, self.device):
-            while done < len(order):
-                size = max(1, self.batch_frames // len(window[order[done]].frames))
-                outputs.append(self._run([window[i].frames for i in order[done : done + size]]))
-                done += size
+            outputs = [self._run(batch) for batch in self._batches(window[i].frames for i in order)]
             # One copy from the device for each layer of the whole window.
             by_layer = [torch.cat(batches).cpu().numpy() for batches in zip(*outputs, strict=True)]
         return [
             {layer: rows[row] for layer, rows in zip(self.layers, by_layer, strict=True)}
             for row in np.argsort(order)
         ]
+
+    def _batches(self, longest_first: Iterable[Floats]) -> Iterator[list[Floats]]:
+        batch: list[Floats] = []
+        for frames in longest_first:
+            longest = len(batch[0]) if batch else 0
+            if (len(batch) + 1) * longest > self.batch_frames or len(frames) < SIMILAR * longest:
+                yield batch
+                batch = []
+            batch.append(frames)
+        yield batch
 
     def _run(self, longest_first: Sequence[Floats]) -> list[torch.Tensor]:
         counts = [len(frames) for frames in longest_first]

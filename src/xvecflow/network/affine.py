@@ -34,7 +34,7 @@ class TimeDelay(Affine):
 
     def forward(self, values: Tensor, lengths: Tensor | None) -> Tensor:
         image = values.unsqueeze(1).permute(0, 3, 1, 2)
-        kernel = self.weight.unflatten(1, (1, self.taps, -1)).permute(0, 3, 1, 2)
+        kernel = self.weight.view(len(self.weight), 1, self.taps, -1).permute(0, 3, 1, 2)
         result = functional.conv2d(image, kernel, self.bias, dilation=(1, self.spacing))
         return result.permute(0, 2, 3, 1).squeeze(1)
 

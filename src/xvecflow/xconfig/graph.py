@@ -14,7 +14,7 @@ from xvecflow.xconfig.options import Options
 MAX_LAYERS = 1_000
 MAX_PARAMETERS = 2_000_000_000
 
-_UNKNOWN_TARGETS = "${num_targets}"
+_NUM_TARGETS = "${num_targets}"
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,8 @@ def build_graph(
     """Parse and check an xconfig. `num_targets` is None until the speakers are known."""
     variables = {
         "feat_dim": str(feat_dim),
-        "num_targets": _UNKNOWN_TARGETS if num_targets is None else str(num_targets),
+        # Left in place, so that nothing but the output layer can depend on the speakers.
+        "num_targets": _NUM_TARGETS,
         "max_chunk_size": str(max_chunk_size),
     }
     builder = _Builder(origin, feat_dim, num_targets)
@@ -96,7 +97,7 @@ class _Builder:
         self._lines.append(line)
         if not line.kind:
             return
-        self._check_type(line)
+        self._check_line(line)
         options = Options(line, self._warnings)
         layer = options.name()
         self._claim(layer, line)
@@ -112,7 +113,7 @@ class _Builder:
         if self._output is None:
             raise InputError(
                 f"{self._origin} has no output layer. "
-                f"End it with: output-layer name=output dim={_UNKNOWN_TARGETS}"
+                f"End it with: output-layer name=output dim={_NUM_TARGETS}"
             )
         nodes = {node.name: node for node in needed_for([self._output.name], self._nodes)}
         self._check_size(nodes)
@@ -128,7 +129,7 @@ class _Builder:
         lines = tuple(map(str, self._lines))
         return Graph(self._origin, nodes, layers, tuple(self._warnings), lines)
 
-    def _check_type(self, line: Line) -> None:
+    def _check_line(self, line: Line) -> None:
         known = ["input", *LAYER_TYPES, "output-layer"]
         if line.kind not in known:
             hint = did_you_mean(line.kind.lower(), known) or f" The types are {', '.join(known)}."
@@ -139,6 +140,8 @@ class _Builder:
             raise line.error("the first layer must be: input name=input dim=${feat_dim}")
         if line.kind == "output-layer" and self._output:
             raise line.error("a second output layer is not supported.")
+        if line.kind != "output-layer" and any(_NUM_TARGETS in v for v in line.options.values()):
+            raise line.error(f"{_NUM_TARGETS} can only be the output layer's dim.")
         if len(self._layers) >= MAX_LAYERS:
             raise line.error(f"the network is over the limit of {MAX_LAYERS:,} layers.")
 
@@ -171,9 +174,8 @@ class _Builder:
         return [(".affine", Classifier(dim or 0))]
 
     def _size_from_data(self, options: Options, actual: int | None, fact: str) -> int | None:
-        if options.text("dim") == _UNKNOWN_TARGETS:
-            return actual
-        written = options.size("dim", limit=MAX_PARAMETERS)
+        variable = options.text("dim") == _NUM_TARGETS
+        written = None if variable else options.size("dim", limit=MAX_PARAMETERS)
         if actual is None:
             return None
         if written not in (None, actual):
