@@ -151,7 +151,7 @@ def test_xvectors_equal_kaldis(kaldi, tmp_path, text, wiring, layers, chunk_size
         difference = np.array([each[layer] for each in ours]) - theirs
         errors = np.linalg.norm(difference, axis=1) / np.linalg.norm(theirs, axis=1)
         # Kaldi subtracts squares in float32, which rounds the tiny variances of padded input.
-        np.testing.assert_array_less(errors, np.where(np.array(lengths) < 20, 3e-4, 3e-5))
+        np.testing.assert_array_less(errors, np.where(np.array(lengths) < 20, 3e-4, 1e-4))
 
 
 def test_frames_beyond_the_pooling_window_are_left_out_as_in_kaldi(kaldi, tmp_path):

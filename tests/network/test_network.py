@@ -52,9 +52,7 @@ def test_tdnn_follows_the_formula():
         np.testing.assert_allclose(actual[0], wanted, atol=5e-6)
 
 
-OFFSETS = st.lists(st.integers(-4, 4), min_size=1, max_size=4) | st.sampled_from(
-    [[-2, 0, 2], [1, 2, 3], [-4, -1]]
-)
+OFFSETS = st.lists(st.integers(-4, 4), min_size=1, max_size=4)
 
 
 @given(OFFSETS, OFFSETS, st.integers(-6, 6), st.integers(0, 30))

@@ -9,11 +9,20 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from xvecflow.network.affine import Affine, TimeDelay, even_offsets
 from xvecflow.network.normalisation import BatchNorm, Renorm
 from xvecflow.network.pooling import StatsPooling
 from xvecflow.xconfig import operations as op
 from xvecflow.xconfig.nodes import Node
+
+
+class Affine(nn.Linear):
+    """Applied to spliced frames, so the weights have Kaldi's layout.
+
+    On a CPU a convolution is no faster, and its memory grows with each new input length.
+    """
+
+    def forward(self, values: Tensor, lengths: Tensor | None) -> Tensor:  # type: ignore[override]
+        return super().forward(values)
 
 
 class Elementwise(nn.Module):
@@ -59,8 +68,6 @@ class Dropout(nn.Module):
 
 def build_module(node: Node) -> nn.Module:
     match node.operation:
-        case op.Affine(dim, bias) if offsets := even_offsets(node):
-            return TimeDelay(node.input_dim, dim, bias, offsets)
         case op.Affine(dim, bias):
             return Affine(node.input_dim, dim, bias)
         case op.Activation(function):

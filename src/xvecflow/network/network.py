@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from xvecflow.network.affine import TimeDelay
 from xvecflow.network.layers import build_module
 from xvecflow.network.pooling import padding_mask
 from xvecflow.xconfig.descriptors import Term
@@ -89,11 +88,7 @@ class Network(nn.Module):
         return self._plans[wanted]
 
     def _compute(self, node: Node, values: Mapping[str, Tensor], lengths: Tensor | None) -> Tensor:
-        module = self.get_submodule(module_name(node.name))
-        if isinstance(module, TimeDelay):
-            inputs = values[node.terms[0].node]
-        else:
-            inputs = self._gather(node, values)
+        inputs = self._gather(node, values)
         if lengths is not None:
             lengths = lengths - (node.left + node.right) if inputs.dim() == 3 else None
         if isinstance(node.operation, Pooling):
@@ -101,7 +96,7 @@ class Network(nn.Module):
             start, stop = max(-node.left, 0), node.operation.last_frame + 1 - node.left
             inputs = inputs[:, start:stop]
             lengths = None if lengths is None else lengths.clamp_max(stop) - start
-        result: Tensor = module(inputs, lengths)
+        result: Tensor = self.get_submodule(module_name(node.name))(inputs, lengths)
         return result
 
     def _gather(self, node: Node, values: Mapping[str, Tensor]) -> Tensor:
