@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from xvecflow.corpus import columns
-from xvecflow.corpus.names import composed
+from xvecflow.corpus.names import speaker_names
 from xvecflow.errors import InputError
-from xvecflow.formats.delimited import Cells, Layout, Table, is_file_name, read_table
+from xvecflow.formats.delimited.reader import paused_collector, read_table
+from xvecflow.formats.delimited.table import Cells, Layout, Table, is_file_name
 
 
 def _grade(row: Cells) -> int:
@@ -35,6 +36,7 @@ _LAYOUT = Layout(
 )
 
 
+@paused_collector()
 def read_enrollments(path: Path) -> dict[str, list[tuple[str, int]]]:
     """Return each model's utterance ids as written, with their line numbers."""
     table = read_table(path, _LAYOUT)
@@ -45,13 +47,14 @@ def read_enrollments(path: Path) -> dict[str, list[tuple[str, int]]]:
             f"{path}: has a column of times, but models are enrolled on whole utterances. "
             "List the stretches in the dataset's table, and give their ids here."
         )
+    rows = [_model_and_ids(table, index) for index in range(len(table.rows))]
+    names = speaker_names(table, [model for model, _ in rows])
     spellings: dict[str, str] = {}
     models: dict[str, dict[str, int]] = {}
-    for index, line in enumerate(table.lines):
-        model, ids = _model_and_ids(table, index)
+    for index, (model, ids) in enumerate(rows):
         if not model or not ids:
             raise table.misfit(index, "a model and one or more utterances")
-        enrolled = models.setdefault(spellings.setdefault(composed(model), model), {})
+        enrolled = models.setdefault(spellings.setdefault(names[index], model), {})
         for name in ids:
             if name in enrolled:
                 raise table.error(
@@ -59,7 +62,7 @@ def read_enrollments(path: Path) -> dict[str, list[tuple[str, int]]]:
                     f"duplicate id '{name}' for the model '{model}', first on line "
                     f"{enrolled[name]}. Remove one.",
                 )
-            enrolled[name] = line
+            enrolled[name] = table.lines[index]
     return {model: list(enrolled.items()) for model, enrolled in models.items()}
 
 

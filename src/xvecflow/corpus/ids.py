@@ -1,13 +1,16 @@
 """Matching the ids that a list writes to those of a dataset."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
-from urllib.parse import unquote
 
 from xvecflow.audio.source import AUDIO_SUFFIXES
 from xvecflow.corpus.names import composed, nearest_id
 from xvecflow.errors import InputError
+from xvecflow.formats.delimited.table import TITLE_HINT
+from xvecflow.formats.keys import decode_key
 
 _SEVERAL = -1
 _MOST_SHOWN = 3
@@ -15,8 +18,6 @@ _RAW_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def _normal(name: str) -> str:
-    if "%" in name:
-        name = unquote(name, errors="surrogateescape")
     if not name.isascii():
         # A name on disk that is not UTF-8 reads as Windows-1252 in a list.
         name = _RAW_BYTE.sub(lambda byte: _as_windows_1252(byte[0]), name)
@@ -38,7 +39,7 @@ def _file_name(name: str) -> str:
 
 
 # From strict to loose: what a written id and a dataset's id are reduced to before comparing.
-# A written id keeps its folders, so that a wrong folder never matches by the file's name alone.
+# The last two are for bare file names: a wrong folder never matches by the name alone.
 _RULES: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
     (str, str),
     (_stem, _stem),
@@ -59,29 +60,32 @@ class IdResolver:
         """Return the position in `ids` of what line `line` of the file `origin` calls `written`."""
         position = self._positions.get(written)
         if position is None:
-            position = self._positions[written] = self._search(written, f"{origin}, line {line}")
+            position = self._positions[written] = self._search(written, origin, line)
         return position
 
-    def _search(self, written: str, place: str) -> int:
+    def _search(self, written: str, origin: Path, line: int) -> int:
         name = _normal(written)
-        for rule, (reduce_written, _) in enumerate(_RULES):
-            key = reduce_written(name)
+        spellings = [name, _normal(decode_key(written))] if "%" in written else [name]
+        for rule, spelling in product(range(2 if "/" in name else 4), spellings):
+            key = _RULES[rule][0](spelling)
             position = self._index(rule).get(key)
             if position == _SEVERAL:
-                raise InputError(f"{place}: {self._ambiguity(written, key, rule)}")
+                raise InputError(f"{origin}, line {line}: {self._ambiguity(written, key, rule)}")
             if position is not None:
                 return position
         raise InputError(
-            f"{place}: '{written}' is not in the dataset '{self._dataset}'.{self._advice(name)}"
+            f"{origin}, line {line}: '{written}' is not in the dataset '{self._dataset}'."
+            + self._advice(name, line)
         )
 
     def _index(self, rule: int) -> dict[str, int]:
         """Build each rule's index only once a list needs it."""
         if rule not in self._indexes:
             self._normal_ids = self._normal_ids or list(map(_normal, self._ids))
-            index: dict[str, int] = {}
-            for position, key in enumerate(map(_RULES[rule][1], self._normal_ids)):
-                index[key] = _SEVERAL if key in index else position
+            keys = list(map(_RULES[rule][1], self._normal_ids))
+            index = dict(zip(keys, range(len(keys)), strict=True))
+            if len(index) < len(keys):
+                index.update((key, _SEVERAL) for key, n in Counter(keys).items() if n > 1)
             self._indexes[rule] = index
         return self._indexes[rule]
 
@@ -94,11 +98,11 @@ class IdResolver:
             f"{shown}{', ...' * (len(matches) > _MOST_SHOWN)}. Write the whole id."
         )
 
-    def _advice(self, name: str) -> str:
+    def _advice(self, name: str, line: int) -> str:
         stems = self._index(1)
         parts = _stem(name).split("/")
         for first in range(1, len(parts)):
             if (position := stems.get("/".join(parts[first:]), _SEVERAL)) != _SEVERAL:
                 return f" Did you mean '{self._ids[position]}'? Ids start inside the dataset."
         example = f" Its ids look like '{self._ids[0]}'." if self._ids else " It is empty."
-        return nearest_id(name, self._ids) or example
+        return nearest_id(name, self._ids) or example + TITLE_HINT * (line == 1)

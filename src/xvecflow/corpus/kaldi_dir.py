@@ -12,7 +12,8 @@ from xvecflow.corpus.paths import REFUSED_COMMAND, bases_of, locate, spelled_on_
 from xvecflow.corpus.times import read_spans
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
-from xvecflow.formats.delimited import Layout, Table, read_table
+from xvecflow.formats.delimited.reader import read_table
+from xvecflow.formats.delimited.table import Layout, Table
 
 logger = logging.getLogger(__name__)
 
@@ -85,6 +86,8 @@ def _read_wav_scp(path: Path, allow_commands: bool) -> _Recordings:
     piped = [entry.endswith("|") for entry in entries]
     if any(piped) and not allow_commands:
         raise table.error(piped.index(True), REFUSED_COMMAND)
+    if "|" in entries:
+        raise table.error(entries.index("|"), "the command is empty. Fill it in.")
     bases = bases_of(table)
     paths = ["" if entry.endswith("|") else spelled_on_disk(entry, bases) for entry in entries]
     files = locate(table, paths, first_wins=True)

@@ -10,7 +10,7 @@ from xvecflow.corpus.kaldi_dir import list_kaldi_dir
 from xvecflow.corpus.table import list_table
 from xvecflow.corpus.utterances import Listing
 from xvecflow.errors import InputError
-from xvecflow.formats.delimited import paused_collector
+from xvecflow.formats.delimited.reader import paused_collector
 
 __all__ = ["Listing", "list_dataset"]
 

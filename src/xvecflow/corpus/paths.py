@@ -6,11 +6,10 @@ Paths are strings here, because pathlib takes ten times as long over a million o
 
 import os
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
-from xvecflow.formats.delimited import Table
+from xvecflow.formats.delimited.table import Table
 
 REFUSED_COMMAND = (
     "this entry is a shell command, which would run with your permissions. "
@@ -43,48 +42,58 @@ def locate(table: Table, written: Sequence[str], *, first_wins: bool) -> list[st
     of the others are, for the loader to report; that all are missing is an error.
     """
     bases = bases_of(table)
+    in_base = cache(_joined)
 
     @cache
-    def folders(folder: str) -> list[tuple[str, str]]:
-        places = [(base, _joined(base, folder)) for base in bases[: 1 if folder[:1] == "/" else 2]]
-        return [(base, place) for base, place in places if os.path.isdir(place)]
+    def holders(folder: str) -> list[str]:
+        candidates = bases[:1] if folder[:1] in ("/", "~") else bases
+        return [base for base in candidates if os.path.isdir(in_base(base, folder))]
 
-    located = []
-    used: Counter[str] = Counter()
+    located = [""] * len(written)
+    used = dict.fromkeys(bases, 0)
     for row, path in enumerate(written):
         cut = path.rfind("/") + 1
-        # Where just one base has the folder, there is no need to ask the disk about each file.
-        found = [(base, place + path[cut:]) for base, place in folders(path[:cut])] if path else []
-        if path and (len(found) > 1 or not path.isascii()):
-            found = [(base, file) for base in bases if (file := _existing(base, path))]
-        if len(found) > 1 and not first_wins and not os.path.samefile(found[0][1], found[1][1]):
-            raise table.error(
-                row,
-                f"'{path}' could be {found[0][1]}, in the working directory, or {found[1][1]}, "
-                "beside the table. Write absolute paths.",
-            )
-        located.append(found[0][1] if found else "")
+        found = holders(path[:cut]) if path else []
+        if len(found) > 1 or not path.isascii():
+            files = {base: file for base in bases if (file := _existing(in_base, base, path))}
+            if not first_wins:
+                _refuse_two_files(table, row, path, list(files.values()))
+            found = list(files)
+            located[row] = files[found[0]] if found else ""
+        elif found:
+            # Just one base has the folder, so there is no need to ask the disk about each file.
+            located[row] = in_base(found[0], path[:cut]) + path[cut:]
         if found:
-            used[found[0][0]] += 1
+            used[found[0]] += 1
     _refuse_if_all_missing(table, written, located, bases)
     usual = max(bases, key=used.__getitem__)
-    return [
-        place or (path and absolute(os.path.join(usual, path)))
-        for place, path in zip(located, written, strict=True)
-    ]
+    for row, path in enumerate(written):
+        if path and not located[row]:
+            cut = path.rfind("/") + 1
+            located[row] = in_base(usual, path[:cut]) + path[cut:]
+    return located
+
+
+def _refuse_two_files(table: Table, row: int, path: str, files: list[str]) -> None:
+    if len(files) > 1 and not os.path.samefile(*files):
+        raise table.error(
+            row,
+            f"'{path}' could be {files[0]}, in the working directory, or {files[1]}, "
+            "beside the table. Write absolute paths.",
+        )
 
 
 def _joined(base: str, folder: str) -> str:
     return absolute(os.path.join(base, os.path.expanduser(folder))).rstrip("/") + "/"
 
 
-def _existing(base: str, path: str) -> str | None:
+def _existing(in_base: Callable[[str, str], str], base: str, path: str) -> str | None:
     """Find a file whose accents may be stored in another form than the list's."""
     spellings = [path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
-    spellings.append(path.encode("cp1252", "replace").decode("utf-8", "surrogateescape"))
+    spellings.append(path.encode("cp1252", "backslashreplace").decode("utf-8", "surrogateescape"))
     for spelling in dict.fromkeys(spellings):
         folder, name = os.path.split(spelling)
-        if os.path.exists(file := _joined(base, folder) + name):
+        if os.path.exists(file := in_base(base, folder) + name):
             return file
     return None
 

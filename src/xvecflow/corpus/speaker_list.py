@@ -4,7 +4,8 @@ from pathlib import Path
 
 from xvecflow.corpus import columns
 from xvecflow.corpus.names import composed
-from xvecflow.formats.delimited import Cells, Layout, read_table
+from xvecflow.formats.delimited.reader import read_table
+from xvecflow.formats.delimited.table import Cells, Layout
 
 
 def _grade(row: Cells) -> int:

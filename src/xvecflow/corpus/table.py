@@ -11,7 +11,9 @@ from xvecflow.corpus.paths import REFUSED_COMMAND, bases_of, locate, spelled_on_
 from xvecflow.corpus.times import Span, read_spans
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
-from xvecflow.formats.delimited import Layout, Table, plain_name, read_table
+from xvecflow.formats.delimited.header import plain_name
+from xvecflow.formats.delimited.reader import read_table
+from xvecflow.formats.delimited.table import Layout, Table
 
 _LAYOUT = Layout(
     columns={
@@ -49,20 +51,11 @@ def list_table(path: Path, allow_commands: bool, channel: int | None) -> list[Ut
     speakers = speaker_names(table, table.column("speaker"))
     sessions = _sessions(table, sources)
     files = locate(table, paths, first_wins=False)
-    return [
-        Utterance(
-            ids[row],
-            speakers[row],
-            sessions[row],
-            AudioSource(
-                commands[row] or files[row],
-                *spans[row],
-                channel if channels[row] is None else channels[row],
-                bool(commands[row]),
-            ),
-        )
-        for row in range(len(ids))
+    audios = [
+        AudioSource(command or file, start, end, channel if own is None else own, bool(command))
+        for command, file, (start, end), own in zip(commands, files, spans, channels, strict=True)
     ]
+    return list(map(Utterance, ids, speakers, sessions, audios))
 
 
 def _check_shape(table: Table) -> None:
@@ -99,8 +92,9 @@ def _commands(table: Table, allow_commands: bool) -> list[str]:
 
 
 def _spans(table: Table) -> list[Span]:
-    # With no start, a duration only describes the whole file.
-    as_durations = "end" not in table.positions and "start" in table.positions
+    if table.positions.keys().isdisjoint(("start", "end")):
+        return [(0.0, None)] * len(table.rows)
+    as_durations = "end" not in table.positions
     ends = table.column("duration" if as_durations else "end")
     return read_spans(table, table.column("start"), ends, as_durations=as_durations)
 

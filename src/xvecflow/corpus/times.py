@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from xvecflow.formats.delimited import Table, parse_numbers
+from xvecflow.formats.delimited.numbers import parse_numbers
+from xvecflow.formats.delimited.table import Table
 
 Span = tuple[float, float | None]
 TO_THE_END = -1

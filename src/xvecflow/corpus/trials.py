@@ -1,5 +1,6 @@
 """Trial lists: pairs of ids, with a label first (VoxCeleb), last (Kaldi), named, or absent."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import compress
@@ -7,20 +8,15 @@ from operator import not_
 from pathlib import Path
 
 from xvecflow.errors import InputError
-from xvecflow.formats.delimited import (
-    Cells,
-    Layout,
-    Table,
-    is_file_name,
-    paused_collector,
-    read_table,
-)
+from xvecflow.formats.delimited.reader import paused_collector, read_table
+from xvecflow.formats.delimited.table import Cells, Layout, Table, is_file_name
 
 _LABELS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "target", "tgt", "true", "yes", "same"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "nontarget", "imp", "false", "no", "different"), False),
+    **dict.fromkeys(("1", "target", "tgt", "true", "yes", "same"), True),
+    **dict.fromkeys(("0", "nontarget", "imp", "false", "no", "different"), False),
     **dict.fromkeys(("non-target", "non_target", "non target", "impostor", "imposter"), False),
 }
+_DECIMAL_LABEL = re.compile(r"([01])([.,]0+)?(e\+0+)?")
 _LABEL_HELP = "Use 1/0, target/nontarget, tgt/imp or true/false."
 _FORMS = "'label enroll test', 'enroll test label' or 'enroll test'"
 _ENDINGS = ("", "id", "file", "path", "wav", "audio", "utt", "utterance", "segment")
@@ -36,8 +32,14 @@ class TrialList:
     lines: list[int]
 
 
+def _meaning(cell: str) -> bool | None:
+    word = cell.lower()
+    decimal = _DECIMAL_LABEL.fullmatch(word)
+    return _LABELS.get(decimal[1] if decimal else word)
+
+
 def _is_label(cell: str) -> bool:
-    return cell.lower() in _LABELS
+    return _meaning(cell) is not None
 
 
 def _grade(row: Cells) -> int:
@@ -98,7 +100,7 @@ def _named_columns(table: Table) -> tuple[list[str], list[str], list[str]]:
         sides.append([row[position] for row in table.rows])
     if "label" not in table.positions:
         for position in others:
-            meanings = {_LABELS.get(cell.lower()) for cell in {row[position] for row in table.rows}}
+            meanings = {_meaning(cell) for cell in {row[position] for row in table.rows}}
             if meanings == {True, False} and table.header[position]:
                 raise InputError(
                     f"{table.path}: the column '{table.header[position]}' may hold the labels. "
@@ -112,10 +114,10 @@ def _unnamed_columns(table: Table) -> tuple[list[str], list[str], list[str]]:
     width = 3 if widths.count(3) >= widths.count(2) else 2
     if widths.count(width) != len(widths):
         row = next(row for row, found in enumerate(widths) if found != width)
+        if width not in widths:
+            raise table.misfit(row, f"{_FORMS}, or a header that names those columns")
         like_the_rest = "two ids and a label" if width == 3 else "two ids"
-        raise table.misfit(
-            row, f"{like_the_rest}, as on other lines" if width in widths else _FORMS
-        )
+        raise table.misfit(row, f"{like_the_rest}, as on other lines")
     cells = [[row[position] for row in table.rows] for position in range(width)]
     if width == 2:
         return cells[0], cells[1], []
@@ -149,10 +151,11 @@ def _label_position(table: Table, first: list[str], last: list[str]) -> int:
 def _labels(table: Table, cells: list[str]) -> list[bool]:
     meanings = {}
     for cell in dict.fromkeys(cells):
-        if not _is_label(cell):
+        meaning = _meaning(cell)
+        if meaning is None:
             row = cells.index(cell)
             raise table.error(row, f"'{cell}' is not a label. {_LABEL_HELP}{table.title_hint(row)}")
-        meanings[cell] = _LABELS[cell.lower()]
+        meanings[cell] = meaning
     return list(map(meanings.__getitem__, cells))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.formats.delimited import paused_collector
+from xvecflow.formats.delimited.reader import paused_collector
 from xvecflow.formats.tsv import read_tsv, write_tsv
 from xvecflow.formats.versioned import damaged
 
