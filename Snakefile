@@ -1,0 +1,37 @@
+from snakemake.utils import min_version
+
+min_version("9.27")
+
+
+include: "rules/common.smk"
+include: "rules/data.smk"
+include: "rules/features.smk"
+include: "rules/augment.smk"
+include: "rules/egs.smk"
+include: "rules/train.smk"
+include: "rules/extract.smk"
+include: "rules/score.smk"
+include: "rules/report.smk"
+
+
+report: "rules/captions/workflow.rst"
+
+
+rule all:
+    default_target: True
+    input:
+        rules.xvectors.input,
+        paths.METRICS,
+        paths.REPORT,
+
+
+onstart:
+    this_run.start(locally=workflow.local_exec)
+
+
+onsuccess:
+    this_run.print_results()
+
+
+onerror:
+    this_run.print_failures()

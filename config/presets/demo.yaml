@@ -1,0 +1,9 @@
+# A very small system, for the synthetic voices and for trying a config quickly.
+network: tiny
+features: {kind: fbank, num_mel_bins: 32}
+augment: {copies: 1}
+egs: {min_frames: 80, max_frames: 160}
+train: {epochs: 10, loss: aam, lr: 0.005}
+backends:
+  cosine: {kind: cosine}
+  plda: {kind: plda, lda_dim: 40}

@@ -1,0 +1,9 @@
+# For CPUs, and hours rather than thousands of hours of speech.
+network: small
+features: {kind: fbank, num_mel_bins: 48}
+augment: {copies: 1, speeds: [0.9, 1.1]}
+egs: {min_frames: 100, max_frames: 200}
+train: {epochs: 2, loss: aam, lr: 0.003, weight_decay: 0.05}
+backends:
+  cosine: {kind: cosine}
+  plda: {kind: plda, lda_dim: 150}

@@ -1,0 +1,19 @@
+# The jobs' dependencies, for `snakemake --sdm conda`. The workflow supplies xvecflow itself.
+channels:
+  - conda-forge
+dependencies:
+  - python =3.12
+  - pytorch-cpu >=2.11,<3
+  - av >=14
+  - jinja2 >=3.1
+  - librosa >=0.11
+  - matplotlib-base >=3.8
+  - numpy >=2.0
+  - pydantic >=2.11,<3
+  - pysoundfile >=0.13
+  - pyyaml >=6
+  - rich >=13
+  - safetensors >=0.5
+  - scikit-learn >=1.5
+  - scipy >=1.13
+  - soxr-python >=0.5

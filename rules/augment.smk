@@ -1,0 +1,37 @@
+rule list_clips:
+    output:
+        paths.CLIPS,
+    log:
+        "results/logs/list_clips/{clips}.log",
+    conda:
+        CPU_ENV
+    resources:
+        mem_mb=per_attempt(1000),
+        runtime=per_attempt(60),
+    params:
+        flags=untracked(lambda w: plan.catalogue.clip_flags[w.clips]),
+    shell:
+        'sh "$XVECFLOW_STEP" list_clips --table {output:q} --log {log:q} {params.flags:q}'
+
+
+rule augment:
+    input:
+        table=lambda w: ancient(plan.augmented[w.augmented].clean.source.table),
+        clean=lambda w: ancient(plan.augmented[w.augmented].clean.shards),
+        clips=lambda w: ancient(plan.augmented[w.augmented].clip_tables),
+    output:
+        paths.AUGMENTED_SHARD,
+    log:
+        "results/logs/augment/{augmented}/{shard}-of-{shards}.log",
+    cache: True
+    conda:
+        CPU_ENV
+    resources:
+        mem_mb=per_attempt(3000),
+        runtime=per_attempt(480),
+    params:
+        store="{augmented}",
+        flags=untracked(lambda w: plan.augmented[w.augmented].flags(w.shard)),
+    shell:
+        'sh "$XVECFLOW_STEP" augment --table {input.table:q} --clean {input.clean:q}'
+        " --output {output:q} --log {log:q} {params.flags:q}"

@@ -1,0 +1,151 @@
+rule synthesise_voices:
+    output:
+        directory(paths.SYNTHETIC),
+    log:
+        "results/logs/synthesise_voices/{voices}.log",
+    conda:
+        CPU_ENV
+    resources:
+        mem_mb=per_attempt(1000),
+        runtime=per_attempt(30),
+    params:
+        flags=untracked(lambda w: plan.catalogue.synthesis_flags[w.voices]),
+    shell:
+        'sh "$XVECFLOW_STEP" synthesise_voices --output {output:q} --log {log:q} {params.flags:q}'
+
+
+rule list_audio:
+    input:
+        lambda w: ancient(plan.catalogue.sources[w.source].made_from),
+    output:
+        table=paths.SOURCE_TABLE,
+        left_out=paths.SOURCE_LEFT_OUT,
+    log:
+        "results/logs/list_audio/{source}.log",
+    conda:
+        CPU_ENV
+    resources:
+        mem_mb=per_attempt(4000),
+        runtime=per_attempt(240),
+    params:
+        whereabouts=lambda w: plan.catalogue.sources[w.source].whereabouts,
+        flags=untracked(lambda w: plan.catalogue.sources[w.source].flags),
+    shell:
+        'sh "$XVECFLOW_STEP" list_audio --table {output.table:q} --left-out {output.left_out:q}'
+        " --log {log:q} {params.flags:q}"
+
+
+rule resolve_trials:
+    input:
+        enroll=lambda w: ancient(plan.trials[w.trials].enroll.all_tables),
+        test=lambda w: ancient(plan.trials[w.trials].test.all_tables),
+    output:
+        paths.RESOLVED_TRIALS,
+    log:
+        "results/logs/resolve_trials/{trials}.log",
+    wildcard_constraints:
+        trials=one_of(name for name, each in plan.trials.items() if each.file),
+    priority: 1
+    conda:
+        CPU_ENV
+    resources:
+        mem_mb=per_attempt(4000),
+        runtime=per_attempt(30),
+    params:
+        content=lambda w: plan.trials[w.trials].content,
+        flags=untracked(lambda w: plan.trials[w.trials].flags),
+    shell:
+        'sh "$XVECFLOW_STEP" resolve_trials --enroll-tables {input.enroll:q}'
+        " --test-tables {input.test:q} --output {output:q} --log {log:q} {params.flags:q}"
+
+
+rule make_trials:
+    input:
+        tables=lambda w: ancient(plan.trials[w.trials].test.tables),
+        shards=lambda w: ancient(plan.shards_for_made_list(w.trials)),
+    output:
+        resolved=paths.RESOLVED_TRIALS,
+        text=paths.MADE_LIST,
+    log:
+        "results/logs/make_trials/{trials}.log",
+    wildcard_constraints:
+        trials=one_of(name for name, each in plan.trials.items() if not each.file),
+    conda:
+        CPU_ENV
+    resources:
+        mem_mb=per_attempt(4000),
+        runtime=per_attempt(30),
+    params:
+        flags=lambda w: flags(
+            name=plan.trials[w.trials].test.name, dataset=plan.trials[w.trials].test.selection
+        ),
+    shell:
+        'sh "$XVECFLOW_STEP" make_trials --tables {input.tables:q} --shards {input.shards:q}'
+        " --output {output.resolved:q} --text {output.text:q} --log {log:q} {params.flags:q}"
+
+
+rule summarise_data:
+    input:
+        tables=lambda w: plan.datasets[w.dataset].tables,
+        left_out=lambda w: plan.datasets[w.dataset].left_out,
+        shards=lambda w: ancient(plan.feature_shards(w.dataset)),
+    output:
+        utterances=paths.named(paths.DATA, "utterances.tsv"),
+        skipped=report(
+            paths.named(paths.DATA, "skipped.tsv"),
+            caption="captions/skipped.rst",
+            category="Data",
+            labels={"dataset": "{dataset}"},
+        ),
+        summary=paths.named(paths.DATA, "summary.json"),
+    log:
+        "results/logs/summarise_data/{dataset}.log",
+    conda:
+        CPU_ENV
+    resources:
+        mem_mb=per_attempt(4000),
+        runtime=per_attempt(30),
+    params:
+        flags=lambda w: flags(
+            name=w.dataset,
+            dataset=plan.datasets[w.dataset].selection,
+            synthetic=plan.datasets[w.dataset].synthetic,
+        ),
+    shell:
+        'sh "$XVECFLOW_STEP" summarise_data --tables {input.tables:q} --left-out {input.left_out:q}'
+        " --shards {input.shards:q} --utterances {output.utterances:q} --skipped {output.skipped:q}"
+        " --summary {output.summary:q} --log {log:q} {params.flags:q}"
+
+
+rule check_data:
+    input:
+        expand(rules.summarise_data.output.summary, dataset=plan.datasets),
+    output:
+        paths.CHECKED,
+    log:
+        "results/logs/check_data.log",
+    localrule: True
+    conda:
+        CPU_ENV
+    params:
+        flags=flags(max_skipped=plan.config.max_skipped),
+    shell:
+        'sh "$XVECFLOW_STEP" check_data --summaries {input:q} --output {output:q} --log {log:q}'
+        " {params.flags:q}"
+
+
+# Training waits for this file but ignores its age. A failed check loses its own output, and a
+# missing input would be a reason to retrain; so the gate is a rule apart, which cannot fail.
+rule open_gate:
+    input:
+        paths.CHECKED,
+        expand(paths.RESOLVED_TRIALS, trials=plan.trials),
+    output:
+        paths.GATE,
+    log:
+        "results/logs/open_gate.log",
+    localrule: True
+    conda:
+        CPU_ENV
+    shell:
+        "touch {output:q} {log:q}"

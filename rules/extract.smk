@@ -1,0 +1,72 @@
+rule extract_config:
+    input:
+        rules.publish_model.output.xconfig,
+    output:
+        paths.EXTRACT_CONFIG,
+    log:
+        "results/logs/extract_config/{model}/{layer}.log",
+    localrule: True
+    conda:
+        CPU_ENV
+    shell:
+        'sh "$XVECFLOW_STEP" extract_config --xconfig {input:q} --layer {wildcards.layer:q}'
+        " --output {output:q} --log {log:q}"
+
+
+rule extract_xvectors:
+    input:
+        weights=rules.publish_model.output.weights,
+        features=ancient(paths.CLEAN_SHARD),
+        configs=lambda w: plan.models[w.model].extract_configs,
+        gate=ancient(paths.GATE),
+    output:
+        paths.XVECTOR_SHARD,
+    log:
+        "results/logs/extract_xvectors/{model}/{store}/{shard}-of-{shards}.log",
+    conda:
+        lambda w: GPU_ENV if plan.models[w.model].uses_gpu else CPU_ENV
+    resources:
+        gpu=lambda w: int(plan.models[w.model].uses_gpu),
+        mem_mb=per_attempt(4000),
+        runtime=per_attempt(240),
+    params:
+        revision=plan.revisions["extract"],
+        flags=untracked(
+            lambda w: flags(
+                layers=plan.models[w.model].layers, device=plan.models[w.model].settings.train.device
+            )
+        ),
+    shell:
+        'sh "$XVECFLOW_STEP" extract_xvectors --weights {input.weights:q}'
+        " --features {input.features:q} --extract-configs {input.configs:q} --output {output:q}"
+        " --log {log:q} {params.flags:q}"
+
+
+rule write_xvectors:
+    input:
+        shards=lambda w: plan.models[w.model].xvector_shards([plan.datasets[w.dataset]]),
+        config=paths.EXTRACT_CONFIG,
+    output:
+        ark=paths.named(paths.XVECTORS, "xvector.ark"),
+        scp=paths.named(paths.XVECTORS, "xvector.scp"),
+        config=paths.named(paths.XVECTORS, "extract.config"),
+    log:
+        "results/logs/write_xvectors/{model}/{layer}/{dataset}.log",
+    conda:
+        CPU_ENV
+    resources:
+        mem_mb=per_attempt(8000),
+        runtime=per_attempt(30),
+    params:
+        # An scp holds absolute paths.
+        working_directory=lambda w: str(Path.cwd()),
+        flags=lambda w: flags(layer=w.layer, dataset=plan.datasets[w.dataset].selection),
+    shell:
+        'sh "$XVECFLOW_STEP" write_xvectors --shards {input.shards:q}'
+        " --extract-config {input.config:q} --ark {output.ark:q} --scp {output.scp:q}"
+        " --log {log:q} {params.flags:q}"
+
+
+rule xvectors:
+    input:
+        list(plan.xvector_files()),

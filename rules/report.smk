@@ -1,0 +1,49 @@
+rule write_metrics:
+    input:
+        evaluations=plan.per_result(paths.EVALUATION),
+        systems=expand(paths.SYSTEM, model=plan.models),
+    output:
+        report(paths.METRICS, caption="captions/metrics.rst", category="Results"),
+    log:
+        "results/logs/write_metrics.log",
+    localrule: True
+    conda:
+        CPU_ENV
+    params:
+        revision=plan.revisions["report"],
+        flags=flags(synthetic=[name for name, each in plan.trials.items() if each.synthetic]),
+    shell:
+        'sh "$XVECFLOW_STEP" write_metrics --evaluations {input.evaluations:q}'
+        " --systems {input.systems:q} --output {output:q} --log {log:q} {params.flags:q}"
+
+
+rule write_report:
+    input:
+        metrics=paths.METRICS,
+        evaluations=plan.per_result(paths.EVALUATION),
+        systems=expand(paths.SYSTEM, model=plan.models),
+        summaries=expand(rules.summarise_data.output.summary, dataset=plan.datasets),
+        xvectors=[model.xvector_shards([plan.shown_dataset]) for model in plan.models.values()],
+        # Last of all, so that the closing lines are printed after any change.
+        others=rules.xvectors.input,
+    output:
+        report(paths.REPORT, caption="captions/report.rst", category="Results"),
+    log:
+        "results/logs/write_report.log",
+    conda:
+        CPU_ENV
+    resources:
+        mem_mb=per_attempt(4000),
+        runtime=per_attempt(30),
+    params:
+        revision=plan.revisions["report"],
+        flags=lambda w: flags(
+            shown=plan.shown_dataset.name,
+            selection=plan.shown_dataset.selection,
+            caveats=plan.caveats,
+        ),
+    shell:
+        'sh "$XVECFLOW_STEP" write_report --metrics {input.metrics:q}'
+        " --evaluations {input.evaluations:q} --systems {input.systems:q}"
+        " --summaries {input.summaries:q} --xvectors {input.xvectors:q} --output {output:q}"
+        " --log {log:q} {params.flags:q}"

@@ -1,0 +1,4 @@
+from xvecflow.augment.stage import augment_shard
+from xvecflow.workflow.step import run
+
+run(augment_shard)

@@ -1,0 +1,4 @@
+from xvecflow.system.stage import choose_system
+from xvecflow.workflow.step import run
+
+run(choose_system)

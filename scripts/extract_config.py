@@ -1,0 +1,4 @@
+from xvecflow.system.publish import write_extract_config
+from xvecflow.workflow.step import run
+
+run(write_extract_config)

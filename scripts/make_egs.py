@@ -1,0 +1,4 @@
+from xvecflow.egs.stage import make_egs
+from xvecflow.workflow.step import run
+
+run(make_egs)

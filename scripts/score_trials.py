@@ -1,0 +1,4 @@
+from xvecflow.backend.stage import score_trials
+from xvecflow.workflow.step import run
+
+run(score_trials)

@@ -1,0 +1,4 @@
+from xvecflow.features.data_stage import summarise_data
+from xvecflow.workflow.step import run
+
+run(summarise_data)

@@ -1,0 +1,76 @@
+"""The job that stores the features of one shard's augmented copies."""
+
+import logging
+from pathlib import Path
+
+from xvecflow.audio.loader import AudioLoader
+from xvecflow.audio.source import UnusableAudio
+from xvecflow.augment.augmenter import Augmenter, SpeedGroup
+from xvecflow.config.augment import AugmentSettings
+from xvecflow.config.features import FeatureSettings
+from xvecflow.corpus.utterances import Utterance, read_utterances
+from xvecflow.errors import InputError
+from xvecflow.features.front_end import FrontEnd
+from xvecflow.features.stage import share_of
+from xvecflow.features.store import Entry, Shard, ShardWriter, write_shard
+
+logger = logging.getLogger(__name__)
+
+
+def augment_shard(
+    table: Path,
+    clean: list[Path],
+    output: Path,
+    features: FeatureSettings,
+    augment: AugmentSettings,
+    shard: int = 1,
+) -> None:
+    """Store the features of corrupted and speed-changed copies. No audio is written.
+
+    `clean` names all the shards of clean features, which know what audio is usable.
+    """
+    skipped: set[str] = set()
+    for path in clean:
+        stored = Shard(path)
+        skipped.update(stored.skipped)
+    listed = read_utterances(table)
+    talkers = [utterance for utterance in listed if utterance.id not in skipped]
+    copier = _Copier(features, Augmenter(augment, features.sample_rate, talkers))
+    with write_shard(output, stored.source, features.dim, "byte") as writer:
+        for utterance in share_of(listed, shard, len(clean)):
+            if utterance.id not in skipped:
+                copier.write_copies(utterance, writer)
+    logger.info("stored %d copies", len(writer.entries))
+
+
+class _Copier:
+    def __init__(self, features: FeatureSettings, augmenter: Augmenter) -> None:
+        self._augmenter = augmenter
+        self._rate = features.sample_rate
+        self._loader = AudioLoader(features.sample_rate)
+        self._front_end = FrontEnd(features)
+
+    def write_copies(self, utterance: Utterance, writer: ShardWriter) -> None:
+        try:
+            samples = self._loader.load(utterance.audio).samples
+        except UnusableAudio as reason:
+            raise InputError(
+                f"{utterance.audio.location}: was usable earlier in this run, and now is not "
+                f"({reason}). Repeat the command."
+            ) from reason
+        for group in self._augmenter.copies(utterance, samples):
+            self._write_group(utterance, group, writer)
+            # Freed before the next is made: a copy of a long recording is large.
+            del group
+
+    def _write_group(self, utterance: Utterance, group: SpeedGroup, writer: ShardWriter) -> None:
+        speech = self._front_end.speech(group.clean)
+        if not speech.any():
+            logger.warning("%s has no speech at speed %g, so no copy.", utterance.id, group.speed)
+            return
+        known = (utterance.id, utterance.speaker, len(group.clean) / self._rate, group.speed)
+        if group.speed != 1:
+            writer.add(Entry(*known), self._front_end(group.clean, speech).values)
+        for corruption, corrupted in group.corrupted:
+            writer.add(Entry(*known, corruption), self._front_end(corrupted, speech).values)
+            del corrupted

@@ -1,0 +1,77 @@
+"""Settings of datasets and trial lists."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from xvecflow.config.base import Names, Settings
+from xvecflow.config.synthesis import SynthesisSettings
+
+Part = Literal["train", "dev", "test"]
+
+
+class DatasetSettings(Settings):
+    """A set of utterances. A plain string is short for `{path: ...}`."""
+
+    path: str | None = Field(None, min_length=1)
+    """A folder of `speaker/.../file` audio, a Kaldi data directory, or a CSV or TSV table."""
+    parents: Names = Field((), alias="from")
+    """Instead of `path`: other datasets to join. Their features are shared."""
+    synthetic: SynthesisSettings | None = None
+    """Instead of `path`: synthetic voices."""
+    exclude_speakers: str | None = None
+    """A file of speakers to leave out, one a line."""
+    longest: int | None = Field(None, ge=1)
+    """Keep only this many of the longest utterances."""
+    part: Part | None = None
+    """Keep one part of a split by speaker, about 80, 10 and 10 percent."""
+    channel: int | None = Field(None, ge=1)
+    """The channel to read, counted from 1. By default the channels are mixed."""
+    allow_commands: bool = False
+    """Run the commands in this dataset's `wav.scp`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if [bool(self.path), bool(self.parents), bool(self.synthetic)].count(True) != 1:
+            raise ValueError("give exactly one of 'path', 'from' and 'synthetic'")
+        if self.parents and (self.part or self.channel or self.allow_commands):
+            raise ValueError(
+                "'part', 'channel' and 'allow_commands' do not go with 'from'; "
+                "set them on the datasets that it names"
+            )
+        return self
+
+
+class TrialSettings(Settings):
+    """A list of pairs to score. A plain string is short for `{list: ...}`."""
+
+    file: str | None = Field(None, alias="list", min_length=1)
+    """A list in VoxCeleb or Kaldi form. Without one, a balanced list is made."""
+    enroll: str | None = None
+    """Dataset of the enrollment side. By default that of the test side."""
+    test: str | None = None
+    """Dataset of the test side. By default `enroll`, or else the one named like this list."""
+    enrollments: str | None = None
+    """A file of `model utterance...` lines, for models of several utterances."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_list(cls, value: Any) -> Any:
+        return {"list": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _made_lists_have_one_side(self) -> Self:
+        two_sides = self.enroll and self.test and self.enroll != self.test
+        if self.file is None and (two_sides or self.enrollments):
+            raise ValueError("a list can be made only within one dataset; add 'list: FILE'")
+        return self
+
+    def sides(self, name: str) -> tuple[str, str]:
+        """Return the enrollment and test datasets of the list called `name`."""
+        test = self.test or self.enroll or name
+        return self.enroll or test, test

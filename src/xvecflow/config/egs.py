@@ -1,0 +1,44 @@
+"""Settings of the training examples."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from xvecflow.config.base import Settings
+
+MOST_ARCHIVES = 100_000
+
+
+class EgsSettings(Settings):
+    """The chunks that training draws."""
+
+    min_frames: int = Field(200, ge=1, le=100_000)
+    """Shortest chunk. A shorter utterance is repeated to fill its chunk."""
+    max_frames: int = Field(400, ge=1, le=100_000)
+    """Longest chunk."""
+    lengths: int = Field(5, ge=1, le=100)
+    """Distinct chunk lengths, evenly spaced. An archive holds one."""
+    examples_per_archive: int = Field(200_000, ge=1, le=50_000_000)
+    """The most examples that an archive holds."""
+    passes: float = Field(4.0, gt=0, le=10_000)
+    """Epochs' worth of examples to draw. Longer training goes through them again."""
+    archives: int | None = Field(None, ge=1, le=MOST_ARCHIVES)
+    """Instead of `passes`: exactly this many full archives."""
+    speaker_balance: float = Field(1.0, ge=0, le=1)
+    """At 1 every speaker gets as many examples; at 0, in proportion to their speech."""
+    min_utterance_frames: int = Field(0, ge=0)
+    """Utterances with fewer speech frames are not trained on."""
+    min_speaker_utterances: int = Field(1, ge=1)
+    """Speakers with fewer utterances, copies included, are not trained on."""
+    heldout_utterances: int = Field(100, ge=0)
+    """Utterances kept out of training, with their copies, for diagnostics. At most 5% are."""
+    seed: int = Field(0, ge=0)
+    """Decides the chunks, their order and the held-out utterances."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_frames > self.max_frames:
+            raise ValueError(
+                f"min_frames ({self.min_frames}) is above max_frames ({self.max_frames}); set both"
+            )
+        return self

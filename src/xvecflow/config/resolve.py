@@ -1,0 +1,115 @@
+"""From what the user wrote to a complete, consistent config."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from xvecflow.config.datasets import Part, TrialSettings
+from xvecflow.config.presets import Preset, choose_preset
+from xvecflow.config.references import check_references
+from xvecflow.config.schema import Config, Recipe
+from xvecflow.config.validation import validate
+from xvecflow.config.yaml_files import plain, read_yaml
+from xvecflow.errors import InputError
+
+DEFAULT_MODEL = "default"
+
+_NAMED_SECTIONS = ("datasets", "trials", "models", "backends")
+_RECIPE_SECTIONS = ("features", "augment", "egs", "train")
+# These say what a kind of feature looks like, so another kind must not inherit them.
+_SHAPE_OF_KIND = ("num_mel_bins", "num_ceps")
+
+
+def resolve_config(
+    written: Mapping[str, Any], origin: str, config_folder: Path, pin: Path
+) -> tuple[Config, Preset]:
+    """Lay the user's values over the preset, and each model's over those."""
+    values = _without_blanks(plain(written, origin))
+    if "datasets" not in values:
+        values = read_yaml(config_folder / "demo.yaml") | values
+    preset = _preset_of(values, origin, config_folder / "presets", pin)
+    values = _overlay(preset.values, values)
+    models = values.pop("models", None) or {DEFAULT_MODEL: {}}
+    values["backends"] = _name_kinds(values.get("backends", {}))
+    # Validated before the models copy them, so that a fault is named once and where it stands.
+    validate(Config, values, origin)
+    shared = {key: value for key, value in values.items() if key in Recipe.model_fields}
+    if isinstance(models, dict):
+        models = {name: _model_over(shared, model) for name, model in models.items()}
+    config = _split_single_dataset(validate(Config, values | {"models": models}, origin))
+    check_references(config, origin)
+    return config, preset
+
+
+def _without_blanks(values: dict[str, Any]) -> dict[str, Any]:
+    """Treat a section with nothing under it, which YAML reads as null, as absent."""
+    sections = _RECIPE_SECTIONS + _NAMED_SECTIONS[1:]
+    return {key: value for key, value in values.items() if value is not None or key not in sections}
+
+
+def _preset_of(values: dict[str, Any], origin: str, folder: Path, pin: Path) -> Preset:
+    train = values.get("train")
+    device = train.get("device", "auto") if isinstance(train, dict) else "auto"
+    asked = {"preset": values.get("preset", "auto"), "train": {"device": device}}
+    requested = validate(Config, asked, origin)
+    if values["datasets"] in (None, {}):
+        raise InputError(f"{origin}: datasets: is empty. Name one, as in 'train: /corpora/train'.")
+    return choose_preset(requested.preset, requested.train.device, folder, pin)
+
+
+def _overlay(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        below = base.get(key)
+        if key in _NAMED_SECTIONS or not (isinstance(below, dict) and isinstance(value, dict)):
+            merged[key] = value
+            continue
+        if key == "features" and value.get("kind") not in (None, below.get("kind", "mfcc")):
+            below = {name: item for name, item in below.items() if name not in _SHAPE_OF_KIND}
+        merged[key] = _overlay(below, value)
+    return merged
+
+
+def _model_over(shared: dict[str, Any], model: Any) -> Any:
+    if model is None:
+        return shared
+    return _overlay(shared, _without_blanks(model)) if isinstance(model, dict) else model
+
+
+def _name_kinds(backends: Any) -> Any:
+    """Let a back end called `plda` or `cosine` leave its kind unsaid."""
+    if not isinstance(backends, dict):
+        return backends
+    return {
+        name: {"kind": name} | (backend or {})
+        if name in ("plda", "cosine") and isinstance(backend, dict | None)
+        else backend
+        for name, backend in backends.items()
+    }
+
+
+def _split_single_dataset(config: Config) -> Config:
+    if len(config.datasets) != 1 or config.trials:
+        return config
+    ((whole, dataset),) = config.datasets.items()
+    if dataset.parents or dataset.part:
+        return config
+
+    def renamed(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple("train" if name == whole else name for name in names)
+
+    return config.model_copy(
+        update={
+            "datasets": {
+                part: dataset.model_copy(update={"part": part}) for part in get_args(Part)
+            },
+            "trials": {"dev": TrialSettings(), "test": TrialSettings()},
+            **{
+                section: {
+                    name: user.model_copy(update={"data": renamed(user.data)})
+                    for name, user in getattr(config, section).items()
+                }
+                for section in ("models", "backends")
+            },
+        }
+    )

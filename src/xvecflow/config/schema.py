@@ -1,0 +1,58 @@
+"""The whole config, as it stands once the preset and the shorthands are filled in."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from xvecflow.config.augment import AugmentSettings
+from xvecflow.config.backends import BackendSettings
+from xvecflow.config.base import Names, Settings
+from xvecflow.config.datasets import DatasetSettings, TrialSettings
+from xvecflow.config.egs import EgsSettings
+from xvecflow.config.features import FeatureSettings
+from xvecflow.config.training import TrainSettings
+
+# These names become folders and Snakemake wildcards.
+Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$", max_length=100)]
+
+
+class Recipe(Settings):
+    """What may be set for all models at the top of the config, and for one under its name."""
+
+    network: str = Field("tdnn", min_length=1)
+    """A name in `config/networks/`, or the path of an xconfig file."""
+    extract: Names = Field(("auto",), min_length=1)
+    """Layer names, `auto` (the first affine layer after pooling), or the path of a Kaldi
+    `extract.config`."""
+    features: FeatureSettings = FeatureSettings()
+    augment: AugmentSettings = AugmentSettings()
+    egs: EgsSettings = EgsSettings()
+    train: TrainSettings = TrainSettings()
+
+
+class ModelSettings(Recipe):
+    """A network to train."""
+
+    data: Names = Field(("train",), min_length=1)
+    """Datasets to train on. Speakers of the same name are one speaker."""
+
+
+class Config(Recipe):
+    """An xvecflow config."""
+
+    preset: Literal["auto", "small", "full", "kaldi", "demo"] = "auto"
+    """The defaults to start from. `auto` is `full` with a GPU and `small` without."""
+    datasets: dict[Name, DatasetSettings] = Field(default_factory=dict)
+    trials: dict[Name, TrialSettings] = Field(default_factory=dict)
+    models: dict[Name, ModelSettings] = Field(default_factory=dict)
+    backends: dict[Name, BackendSettings] = Field(default_factory=dict)
+    allow_commands: bool = False
+    """Run the commands in any dataset's `wav.scp`."""
+    min_speech_frames: int = Field(15, ge=1)
+    """Audio with fewer speech frames is skipped."""
+    max_skipped: float = Field(0.2, ge=0, le=1)
+    """The run stops, before training, if a larger share of a dataset is skipped."""
+    shards: int | None = Field(None, ge=1, le=256)
+    """Jobs per dataset and stage. By default one per 5,000 utterances, from 2 to 64."""
+    rerun_on_code_change: bool = False
+    """For people who edit the library: rerun a stage when any code that it imports changes."""

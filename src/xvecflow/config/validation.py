@@ -1,0 +1,80 @@
+"""pydantic's findings, as short messages that name the key and the fix."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from xvecflow.errors import InputError, did_you_mean
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_MOST_FAULTS = 5
+
+
+def validate(model: type[Model], values: object, origin: str) -> Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        faults = [f"{origin}: {_describe(model, fault)}" for fault in error.errors()]
+    if len(faults) > _MOST_FAULTS:
+        faults[_MOST_FAULTS:] = [f"... and {len(faults) - _MOST_FAULTS} more."]
+    raise InputError("\n".join(faults))
+
+
+def nested_model(annotation: Any) -> type[BaseModel] | None:
+    """Return the group of settings that a field holds, directly or under users' names."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(nested_model, get_args(annotation))), None)
+
+
+def _describe(root: type[BaseModel], fault: ErrorDetails) -> str:
+    path = [str(part) for part in fault["loc"] if part != "[key]"]
+    key = ".".join(path) or "the config"
+    if fault["type"] == "extra_forbidden":
+        return f"{key}: unknown key.{_suggest_key(root, path)}"
+    if fault["type"] == "missing":
+        return f"{key}: is missing. Add it."
+    if fault["loc"][-1:] == ("[key]",):
+        return f"{key}: names become folders, so use up to 100 letters, digits and _ . + -"
+    if fault["type"] == "value_error":
+        return f"{key}: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
+    return f"{key}: {_expectation(fault)}, not {repr(fault['input'])[:60]}."
+
+
+def _expectation(fault: ErrorDetails) -> str:
+    if fault["type"] in ("model_type", "dict_type"):
+        return "should hold 'key: value' pairs"
+    if fault["type"] == "tuple_type":
+        return "should be a list in [brackets]"
+    if fault["type"] in ("too_short", "string_too_short"):
+        return "should hold something"
+    if fault["type"] == "string_type":
+        return "should be text (put numbers in quotes)"
+    return fault["msg"].removeprefix("Input ")
+
+
+def _suggest_key(root: type[BaseModel], path: list[str]) -> str:
+    group = root
+    parts = iter(path[:-1])
+    for part in parts:
+        annotation = group.model_fields[part].annotation
+        if getattr(annotation, "__origin__", None) is dict:
+            next(parts, None)
+        group = nested_model(annotation) or group
+    known = [field.alias or name for name, field in group.model_fields.items()]
+    homes = [home for home in _all_keys(root) if home.rpartition(".")[2] == path[-1]]
+    if homes and not did_you_mean(path[-1], known):
+        return f" Did you mean '{min(homes, key=len)}'?"
+    return did_you_mean(path[-1], known) or f" The keys here are: {', '.join(known)}."
+
+
+def _all_keys(group: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in group.model_fields.items():
+        key = prefix + (field.alias or name)
+        yield key
+        if inner := nested_model(field.annotation):
+            named = getattr(field.annotation, "__origin__", None) is dict
+            yield from _all_keys(inner, f"{key}.NAME." if named else f"{key}.")

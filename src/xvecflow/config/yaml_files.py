@@ -1,0 +1,65 @@
+"""Reading YAML, and making what Snakemake read from it safe to validate."""
+
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from xvecflow.errors import InputError
+from xvecflow.formats.text import read_text
+
+MOST_DEPTH = 20
+MOST_VALUES = 100_000
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.value == "<<":
+                continue
+            if key.value in seen:
+                problem = f"'{key.value}' is given twice; join the two"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+            # A name such as 0120 or 1.10 must not turn into a number.
+            key.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(read_text(path), _StrictLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: {error.problem}.") from error
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path}: is not YAML that can be read. Check its syntax.") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: should hold 'key: value' lines.")
+    return plain(content, str(path))
+
+
+def plain(config: Mapping[Any, Any], origin: str) -> dict[str, Any]:
+    """Copy a config into plain dicts with text keys, refusing one of absurd depth or size."""
+    budget = MOST_VALUES
+
+    def copy(value: Any, depth: int) -> Any:
+        nonlocal budget
+        budget -= 1
+        if depth > MOST_DEPTH or budget < 0:
+            raise InputError(
+                f"{origin}: is nested over {MOST_DEPTH} deep or holds over {MOST_VALUES:,} "
+                "values. Look for a YAML alias that repeats itself."
+            )
+        if isinstance(value, Mapping):
+            return {str(key): copy(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [copy(item, depth + 1) for item in value]
+        return value
+
+    copied: dict[str, Any] = copy(config, 0)
+    return copied

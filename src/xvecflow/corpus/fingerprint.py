@@ -1,0 +1,112 @@
+"""A name for a body of audio that changes when the audio does, found without reading it.
+
+New audio is named by its files' paths, sizes and times. A job then remembers each file's
+checksum, so that audio which was only touched, copied or moved is known again and keeps its name.
+"""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from xvecflow.audio.source import AudioSource
+from xvecflow.corpus.utterances import Utterance
+from xvecflow.errors import InputError
+from xvecflow.formats.digests import digest, file_digest
+from xvecflow.formats.versioned import Format, read_json, write_json
+
+CHECKSUMS_FORMAT = Format("audio-checksums", 1)
+ALIAS_FORMAT = Format("audio-alias", 1)
+
+
+class Stamp(NamedTuple):
+    path: str
+    size: int
+    modified: int
+
+
+@dataclass(frozen=True)
+class Survey:
+    stamps: list[Stamp]
+    shape: str
+    """A hash of the labels, times and file sizes: what touching or moving leaves alone."""
+    state: str
+    """A hash of the shape with the files' paths and modification times."""
+
+
+def survey(utterances: Sequence[Utterance]) -> Survey:
+    numbers: dict[str, int] = {}
+    rows = []
+    for each in utterances:
+        audio = each.audio
+        files = [numbers.setdefault(path, len(numbers)) for path in _files_of(audio)]
+        command = audio.location if audio.is_command else ""
+        cut = (audio.start, audio.end, audio.channel)
+        rows.append((each.id, each.speaker, each.session, *cut, command, files))
+    stamps = [_stamp(path) for path in numbers]
+    shape = digest(rows, [stamp.size for stamp in stamps])
+    return Survey(stamps, shape, digest(shape, stamps))
+
+
+def fingerprint(found: Survey, memory: Path) -> str:
+    """Return the name under which `memory` knows this audio, or else a new one."""
+    folder = memory / found.shape
+    alias = folder / f"{found.state}.alias"
+    if (folder / f"{found.state}.json").exists():
+        return found.state
+    if alias.exists():
+        return str(read_json(alias, ALIAS_FORMAT)["fingerprint"])
+    for record in sorted(folder.glob("*.json")):
+        if _same_content(found.stamps, read_json(record, CHECKSUMS_FORMAT)["files"]):
+            write_json(alias, ALIAS_FORMAT, {"fingerprint": record.stem})
+            return record.stem
+    return found.state
+
+
+def remember(utterances: Sequence[Utterance], state: str, memory: Path, origin: str) -> None:
+    """Record the checksums of audio that was in the given `state` when the run began."""
+    found = survey(utterances)
+    is_new = fingerprint(found, memory) == state
+    record = memory / found.shape / f"{state}.json"
+    files = []
+    if is_new and not record.exists():
+        files = [(*stamp, _checksum(stamp.path)) for stamp in found.stamps]
+    if found.state != state or [_stamp(stamp.path) for stamp in found.stamps] != found.stamps:
+        raise InputError(f"{origin}: has changed since this run began. Repeat the command.")
+    if files:
+        write_json(record, CHECKSUMS_FORMAT, {"files": files})
+
+
+def _files_of(audio: AudioSource) -> list[str]:
+    if not audio.is_command:
+        return [audio.location]
+    try:
+        words = shlex.split(audio.location)
+    except ValueError:
+        words = audio.location.split()
+    return [word for word in words if os.path.isfile(word)]  # noqa: PTH113 (never raises)
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (a Path for each of a million files is slow)
+    except (OSError, ValueError):
+        return Stamp(path, -1, -1)
+    # Audio that becomes readable must count as changed.
+    return Stamp(path, status.st_size if os.access(path, os.R_OK) else -1, status.st_mtime_ns)
+
+
+def _checksum(path: str) -> str:
+    try:
+        return file_digest(Path(path)) if Path(path).is_file() else ""
+    except (OSError, ValueError):
+        return ""
+
+
+def _same_content(stamps: list[Stamp], recorded: list[list[object]]) -> bool:
+    return all(
+        list(stamp) == before[:3] or _checksum(stamp.path) == before[3]
+        for stamp, before in zip(stamps, recorded, strict=True)
+    )

@@ -1,0 +1,40 @@
+"""A dataset's figures, as the checks, the report and the closing lines show them."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from xvecflow.formats.versioned import Format, read_json, write_json
+
+SUMMARY_FORMAT = Format("dataset-summary", 1)
+
+
+class AudioWarning(BaseModel):
+    message: str
+    utterances: int
+    example: str
+
+
+class DatasetSummary(BaseModel):
+    name: str
+    synthetic: bool
+    utterances: int
+    speakers: int
+    hours: float
+    skipped: int
+    skipped_share: float
+    reasons: dict[str, int]
+    """How many were skipped for each kind of reason."""
+    warnings: list[AudioWarning]
+
+    def skipped_in_words(self) -> str:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in self.reasons.items())
+        return f"{self.skipped} skipped ({reasons})"
+
+
+def write_summary(path: Path, summary: DatasetSummary) -> None:
+    write_json(path, SUMMARY_FORMAT, summary.model_dump())
+
+
+def read_summary(path: Path) -> DatasetSummary:
+    return DatasetSummary(**read_json(path, SUMMARY_FORMAT))

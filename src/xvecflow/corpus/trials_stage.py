@@ -1,0 +1,36 @@
+"""The job that matches a user's trial list to the utterances of its datasets."""
+
+import logging
+from pathlib import Path
+
+from xvecflow.corpus.enrollments import read_enrollments
+from xvecflow.corpus.resolved_trials import Enrollments, Roster, resolve
+from xvecflow.corpus.trials import read_trials
+from xvecflow.formats.tsv import read_tsv
+
+logger = logging.getLogger(__name__)
+
+
+def resolve_trials(
+    trials: Path,
+    enroll_tables: list[Path],
+    test_tables: list[Path],
+    output: Path,
+    enroll: str,
+    test: str,
+    enrollments: Path | None = None,
+) -> None:
+    """Match every id of a list, or stop at the first that is unknown.
+
+    The tables include those of files left out, whose trials are kept and marked unscored.
+    """
+    listed = read_trials(trials)
+    models = Enrollments(enrollments, read_enrollments(enrollments)) if enrollments else None
+    resolved = resolve(listed, _roster(enroll, enroll_tables), _roster(test, test_tables), models)
+    resolved.save(output)
+    logger.info("%s: %d trials", trials, len(listed.lines))
+
+
+def _roster(dataset: str, tables: list[Path]) -> Roster:
+    rows = (row for table in tables for row in read_tsv(table))
+    return Roster(dataset, {row["utterance"]: row.get("speaker", "") for row in rows})

@@ -1,0 +1,51 @@
+"""The job that extracts one shard's x-vectors."""
+
+import logging
+import time
+from pathlib import Path
+
+import numpy as np
+
+from xvecflow.config.model_card import read_card
+from xvecflow.config.training import Device
+from xvecflow.errors import InputError
+from xvecflow.extraction.extractor import Extractor
+from xvecflow.features.store import Shard
+from xvecflow.formats.text import read_text
+from xvecflow.formats.xvectors import write_xvector_shard
+from xvecflow.network.device import open_device
+from xvecflow.network.weights import load_network
+from xvecflow.xconfig.embedding import parse_extract_config
+
+logger = logging.getLogger(__name__)
+
+
+def extract_xvectors(
+    weights: Path,
+    features: Path,
+    extract_configs: list[Path],
+    output: Path,
+    layers: list[str],
+    device: Device = "auto",
+) -> None:
+    """Extract, in one forward pass, the node of each extract.config; `layers` names them."""
+    opened = open_device(device)
+    card = read_card(weights.parent)
+    nodes = [parse_extract_config(read_text(path), str(path)) for path in extract_configs]
+    extractor = Extractor(
+        load_network(weights.parent), nodes, opened, card.min_chunk_size, card.max_chunk_size
+    )
+    shard = Shard(features)
+    started = time.perf_counter()
+    found = list(extractor.extract(map(shard.values, range(len(shard)))))
+    rate = shard.frames.sum() / (time.perf_counter() - started)
+    logger.info("%d utterances on %s, %.0f frames a second", len(shard), opened, rate)
+    vectors = {
+        layer: np.array([each[node] for each in found], dtype=np.float32)
+        for layer, node in zip(layers, nodes, strict=True)
+    }
+    if not all(np.isfinite(each).all() for each in vectors.values()):
+        raise InputError(f"{weights}: gives x-vectors that are not finite. Lower train.lr.")
+    write_xvector_shard(
+        output, shard.source, shard.utterances, shard.speakers, shard.seconds, vectors
+    )

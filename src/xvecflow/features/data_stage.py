@@ -1,0 +1,90 @@
+"""The jobs that need to know which audio is usable: summaries, checks and made trial lists."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+
+from xvecflow.corpus.resolved_trials import Roster, resolve
+from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.stage import SKIPPED_COLUMNS
+from xvecflow.corpus.summary import AudioWarning, DatasetSummary, read_summary, write_summary
+from xvecflow.corpus.trial_maker import make_trials
+from xvecflow.corpus.trials import TrialList
+from xvecflow.corpus.utterances import COLUMNS, to_row
+from xvecflow.errors import InputError
+from xvecflow.features.usable import find_usable
+from xvecflow.formats.atomic import write_text
+from xvecflow.formats.keys import encode_key
+from xvecflow.formats.tsv import read_tsv, write_tsv
+
+logger = logging.getLogger(__name__)
+
+
+def summarise_data(
+    tables: list[Path],
+    left_out: list[Path],
+    shards: list[Path],
+    utterances: Path,
+    skipped: Path,
+    summary: Path,
+    name: str,
+    dataset: Selection,
+    synthetic: bool = False,
+) -> None:
+    """Write which of a dataset's utterances are used, and why the others are not."""
+    usable = find_usable(dataset, tables, shards)
+    unlisted = [tuple(row.values()) for path in left_out for row in read_tsv(path)]
+    skips = sorted([*usable.skipped, *unlisted])
+    listed = len(unlisted) + sum(1 for table in tables for _ in read_tsv(table))
+    rows = ((*to_row(each), f"{usable.seconds[each.id]:.3f}") for each in usable.utterances)
+    write_tsv(utterances, (*COLUMNS, "seconds"), rows)
+    write_tsv(skipped, SKIPPED_COLUMNS, skips)
+    figures = DatasetSummary(
+        name=name,
+        synthetic=synthetic,
+        utterances=len(usable.utterances),
+        speakers=len({each.speaker for each in usable.utterances} - {""}),
+        hours=sum(usable.seconds[each.id] for each in usable.utterances) / 3600,
+        skipped=len(skips),
+        skipped_share=len(skips) / listed,
+        reasons=dict(Counter(reason.partition(":")[0] for *_, reason in skips).most_common()),
+        warnings=[
+            AudioWarning(message=message, utterances=len(ids), example=ids[0])
+            for message, ids in usable.warnings.items()
+        ],
+    )
+    write_summary(summary, figures)
+    if skips:
+        logger.warning("%s: %s; see %s", name, figures.skipped_in_words(), skipped)
+    for each in figures.warnings:
+        logger.warning(
+            "%s: %d utterances, such as %s: %s", name, each.utterances, each.example, each.message
+        )
+
+
+def check_data(summaries: list[Path], output: Path, max_skipped: float) -> None:
+    """Stop the run if too much of any dataset was skipped."""
+    for path in summaries:
+        data = read_summary(path)
+        if data.skipped_share > max_skipped or not data.utterances:
+            fix = f"raise max_skipped from {max_skipped:g}" if data.utterances else "its path"
+            raise InputError(
+                f"{path.with_name('skipped.tsv')}: {data.skipped_share:.0%} of the dataset "
+                f"'{data.name}' is unusable: {data.skipped_in_words()}. Mend that audio, or {fix}."
+            )
+    write_text(output, "")
+
+
+def make_trial_list(
+    tables: list[Path], shards: list[Path], output: Path, text: Path, name: str, dataset: Selection
+) -> None:
+    """Make a balanced list from the usable utterances of the dataset called `name`."""
+    utterances = find_usable(dataset, tables, shards).utterances
+    made = make_trials(utterances, name)
+    for note in made.notes:
+        logger.warning("%s", note)
+    lines = zip(made.labels, map(encode_key, made.enroll), map(encode_key, made.test), strict=True)
+    write_text(text, "".join(f"{label:d} {enroll} {test}\n" for label, enroll, test in lines))
+    trials = TrialList(text, made.enroll, made.test, made.labels, [*range(1, len(made.test) + 1)])
+    roster = Roster(name, {each.id: each.speaker for each in utterances})
+    resolve(trials, roster, roster).save(output)

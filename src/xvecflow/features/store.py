@@ -1,0 +1,160 @@
+"""A shard of the feature store: rows of features, then their index, in one file.
+
+In a `byte` shard each utterance's rows follow its scale (see `quantise`), which fills 8 rows.
+In a `float32` shard the rows are plain. The index is a safetensors blob; its length and a
+marker end the file, so a truncated shard is known at once.
+"""
+
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xvecflow.errors import InputError
+from xvecflow.features.quantise import expand, quantise
+from xvecflow.formats.arrays import decode_arrays, encode_arrays, pack_strings, unpack_strings
+from xvecflow.formats.atomic import atomic_path
+from xvecflow.formats.versioned import Format, damaged
+
+SHARD_FORMAT = Format("features", 1)
+
+Encoding = Literal["byte", "float32"]
+
+_SCALE_ROWS = 8
+_MARKER = b"xvfshard"
+_TRAILER = struct.Struct("<Q8s")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    utterance: str
+    speaker: str
+    seconds: float
+    speed: float = 1.0
+    corruption: str = ""
+
+
+class ShardWriter:
+    def __init__(self, file: BinaryIO, source: str, dim: int, encoding: Encoding) -> None:
+        self._file = file
+        self._description = {"source": source, "dim": dim, "encoding": encoding}
+        self._quantised = encoding == "byte"
+        self._frames: list[int] = []
+        self.entries: list[Entry] = []
+        self.skipped: dict[str, str] = {}
+        """The reason for each utterance that is left out."""
+        self.warnings: dict[str, list[str]] = {}
+        """The utterances to which each warning applies."""
+
+    def add(self, entry: Entry, values: NDArray[np.float32]) -> None:
+        if self._quantised:
+            levels, scale = quantise(values)
+            self._file.write(scale.astype("<f4").tobytes())
+            self._file.write(np.ascontiguousarray(levels).data)
+        else:
+            self._file.write(np.ascontiguousarray(values, dtype="<f4").data)
+        self.entries.append(entry)
+        self._frames.append(len(values))
+
+    def finish(self) -> None:
+        entries = self.entries
+        index = encode_arrays(
+            SHARD_FORMAT,
+            {
+                "frames": np.array(self._frames, dtype=np.int64),
+                "seconds": np.array([entry.seconds for entry in entries], dtype=np.float64),
+                "speeds": np.array([entry.speed for entry in entries], dtype=np.float64),
+                "utterances": pack_strings([entry.utterance for entry in entries]),
+                "speakers": pack_strings([entry.speaker for entry in entries]),
+                "corruptions": pack_strings([entry.corruption for entry in entries]),
+            },
+            self._description | {"skipped": self.skipped, "warnings": self.warnings},
+        )
+        self._file.write(index + _TRAILER.pack(len(index), _MARKER))
+
+
+@contextmanager
+def write_shard(path: Path, source: str, dim: int, encoding: Encoding) -> Iterator[ShardWriter]:
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        writer = ShardWriter(file, source, dim, encoding)
+        yield writer
+        writer.finish()
+
+
+class Shard:
+    """A shard opened for reading. Rows are mapped on first use, and never loaded whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._row_bytes, index = _read_index(path)
+        self._arrays, description = decode_arrays(path, SHARD_FORMAT, index)
+        self.source: str = description["source"]
+        self.dim: int = description["dim"]
+        self.encoding: Encoding = description["encoding"]
+        self.skipped: dict[str, str] = description["skipped"]
+        self.warnings: dict[str, list[str]] = description["warnings"]
+        self.frames: NDArray[np.int64] = self._arrays["frames"]
+        self.seconds: NDArray[np.float64] = self._arrays["seconds"]
+        self.speeds: NDArray[np.float64] = self._arrays["speeds"]
+        quantised = self.encoding == "byte"
+        self._dtype = np.dtype("u1" if quantised else "<f4")
+        rows = self.frames + (_SCALE_ROWS if quantised else 0)
+        self._first_rows = np.cumsum(rows) - self.frames
+        if int(rows.sum()) * self.dim * self._dtype.itemsize != self._row_bytes:
+            raise damaged(path, "its rows and its index disagree")
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    @cached_property
+    def utterances(self) -> list[str]:
+        return unpack_strings(self._arrays["utterances"])
+
+    @cached_property
+    def speakers(self) -> list[str]:
+        return unpack_strings(self._arrays["speakers"])
+
+    @cached_property
+    def corruptions(self) -> list[str]:
+        return unpack_strings(self._arrays["corruptions"])
+
+    def stored_rows(self, entry: int) -> NDArray[np.uint8 | np.float32]:
+        first = self._first_rows[entry]
+        return self._rows[first : first + self.frames[entry]]
+
+    def scale(self, entry: int) -> NDArray[np.float32]:
+        first = self._first_rows[entry]
+        return self._rows[first - _SCALE_ROWS : first].reshape(2, -1).view("<f4")
+
+    def values(self, entry: int) -> NDArray[np.float32]:
+        rows = self.stored_rows(entry)
+        if self.encoding == "byte":
+            return expand(rows.view(np.uint8), self.scale(entry))
+        return np.array(rows, dtype=np.float32)
+
+    @cached_property
+    def _rows(self) -> NDArray[np.uint8 | np.float32]:
+        shape = (self._row_bytes // self._dtype.itemsize // self.dim, self.dim)
+        # A plain view slices several times faster than a memmap object.
+        return np.asarray(np.memmap(self.path, self._dtype, "r", shape=shape))
+
+
+def _read_index(path: Path) -> tuple[int, bytes]:
+    """Return how many bytes of rows come before the index, and the index."""
+    try:
+        with path.open("rb") as file:
+            end = file.seek(0, os.SEEK_END) - _TRAILER.size
+            file.seek(max(end, 0))
+            length, marker = _TRAILER.unpack(file.read().rjust(_TRAILER.size, b"\0"))
+            if marker != _MARKER or length > end:
+                raise damaged(path, "its index is missing")
+            return file.seek(end - length), file.read(length)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from error

@@ -1,0 +1,17 @@
+"""Short, stable hashes that name cached work."""
+
+import hashlib
+import json
+from pathlib import Path
+
+_HEX_DIGITS = 16
+
+
+def digest(*values: object) -> str:
+    """Hash values that JSON can hold. Released keys depend on this never changing."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:_HEX_DIGITS]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_HEX_DIGITS]

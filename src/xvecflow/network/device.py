@@ -1,0 +1,38 @@
+"""Choosing where a network runs, and in what precision it trains."""
+
+import ctypes
+import sys
+
+import torch
+
+from xvecflow.config.gpu import NO_GPU
+from xvecflow.config.training import Device
+from xvecflow.errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def open_device(wanted: Device) -> torch.device:
+    if wanted != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda")
+    if wanted == "cuda":
+        raise InputError(NO_GPU)
+    _reuse_freed_memory()
+    # Before any thread starts, so that all inherit it: denormals slow a CPU many times over.
+    torch.set_flush_denormal(True)
+    return torch.device("cpu")
+
+
+def training_dtype(device: torch.device) -> torch.dtype:
+    if device.type != "cuda":
+        return torch.float32
+    native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native_bf16 else torch.float16
+
+
+def _reuse_freed_memory() -> None:
+    """Stop glibc returning each large activation to the kernel, to be zeroed again next step."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    if mallopt is not None:
+        mallopt(_M_MMAP_THRESHOLD, 1 << 30)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)

@@ -1,0 +1,52 @@
+"""The lines with which a run ends."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from xvecflow.corpus.summary import read_summary
+from xvecflow.formats.tsv import read_tsv
+
+_HEADINGS = ("trials", "model", "layer", "backend", "EER %", "95% interval", "minDCF", "")
+_NUMERIC = (4, 5, 6)
+
+
+def closing_lines(metrics: Path, summaries: Iterable[Path], report: Path) -> list[str]:
+    rows = sorted(read_tsv(metrics), key=lambda row: row["trials"])
+    lines = _align([_HEADINGS, *map(_cells, rows)]) if rows else ["There are no trial lists."]
+    if rows:
+        lines.append("* the model's system, in results/systems/")
+    if synthetic := sorted({row["trials"] for row in rows if row["synthetic"] == "yes"}):
+        lines.append(f"Synthetic voices ({', '.join(synthetic)}): no guide to real speech.")
+    for trials, count in {row["trials"]: int(row["unscored"]) for row in rows}.items():
+        if count:
+            lines.append(f"{trials}: {count} trials have skipped audio, and count as rejected.")
+    for path in summaries:
+        data = read_summary(path)
+        if data.skipped:
+            listing = path.with_name("skipped.tsv")
+            lines.append(f"{data.name}: {data.skipped_in_words()}, listed in {listing}")
+    return [*lines, f"Report: {report.absolute()}"]
+
+
+def _cells(row: dict[str, str]) -> tuple[str, ...]:
+    def number(column: str, decimals: int) -> str:
+        return f"{float(row[column]):.{decimals}f}" if row[column] else "-"
+
+    return (
+        *(row[column] for column in _HEADINGS[:4]),
+        number("eer", 2),
+        f"{number('eer_low', 1)} to {number('eer_high', 1)}" if row["eer_low"] else "-",
+        number("min_dcf", 3),
+        "*" if row["chosen"] == "yes" else "",
+    )
+
+
+def _align(rows: list[tuple[str, ...]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.rjust(width) if column in _NUMERIC else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]

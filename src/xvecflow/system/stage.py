@@ -1,0 +1,45 @@
+"""The job that gathers all that recognition needs into one movable folder."""
+
+import logging
+from pathlib import Path
+
+from xvecflow.config.model_card import MODEL_FILES
+from xvecflow.formats.atomic import atomic_path, copy_file
+from xvecflow.metrics.evaluation import read_evaluation
+from xvecflow.system.choice import Choice, write_choice
+
+logger = logging.getLogger(__name__)
+
+
+def choose_system(
+    weights: Path,
+    extract_configs: list[Path],
+    backend_files: list[Path],
+    evaluations: list[Path],
+    output: Path,
+    layers: list[str],
+    backends: list[str],
+) -> None:
+    """Keep the layer and back end with the lowest EER in `evaluations`, or else the first.
+
+    `backend_files` and `evaluations` run through the back ends of each layer in turn.
+    """
+    judged = [read_evaluation(path) for path in evaluations]
+    ranked = [
+        (each.rates.eer, each.rates.min_dcf, n) for n, each in enumerate(judged) if each.rates
+    ]
+    best = min(ranked)[-1] if ranked else 0
+    layer, backend = divmod(best, len(backends))
+    choice = Choice(
+        model=output.name,
+        layer=layers[layer],
+        backend=backends[backend],
+        chosen_on=judged[best].trials if ranked else None,
+    )
+    logger.info("%s", choice)
+    with atomic_path(output) as folder:
+        for name in MODEL_FILES:
+            copy_file(weights.parent / name, folder / name)
+        copy_file(extract_configs[layer], folder / "extract.config")
+        copy_file(backend_files[best], folder / "backend.safetensors")
+        write_choice(folder, choice)

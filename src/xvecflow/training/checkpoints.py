@@ -1,0 +1,61 @@
+"""The checkpoints of one training run. The newest two are kept."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from xvecflow.formats.arrays import decode_arrays, encode_arrays
+from xvecflow.formats.atomic import PARTIAL_SUFFIX, write_bytes
+from xvecflow.formats.versioned import Format, read_stored
+from xvecflow.network.weights import to_arrays, to_tensors
+
+logger = logging.getLogger(__name__)
+
+CHECKPOINT_FORMAT = Format("checkpoint", 1)
+
+_KEPT = 2
+
+
+class Checkpoints:
+    """Use only while holding the training folder's lock."""
+
+    def __init__(self, folder: Path, key: str) -> None:
+        self.folder = folder
+        self._key = key
+        for abandoned in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            abandoned.unlink()
+
+    def save(self, step: int, tensors: Mapping[str, Tensor], description: dict[str, Any]) -> None:
+        described = description | {"key": self._key}
+        content = encode_arrays(CHECKPOINT_FORMAT, to_arrays(tensors), described)
+        write_bytes(self.folder / f"step-{step:010d}-{_checksum(content)}.safetensors", content)
+        for old in self._newest_first()[_KEPT:]:
+            old.unlink()
+
+    def latest(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+        for path in self._newest_first():
+            content = read_stored(path)
+            if not path.stem.endswith(_checksum(content)):
+                _set_aside(path, "is damaged")
+                continue
+            arrays, description = decode_arrays(path, CHECKPOINT_FORMAT, content)
+            if description["key"] == self._key:
+                return to_tensors(arrays), description
+            _set_aside(path, "comes from other settings")
+        return None
+
+    def _newest_first(self) -> list[Path]:
+        return sorted(self.folder.glob("step-*.safetensors"), reverse=True)
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+def _set_aside(path: Path, cause: str) -> None:
+    logger.warning("%s %s; going back to the checkpoint before it, if there is one.", path, cause)
+    path.rename(path.with_suffix(".rejected"))

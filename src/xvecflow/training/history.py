@@ -1,0 +1,90 @@
+"""The account of each epoch: what was learnt, and where the time went."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from xvecflow.formats.tsv import write_tsv
+
+Activity = Literal["compute", "data_wait", "validation", "checkpoint"]
+
+
+class EpochTally(BaseModel):
+    """Sums over the steps of the epoch under way. Checkpoints hold it."""
+
+    steps: int = 0
+    frames: int = 0
+    loss: float = 0.0
+    accuracy: float = 0.0
+    seconds: dict[Activity, float] = Field(default_factory=dict)
+
+    @contextmanager
+    def timing(self, activity: Activity) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[activity] = self.seconds.get(activity, 0.0) + time.perf_counter() - started
+
+
+class EpochRow(BaseModel):
+    epoch: int
+    train_loss: float
+    train_accuracy: float
+    train_subset_loss: float | None
+    train_subset_accuracy: float | None
+    heldout_loss: float | None
+    heldout_accuracy: float | None
+    learning_rate: float
+    batch_size: int
+    steps: int
+    frames: int
+    frames_per_second: float
+    seconds: float
+    compute_seconds: float
+    data_wait_seconds: float
+    validation_seconds: float
+    checkpoint_seconds: float
+
+
+Assessment = tuple[float, float] | tuple[None, None]
+"""Loss and accuracy, or nothing where there are no examples."""
+
+
+def close_epoch(
+    epoch: int,
+    tally: EpochTally,
+    train_subset: Assessment,
+    heldout: Assessment,
+    learning_rate: float,
+    batch_size: int,
+) -> EpochRow:
+    seconds = sum(tally.seconds.values())
+    return EpochRow(
+        epoch=epoch,
+        train_loss=tally.loss / tally.steps,
+        train_accuracy=tally.accuracy / tally.steps,
+        train_subset_loss=train_subset[0],
+        train_subset_accuracy=train_subset[1],
+        heldout_loss=heldout[0],
+        heldout_accuracy=heldout[1],
+        learning_rate=learning_rate,
+        batch_size=batch_size,
+        steps=tally.steps,
+        frames=tally.frames,
+        frames_per_second=tally.frames / seconds,
+        seconds=seconds,
+        compute_seconds=tally.seconds["compute"],
+        data_wait_seconds=tally.seconds["data_wait"],
+        validation_seconds=tally.seconds["validation"],
+        checkpoint_seconds=tally.seconds.get("checkpoint", 0.0),
+    )
+
+
+def write_history(path: Path, rows: list[EpochRow]) -> None:
+    cells = (
+        [f"{value:.6g}" if isinstance(value, float) else value for _, value in row] for row in rows
+    )
+    write_tsv(path, list(EpochRow.model_fields), cells)

@@ -1,0 +1,32 @@
+"""One trainer per folder."""
+
+import fcntl
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from xvecflow.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Hold a folder until the block or the process ends, waiting for any other holder.
+
+    A trainer outlives a killed Snakemake. Waiting lets it finish, and its model is then used.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            logger.warning("Another trainer is working in %s; waiting for it to end.", folder)
+            fcntl.flock(file, fcntl.LOCK_EX)
+        except OSError as error:
+            raise InputError(
+                f"{folder}: cannot be locked ({error.strerror}). Work on a file system that has "
+                "locks (on Lustre, the 'flock' mount option)."
+            ) from error
+        yield

@@ -1,0 +1,146 @@
+"""The training loop: steps, epochs, diagnostics and when to checkpoint."""
+
+import logging
+import math
+import time
+from contextlib import closing
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel, Field
+
+from xvecflow.egs.batches import Batches
+from xvecflow.egs.folder import HELD_OUT, TRAIN_SUBSET
+from xvecflow.errors import InputError
+from xvecflow.training.checkpoints import Checkpoints
+from xvecflow.training.history import Assessment, EpochRow, EpochTally, close_epoch, write_history
+from xvecflow.training.interrupts import deferred_interrupts
+from xvecflow.training.learner import Learner
+from xvecflow.training.prefetch import HostBatch, prefetch
+from xvecflow.training.progress import TrainingProgress
+from xvecflow.training.schedule import Schedule
+
+logger = logging.getLogger(__name__)
+
+# Reading the loss makes the host wait for a GPU, so there it is read only now and then.
+_STEPS_BETWEEN_READINGS = {"cpu": 1, "cuda": 100}
+
+
+class Position(BaseModel):
+    """How far training has come."""
+
+    step: int = 0
+    tally: EpochTally = Field(default_factory=EpochTally)
+    history: list[EpochRow] = Field(default_factory=list)
+
+
+class Trainer:
+    def __init__(
+        self, learner: Learner, batches: Batches, schedule: Schedule, checkpoints: Checkpoints
+    ) -> None:
+        self._learner, self._batches = learner, batches
+        self._schedule, self._checkpoints = schedule, checkpoints
+        self._unread = torch.zeros(2, device=learner.device)
+        self._saved_at = time.monotonic()
+        self.position = Position()
+        if latest := checkpoints.latest():
+            tensors, description = latest
+            learner.restore(tensors, description["scaler"])
+            self.position = Position(**description["position"])
+            logger.warning("Resuming from step %d of %d.", self.position.step, schedule.steps)
+
+    def run(self, name: str, history: Path) -> None:
+        """Train to the end, or raise KeyboardInterrupt after a checkpoint if asked to stop."""
+        schedule, position, device = self._schedule, self.position, self._learner.device
+        steps = range(position.step, schedule.steps)
+        with (
+            deferred_interrupts() as interrupt,
+            TrainingProgress(name, position.step, schedule.steps) as progress,
+            closing(prefetch(self._batches.at_step, steps, device)) as batches,
+        ):
+            for _ in steps:
+                with position.tally.timing("data_wait"):
+                    batch = next(batches)
+                self._learn(batch)
+                stopping, ends_epoch = interrupt.is_set(), schedule.ends_epoch(position.step)
+                saving = stopping or ends_epoch or self._checkpoint_is_due()
+                if saving or position.step % _STEPS_BETWEEN_READINGS[device.type] == 0:
+                    self._read_losses()
+                    progress.update(position.step, self._status())
+                if ends_epoch:
+                    self._end_epoch()
+                    write_history(history, position.history)
+                if saving:
+                    self._save()
+                if stopping:
+                    raise KeyboardInterrupt
+
+    def _learn(self, batch: HostBatch) -> None:
+        position, schedule = self.position, self._schedule
+        rate, margin = schedule.learning_rate(position.step), schedule.margin(position.step)
+        with position.tally.timing("compute"):
+            self._unread += self._learner.step(batch, rate, margin)
+        position.step += 1
+        position.tally.steps += 1
+        position.tally.frames += batch.levels.shape[0] * batch.levels.shape[1]
+
+    def _read_losses(self) -> None:
+        tally = self.position.tally
+        with tally.timing("compute"):
+            loss, accuracy = self._unread.tolist()
+        if not math.isfinite(loss):
+            raise self._diverged()
+        self._unread.zero_()
+        tally.loss += loss
+        tally.accuracy += accuracy
+
+    def _status(self) -> str:
+        tally = self.position.tally
+        return (
+            f"epoch {len(self.position.history) + 1}/{self._schedule.epochs}  "
+            f"loss {tally.loss / tally.steps:.2f}  accuracy {tally.accuracy / tally.steps:.0%}"
+        )
+
+    def _end_epoch(self) -> None:
+        position = self.position
+        with position.tally.timing("validation"):
+            train_subset, heldout = self._assess(TRAIN_SUBSET), self._assess(HELD_OUT)
+        rate = self._schedule.learning_rate(position.step - 1)
+        epoch = len(position.history) + 1
+        row = close_epoch(epoch, position.tally, train_subset, heldout, rate, self._batches.size)
+        logger.info("%s", row)
+        position.history.append(row)
+        position.tally = EpochTally()
+
+    def _assess(self, archive: str) -> Assessment:
+        examples = self._batches.folder.examples(archive)
+        if not len(examples):
+            return None, None
+        sums = torch.zeros(2, device=self._learner.device)
+        for start in range(0, len(examples), self._batches.size):
+            batch = self._batches.gather(examples[start : start + self._batches.size])
+            host_batch = HostBatch.of(batch, self._learner.device)
+            sums += self._learner.assess(host_batch) * len(batch.speakers)
+        loss, accuracy = (sums / len(examples)).tolist()
+        if not math.isfinite(loss):
+            raise self._diverged()
+        return loss, accuracy
+
+    def _checkpoint_is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= 60 * self._schedule.settings.checkpoint_minutes
+
+    def _save(self) -> None:
+        with self.position.tally.timing("checkpoint"):
+            if not self._learner.is_finite():
+                raise self._diverged()
+            tensors, scaler = self._learner.state()
+            description = {"position": self.position.model_dump(), "scaler": scaler}
+            self._checkpoints.save(self.position.step, tensors, description)
+        self._saved_at = time.monotonic()
+
+    def _diverged(self) -> InputError:
+        return InputError(
+            f"Training diverged: the loss or a weight is not finite at step {self.position.step}. "
+            f"Lower train.lr (now {self._schedule.settings.lr:g}). "
+            f"Earlier checkpoints are kept in {self._checkpoints.folder}."
+        )

@@ -1,0 +1,41 @@
+"""Where everything lies, as Snakemake patterns relative to the working directory."""
+
+from pathlib import Path
+
+# The documented results.
+METRICS = "results/metrics.tsv"
+REPORT = "results/report.html"
+SCORES = "results/scores/{model}/{layer}/{backend}/{trials}.txt"
+XVECTORS = "results/xvectors/{model}/{layer}/{dataset}/{file}"
+MODEL = "results/models/{model}/{file}"
+SYSTEM = "results/systems/{model}"
+DATA = "results/data/{dataset}/{file}"
+MADE_LIST = "results/trials/{trials}.txt"
+PIN = Path("results/pinned.yaml")
+LOGS = Path("results/logs")
+
+# Named by a hash of all they depend on, and kept until pruned.
+SYNTHETIC = "results/synthetic/{voices}"
+SOURCE_TABLE = "results/work/sources/{source}/utterances.tsv"
+SOURCE_LEFT_OUT = "results/work/sources/{source}/left-out.tsv"
+CLIPS = "results/work/clips/{clips}/utterances.tsv"
+CLEAN_SHARD = "results/features/{store}/{shard}-of-{shards}.feats"
+AUGMENTED_SHARD = "results/features/{augmented}/{shard}-of-{shards}.feats"
+EGS = "results/egs/{egs}"
+TRAINED = "results/trained/{training}/finished"
+
+# Named by the config, and replaced when it changes.
+RESOLVED_TRIALS = "results/work/trials/{trials}.safetensors"
+CHECKED = "results/work/checked"
+GATE = "results/work/gate"
+EXTRACT_CONFIG = "results/work/extract/{model}/{layer}.config"
+XVECTOR_SHARD = "results/work/xvectors/{model}/{store}/{shard}-of-{shards}.safetensors"
+BACKEND = "results/work/backends/{model}/{layer}/{backend}.safetensors"
+EVALUATION = "results/work/evaluations/{model}/{layer}/{backend}/{trials}.json"
+
+AUDIO_MEMORY = Path("results/work/checksums")
+
+
+def named(pattern: str, file: str) -> str:
+    """Fill in a pattern's file name, and leave its wildcards."""
+    return pattern.replace("{file}", file)

@@ -1,0 +1,221 @@
+"""Everything that a config asks for, worked out before any job runs."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from xvecflow.config.augment import AugmentSettings, Corruption
+from xvecflow.config.datasets import TrialSettings
+from xvecflow.config.features import FeatureSettings
+from xvecflow.config.gpu import means_gpu
+from xvecflow.config.schema import Config, ModelSettings
+from xvecflow.corpus.selection import Selection
+from xvecflow.workflow import paths
+from xvecflow.workflow.checks import check_labels, overlap_warnings
+from xvecflow.workflow.networks import embedding_layers, load_network
+from xvecflow.workflow.revisions import stage_revisions
+from xvecflow.workflow.sources import Catalogue, Dataset, Source, absolute
+from xvecflow.workflow.step import flags
+from xvecflow.workflow.stores import AugmentedStore, Egs, Store, Training
+from xvecflow.workflow.trial_lists import load_trials
+
+CHOOSING_LIST = "dev"
+
+_CLIP_SETTINGS: dict[Corruption, str] = {
+    "reverb": "rirs",
+    "noise": "noise",
+    "music": "music",
+    "babble": "babble",
+}
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Shared = TypeVar("Shared", bound=_Named)
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    settings: ModelSettings
+    training: Training
+    layers: list[str]
+    stores: dict[str, Store]
+    """By source: the features from which its x-vectors are extracted."""
+    datasets: list[Dataset]
+    """Those whose x-vectors are extracted."""
+
+    @property
+    def uses_gpu(self) -> bool:
+        return means_gpu(self.settings.train.device)
+
+    @property
+    def extract_configs(self) -> list[str]:
+        return [paths.EXTRACT_CONFIG.format(model=self.name, layer=each) for each in self.layers]
+
+    def xvector_shards(self, datasets: Iterable[Dataset]) -> list[str]:
+        keys = sorted(_source_keys(datasets) & self.stores.keys())
+        return [shard for key in keys for shard in self.stores[key].xvector_shards(self.name)]
+
+
+class Plan:
+    def __init__(self, config: Config, networks: Path) -> None:
+        self.config = config
+        self.revisions = stage_revisions(config.rerun_on_code_change)
+        # Networks come first: their faults need no look at the disk.
+        loaded = {name: load_network(name, each, networks) for name, each in config.models.items()}
+        layers = {
+            name: embedding_layers(name, each, loaded[name][1])
+            for name, each in config.models.items()
+        }
+        self.catalogue = Catalogue(config, self.revisions)
+        self.datasets = {name: self.catalogue.datasets[name] for name in config.datasets}
+        check_labels(config, self.datasets)
+        self.trials = {
+            name: load_trials(name, settings, self.datasets)
+            for name, settings in (config.trials or self._lists_to_make()).items()
+        }
+        self.stores: dict[str, Store] = {}
+        self.augmented: dict[str, AugmentedStore] = {}
+        self.egs: dict[str, Egs] = {}
+        self.trainings: dict[str, Training] = {}
+        self.models: dict[str, Model] = {}
+        for name, settings in config.models.items():
+            egs = self._plan_egs(settings)
+            training = Training(name, egs, *loaded[name], settings.train, self.revisions["train"])
+            self._add_model(name, _share(self.trainings, training), layers[name])
+        self.caveats = list(overlap_warnings(config, self.datasets, self.trials.values()))
+        self.warnings = [each for _, graph in loaded.values() for each in graph.warnings]
+
+    @property
+    def shown_dataset(self) -> Dataset:
+        """The dataset whose embeddings and audio the report draws: the test set, for choice."""
+        evaluated = [each.enroll for each in self.trials.values()]
+        candidates = evaluated or next(iter(self.models.values())).datasets
+        return min(candidates, key=lambda each: ("" in each.speakers, each.name != "test"))
+
+    def backend_data(self, model: str, backend: str) -> list[Dataset]:
+        names = self.config.backends[backend].data or self.config.models[model].data
+        return [self.datasets[name] for name in names]
+
+    def backend_center(self, backend: str) -> list[Dataset]:
+        center = self.config.backends[backend].center
+        return [self.datasets[center]] if center else []
+
+    def backend_shards(self, model: str, backend: str) -> list[str]:
+        datasets = self.backend_data(model, backend) + self.backend_center(backend)
+        return self.models[model].xvector_shards(datasets)
+
+    def backend_flags(self, model: str, backend: str) -> list[str]:
+        return flags(
+            backend=self.config.backends[backend].model_copy(update={"data": (), "center": None}),
+            data=Selection.union(each.selection for each in self.backend_data(model, backend)),
+            center=next((each.selection for each in self.backend_center(backend)), None),
+        )
+
+    def feature_shards(self, dataset: str) -> list[str]:
+        """Return the clean shards of a dataset's sources, from every front end."""
+        keys = {source.key for source in self.datasets[dataset].sources}
+        stores = [store for store in self.stores.values() if store.source.key in keys]
+        return [shard for store in stores for shard in store.shards]
+
+    def shards_for_made_list(self, trials: str) -> list[str]:
+        """One front end decides what is usable, so that another model leaves the list alone."""
+        stores = next(iter(self.models.values())).stores
+        return [s for source in self.trials[trials].test.sources for s in stores[source.key].shards]
+
+    def per_system(self, pattern: str, model: str, **names: str) -> list[str]:
+        """Fill in a pattern for the back ends of each of a model's layers in turn."""
+        return [
+            pattern.format(model=model, layer=layer, backend=backend, **names)
+            for layer in self.models[model].layers
+            for backend in self.config.backends
+        ]
+
+    def per_result(self, pattern: str) -> list[str]:
+        return [
+            path
+            for model in self.models
+            for trials in self.trials
+            for path in self.per_system(pattern, model, trials=trials)
+        ]
+
+    def choosing_evaluations(self, model: str) -> list[str]:
+        if CHOOSING_LIST not in self.trials:
+            return []
+        return self.per_system(paths.EVALUATION, model, trials=CHOOSING_LIST)
+
+    def xvector_files(self) -> Iterator[str]:
+        for model in self.models.values():
+            for layer in model.layers:
+                for dataset in model.datasets:
+                    names = {"model": model.name, "layer": layer, "dataset": dataset.name}
+                    yield paths.XVECTORS.format(file="xvector.scp", **names)
+
+    def _trained_on(self) -> list[Dataset]:
+        users = (*self.config.models.values(), *self.config.backends.values())
+        return [self.datasets[name] for user in users for name in user.data]
+
+    def _spare(self) -> list[Dataset]:
+        """Return the datasets that no model, back end or other dataset is built from."""
+        used = {dataset.name for dataset in self._trained_on()}
+        used.update(backend.center or "" for backend in self.config.backends.values())
+        used.update(name for each in self.config.datasets.values() for name in each.parents)
+        return [dataset for name, dataset in self.datasets.items() if name not in used]
+
+    def _lists_to_make(self) -> dict[str, TrialSettings]:
+        labelled = [dataset for dataset in self._spare() if len(dataset.speakers - {""}) > 1]
+        return {dataset.name: TrialSettings() for dataset in labelled}
+
+    def _add_model(self, name: str, training: Training, layers: list[str]) -> None:
+        evaluated = [side for each in self.trials.values() for side in each.sides]
+        datasets = evaluated + self._spare()
+        for backend in self.config.backends:
+            datasets += self.backend_data(name, backend) + self.backend_center(backend)
+        quantised = _source_keys(self._trained_on()) - _source_keys(evaluated)
+        settings = self.config.models[name]
+        stores = {
+            source.key: self._store(source, settings.features, source.key in quantised)
+            for dataset in datasets
+            for source in dataset.sources
+        }
+        distinct = list({dataset.name: dataset for dataset in datasets}.values())
+        self.models[name] = Model(name, settings, training, layers, stores, distinct)
+
+    def _store(self, source: Source, features: FeatureSettings, quantised: bool) -> Store:
+        encoding = "byte" if quantised else "float32"
+        least, revision = self.config.min_speech_frames, self.revisions["features"]
+        return _share(self.stores, Store(source, features, encoding, least, revision))
+
+    def _plan_egs(self, model: ModelSettings) -> Egs:
+        data = Selection.union(self.datasets[name].selection for name in model.data)
+        sources = [self.catalogue.sources[key] for key in data.sources()]
+        clean = [self._store(source, model.features, quantised=True) for source in sources]
+        augmented = []
+        if model.augment.copies or set(model.augment.speeds) - {1}:
+            augmented = [self._augmented(store, model.augment) for store in clean]
+        return _share(self.egs, Egs(data, clean, augmented, model.egs, self.revisions["egs"]))
+
+    def _augmented(self, clean: Store, augment: AugmentSettings) -> AugmentedStore:
+        clips, folders = {}, {}
+        for kind, setting in _CLIP_SETTINGS.items():
+            folder = getattr(augment, setting)
+            if folder and augment.copies and kind in augment.possible_kinds:
+                clips[setting] = self.catalogue.clips(kind, absolute(folder))
+                folders[setting] = str(absolute(folder))
+        located = augment.model_copy(update=folders)
+        return _share(
+            self.augmented, AugmentedStore(clean, located, clips, self.revisions["augment"])
+        )
+
+
+def _share(known: dict[str, Shared], wanted: Shared) -> Shared:
+    return known.setdefault(wanted.name, wanted)
+
+
+def _source_keys(datasets: Iterable[Dataset]) -> set[str]:
+    return {source.key for dataset in datasets for source in dataset.sources}

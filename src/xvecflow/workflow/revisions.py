@@ -1,0 +1,63 @@
+"""What stands for a stage's code in its cache key. Snakemake does not see imported code."""
+
+import ast
+from pathlib import Path
+
+import xvecflow
+from xvecflow.formats.digests import digest
+
+# Raise a number only when the stage gives other results from the same input. That stage and
+# all after it then run again for every user, which may cost them a week of training.
+REVISIONS = {
+    "synthesis": 1,
+    "data": 1,
+    "features": 1,
+    "augment": 1,
+    "egs": 1,
+    "train": 1,
+    "extract": 1,
+    "backend": 1,
+    "score": 1,
+    "evaluate": 1,
+    "report": 1,
+}
+
+_ENTRY_MODULES = {
+    "synthesis": "synthesis.corpus",
+    "data": "corpus.stage",
+    "features": "features.stage",
+    "augment": "augment.stage",
+    "egs": "egs.stage",
+    "train": "training.stage",
+    "extract": "extraction.stage",
+    "backend": "backend.stage",
+    "score": "backend.stage",
+    "evaluate": "report.evaluate",
+    "report": "report.stage",
+}
+
+PACKAGE = Path(xvecflow.__file__).parent
+
+
+def stage_revisions(follow_code: bool, package: Path = PACKAGE) -> dict[str, str]:
+    if not follow_code:
+        return {stage: str(number) for stage, number in REVISIONS.items()}
+    return {stage: _code_digest(module, package) for stage, module in _ENTRY_MODULES.items()}
+
+
+def _code_digest(entry: str, package: Path) -> str:
+    """Hash the syntax of a module and of all it imports, so that comments do not count."""
+    trees: dict[str, str] = {}
+    waiting = [entry]
+    while waiting:
+        module = waiting.pop()
+        file = package / f"{module.replace('.', '/')}.py"
+        if module in trees or not file.exists():
+            continue
+        tree = ast.parse(file.read_bytes())
+        trees[module] = ast.dump(tree)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("xvecflow."):
+                origin = str(node.module).removeprefix("xvecflow.")
+                waiting += [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
+    return digest(trees)

@@ -1,0 +1,101 @@
+"""One invocation of the workflow: its plan, and what it says as it starts and ends."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from xvecflow.config.gpu import NO_GPU, gpu_count
+from xvecflow.config.presets import pin_preset
+from xvecflow.config.resolve import resolve_config
+from xvecflow.config.yaml_files import read_yaml
+from xvecflow.errors import InputError
+from xvecflow.report.closing import closing_lines
+from xvecflow.workflow import paths
+from xvecflow.workflow.plan import Plan
+from xvecflow.workflow.revisions import PACKAGE
+from xvecflow.workflow.step import FAILURE_MARK
+
+logger = logging.getLogger(__name__)
+
+_PACKAGE_LINKS = Path(".snakemake/xvecflow")
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """End the process on a user's error, before Snakemake can add a traceback to it."""
+    try:
+        yield
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+
+
+class Run:
+    def __init__(self, written: Mapping[str, Any], files: Sequence[Path], root: Path) -> None:
+        """`written` is what Snakemake read from `files`, and `root` holds the Snakefile."""
+        self._root = root
+        self._started = time.time()
+        _show_warnings()
+        with plain_errors():
+            for file in files:
+                # Snakemake's reader keeps the last of a repeated key, silently.
+                read_yaml(Path(file))
+            origin = ", ".join(Path(file).name for file in files) or "--config"
+            config, self._preset = resolve_config(written, origin, root / "config", paths.PIN)
+            self.plan = Plan(config, root / "config" / "networks")
+        for warning in dict.fromkeys(self.plan.warnings + self.plan.caveats):
+            logger.warning("%s", warning)
+
+    def prepare_jobs(self, in_conda: bool) -> None:
+        """Tell jobs what to run. In their commands, a new path would be a reason to rerun."""
+        os.environ["XVECFLOW_STEP"] = str(self._root / "scripts" / "step.sh")
+        os.environ["XVECFLOW_PYTHON"] = "python" if in_conda else sys.executable
+        if in_conda:
+            # The environments hold only dependencies. A link exposes this package to them
+            # without its neighbours in site-packages.
+            link = _PACKAGE_LINKS / "xvecflow"
+            if link.resolve() != PACKAGE.resolve():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(PACKAGE)
+            os.environ["XVECFLOW_PACKAGE"] = str(_PACKAGE_LINKS.absolute())
+
+    def start(self, locally: bool) -> None:
+        with plain_errors():
+            devices = {model.settings.train.device for model in self.plan.models.values()}
+            if locally and "cuda" in devices and not gpu_count():
+                raise InputError(NO_GPU)
+            pin_preset(self._preset, paths.PIN)
+        print(f"Defaults: preset '{self._preset.name}', pinned in {paths.PIN}", file=sys.stderr)
+
+    def print_results(self) -> None:
+        report = Path(paths.REPORT)
+        if self._is_new(report):
+            summaries = [
+                Path(paths.DATA.format(dataset=name, file="summary.json"))
+                for name in self.plan.datasets
+            ]
+            print("", *closing_lines(Path(paths.METRICS), summaries, report), sep="\n", flush=True)
+
+    def print_failures(self) -> None:
+        """Repeat the cause, which Snakemake's own account has scrolled away."""
+        for log in filter(self._is_new, sorted(paths.LOGS.rglob("*.log"))):
+            _, failed, message = log.read_text(errors="replace").partition(FAILURE_MARK)
+            if failed:
+                print(f"\nError: {message.strip()}\n(from {log})", file=sys.stderr)
+
+    def _is_new(self, path: Path) -> bool:
+        return path.exists() and path.stat().st_mtime >= self._started
+
+
+def _show_warnings() -> None:
+    library = logging.getLogger("xvecflow")
+    if not library.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("WARNING: %(message)s"))
+        library.addHandler(handler)
+        library.propagate = False

@@ -1,0 +1,155 @@
+"""The costly results. Each is named by a hash of all that it depends on, and so is shared."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from xvecflow.config.augment import AugmentSettings
+from xvecflow.config.egs import EgsSettings
+from xvecflow.config.features import FeatureSettings
+from xvecflow.config.gpu import means_gpu
+from xvecflow.config.training import TrainSettings
+from xvecflow.corpus.selection import Selection
+from xvecflow.formats.digests import digest
+from xvecflow.workflow import paths
+from xvecflow.workflow.sources import Source
+from xvecflow.workflow.step import flags
+from xvecflow.xconfig.graph import Graph
+
+
+def _shard_files(pattern: str, count: int, **names: str) -> list[str]:
+    return [pattern.format(shard=n + 1, shards=count, **names) for n in range(count)]
+
+
+@dataclass(frozen=True)
+class Store:
+    """A source's clean features."""
+
+    source: Source
+    features: FeatureSettings
+    encoding: str
+    min_speech_frames: int
+    revision: str
+
+    @cached_property
+    def name(self) -> str:
+        key = digest(
+            self.source.key, self.features.changed(), self.min_speech_frames, self.revision
+        )
+        return f"{self.features.kind}{self.features.dim}-{self.encoding}-{key}"
+
+    @property
+    def shards(self) -> list[str]:
+        return _shard_files(paths.CLEAN_SHARD, self.source.shards, store=self.name)
+
+    def xvector_shards(self, model: str) -> list[str]:
+        return _shard_files(paths.XVECTOR_SHARD, self.source.shards, model=model, store=self.name)
+
+    def flags(self, shard: str) -> list[str]:
+        return flags(
+            source=self.source.key,
+            features=self.features,
+            encoding=self.encoding,
+            min_speech_frames=self.min_speech_frames,
+            shard=shard,
+            shards=self.source.shards,
+        )
+
+
+@dataclass(frozen=True)
+class AugmentedStore:
+    """The features of a source's copies."""
+
+    clean: Store
+    augment: AugmentSettings
+    clips: dict[str, str]
+    """The key of each folder's files, by setting: their content counts, not their path."""
+    revision: str
+
+    @cached_property
+    def name(self) -> str:
+        settings = self.augment.changed("noise", "music", "babble", "rirs")
+        key = digest(self.clean.name, settings, self.clips, self.revision)
+        return f"{self.clean.features.kind}{self.clean.features.dim}-augmented-{key}"
+
+    @property
+    def shards(self) -> list[str]:
+        return _shard_files(paths.AUGMENTED_SHARD, self.clean.source.shards, augmented=self.name)
+
+    @property
+    def clip_tables(self) -> list[str]:
+        return [paths.CLIPS.format(clips=key) for key in self.clips.values()]
+
+    def flags(self, shard: str) -> list[str]:
+        return flags(features=self.clean.features, augment=self.augment, shard=shard)
+
+
+@dataclass(frozen=True)
+class Egs:
+    data: Selection
+    clean: list[Store]
+    augmented: list[AugmentedStore]
+    settings: EgsSettings
+    revision: str
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for the examples, which sharding does not change."""
+        stores = [store.name for store in self.clean] + [store.name for store in self.augmented]
+        return digest(self.data.changed(), stores, self.settings.changed(), self.revision)
+
+    @cached_property
+    def name(self) -> str:
+        key = digest(self.key, [store.source.shards for store in self.clean])
+        return f"{self.settings.min_frames}to{self.settings.max_frames}-{key}"
+
+    @property
+    def folder(self) -> str:
+        return paths.EGS.format(egs=self.name)
+
+    @property
+    def clean_shards(self) -> list[str]:
+        return [shard for store in self.clean for shard in store.shards]
+
+    @property
+    def augmented_shards(self) -> list[str]:
+        return [shard for store in self.augmented for shard in store.shards]
+
+    @property
+    def flags(self) -> list[str]:
+        return flags(data=self.data, egs=self.settings)
+
+
+@dataclass(frozen=True)
+class Training:
+    model: str
+    """The first model to ask for this training."""
+    egs: Egs
+    xconfig: str
+    graph: Graph
+    settings: TrainSettings
+    revision: str
+
+    @cached_property
+    def name(self) -> str:
+        return digest(
+            self.egs.key, self.graph.canonical(), self.settings.of_result(), self.revision
+        )
+
+    @property
+    def uses_gpu(self) -> bool:
+        return means_gpu(self.settings.device)
+
+    @property
+    def finished(self) -> str:
+        return paths.TRAINED.format(training=self.name)
+
+    @property
+    def flags(self) -> list[str]:
+        # The network goes as text, since its file may be edited before the job starts.
+        return flags(
+            key=self.name,
+            name=self.model,
+            xconfig=self.xconfig,
+            features=self.egs.clean[0].features,
+            train=self.settings,
+        )
