@@ -5,6 +5,7 @@ from snakemake.settings.types import DeploymentMethod
 
 from xvecflow.config import model_card
 from xvecflow.workflow import paths
+from xvecflow.workflow.outputs import xvector_files
 from xvecflow.workflow.run import Run
 from xvecflow.workflow.step import flags
 

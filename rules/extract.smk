@@ -33,7 +33,8 @@ rule extract_xvectors:
         revision=plan.revisions["extract"],
         flags=untracked(
             lambda w: flags(
-                layers=plan.models[w.model].layers, device=plan.models[w.model].settings.train.device
+                layers=plan.models[w.model].layers,
+                device=plan.models[w.model].settings.train.device,
             )
         ),
     shell:
@@ -69,4 +70,4 @@ rule write_xvectors:
 
 rule xvectors:
     input:
-        list(plan.xvector_files()),
+        xvector_files(plan),

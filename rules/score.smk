@@ -35,7 +35,8 @@ rule score_trials:
     params:
         revision=plan.revisions["score"],
         flags=lambda w: flags(
-            enroll=plan.trials[w.trials].enroll.selection, test=plan.trials[w.trials].test.selection
+            enroll=plan.trials[w.trials].enroll.selection,
+            test=plan.trials[w.trials].test.selection,
         ),
     shell:
         'sh "$XVECFLOW_STEP" score_trials --trials {input.trials:q} --backend {input.backend:q}'

@@ -6,7 +6,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 # A list of names, where one name may stand alone.
 Names = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+    tuple[str, ...],
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, str) else value,
+        json_schema_input_type=list[str] | str,
+    ),
 ]
 
 

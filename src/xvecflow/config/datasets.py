@@ -1,6 +1,6 @@
 """Settings of datasets and trial lists."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -30,11 +30,6 @@ class DatasetSettings(Settings):
     allow_commands: bool = False
     """Run the commands in this dataset's `wav.scp`."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _expand_path(cls, value: Any) -> Any:
-        return {"path": value} if isinstance(value, str) else value
-
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         if [bool(self.path), bool(self.parents), bool(self.synthetic)].count(True) != 1:
@@ -58,11 +53,6 @@ class TrialSettings(Settings):
     """Dataset of the test side. By default `enroll`, or else the one named like this list."""
     enrollments: str | None = None
     """A file of `model utterance...` lines, for models of several utterances."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _expand_list(cls, value: Any) -> Any:
-        return {"list": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _made_lists_have_one_side(self) -> Self:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import BeforeValidator, Field, StringConstraints
 
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.backends import BackendSettings
@@ -14,6 +14,17 @@ from xvecflow.config.training import TrainSettings
 
 # These names become folders and Snakemake wildcards.
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$", max_length=100)]
+
+
+def _string_means(key: str, group: type[Settings]) -> BeforeValidator:
+    def expand(value: object) -> object:
+        return {key: value} if isinstance(value, str) else value
+
+    return BeforeValidator(expand, json_schema_input_type=group | str)
+
+
+Dataset = Annotated[DatasetSettings, _string_means("path", DatasetSettings)]
+Trials = Annotated[TrialSettings, _string_means("list", TrialSettings)]
 
 
 class Recipe(Settings):
@@ -31,7 +42,8 @@ class Recipe(Settings):
 
 
 class ModelSettings(Recipe):
-    """A network to train."""
+    """A network to train. Also takes `network`, `extract`, `features`, `augment`, `egs` and
+    `train`, which override those at the top level key by key."""
 
     data: Names = Field(("train",), min_length=1)
     """Datasets to train on. Speakers of the same name are one speaker."""
@@ -42,8 +54,8 @@ class Config(Recipe):
 
     preset: Literal["auto", "small", "full", "kaldi", "demo"] = "auto"
     """The defaults to start from. `auto` is `full` with a GPU and `small` without."""
-    datasets: dict[Name, DatasetSettings] = Field(default_factory=dict)
-    trials: dict[Name, TrialSettings] = Field(default_factory=dict)
+    datasets: dict[Name, Dataset] = Field(default_factory=dict)
+    trials: dict[Name, Trials] = Field(default_factory=dict)
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
     backends: dict[Name, BackendSettings] = Field(default_factory=dict)
     allow_commands: bool = False
@@ -56,3 +68,9 @@ class Config(Recipe):
     """Jobs per dataset and stage. By default one per 5,000 utterances, from 2 to 64."""
     rerun_on_code_change: bool = False
     """For people who edit the library: rerun a stage when any code that it imports changes."""
+
+    @property
+    def training_datasets(self) -> set[str]:
+        """The names of all that a network or a back end learns from."""
+        of_models = {name for model in self.models.values() for name in model.data}
+        return of_models | {name for backend in self.backends.values() for name in backend.data}

@@ -1,7 +1,7 @@
 """pydantic's findings, as short messages that name the key and the fix."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -28,6 +28,10 @@ def nested_model(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(nested_model, get_args(annotation))), None)
+
+
+def holds_names(annotation: Any) -> bool:
+    return get_origin(annotation) is dict
 
 
 def _describe(root: type[BaseModel], fault: ErrorDetails) -> str:
@@ -61,7 +65,7 @@ def _suggest_key(root: type[BaseModel], path: list[str]) -> str:
     parts = iter(path[:-1])
     for part in parts:
         annotation = group.model_fields[part].annotation
-        if getattr(annotation, "__origin__", None) is dict:
+        if holds_names(annotation):
             next(parts, None)
         group = nested_model(annotation) or group
     known = [field.alias or name for name, field in group.model_fields.items()]
@@ -76,5 +80,5 @@ def _all_keys(group: type[BaseModel], prefix: str = "") -> Iterator[str]:
         key = prefix + (field.alias or name)
         yield key
         if inner := nested_model(field.annotation):
-            named = getattr(field.annotation, "__origin__", None) is dict
+            named = holds_names(field.annotation)
             yield from _all_keys(inner, f"{key}.NAME." if named else f"{key}.")

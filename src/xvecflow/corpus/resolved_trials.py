@@ -12,7 +12,7 @@ from xvecflow.corpus.ids import IdResolver
 from xvecflow.corpus.names import composed
 from xvecflow.corpus.trials import TrialList
 from xvecflow.errors import InputError, did_you_mean
-from xvecflow.formats.arrays import pack_strings, read_arrays, unpack_strings, write_arrays
+from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
 from xvecflow.formats.versioned import Format
 
 TRIALS_FORMAT = Format("trials", 1)
@@ -40,17 +40,16 @@ class ResolvedTrials:
     labels: NDArray[np.bool_] | None
 
     def save(self, path: Path) -> None:
-        arrays = {} if self.labels is None else {"labels": self.labels}
-        packed = {}
+        arrays: Arrays = {} if self.labels is None else {"labels": self.labels}
         for name, side in (("enroll", self.enroll), ("test", self.test)):
-            packed |= {
+            arrays |= {
                 f"{name}/names": pack_strings(side.names),
                 f"{name}/utterances": pack_strings([u for each in side.utterances for u in each]),
                 f"{name}/counts": np.array([len(each) for each in side.utterances]),
                 f"{name}/speakers": pack_strings(side.speakers),
                 f"{name}/of_trial": side.of_trial,
             }
-        write_arrays(path, TRIALS_FORMAT, {**arrays, **packed})
+        write_arrays(path, TRIALS_FORMAT, arrays)
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -29,15 +29,13 @@ def extract_xvectors(
     device: Device = "auto",
 ) -> None:
     """Extract, in one forward pass, the node of each extract.config; `layers` names them."""
-    opened = open_device(device)
-    card = read_card(weights.parent)
+    card, shard = read_card(weights.parent), Shard(features)
     nodes = [parse_extract_config(read_text(path), str(path)) for path in extract_configs]
-    extractor = Extractor(
-        load_network(weights.parent), nodes, opened, card.min_chunk_size, card.max_chunk_size
-    )
-    shard = Shard(features)
-    started = time.perf_counter()
-    found = list(extractor.extract(map(shard.values, range(len(shard)))))
+    with open_device(device) as opened:
+        network = load_network(weights.parent)
+        extractor = Extractor(network, nodes, opened, card.min_chunk_size, card.max_chunk_size)
+        started = time.perf_counter()
+        found = list(extractor.extract(map(shard.values, range(len(shard)))))
     rate = shard.frames.sum() / (time.perf_counter() - started)
     logger.info("%d utterances on %s, %.0f frames a second", len(shard), opened, rate)
     vectors = {

@@ -20,7 +20,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
         if scratch.is_dir():
-            _remove(path)
+            remove(path)
         else:
             _flush_to_disk(scratch)
         scratch.replace(path)
@@ -35,7 +35,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
             "Free some space or fix the folder's permissions, then repeat the command."
         ) from error
     finally:
-        _remove(scratch)
+        remove(scratch)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -58,7 +58,7 @@ def _flush_to_disk(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     elif os.path.lexists(path):

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 
 from xvecflow.formats.atomic import atomic_path
 from xvecflow.formats.versioned import damaged
@@ -13,7 +14,9 @@ def write_tsv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object
         atomic_path(path) as scratch,
         scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
     ):
-        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+        # csv quotes only the line breaks that are in its terminator, so it gets both.
+        unix_lines = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
+        writer = csv.writer(unix_lines, delimiter="\t", lineterminator="\r\n")
         writer.writerow(columns)
         writer.writerows(rows)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.formats.arrays import pack_strings, read_arrays, unpack_strings, write_arrays
+from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
 from xvecflow.formats.versioned import Format
 
 XVECTORS_FORMAT = Format("xvectors", 1)
@@ -20,7 +20,7 @@ def write_xvector_shard(
     seconds: NDArray[np.float64],
     layers: Mapping[str, NDArray[np.float32]],
 ) -> None:
-    arrays = {
+    arrays: Arrays = {
         "utterances": pack_strings(list(utterances)),
         "speakers": pack_strings(list(speakers)),
         "seconds": seconds,

@@ -2,6 +2,8 @@
 
 import ctypes
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -12,15 +14,20 @@ from xvecflow.errors import InputError
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def open_device(wanted: Device) -> torch.device:
+@contextmanager
+def open_device(wanted: Device) -> Iterator[torch.device]:
     if wanted != "cpu" and torch.cuda.is_available():
-        return torch.device("cuda")
+        yield torch.device("cuda")
+        return
     if wanted == "cuda":
         raise InputError(NO_GPU)
     _reuse_freed_memory()
     # Before any thread starts, so that all inherit it: denormals slow a CPU many times over.
     torch.set_flush_denormal(True)
-    return torch.device("cpu")
+    try:
+        yield torch.device("cpu")
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def training_dtype(device: torch.device) -> torch.dtype:

@@ -44,8 +44,9 @@ def train_network(
         if (folder / "model").exists():
             logger.warning("%s is already trained; using %s.", name, folder / "model")
         else:
-            batches = Batches(egs, shards, train.batch_size)
-            _train(folder, batches, key, name, xconfig, features, train)
+            with open_device(train.device) as device:
+                batches = Batches(egs, shards, train.batch_size)
+                _train(folder, batches, key, name, xconfig, features, train, device)
         write_text(finished, f"{key}\n")
 
 
@@ -57,11 +58,11 @@ def _train(
     xconfig: str,
     features: FeatureSettings,
     train: TrainSettings,
+    device: torch.device,
 ) -> None:
-    device = open_device(train.device)
     card = ModelCard(speakers=tuple(batches.summary.speakers), train=train)
     graph = build_graph(
-        xconfig, f"the network of {name}", feat_dim=features.dim, num_targets=len(card.speakers)
+        xconfig, f"models.{name}.network", feat_dim=features.dim, num_targets=len(card.speakers)
     )
     for warning in graph.warnings:
         logger.warning("%s", warning)

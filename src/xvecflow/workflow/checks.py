@@ -19,9 +19,7 @@ def check_labels(config: Config, datasets: Mapping[str, Dataset]) -> None:
 def overlap_warnings(
     config: Config, datasets: Mapping[str, Dataset], lists: Iterable[Trials]
 ) -> Iterator[str]:
-    trained: set[str] = set()
-    for user in (*config.models.values(), *config.backends.values()):
-        trained.update(*(datasets[name].speakers for name in user.data))
+    trained = set().union(*(datasets[name].speakers for name in config.training_datasets))
     for trials in lists:
         shared = (trials.enroll.speakers | trials.test.speakers) & trained - {""}
         if shared:

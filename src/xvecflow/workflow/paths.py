@@ -33,6 +33,7 @@ XVECTOR_SHARD = "results/work/xvectors/{model}/{store}/{shard}-of-{shards}.safet
 BACKEND = "results/work/backends/{model}/{layer}/{backend}.safetensors"
 EVALUATION = "results/work/evaluations/{model}/{layer}/{backend}/{trials}.json"
 
+IN_USE = Path("results/work/in-use.json")
 AUDIO_MEMORY = Path("results/work/checksums")
 
 

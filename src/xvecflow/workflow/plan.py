@@ -1,6 +1,6 @@
 """Everything that a config asks for, worked out before any job runs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -149,16 +149,8 @@ class Plan:
             return []
         return self.per_system(paths.EVALUATION, model, trials=CHOOSING_LIST)
 
-    def xvector_files(self) -> Iterator[str]:
-        for model in self.models.values():
-            for layer in model.layers:
-                for dataset in model.datasets:
-                    names = {"model": model.name, "layer": layer, "dataset": dataset.name}
-                    yield paths.XVECTORS.format(file="xvector.scp", **names)
-
     def _trained_on(self) -> list[Dataset]:
-        users = (*self.config.models.values(), *self.config.backends.values())
-        return [self.datasets[name] for user in users for name in user.data]
+        return [self.datasets[name] for name in self.config.training_datasets]
 
     def _spare(self) -> list[Dataset]:
         """Return the datasets that no model, back end or other dataset is built from."""

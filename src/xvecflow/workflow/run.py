@@ -16,9 +16,11 @@ from xvecflow.config.yaml_files import read_yaml
 from xvecflow.errors import InputError
 from xvecflow.report.closing import closing_lines
 from xvecflow.workflow import paths
+from xvecflow.workflow.outputs import all_outputs
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.revisions import PACKAGE
 from xvecflow.workflow.step import FAILURE_MARK
+from xvecflow.workflow.unused import record_in_use
 
 logger = logging.getLogger(__name__)
 
@@ -70,6 +72,7 @@ class Run:
             if locally and "cuda" in devices and not gpu_count():
                 raise InputError(NO_GPU)
             pin_preset(self._preset, paths.PIN)
+            record_in_use(all_outputs(self.plan))
         print(f"Defaults: preset '{self._preset.name}', pinned in {paths.PIN}", file=sys.stderr)
 
     def print_results(self) -> None:

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: install demo test lint reference kaldi
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
+	touch $@
+
+demo: install
+	$(BIN)/snakemake --cores all --quiet rules
+
+test: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/snakefmt --check Snakefile rules
+	$(BIN)/snakemake --lint
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+reference: install
+	$(BIN)/python -m xvecflow.config.reference config
+	$(BIN)/python docs/rule_graph.py
+
+# Kaldi's programs, which only the tests and benchmarks use.
+kaldi: .kaldi/bin/nnet3-xvector-compute
+
+.kaldi/bin/nnet3-xvector-compute:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.kaldi --channel conda-forge 'kaldi=5.5.1172=cpu*'

@@ -1,0 +1,98 @@
+"""The `xvecflow` command. Each subcommand imports what it needs, so that --help is quick."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xvecflow.errors import InputError
+
+app = typer.Typer(
+    help="From labelled speech to an evaluated speaker recognition system.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Directory = Annotated[
+    Path, typer.Option("--directory", "-d", help="The working directory, which holds results/.")
+]
+
+
+@app.command(
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+    add_help_option=False,
+)
+def run(context: typer.Context) -> None:
+    """Run the workflow. Takes Snakemake's arguments."""
+    snakefile = str(_workflow_root() / "Snakefile")
+    os.execv(sys.executable, [sys.executable, "-m", "snakemake", "-s", snakefile, *context.args])
+
+
+@app.command()
+def egs(
+    folders: Annotated[
+        list[Path] | None, typer.Argument(help="Egs folders. By default, all in results/egs.")
+    ] = None,
+    speakers: Annotated[bool, typer.Option(help="List each speaker's examples too.")] = False,
+    directory: Directory = Path(),
+) -> None:
+    """Print the archives, examples and bytes of the egs."""
+    from xvecflow.egs.describe import describe_egs
+    from xvecflow.egs.folder import EgsFolder
+
+    found = folders or sorted((directory / "results" / "egs").glob("[!.]*"))
+    if not found:
+        raise InputError(f"{directory / 'results/egs'}: holds no egs. Run 'snakemake egs' first.")
+    for folder in found:
+        if not (folder / "summary.json").exists():
+            raise InputError(f"{folder}: is not an egs folder. Name one under results/egs.")
+        summary = EgsFolder(folder).summary()
+        print(folder, describe_egs(summary), sep="\n", end="\n\n")
+        if speakers:
+            for name, count in zip(summary.speakers, summary.examples_per_speaker, strict=True):
+                print(f"{name}\t{count}")
+
+
+@app.command()
+def prune(
+    delete: Annotated[bool, typer.Option("--delete", help="Delete what is listed.")] = False,
+    directory: Directory = Path(),
+) -> None:
+    """List the results that the latest run's config does not use."""
+    from rich.filesize import decimal
+
+    from xvecflow.formats.atomic import remove
+    from xvecflow.workflow.unused import find_unused, refuse_while_running, size_of
+
+    sizes = {path: size_of(path) for path in find_unused(directory)}
+    if delete:
+        refuse_while_running(directory)
+    for path, size in sizes.items():
+        note = "  (a finished model)" if (path / "model").is_dir() else ""
+        print(f"{decimal(size):>10}  {path}{note}")
+        if delete:
+            remove(path)
+    total = decimal(sum(sizes.values()))
+    if not sizes:
+        print("Everything is in use.")
+    else:
+        print(f"Deleted {total}." if delete else f"{total} is unused. Add --delete to remove it.")
+
+
+def _workflow_root() -> Path:
+    package = Path(__file__).parent
+    # An editable install also holds a copy of the workflow, which goes stale.
+    checkout = package.parents[1]
+    is_checkout = package.parent.name == "src" and (checkout / "Snakefile").exists()
+    return checkout if is_checkout else package / "workflow_files"
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        sys.exit(f"Error: {error}")

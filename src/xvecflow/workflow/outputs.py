@@ -1,0 +1,48 @@
+"""The files and folders that a plan's jobs make."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from xvecflow.workflow import paths
+from xvecflow.workflow.plan import Model, Plan
+
+
+def xvector_files(plan: Plan) -> list[str]:
+    return [
+        paths.XVECTORS.format(model=model.name, layer=layer, dataset=data.name, file="xvector.scp")
+        for model in plan.models.values()
+        for layer in model.layers
+        for data in model.datasets
+    ]
+
+
+def all_outputs(plan: Plan) -> Iterator[str]:
+    """A folder stands for all that is in it."""
+    catalogue = plan.catalogue
+    yield from (paths.SYNTHETIC.format(voices=key) for key in catalogue.synthesis_flags)
+    yield from (_folder(paths.CLIPS.format(clips=key)) for key in catalogue.clip_flags)
+    yield from (_folder(source.table) for source in catalogue.sources.values())
+    yield from (paths.DATA.format(dataset=name, file="") for name in plan.datasets)
+    for name, trials in plan.trials.items():
+        yield paths.RESOLVED_TRIALS.format(trials=name)
+        if trials.file is None:
+            yield paths.MADE_LIST.format(trials=name)
+    yield from (shard for store in plan.stores.values() for shard in store.shards)
+    yield from (shard for store in plan.augmented.values() for shard in store.shards)
+    yield from (egs.folder for egs in plan.egs.values())
+    for model in plan.models.values():
+        yield from _of_model(plan, model)
+    yield from map(_folder, xvector_files(plan))
+    yield from plan.per_result(paths.SCORES) + plan.per_result(paths.EVALUATION)
+
+
+def _of_model(plan: Plan, model: Model) -> Iterator[str]:
+    yield _folder(model.training.finished)
+    yield paths.MODEL.format(model=model.name, file="")
+    yield paths.SYSTEM.format(model=model.name)
+    yield from model.extract_configs + model.xvector_shards(model.datasets)
+    yield from plan.per_system(paths.BACKEND, model.name)
+
+
+def _folder(file: str) -> str:
+    return str(Path(file).parent)

@@ -1,0 +1,59 @@
+"""What lies under results/ that the latest run's config does not use."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from xvecflow.errors import InputError
+from xvecflow.formats.atomic import PARTIAL_SUFFIX
+from xvecflow.formats.versioned import Format, read_json, write_json
+from xvecflow.workflow import paths
+
+IN_USE_FORMAT = Format("in-use", 1)
+
+_OUR_FOLDERS = (
+    *("data", "egs", "features", "models", "scores", "synthetic", "systems", "trained", "trials"),
+    *("xvectors", "work/backends", "work/clips", "work/evaluations", "work/extract"),
+    *("work/sources", "work/trials", "work/xvectors"),
+)
+
+
+def record_in_use(used: Iterable[str]) -> None:
+    write_json(paths.IN_USE, IN_USE_FORMAT, {"paths": sorted(set(used))})
+
+
+def find_unused(directory: Path) -> list[Path]:
+    """Return the largest files and folders that can go without anything being run again."""
+    record = directory / paths.IN_USE
+    if not record.exists():
+        raise InputError(f"{directory}: no run has started here. Give its folder with -d.")
+    used = {directory / path for path in read_json(record, IN_USE_FORMAT)["paths"]}
+    holding = {parent for path in used for parent in path.parents}
+    unused: list[Path] = []
+    for folder in _OUR_FOLDERS:
+        unused += _outside(directory / "results" / folder, used, holding)
+    for path in used:
+        unused += path.glob(f".*{PARTIAL_SUFFIX}")
+        if (path / "model").is_dir():
+            unused += path.glob("checkpoints")
+    return sorted(unused)
+
+
+def size_of(path: Path) -> int:
+    inside = path.rglob("*") if path.is_dir() and not path.is_symlink() else [path]
+    return sum(file.lstat().st_size for file in inside if not file.is_dir())
+
+
+def refuse_while_running(directory: Path) -> None:
+    if any((directory / ".snakemake" / "locks").glob("*")):
+        raise InputError(
+            f"{directory}: a run is under way here. Wait for it or, if it was killed, "
+            "run snakemake --unlock."
+        )
+
+
+def _outside(folder: Path, used: set[Path], holding: set[Path]) -> Iterator[Path]:
+    for entry in folder.glob("*"):
+        if entry in holding:
+            yield from _outside(entry, used, holding)
+        elif entry not in used:
+            yield entry

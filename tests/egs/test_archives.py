@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from stored import egs_of, store, utterances_of
+
+from xvecflow.egs.batches import Batches
+from xvecflow.egs.folder import HELD_OUT, EgsFolder, archive_name
+from xvecflow.errors import InputError
+from xvecflow.features.store import Shard
+
+SPEAKERS = {**{f"s{n}": [60 + 7 * n] * 10 for n in range(6)}, "brief": [3]}
+CHUNKS = {"min_frames": 20, "max_frames": 40, "examples_per_archive": 50}
+
+
+def test_batches_are_slices_of_the_stored_bytes(tmp_path):
+    utterances = utterances_of(SPEAKERS)
+    shards = store(tmp_path, utterances, shards=2)
+    batches = Batches(egs_of(tmp_path / "egs", shards, **CHUNKS), shards, 16)
+    in_order = sorted(utterances, key=lambda each: each[0].utterance)
+    for step in range(10):
+        batch = batches.at_step(step)
+        features = batch.scales[:, :1] + batch.levels * batch.scales[:, 1:]
+        for row, (utterance, start, length, speaker) in enumerate(batches.examples_at(step)):
+            entry, values = in_order[utterance]
+            expected = np.tile(values, (20, 1))[start : start + length]
+            np.testing.assert_allclose(features[row], expected, atol=0.02)
+            assert batches.summary.speakers[speaker] == entry.speaker
+            assert batch.speakers[row] == speaker
+
+
+@pytest.mark.parametrize("size", [7, 120])
+def test_every_example_is_used_once_before_any_twice(tmp_path, size):
+    shards = store(tmp_path, utterances_of(SPEAKERS))
+    egs = egs_of(tmp_path / "egs", shards, archives=4, lengths=2, **CHUNKS)
+    batches = Batches(egs, shards, size)
+    for stream in (0, 1):
+        written = np.concatenate(
+            [EgsFolder(egs).examples(archive_name(n)) for n in (stream, stream + 2)]
+        )
+        read = np.concatenate([batches.examples_at(step) for step in range(stream, 60, 2)])
+        assert read[:200].tolist() == np.tile(written, (2, 1)).tolist()
+
+
+def test_sharding_changes_no_batch(tmp_path):
+    seen = []
+    for count in (1, 3):
+        shards = store(tmp_path, utterances_of(SPEAKERS), count)
+        batches = Batches(egs_of(tmp_path / f"egs{count}", shards, **CHUNKS), shards, 16)
+        seen.append([batches.at_step(step).levels.tobytes() for step in range(8)])
+    assert seen[0] == seen[1]
+
+
+def test_no_copy_of_a_held_out_utterance_is_trained_on(tmp_path):
+    utterances = utterances_of(SPEAKERS)
+    copies = [
+        (replace(entry, speed=speed, corruption="noise"), values)
+        for entry, values in utterances
+        for speed in (1.0, 1.1)
+    ]
+    shards = store(tmp_path, utterances) + store(tmp_path, copies, name="copies")
+    folder = EgsFolder(egs_of(tmp_path / "egs", shards[:1], shards[1:], passes=20, **CHUNKS))
+    ids = [Shard(path).utterances for path in shards]
+    names = [ids[shard][entry] for shard, entry in zip(*folder.locations(), strict=True)]
+    summary = folder.summary()
+    archives = [folder.examples(archive_name(n)) for n in range(summary.archives)]
+    trained = {names[row] for examples in archives for row in examples[:, 0]}
+    held = {names[row] for row in folder.examples(HELD_OUT)[:, 0]}
+    assert (len(held), len(trained), held & trained) == (3, 58, set())
+    assert len(summary.speakers) == 14
+    assert "sp1.1-brief" in summary.speakers
+    assert summary.frames_per_epoch == 3 * sum(map(sum, SPEAKERS.values()))
+
+
+def test_filters_are_counted_and_named(tmp_path, caplog):
+    shards = store(tmp_path, utterances_of(SPEAKERS))
+    summary = EgsFolder(egs_of(tmp_path / "egs", shards, min_utterance_frames=61)).summary()
+    assert summary.left_out == {"min_utterance_frames": 11}
+    assert "egs.min_utterance_frames leaves out 11" in caplog.text
+    with pytest.raises(InputError, match=r"Lower egs\.min_speaker_utterances"):
+        egs_of(tmp_path / "none", shards, min_speaker_utterances=11)
+
+
+def test_a_truncated_archive_is_found_before_training(tmp_path):
+    shards = store(tmp_path, utterances_of(SPEAKERS))
+    egs = egs_of(tmp_path / "egs", shards, **CHUNKS)
+    last = sorted(egs.glob("archive-*"))[-1]
+    last.write_bytes(last.read_bytes()[:-16])
+    with pytest.raises(InputError, match=f"{last.name}: .*truncated.* Delete the folder"):
+        Batches(egs, shards, 8)

@@ -1,0 +1,91 @@
+"""A user's working directory, driven through Snakemake itself."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from xvecflow.config.synthesis import SynthesisSettings
+from xvecflow.formats.tsv import read_tsv
+from xvecflow.synthesis.corpus import synthesise_corpus
+
+ROOT = Path(__file__).resolve().parents[1]
+
+QUICK = {"preset": "demo", "shards": 1, "train": {"epochs": 1, "batch_size": 16, "device": "cpu"}}
+
+
+def voices(folder, speakers, first=0):
+    """Write a corpus, and return its ids."""
+    settings = SynthesisSettings(speakers=speakers, sessions=2, seconds=1.5, first_speaker=first)
+    synthesise_corpus(settings, folder)
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.wav"))
+
+
+def all_pairs(ids):
+    return [
+        (a.split("/")[0] == b.split("/")[0], a, b) for n, a in enumerate(ids) for b in ids[n + 1 :]
+    ]
+
+
+def voxceleb_list(pairs):
+    return "".join(f"{label:d} {a} {b}\n" for label, a, b in pairs)
+
+
+@dataclass
+class Project:
+    folder: Path
+    config: dict
+    snakefile: Path = ROOT / "Snakefile"
+
+    @property
+    def results(self):
+        return self.folder / "results"
+
+    def command(self, *arguments, cores=1):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / "my.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
+        return [
+            *(sys.executable, "-m", "snakemake", *arguments, "-s", self.snakefile),
+            *("--configfile", "my.yaml", "--cores", str(cores)),
+        ]
+
+    def run(self, *arguments, cores=1, succeeds=True, env=None, **options):
+        done = subprocess.run(
+            self.command(*arguments, cores=cores),
+            cwd=self.folder,
+            env=os.environ | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=False,
+            **options,
+        )
+        assert (done.returncode == 0) == succeeds, done.stdout[-6000:]
+        assert "Traceback" not in done.stdout, done.stdout[-6000:]
+        return done.stdout
+
+    def would_run(self, *arguments, **options):
+        return jobs_in(self.run("-n", *arguments, **options))
+
+    def table(self, name):
+        return list(read_tsv(self.results / name))
+
+    def scores(self):
+        files = sorted((self.results / "scores").rglob("*.txt"))
+        assert files
+        return {path.relative_to(self.results): path.read_text() for path in files}
+
+
+def jobs_in(output):
+    """Return how many jobs of each rule Snakemake announced."""
+    if "Nothing to be done" in output:
+        return {}
+    table = output.partition("Job stats:")[2].partition("\ntotal")[0]
+    counts = {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", table, re.M)}
+    assert counts, output
+    counts.pop("all", None)
+    return counts

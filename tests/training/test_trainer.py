@@ -1,0 +1,208 @@
+import multiprocessing
+import os
+import signal
+import time
+
+import pytest
+import torch
+from stored import egs_of, store, utterances_of
+
+from xvecflow.config.features import FeatureSettings
+from xvecflow.config.training import TrainSettings
+from xvecflow.errors import InputError
+from xvecflow.formats.tsv import read_tsv
+from xvecflow.network.device import training_dtype
+from xvecflow.network.weights import load_network
+from xvecflow.training import lock
+from xvecflow.training.learner import Learner
+from xvecflow.training.stage import train_network
+
+# Dropout makes the random state matter.
+XCONFIG = """
+input dim=${feat_dim} name=input
+relu-batchnorm-dropout-layer name=frames input=Append(-1,0,1) dim=16 dropout-proportion=0.1
+stats-layer name=stats config=mean+stddev(0:1:1:10000)
+relu-batchnorm-layer name=embed dim=16
+output-layer name=output dim=${num_targets}
+"""
+STEPS_PER_EPOCH = 10
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture(scope="module")
+def train(tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
+    shards = store(data, utterances_of({f"s{n}": [60] * 10 for n in range(8)}))
+    egs = egs_of(data / "egs", shards, min_frames=20, max_frames=40)
+
+    def run(folder, key="key", **changes):
+        usual = {"device": "cpu", "epochs": 3, "batch_size": 16, "lr": 0.02}
+        features, settings = FeatureSettings(num_mel_bins=8), TrainSettings(**usual | changes)
+        train_network(egs, shards, folder / "finished", key, "m", XCONFIG, features, settings)
+        return (folder / "model" / "weights.safetensors").read_bytes()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(train, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("whole"))
+
+
+@pytest.fixture
+def at_step(monkeypatch):
+    """Call a function before one step, counted over all runs. Returns the steps taken."""
+
+    def arrange(number, act):
+        taken, step = [], Learner.step
+
+        def counted(learner, *arguments):
+            taken.append(len(taken))
+            if taken[-1] == number:
+                act(learner)
+            return step(learner, *arguments)
+
+        monkeypatch.setattr(Learner, "step", counted)
+        return taken
+
+    return arrange
+
+
+def kill(_):
+    raise Killed
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("loss", ["softmax", "aam"])
+def test_it_learns_and_accounts_for_each_epoch(train, tmp_path, capsys, loss, device):
+    train(tmp_path, loss=loss, device=device, epochs=4.5)
+    rows = [
+        {key: float(value) for key, value in row.items()}
+        for row in read_tsv(tmp_path / "model" / "history.tsv")
+    ]
+    assert [row["steps"] for row in rows] == [10, 10, 10, 10, 5]
+    assert rows[-1]["heldout_accuracy"] > 0.9
+    assert rows[-1]["heldout_loss"] < rows[0]["heldout_loss"]
+    assert (rows[0]["frames"], rows[0]["batch_size"]) == (4800, 16)
+    for row in rows:
+        parts = sum(value for key, value in row.items() if key.endswith("_seconds"))
+        assert row["seconds"] == pytest.approx(parts, rel=1e-4)
+    assert "100%  epoch 5/5" in capsys.readouterr().err
+    assert load_network(tmp_path / "model").classifier.out_features == 8
+
+
+def test_the_seed_decides_the_weights(train, uninterrupted, tmp_path):
+    assert train(tmp_path / "same") == uninterrupted
+    assert train(tmp_path / "other", seed=1) != uninterrupted
+
+
+@pytest.mark.parametrize(("minutes", "repeated"), [(5, 7), (1e-9, 0)])
+def test_a_killed_run_resumes_to_the_same_weights(
+    train, uninterrupted, tmp_path, at_step, minutes, repeated
+):
+    taken = at_step(17, kill)
+    with pytest.raises(Killed):
+        train(tmp_path, checkpoint_minutes=minutes)
+    assert not (tmp_path / "finished").exists()
+    assert train(tmp_path) == uninterrupted
+    assert len(taken) == 3 * STEPS_PER_EPOCH + 1 + repeated
+    assert [row["steps"] for row in read_tsv(tmp_path / "model" / "history.tsv")] == ["10"] * 3
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_loses_no_step(train, uninterrupted, tmp_path, at_step, number):
+    taken = at_step(13, lambda _: os.kill(os.getpid(), number))
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path)
+    assert train(tmp_path) == uninterrupted
+    assert len(taken) == 3 * STEPS_PER_EPOCH
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-9], lambda b: b[:-1] + bytes([b[-1] ^ 1])])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(
+    train, uninterrupted, tmp_path, at_step, caplog, damage
+):
+    at_step(25, kill)
+    with pytest.raises(Killed):
+        train(tmp_path)
+    newest = max((tmp_path / "checkpoints").iterdir())
+    newest.write_bytes(damage(newest.read_bytes()))
+    assert train(tmp_path) == uninterrupted
+    assert f"{newest} is damaged" in caplog.text
+    assert "Resuming from step 10 of 30" in caplog.text
+
+
+def test_a_checkpoint_of_other_settings_is_not_used(train, uninterrupted, tmp_path, at_step):
+    at_step(15, kill)
+    with pytest.raises(Killed):
+        train(tmp_path, key="other", lr=0.001)
+    assert train(tmp_path) == uninterrupted
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(
+    train, uninterrupted, tmp_path, at_step
+):
+    at_step(14, lambda learner: learner.network.classifier.weight.data.fill_(torch.nan))
+    with pytest.raises(InputError, match=r"not finite at step 15\. Lower train\.lr"):
+        train(tmp_path, checkpoint_minutes=1e-9)
+    assert not (tmp_path / "model").exists()
+    assert max((tmp_path / "checkpoints").iterdir()).name.startswith("step-0000000014")
+    assert train(tmp_path) == uninterrupted
+
+
+def test_a_finished_model_is_not_trained_again(train, tmp_path, at_step):
+    weights = train(tmp_path)
+    (tmp_path / "finished").unlink()
+    at_step(0, kill)
+    assert train(tmp_path) == weights
+    assert (tmp_path / "finished").exists()
+
+
+def test_a_second_trainer_waits_for_the_first(train, tmp_path, monkeypatch, at_step):
+    context = multiprocessing.get_context("fork")
+    holding, waiting = context.Event(), context.Event()
+
+    def first_trainer():
+        with lock.exclusive(tmp_path):
+            holding.set()
+            waiting.wait(60)
+            time.sleep(0.2)
+            (tmp_path / "model").mkdir()
+            (tmp_path / "model" / "weights.safetensors").write_bytes(b"of the first")
+
+    first = context.Process(target=first_trainer)
+    first.start()
+    assert holding.wait(60)
+    monkeypatch.setattr(lock.logger, "warning", lambda *_: waiting.set())
+    at_step(0, kill)
+    assert train(tmp_path) == b"of the first"
+    first.join()
+
+
+def test_asking_for_a_missing_gpu_is_an_error(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(InputError, match=r"train\.device is 'cuda', but .* no GPU"):
+        train(tmp_path, device="cuda")
+
+
+@pytest.mark.parametrize(("has_bf16", "dtype"), [(True, torch.bfloat16), (False, torch.float16)])
+def test_precision_follows_the_card(monkeypatch, has_bf16, dtype):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: has_bf16)
+    assert training_dtype(torch.device("cuda")) == dtype
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_mixed_precision_learns_and_resumes(train, tmp_path, monkeypatch, at_step, dtype):
+    monkeypatch.setattr("xvecflow.training.learner.training_dtype", lambda _: dtype)
+    whole = train(tmp_path / "whole", loss="aam", epochs=5)
+    *_, last = read_tsv(tmp_path / "whole" / "model" / "history.tsv")
+    assert float(last["heldout_accuracy"]) > 0.9
+    at_step(25, kill)
+    with pytest.raises(Killed):
+        train(tmp_path / "cut", loss="aam", epochs=5)
+    assert train(tmp_path / "cut", loss="aam", epochs=5) == whole

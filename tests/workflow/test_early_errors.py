@@ -1,0 +1,109 @@
+"""What stops a run at `snakemake -n`, or at least before training."""
+
+from pathlib import Path
+
+import pytest
+from projects import QUICK, ROOT, Project, voices
+
+from xvecflow.config.gpu import gpu_count
+from xvecflow.config.resolve import resolve_config
+from xvecflow.errors import InputError
+from xvecflow.workflow.plan import Plan
+
+DATA = {"datasets": {"train": "train", "test": "test"}}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    for name in ("train/a/1", "train/a/2", "train/b/1", "test/b/1", "test/c/1", "flat/1"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"{name}.wav").touch()
+    (tmp_path / "piped").mkdir()
+    (tmp_path / "piped/wav.scp").write_text("a touch ran |\n")
+    (tmp_path / "bad.txt").write_text("1 b/1 b/1\n0 b/1 c/1\n2 c/1 b/1\n")
+    (tmp_path / "overlap.txt").write_text("b\n")
+    (tmp_path / "extract.config").write_text("output-node name=output input=tdnn6.affine\n")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def plan(config):
+    resolved, _ = resolve_config(QUICK | DATA | config, "my.yaml", ROOT / "config", Path("pin"))
+    return Plan(resolved, ROOT / "config/networks")
+
+
+@pytest.mark.parametrize("extract", ["tdnn6.affine", "extract.config"])
+def test_a_frame_level_layer_fails_the_dry_run_in_a_few_lines(folder, extract):
+    config = DATA | {"models": {"m": {"network": "etdnn", "extract": extract}}}
+    output = Project(folder, config).run("-n", succeeds=False)
+    assert "frame" in output
+    assert "tdnn11.affine" in output
+    assert "512" in output
+    assert len(output.splitlines()) <= 10
+    assert not (folder / "results").exists()
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"network": "etdn"}, "Did you mean 'etdnn'?"),
+        ({"extract": "tdnn6.afine"}, "tdnn6.affine"),
+        ({"extract": "exp/extract.config"}, "exp/extract.config: "),
+        ({"egs": {"min_frames": 10}}, "egs.min_frames is 10, but tiny needs 15"),
+        ({"augment": {"rirs": "rooms"}}, "rooms: does not exist"),
+        ({"datasets": {"train": "trian", "test": "test"}}, "datasets.train: "),
+        ({"datasets": {"train": "flat", "test": "test"}}, "'1.wav' in the dataset 'train' has no"),
+        ({"datasets": {"train": "piped", "test": "test"}}, "allow_commands: true"),
+        ({"datasets": {"all": "train"}}, "speakers"),
+        ({"trials": {"test": "bad.txt"}}, "bad.txt, line 3"),
+        (
+            {"datasets": {"a": "train", "b": "test", "train": {"from": ["a", "b"]}}},
+            "the id 'b/1.wav' is in more than one of a, b",
+        ),
+        (
+            {
+                "datasets": {
+                    "train": {"path": "train", "exclude_speakers": "overlap.txt"},
+                    "t": "test",
+                }
+            },
+            "has only the speaker 'a'",
+        ),
+    ],
+)
+def test_planning_refuses(folder, config, message):
+    with pytest.raises(InputError) as raised:
+        plan(config)
+    assert message in str(raised.value)
+    assert not (folder / "ran").exists()
+
+
+def test_speakers_in_both_training_and_evaluation_are_a_warning(folder):
+    (caveat,) = plan({}).caveats
+    assert "trials.test: 1 of its datasets' speakers, such as 'b'" in caveat
+
+
+def test_unlabelled_audio_gets_xvectors_and_no_list(folder):
+    planned = plan({"datasets": {"train": "train", "flat": "flat"}})
+    assert planned.trials == {}
+    assert [dataset.name for dataset in planned.models["default"].datasets] == ["flat", "train"]
+
+
+@pytest.mark.skipif(gpu_count() > 0, reason="needs a machine with no GPU")
+def test_a_missing_gpu_stops_a_local_run_at_once(folder):
+    output = Project(folder, DATA | {"train": {"device": "cuda"}}).run(succeeds=False)
+    assert "train.device is 'cuda', but this machine has no GPU" in output
+    assert not (folder / "results").exists()
+
+
+def test_too_much_bad_audio_stops_the_run_before_training(tmp_path):
+    voices(tmp_path / "train", 2)
+    for name in voices(tmp_path / "test", 3, 100)[::3]:
+        (tmp_path / "test" / name).write_text("not audio")
+    project = Project(tmp_path, QUICK | DATA | {"augment": {"copies": 0}})
+    output = project.run(succeeds=False)
+    assert "33% of the dataset 'test' is unusable" in output[-400:]
+    assert len(project.table("data/test/skipped.tsv")) == 4
+    assert not (project.results / "trained").exists()
+    project.config["max_skipped"] = 0.5
+    project.run("features")

@@ -1,0 +1,216 @@
+"""One config with two models, two layers and both back ends, on data as users have it."""
+
+import shutil
+import zipfile
+from itertools import product
+
+import kaldi_native_io
+import numpy as np
+import pytest
+import soundfile
+import torch
+from projects import QUICK, Project, all_pairs, voices, voxceleb_list
+from sklearn.metrics import roc_curve
+
+from xvecflow.audio.loader import AudioLoader
+from xvecflow.audio.source import AudioSource
+from xvecflow.backend.backend import Backend
+from xvecflow.config.model_card import read_features
+from xvecflow.extraction.extractor import Extractor
+from xvecflow.features.front_end import FrontEnd
+from xvecflow.network.weights import load_network
+from xvecflow.system.choice import read_choice
+
+pytestmark = pytest.mark.xdist_group("results")
+
+ODD_ID = "voice200/session0/Zoë's $(touch pwned) {x} 1e5.WAV"
+BAD_AUDIO = {"empty.wav": "empty", "cut.wav": "truncated", "hush.wav": "silent"}
+LAYERS = {"small": ["tdnn6.affine", "tdnn6.batchnorm"], "kaldi": ["embed.affine", "last.affine"]}
+
+XCONFIG = """
+input dim=23 name=input  # the data has 20
+relu-batchnorm-layer name=frames input=Append(-2,0,2) dim=32
+stats-layer name=stats config=mean+stddev(0:1:1:${max_chunk_size})
+relu-renorm-layer name=embed dim=16 input=stats
+relu-batchnorm-layer name=last dim=12
+output-layer name=output include-log-softmax=true dim=7361
+"""
+
+
+def write_kaldi_directory(folder, audio, ids):
+    """Each recording comes through a command, and is cut in two."""
+    folder.mkdir()
+    files = {"wav.scp": [], "segments": [], "utt2spk": []}
+    for number, name in reversed(list(enumerate(ids))):
+        files["wav.scp"].append(f"r{number} cat '{audio / name}' |")
+        for half, times in enumerate(["0 0.7", "0.5 1.2"]):
+            files["segments"].append(f"r{number}-{half} r{number} {times}")
+            files["utt2spk"].append(f"r{number}-{half} {name.split('/')[0]}")
+    for name, lines in files.items():
+        (folder / name).write_text("\n".join(lines) + "\n")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("results") / "my work; $HOME"
+    test = folder / "tést {set}"
+    write_kaldi_directory(folder / "train", folder / "audio", voices(folder / "audio", 24))
+    dev = voices(folder / "dev", 5, 100)
+    rows = "".join(f"dev/{name};{name.split('/')[0]}\r\n" for name in dev)
+    (folder / "dev.csv").write_text("Dev set\r\nPath;Speaker\r\n" + rows, "utf-16")
+    ids = voices(test, 6, 200)
+    shutil.copy(test / ids[0], test / ODD_ID)
+    (test / "voice200/empty.wav").touch()
+    (test / "voice200/cut.wav").write_bytes((test / ids[0]).read_bytes()[:9000])
+    soundfile.write(test / "voice200/hush.wav", np.zeros(16000), 16000)
+    (test / "voice200/notes.txt").write_text("not audio")
+    pairs = [*all_pairs(ids), (True, ids[0], "voice200/empty.wav")]
+    (folder / "test.txt").write_text(voxceleb_list(pairs).replace(".wav", ".m4a"))
+    (folder / "models.txt").write_text(f"A {ids[0]} {ids[1]} {ids[2]}\nB {ids[4]}\n")
+    (folder / "ask.tsv").write_text(f"A\t{ODD_ID}\nB\t{ids[3]}\nA\t{ids[9]}\n")
+    (folder / "net.xconfig").write_text(XCONFIG)
+    (folder / "extract.config").write_text("output-node name=output input=embed.affine\n")
+    config = QUICK | {
+        "allow_commands": True,
+        "egs": {"min_frames": 40, "max_frames": 60},
+        "datasets": {
+            "train": "train",
+            "long": {"from": "train", "longest": 180},
+            "dev": "dev.csv",
+            "test": test.name,
+        },
+        "trials": {
+            "dev": {},
+            "test": "test.txt",
+            "ask": {"list": "ask.tsv", "test": "test", "enrollments": "models.txt"},
+        },
+        "models": {
+            "small": {"extract": LAYERS["small"]},
+            "kaldi": {
+                "network": "net.xconfig",
+                "extract": ["extract.config", "last.affine"],
+                "features": {"kind": "mfcc", "num_ceps": 20},
+                "train": {"loss": "softmax"},
+            },
+        },
+        "backends": {"plda": {"data": "long", "lda_dim": 8}, "cosine": {"center": "dev"}},
+    }
+    project = Project(folder, config)
+    return project, project.run(cores=2), pairs
+
+
+def xvectors(project, model, layer, dataset):
+    scp = project.results / f"xvectors/{model}/{layer}/{dataset}/xvector.scp"
+    with kaldi_native_io.SequentialFloatVectorReader(f"scp:{scp}") as reader:
+        return {key: np.array(vector) for key, vector in reader}
+
+
+def score_lines(project, model, layer, backend, trials):
+    text = (project.results / f"scores/{model}/{layer}/{backend}/{trials}.txt").read_text()
+    return [(a, b, float(score)) for a, b, score in map(str.split, text.splitlines())]
+
+
+def test_one_table_compares_models_layers_and_back_ends(run):
+    project, output, _ = run
+    rows = project.table("metrics.tsv")
+    assert list(rows[0])[:6] == ["model", "layer", "backend", "trials", "eer", "min_dcf"]
+    assert sorted(tuple(row.values())[:4] for row in rows) == sorted(
+        (model, *rest)
+        for model, layers in LAYERS.items()
+        for rest in product(layers, ["plda", "cosine"], ["dev", "test", "ask"])
+    )
+    assert {row["eer"] for row in rows if row["trials"] == "ask"} == {""}
+    assert {row["synthetic"] for row in rows} == {"no"}
+    assert f"Report: {project.results / 'report.html'}" in output
+    assert output.count("tdnn6.batchnorm  cosine") == 3
+
+
+def test_scores_follow_the_list_and_give_the_tables_eer(run):
+    project, _, pairs = run
+    labels = [label for label, *_ in pairs]
+    written = [tuple(name.replace(".wav", ".m4a") for name in pair) for _, *pair in pairs]
+    for row in project.table("metrics.tsv"):
+        if row["trials"] == "test":
+            lines = score_lines(project, *list(row.values())[:4])
+            assert [line[:2] for line in lines] == written
+            false_alarm, hit, _ = roc_curve(labels, [line[2] for line in lines])
+            eer = np.interp(0, false_alarm - (1 - hit), false_alarm)
+            assert float(row["eer"]) == pytest.approx(100 * eer, abs=0.01)
+            assert float(row["eer_low"]) <= float(row["eer"]) <= float(row["eer_high"])
+
+
+def test_bad_audio_is_listed_counted_and_never_a_match(run):
+    project, output, _ = run
+    skipped = project.table("data/test/skipped.tsv")
+    assert {row["utterance"][9:]: row["reason"].split(":")[0] for row in skipped} == BAD_AUDIO
+    assert len(project.table("data/test/utterances.tsv")) == 25
+    assert "test: 3 skipped" in output[-800:]
+    assert "test: 1 trials have skipped audio" in output[-800:]
+    assert score_lines(project, "small", "tdnn6.affine", "cosine", "test")[-1][2] == -1e30
+    assert "voice200/hush.wav" in (project.results / "report.html").read_text()
+
+
+def test_an_enrollment_is_the_mean_of_its_utterances(run):
+    project, *_ = run
+    test, dev = (xvectors(project, "kaldi", "embed.affine", name) for name in ("test", "dev"))
+    center = np.mean(list(dev.values()), axis=0)
+    names = [f"voice200/session{s}/voice200-{s}-{n}.wav" for s, n in [(0, 0), (0, 1), (1, 0)]]
+    model = np.mean([test[name] for name in names], axis=0) - center
+    probe = test[ODD_ID.replace(" ", "%20")] - center
+    cosine = model @ probe / np.linalg.norm(model) / np.linalg.norm(probe)
+    first = score_lines(project, "kaldi", "embed.affine", "cosine", "ask")[0]
+    assert first == ("A", ODD_ID.replace(" ", "%20"), pytest.approx(cosine, abs=1e-4))
+    assert not list(project.folder.rglob("pwned"))
+
+
+def test_the_data_overrules_literal_sizes_with_both_numbers(run):
+    project, output, _ = run
+    warnings = [line for line in output.splitlines() if line.startswith("WARNING")]
+    for literal, actual in [("23", "20"), ("7361", "24")]:
+        assert any(literal in line and actual in line for line in warnings)
+    assert "dim=7361" not in (project.results / "models/kaldi/network.xconfig").read_text()
+
+
+def test_a_derived_dataset_shares_its_parents_features(run):
+    project, *_ = run
+    assert len(xvectors(project, "small", "tdnn6.affine", "long")) == 180
+    assert len(list(project.results.glob("features/*-byte-*"))) == 2
+
+
+@pytest.mark.parametrize("model", LAYERS)
+def test_a_moved_system_is_the_best_on_dev_and_gives_the_same_scores(run, tmp_path, model):
+    project, _, pairs = run
+    system = shutil.copytree(project.results / "systems" / model, tmp_path / "elsewhere")
+    choice, features = read_choice(system), read_features(system)
+    dev = [r for r in project.table("metrics.tsv") if (r["model"], r["trials"]) == (model, "dev")]
+    (chosen,) = (row for row in dev if row["chosen"] == "yes")
+    assert float(chosen["eer"]) == min(float(row["eer"]) for row in dev)
+    assert (choice.layer, choice.backend) == (chosen["layer"], chosen["backend"])
+    assert f"input={choice.layer}" in (system / "extract.config").read_text()
+
+    files = [AudioSource(str(project.folder / "tést {set}" / name)) for name in pairs[0][1:]]
+    frames = [FrontEnd(features)(AudioLoader(16000).load(file).samples).values for file in files]
+    extractor = Extractor(load_network(system), [choice.layer], torch.device("cpu"))
+    a, b = (each[choice.layer][None] for each in extractor.extract(frames))
+    stored = xvectors(project, model, choice.layer, "test")[pairs[0][1]]
+    np.testing.assert_allclose(a[0], stored, atol=1e-5 * np.abs(stored).max())
+    zero = np.zeros(1, int)
+    (score,) = Backend.load(system / "backend.safetensors").score(a, zero + 1, b, zero, zero)
+    expected = score_lines(project, model, choice.layer, choice.backend, "test")[0][2]
+    assert score == pytest.approx(expected, abs=1e-3)
+
+
+def test_kaldi_reads_the_xvectors(run, kaldi):
+    project, *_ = run
+    folder = project.results / "xvectors/kaldi/last.affine/test"
+    for table in ("ark:xvector.ark", "scp:xvector.scp"):
+        lines = kaldi("copy-vector", table, "ark,t:-", cwd=folder).splitlines()
+        assert [len(line.split()) for line in lines] == [1 + 12 + 2] * 25
+    assert (folder / "extract.config").read_text() == "output-node name=output input=last.affine\n"
+
+
+def test_snakemakes_own_report_holds_ours(run, tmp_path):
+    project, *_ = run
+    project.run("--report", tmp_path / "report.zip")
+    names = zipfile.ZipFile(tmp_path / "report.zip").namelist()
+    assert {"metrics.tsv", "history.tsv", "skipped.tsv"} <= {n.rpartition("/")[2] for n in names}

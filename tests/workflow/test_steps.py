@@ -1,0 +1,36 @@
+"""The scripts, and what stands for their code in cache keys."""
+
+import runpy
+import shutil
+import sys
+
+import pytest
+from projects import ROOT
+
+from xvecflow.workflow.revisions import PACKAGE, REVISIONS, stage_revisions
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "scripts").glob("*.py")), ids=lambda p: p.stem)
+def test_every_script_explains_itself(script, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [script.name, "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(str(script))
+    _, description, options = capsys.readouterr().out.split("\n\n")
+    assert description.endswith(".")
+    assert "--log" in options
+
+
+def test_following_code_sees_what_a_stage_imports_but_no_comments(tmp_path):
+    package = shutil.copytree(PACKAGE, tmp_path / "xvecflow")
+    before = stage_revisions(True, package)
+    assert before.keys() == REVISIONS.keys()
+
+    def stages_changed_by(text):
+        with (package / "training" / "losses.py").open("a") as file:
+            file.write(text)
+        return [
+            stage for stage, now in stage_revisions(True, package).items() if now != before[stage]
+        ]
+
+    assert stages_changed_by("# a comment\n") == []
+    assert stages_changed_by("_LEAST_SQUARED_SINE = 1e-6\n") == ["train"]
