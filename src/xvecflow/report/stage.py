@@ -30,6 +30,9 @@ def write_report(
     """Write the HTML page. The embeddings and audio drawn are of the dataset called `shown`."""
     lists = read_results(metrics, evaluations, [read_choice(system) for system in systems])
     models = [describe_model(system, lists, xvectors, shown, selection) for system in systems]
+    if lists:
+        places = {each.system.model: place for place, each in enumerate(lists[0].chosen)}
+        models.sort(key=lambda model: places.get(model.choice.model, len(places)))
     datasets = [describe_dataset(summary) for summary in summaries]
     shown_data = next((each for each in datasets if each.summary.name == shown), None)
     example = None
