@@ -16,9 +16,9 @@ rule list_clips:
 
 rule augment:
     input:
-        table=lambda w: ancient(plan.augmented[w.augmented].clean.source.table),
-        clean=lambda w: ancient(plan.augmented[w.augmented].clean.shards),
-        clips=lambda w: ancient(plan.augmented[w.augmented].clip_tables),
+        table=lambda w: plan.augmented[w.augmented].clean.source.table,
+        clean=lambda w: plan.augmented[w.augmented].clean.shards,
+        clips=lambda w: plan.augmented[w.augmented].clip_tables,
     output:
         paths.AUGMENTED_SHARD,
     log:

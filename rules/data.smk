@@ -16,7 +16,7 @@ rule synthesise_voices:
 
 rule list_audio:
     input:
-        lambda w: ancient(plan.catalogue.sources[w.source].made_from),
+        lambda w: plan.catalogue.sources[w.source].made_from,
     output:
         table=paths.SOURCE_TABLE,
         left_out=paths.SOURCE_LEFT_OUT,
@@ -28,7 +28,6 @@ rule list_audio:
         mem_mb=per_attempt(4000),
         runtime=per_attempt(240),
     params:
-        whereabouts=lambda w: plan.catalogue.sources[w.source].whereabouts,
         flags=untracked(lambda w: plan.catalogue.sources[w.source].flags),
     shell:
         'sh "$XVECFLOW_STEP" list_audio --table {output.table:q} --left-out {output.left_out:q}'
@@ -37,8 +36,8 @@ rule list_audio:
 
 rule resolve_trials:
     input:
-        enroll=lambda w: ancient(plan.trials[w.trials].enroll.all_tables),
-        test=lambda w: ancient(plan.trials[w.trials].test.all_tables),
+        enroll=lambda w: plan.trials[w.trials].enroll.all_tables,
+        test=lambda w: plan.trials[w.trials].test.all_tables,
     output:
         paths.RESOLVED_TRIALS,
     log:
@@ -61,8 +60,8 @@ rule resolve_trials:
 
 rule make_trials:
     input:
-        tables=lambda w: ancient(plan.trials[w.trials].test.tables),
-        shards=lambda w: ancient(plan.shards_for_made_list(w.trials)),
+        tables=lambda w: plan.trials[w.trials].test.tables,
+        shards=lambda w: plan.shards_for_made_list(w.trials),
     output:
         resolved=paths.RESOLVED_TRIALS,
         text=paths.MADE_LIST,
@@ -88,7 +87,7 @@ rule summarise_data:
     input:
         tables=lambda w: plan.datasets[w.dataset].tables,
         left_out=lambda w: plan.datasets[w.dataset].left_out,
-        shards=lambda w: ancient(plan.feature_shards(w.dataset)),
+        shards=lambda w: plan.feature_shards(w.dataset),
     output:
         utterances=paths.named(paths.DATA, "utterances.tsv"),
         skipped=report(
@@ -106,6 +105,7 @@ rule summarise_data:
         mem_mb=per_attempt(4000),
         runtime=per_attempt(30),
     params:
+        whereabouts=lambda w: [source.whereabouts for source in plan.datasets[w.dataset].sources],
         flags=lambda w: flags(
             name=w.dataset,
             dataset=plan.datasets[w.dataset].selection,
@@ -132,20 +132,3 @@ rule check_data:
     shell:
         'sh "$XVECFLOW_STEP" check_data --summaries {input:q} --output {output:q} --log {log:q}'
         " {params.flags:q}"
-
-
-# Training waits for this file but ignores its age. A failed check loses its own output, and a
-# missing input would be a reason to retrain; so the gate is a rule apart, which cannot fail.
-rule open_gate:
-    input:
-        paths.CHECKED,
-        expand(paths.RESOLVED_TRIALS, trials=plan.trials),
-    output:
-        paths.GATE,
-    log:
-        "results/logs/open_gate.log",
-    localrule: True
-    conda:
-        CPU_ENV
-    shell:
-        "touch {output:q} {log:q}"

@@ -1,7 +1,7 @@
 rule make_egs:
     input:
-        clean=lambda w: ancient(plan.egs[w.egs].clean_shards),
-        augmented=lambda w: ancient(plan.egs[w.egs].augmented_shards),
+        clean=lambda w: plan.egs[w.egs].clean_shards,
+        augmented=lambda w: plan.egs[w.egs].augmented_shards,
     output:
         directory(paths.EGS),
     log:

@@ -16,9 +16,8 @@ rule extract_config:
 rule extract_xvectors:
     input:
         weights=rules.publish_model.output.weights,
-        features=ancient(paths.CLEAN_SHARD),
+        features=paths.CLEAN_SHARD,
         configs=lambda w: plan.models[w.model].extract_configs,
-        gate=ancient(paths.GATE),
     output:
         paths.XVECTOR_SHARD,
     log:

@@ -1,8 +1,6 @@
-# Here and in other rules whose output is named by a hash of their input, that input is ancient():
-# a new modification time cannot mean new content.
 rule compute_features:
     input:
-        lambda w: ancient(plan.stores[w.store].source.table),
+        lambda w: plan.stores[w.store].source.table,
     output:
         paths.CLEAN_SHARD,
     log:

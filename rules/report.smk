@@ -2,6 +2,7 @@ rule write_metrics:
     input:
         evaluations=plan.per_result(paths.EVALUATION),
         systems=expand(paths.SYSTEM, model=plan.models),
+        checked=paths.CHECKED,
     output:
         report(paths.METRICS, caption="captions/metrics.rst", category="Results"),
     log:

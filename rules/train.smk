@@ -1,9 +1,30 @@
+# Training waits for the checks of data and trial lists, but they must never be a reason to train
+# again. So once a training has finished, its gate is a plain file that no rule makes.
+# ancient() cannot do this: while the checks are due to run, Snakemake would overlook the changes
+# in all that lies beyond the ancient file, and report stale scores as up to date.
+rule open_gate:
+    input:
+        paths.CHECKED,
+        expand(paths.RESOLVED_TRIALS, trials=plan.trials),
+    output:
+        paths.GATE,
+    log:
+        "results/logs/open_gate/{training}.log",
+    wildcard_constraints:
+        training=one_of(name for name, each in plan.trainings.items() if not each.is_finished),
+    localrule: True
+    conda:
+        CPU_ENV
+    shell:
+        "touch {output:q} {log:q}"
+
+
 rule train_network:
     input:
-        egs=lambda w: ancient(plan.trainings[w.training].egs.folder),
-        clean=lambda w: ancient(plan.trainings[w.training].egs.clean_shards),
-        augmented=lambda w: ancient(plan.trainings[w.training].egs.augmented_shards),
-        gate=ancient(paths.GATE),
+        egs=lambda w: plan.trainings[w.training].egs.folder,
+        clean=lambda w: plan.trainings[w.training].egs.clean_shards,
+        augmented=lambda w: plan.trainings[w.training].egs.augmented_shards,
+        gate=paths.GATE,
     output:
         paths.TRAINED,
     log:

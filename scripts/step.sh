@@ -4,4 +4,6 @@ shift
 if [ -n "${XVECFLOW_PACKAGE:-}" ]; then
   export PYTHONPATH="$XVECFLOW_PACKAGE"
 fi
+# OpenMP threads that spin for long make training several times slower on a busy machine.
+export GOMP_SPINCOUNT="${GOMP_SPINCOUNT:-10000}"
 exec "${XVECFLOW_PYTHON:-python}" "$script" "$@"

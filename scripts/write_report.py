@@ -1,5 +1,4 @@
 from xvecflow.report.stage import write_report
-
 from xvecflow.workflow.step import run
 
 run(write_report)

@@ -68,8 +68,8 @@ class Project:
         assert "Traceback" not in done.stdout, done.stdout[-6000:]
         return done.stdout
 
-    def would_run(self, *arguments, **options):
-        return jobs_in(self.run("-n", *arguments, **options))
+    def would_run(self, target="all", **options):
+        return jobs_in(self.run(target, "-n", **options))
 
     def table(self, name):
         return list(read_tsv(self.results / name))

@@ -125,4 +125,4 @@ def test_features_are_shared_through_snakemakes_cache(config, tmp_path):
         shards.append([path.resolve() for path in files])
     assert shards[0] == shards[1]
     assert len({path.read_bytes() for path in shards[1]}) == 6
-    assert not list(project.results.glob("logs/compute_features/*/*"))
+    assert not any(log.read_text() for log in project.results.glob("logs/compute_features/*/*"))

@@ -14,21 +14,20 @@ from projects import QUICK, ROOT, Project, all_pairs, jobs_in, voices, voxceleb_
 pytestmark = pytest.mark.xdist_group("reruns")
 
 REPORT = Counter(write_metrics=1, write_report=1)
-GATE = Counter(open_gate=1)
 EVALUATION = REPORT + Counter(evaluate_scores=2, choose_system=1)
 SCORING = EVALUATION + Counter(score_trials=2)
 BACKENDS = SCORING + Counter(train_backend=1)
 EXTRACTION = BACKENDS + Counter(extract_xvectors=3, write_xvectors=3)
 LAYER = EXTRACTION + Counter(extract_config=1)
 RESTORING = LAYER + Counter(publish_model=1)
-TRAINING = RESTORING + Counter(train_network=1)
+TRAINING = RESTORING + Counter(open_gate=1, train_network=1)
 EGS = TRAINING + Counter(make_egs=1)
 AUGMENTATION = EGS + Counter(augment=1)
-CHECKS = GATE + Counter(check_data=1)
+CHECKS = Counter(check_data=1)
 FEATURES = AUGMENTATION + CHECKS + Counter(compute_features=3, summarise_data=3)
-ONE_LIST = REPORT + GATE + Counter(resolve_trials=1, score_trials=1, evaluate_scores=1)
+ONE_LIST = REPORT + Counter(resolve_trials=1, score_trials=1, evaluate_scores=1)
 NEW_AUDIO = CHECKS + Counter(list_audio=1, compute_features=1, summarise_data=1)
-TEST_AUDIO = NEW_AUDIO + (ONE_LIST - GATE) + Counter(extract_xvectors=1, write_xvectors=1)
+TEST_AUDIO = NEW_AUDIO + ONE_LIST + Counter(extract_xvectors=1, write_xvectors=1)
 
 TEST_FILE = "test/voice200/session0/voice200-0-0.wav"
 TRAIN_FILE = "train/voice000/session0/voice000-0-0.wav"
@@ -154,10 +153,7 @@ CHANGES = {
     "evaluation audio added": (add_audio(TEST_FILE), TEST_AUDIO),
     "evaluation audio replaced": (edit(TEST_FILE, change_a_sample), TEST_AUDIO),
     "training audio replaced": (edit(TRAIN_FILE, change_a_sample), AUGMENTATION + NEW_AUDIO),
-    "the corpus moved": (
-        move_train,
-        CHECKS + Counter(list_audio=1, summarise_data=1, write_report=1),
-    ),
+    "the corpus moved": (move_train, CHECKS + REPORT + Counter(summarise_data=1)),
     "the revision of features": (revise("features"), FEATURES),
     "the revision of egs": (revise("egs"), EGS),
     "the revision of training": (revise("train"), TRAINING),
@@ -171,6 +167,26 @@ def test_a_change_reruns_exactly_what_depends_on_it(project, name):
     change, expected = CHANGES[name]
     change(project)
     assert project.would_run() == dict(expected)
+
+
+@pytest.mark.parametrize("first", ["a trial list", "the corpus moved", "evaluation audio added"])
+@pytest.mark.parametrize("second", ["a back end", "the revision of extraction", "the epochs"])
+def test_one_change_does_not_hide_another(project, first, second):
+    for name in (first, second):
+        CHANGES[name][0](project)
+    jobs = Counter(project.would_run())
+    assert jobs >= CHANGES[first][1] | CHANGES[second][1]
+    assert jobs <= CHANGES[first][1] + CHANGES[second][1]
+
+
+def test_new_work_reads_a_moved_corpus_where_it_now_is(project):
+    move_train(project)
+    project.config["augment"]["copies"] = 3
+    assert "compute_features" not in jobs_in(project.run("features"))
+    assert "/in/moved/" in project.table("data/train/utterances.tsv")[0]["path"]
+    (project.folder / "in/moved").rename(project.folder / "in/train")
+    project.config["datasets"]["train"], project.config["augment"]["copies"] = "in/train", 1
+    assert jobs_in(project.run()) == dict(CHANGES["the corpus moved"][1])
 
 
 def test_other_cores_and_a_reinstalled_upgrade_rerun_nothing(project, tmp_path):

@@ -1,16 +1,21 @@
 """The job that writes a source's utterance table."""
 
 import logging
+import os
 from pathlib import Path
 
 from xvecflow.corpus.fingerprint import remember
 from xvecflow.corpus.source import SourceSettings, list_source
-from xvecflow.corpus.utterances import write_utterances
+from xvecflow.corpus.utterances import Listing, write_utterances
+from xvecflow.formats.atomic import write_text
+from xvecflow.formats.digests import digest
 from xvecflow.formats.tsv import write_tsv
 
 logger = logging.getLogger(__name__)
 
 SKIPPED_COLUMNS = ("utterance", "path", "reason")
+
+_WHEREABOUTS = "whereabouts"
 
 
 def list_audio(
@@ -24,6 +29,28 @@ def list_audio(
     listing = list_source(source)
     if state and memory:
         remember(listing.utterances, state, memory, source.path)
+    _write(listing, table, left_out)
+    logger.info("%s: %d utterances", source.path, len(listing.utterances))
+
+
+def whereabouts(listing: Listing) -> str:
+    """Hash what the tables say that does not affect features: paths, and files left out."""
+    return digest([each.audio.location for each in listing.utterances], listing.left_out)
+
+
+def follow_moved_audio(listing: Listing, table: Path, left_out: Path) -> None:
+    """Bring existing tables up to date, and keep their age so that no features are made again."""
+    noted = table.with_name(_WHEREABOUTS)
+    if not (table.exists() and left_out.exists() and noted.exists()):
+        return
+    if noted.read_text() != whereabouts(listing):
+        ages = {path: path.stat() for path in (table, left_out)}
+        _write(listing, table, left_out)
+        for path, age in ages.items():
+            os.utime(path, ns=(age.st_atime_ns, age.st_mtime_ns))
+
+
+def _write(listing: Listing, table: Path, left_out: Path) -> None:
     write_utterances(table, listing.utterances)
     write_tsv(left_out, SKIPPED_COLUMNS, listing.left_out)
-    logger.info("%s: %d utterances", source.path, len(listing.utterances))
+    write_text(table.with_name(_WHEREABOUTS), whereabouts(listing))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.corpus.selection import Selection, members
+from xvecflow.errors import InputError
 from xvecflow.formats.xvectors import XvectorShard
 
 
@@ -22,6 +23,8 @@ class XvectorSet:
         self._shards = [XvectorShard(path) for path in shards]
         self._members = members(dataset, self._shards)
         self._layer = layer
+        if not self._members:
+            raise InputError("A dataset has no usable audio. See results/data/*/skipped.tsv.")
 
     def by_shard(self) -> Iterator[Xvectors]:
         for shard in self._shards:

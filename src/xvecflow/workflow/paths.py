@@ -22,12 +22,12 @@ CLIPS = "results/work/clips/{clips}/utterances.tsv"
 CLEAN_SHARD = "results/features/{store}/{shard}-of-{shards}.feats"
 AUGMENTED_SHARD = "results/features/{augmented}/{shard}-of-{shards}.feats"
 EGS = "results/egs/{egs}"
+GATE = "results/trained/{training}/gate"
 TRAINED = "results/trained/{training}/finished"
 
 # Named by the config, and replaced when it changes.
 RESOLVED_TRIALS = "results/work/trials/{trials}.safetensors"
 CHECKED = "results/work/checked"
-GATE = "results/work/gate"
 EXTRACT_CONFIG = "results/work/extract/{model}/{layer}.config"
 XVECTOR_SHARD = "results/work/xvectors/{model}/{store}/{shard}-of-{shards}.safetensors"
 BACKEND = "results/work/backends/{model}/{layer}/{backend}.safetensors"

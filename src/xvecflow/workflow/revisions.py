@@ -56,6 +56,7 @@ def _code_digest(entry: str, package: Path) -> str:
             continue
         tree = ast.parse(file.read_bytes())
         trees[module] = ast.dump(tree)
+        trees |= {page.name: page.read_text() for page in file.parent.glob("templates/*")}
         for node in ast.walk(tree):
             if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("xvecflow."):
                 origin = str(node.module).removeprefix("xvecflow.")

@@ -13,6 +13,7 @@ from xvecflow.config.gpu import NO_GPU, gpu_count
 from xvecflow.config.presets import pin_preset
 from xvecflow.config.resolve import resolve_config
 from xvecflow.config.yaml_files import read_yaml
+from xvecflow.corpus.stage import follow_moved_audio
 from xvecflow.errors import InputError
 from xvecflow.report.closing import closing_lines
 from xvecflow.workflow import paths
@@ -73,6 +74,8 @@ class Run:
                 raise InputError(NO_GPU)
             pin_preset(self._preset, paths.PIN)
             record_in_use(all_outputs(self.plan))
+            for source in self.plan.catalogue.sources.values():
+                follow_moved_audio(source.listing, Path(source.table), Path(source.left_out))
         print(f"Defaults: preset '{self._preset.name}', pinned in {paths.PIN}", file=sys.stderr)
 
     def print_results(self) -> None:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
@@ -16,6 +17,7 @@ from xvecflow.config.synthesis import SynthesisSettings
 from xvecflow.corpus.fingerprint import fingerprint, survey
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.source import SourceSettings, list_source, speakers_to_exclude
+from xvecflow.corpus.stage import whereabouts
 from xvecflow.corpus.utterances import Listing, Utterance
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest
@@ -48,11 +50,9 @@ class Source:
     def made_from(self) -> list[str]:
         return [] if self.state else [self.settings.path]
 
-    @property
+    @cached_property
     def whereabouts(self) -> str:
-        """What the table says beyond the key: it must be written again if the audio moves."""
-        locations = [utterance.audio.location for utterance in self.listing.utterances]
-        return digest(locations, self.listing.left_out)
+        return whereabouts(self.listing)
 
     @property
     def flags(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.egs import EgsSettings
@@ -142,6 +143,10 @@ class Training:
     @property
     def finished(self) -> str:
         return paths.TRAINED.format(training=self.name)
+
+    @property
+    def is_finished(self) -> bool:
+        return Path(self.finished).exists() and Path(paths.GATE.format(training=self.name)).exists()
 
     @property
     def flags(self) -> list[str]:
