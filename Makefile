@@ -27,7 +27,6 @@ lint: install
 
 reference: install
 	$(BIN)/python -m xvecflow.config.reference config
-	$(BIN)/python docs/rule_graph.py
 
 # Kaldi's programs, which only the tests and benchmarks use.
 kaldi: .kaldi/bin/nnet3-xvector-compute

@@ -1,12 +1,12 @@
 """Each change against the exact jobs that it reruns. docs/reruns.md holds the same table."""
 
 import copy
-import os
 import shutil
 import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from projects import QUICK, ROOT, Project, all_pairs, jobs_in, voices, voxceleb_list
@@ -239,7 +239,7 @@ def test_a_faulty_list_costs_no_training_once_it_is_mended(project):
 
 def test_a_setting_changed_back_restores_the_model_and_prune_frees_the_other(project):
     def xvecflow(*arguments):
-        command = [os.path.join(os.path.dirname(sys.executable), "xvecflow"), *arguments]  # noqa: PTH
+        command = [Path(sys.executable).with_name("xvecflow"), *arguments]
         return subprocess.check_output(command, cwd=project.folder, text=True)
 
     weights = project.results / "models/m/weights.safetensors"

@@ -1,5 +1,6 @@
 """The scripts, and what stands for their code in cache keys."""
 
+import re
 import runpy
 import shutil
 import sys
@@ -34,3 +35,11 @@ def test_following_code_sees_what_a_stage_imports_but_no_comments(tmp_path):
 
     assert stages_changed_by("# a comment\n") == []
     assert stages_changed_by("_LEAST_SQUARED_SINE = 1e-6\n") == ["train"]
+
+
+def test_the_rule_graph_in_the_docs_has_every_rule():
+    text = "".join(path.read_text() for path in (ROOT / "rules").glob("*.smk"))
+    blocks = re.findall(r"^rule (\w+):\n((?:    .*\n)+)", text, re.M)
+    graph = (ROOT / "docs/architecture.md").read_text().split("```mermaid\n")[1].split("```")[0]
+    drawn = set(re.findall(r"\w+", graph)) - {"flowchart", "TB"}
+    assert drawn == {rule for rule, body in blocks if "shell:" in body}

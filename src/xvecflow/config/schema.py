@@ -53,7 +53,8 @@ class Config(Recipe):
     """An xvecflow config."""
 
     preset: Literal["auto", "small", "full", "kaldi", "demo"] = "auto"
-    """The defaults to start from. `auto` is `full` with a GPU and `small` without."""
+    """The defaults to start from: `small`, `full`, `kaldi` or `demo`. `auto` is `full` with a
+    GPU and `small` without."""
     datasets: dict[Name, Dataset] = Field(default_factory=dict)
     trials: dict[Name, Trials] = Field(default_factory=dict)
     models: dict[Name, ModelSettings] = Field(default_factory=dict)

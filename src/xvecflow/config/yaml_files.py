@@ -25,8 +25,6 @@ class _StrictLoader(yaml.SafeLoader):
                 problem = f"'{key.value}' is given twice; join the two"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value)
-            # A name such as 0120 or 1.10 must not turn into a number.
-            key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
 
 

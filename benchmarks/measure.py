@@ -1,0 +1,57 @@
+"""Running the workflow while watching its time and memory."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import yaml
+
+_SNAKEFILE = Path(__file__).resolve().parents[1] / "Snakefile"
+_SECONDS_BETWEEN_SAMPLES = 0.2
+
+
+@dataclass(frozen=True)
+class Cost:
+    minutes: float
+    all_processes_gb: float
+    largest_process_gb: float
+
+
+def run_workflow(folder: Path, config: dict[str, object], cores: int, *targets: str) -> Cost:
+    """Run in `folder`. Memory is the peak resident size, sampled five times a second."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "benchmark.yaml").write_text(yaml.safe_dump(config))
+    command = [sys.executable, "-m", "snakemake", *targets, "-s", str(_SNAKEFILE)]
+    command += ["--configfile", "benchmark.yaml", "--cores", str(cores), "--quiet", "rules"]
+    started, together, largest = time.monotonic(), 0, 0
+    with subprocess.Popen(command, cwd=folder) as process:
+        while process.poll() is None:
+            sizes = _resident_sizes(process.pid)
+            together, largest = max(together, sum(sizes)), max([largest, *sizes])
+            time.sleep(_SECONDS_BETWEEN_SAMPLES)
+    if process.returncode:
+        sys.exit(process.returncode)
+    return Cost((time.monotonic() - started) / 60, together / 1e9, largest / 1e9)
+
+
+def print_beside_target(name: str, value: float, most: float) -> None:
+    print(f"{name:<44}{value:10.3g}   at most {most:<6g}{'met' if value <= most else 'MISSED'}")
+
+
+def require_new(folder: Path) -> None:
+    if (folder / "results").exists():
+        sys.exit(f"{folder}: already holds results, which would be reused. Name a new folder.")
+
+
+def _resident_sizes(root: int) -> list[int]:
+    sizes = []
+    with contextlib.suppress(psutil.Error):
+        parent = psutil.Process(root)
+        for process in (parent, *parent.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                sizes.append(process.memory_info().rss)
+    return sizes

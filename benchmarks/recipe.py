@@ -1,0 +1,71 @@
+"""The whole recipe's time, memory and accuracy on two cores, against their targets.
+
+With no corpus it runs the demo. A corpus has the folders train, dev, test, noise, music and rirs,
+and the lists trials/dev.txt and trials/test.txt.
+"""
+
+import argparse
+from pathlib import Path
+
+from kaldi_backend import find_kaldi, plda_scores
+from measure import print_beside_target, require_new, run_workflow
+
+from xvecflow.config.yaml_files import read_yaml
+from xvecflow.corpus.trials import read_trials
+from xvecflow.formats.scores import read_scores
+from xvecflow.formats.tsv import read_tsv
+from xvecflow.metrics.detection import equal_error_rate
+
+CORES = 2
+
+
+def demo(folder: Path) -> None:
+    cost = run_workflow(folder, {"train": {"device": "cpu"}}, CORES)
+    print_beside_target("minutes", cost.minutes, 3)
+
+
+def real_speech(folder: Path, corpus: Path, peer_scores: Path | None) -> None:
+    config: dict[str, object] = {
+        "datasets": {name: str(corpus / name) for name in ("train", "dev", "test")},
+        "trials": {name: str(corpus / "trials" / f"{name}.txt") for name in ("dev", "test")},
+        "augment": {name: str(corpus / name) for name in ("noise", "music", "rirs")},
+        "train": {"device": "cpu"},
+    }
+    cost = run_workflow(folder, config, CORES)
+    results = folder / "results"
+    rows = read_tsv(results / "metrics.tsv")
+    chosen = next(row for row in rows if row["trials"] == "test" and row["chosen"] == "yes")
+    print_beside_target("minutes", cost.minutes, 30)
+    print_beside_target("peak memory of all processes, GB", cost.all_processes_gb, 4)
+    print_beside_target("test EER of the system chosen on dev, %", float(chosen["eer"]), 12)
+    if peer_scores:
+        labels = read_trials(corpus / "trials" / "test.txt").labels
+        print(
+            f"The peer's test EER: {100 * equal_error_rate(read_scores(peer_scores), labels):.2f}%"
+        )
+    _compare_plda(results, chosen["layer"])
+
+
+def _compare_plda(results: Path, layer: str) -> None:
+    programs = find_kaldi()
+    if programs is None:
+        print("Kaldi is neither on PATH nor in .kaldi/bin, so PLDA is not compared.")
+        return
+    scores = results / "scores" / "default" / layer / "plda" / "test.txt"
+    lda_dim = read_yaml(results / "pinned.yaml")["auto"]["values"]["backends"]["plda"]["lda_dim"]
+    theirs = plda_scores(programs, results / "xvectors" / "default" / layer, scores, lda_dim)
+    difference = abs(read_scores(scores) - theirs).max() / theirs.std()
+    print_beside_target("PLDA against Kaldi's, share of the spread", difference, 1e-3)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="a new working directory")
+    parser.add_argument("--corpus", type=Path)
+    parser.add_argument("--peer-scores", type=Path, help="another system's, of trials/test.txt")
+    arguments = parser.parse_args()
+    require_new(arguments.folder)
+    if arguments.corpus:
+        real_speech(arguments.folder.absolute(), arguments.corpus.absolute(), arguments.peer_scores)
+    else:
+        demo(arguments.folder)
