@@ -34,6 +34,8 @@ class EgsSettings(Settings):
     """Utterances kept out of training, with their copies, for diagnostics. At most 5% are."""
     seed: int = Field(0, ge=0)
     """Decides the chunks, their order and the held-out utterances."""
+    packed: bool = False
+    """Also write the archives out in full, to be read in sequence. Takes far more disk."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

@@ -39,8 +39,12 @@ class TrainSettings(Settings):
     """Decides the first weights and dropout."""
     checkpoint_minutes: float = Field(5.0, gt=0)
     """Time between checkpoints. One is also written after each epoch and on an interrupt."""
+    scratch: str | None = Field(None, min_length=1)
+    """A folder on the training node's own disk, such as `$TMPDIR`, to copy the features to."""
+    ranks: int = Field(1, ge=1, le=1024)
+    """Processes that share each batch, one per GPU."""
 
     def of_result(self) -> dict[str, Any]:
         """Return the changed values that decide what is learnt, not where or how safely."""
         unused = ("margin", "margin_warmup", "scale") if self.loss == "softmax" else ()
-        return self.changed("device", "checkpoint_minutes", *unused)
+        return self.changed("device", "checkpoint_minutes", "scratch", "ranks", *unused)

@@ -1,7 +1,7 @@
 """Batches of stored bytes, sliced from the feature store as the archives say."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.egs.folder import EgsFolder, archive_name
+from xvecflow.egs.packed import PackedArchive
 from xvecflow.egs.sampler import Examples
 from xvecflow.errors import InputError
 from xvecflow.features.store import Shard
@@ -22,6 +23,35 @@ class Batch(NamedTuple):
     speakers: NDArray[np.int64]
 
 
+class Chunks:
+    """The bytes that examples point to."""
+
+    def __init__(self, folder: EgsFolder, shards: Sequence[Path]) -> None:
+        self._shards = [Shard(path) for path in shards]
+        if [len(shard) for shard in self._shards] != folder.summary().shard_entries:
+            raise InputError(
+                f"{folder.path}: was made from other feature shards. "
+                "Delete it and repeat the command."
+            )
+        self._shard_of, self._entry_of = folder.locations()
+        self.dim = self._shards[0].dim
+
+    def copy_into(
+        self, examples: Examples, levels: NDArray[np.uint8], scales: NDArray[np.float32]
+    ) -> None:
+        length = levels.shape[1]
+        shards, entries = self._shard_of[examples[:, 0]], self._entry_of[examples[:, 0]]
+        places = zip(shards.tolist(), entries.tolist(), examples[:, 1].tolist(), strict=True)
+        # In the order of the files, which turns a whole archive into one sweep of the disk.
+        for (shard, entry, start), row in sorted((place, n) for n, place in enumerate(places)):
+            rows = self._shards[shard].stored_rows(entry)
+            if start + length <= len(rows):
+                levels[row] = rows[start : start + length]
+            else:
+                levels[row] = rows[np.arange(start, start + length) % len(rows)]
+            scales[row] = self._shards[shard].scale(entry)
+
+
 class Batches:
     """Steps take the chunk lengths in turn, and each length reads its archives round and round.
 
@@ -29,17 +59,19 @@ class Batches:
     example is dropped at an archive's end.
     """
 
-    def __init__(self, egs: Path, shards: Sequence[Path], size: int) -> None:
+    def __init__(
+        self, egs: Path, shards: Sequence[Path], size: int, packed: Sequence[Path] = ()
+    ) -> None:
+        """With the folders of `packed` archives, only diagnostics are read from `shards`."""
         self.folder = EgsFolder(egs)
         self.summary = self.folder.summary()
         self.size = size
-        self._shards = [Shard(path) for path in shards]
-        if [len(shard) for shard in self._shards] != self.summary.shard_entries:
-            raise InputError(
-                f"{egs}: was made from other feature shards. Delete it and repeat the command."
-            )
+        self._chunks = Chunks(self.folder, shards)
         self.folder.check_archives()
-        self._shard_of, self._entry_of = self.folder.locations()
+        self._packed = [
+            PackedArchive(packed[number % len(packed)] / archive_name(number))
+            for number in range(self.summary.archives if packed else 0)
+        ]
         self._open: dict[int, tuple[int, Examples]] = {}
 
     @property
@@ -47,38 +79,45 @@ class Batches:
         mean_length = sum(self.summary.lengths) / len(self.summary.lengths)
         return math.ceil(self.summary.frames_per_epoch / (mean_length * self.size))
 
-    def at_step(self, step: int) -> Batch:
-        return self.gather(self.examples_at(step))
-
-    def examples_at(self, step: int) -> Examples:
-        turn, stream = divmod(step, len(self.summary.lengths))
-        archives = range(stream, self.summary.archives, len(self.summary.lengths))
-        position, end = turn * self.size, (turn + 1) * self.size
-        pieces = []
-        while position < end:
-            count, offset = divmod(position, self.summary.examples_per_archive)
-            examples = self._archive(stream, archives[count % len(archives)])
-            pieces.append(examples[offset : offset + end - position])
-            position += len(pieces[-1])
-        return np.concatenate(pieces)
-
-    def gather(self, examples: Examples) -> Batch:
-        count, length, dim = len(examples), int(examples[0, 2]), self._shards[0].dim
-        levels = np.empty((count, length, dim), dtype=np.uint8)
-        scales = np.empty((count, 2, dim), dtype=np.float32)
-        shards, entries = self._shard_of[examples[:, 0]], self._entry_of[examples[:, 0]]
-        places = zip(shards.tolist(), entries.tolist(), examples[:, 1].tolist(), strict=True)
-        for row, (shard, entry, start) in enumerate(places):
-            rows = self._shards[shard].stored_rows(entry)
-            if start + length <= len(rows):
-                levels[row] = rows[start : start + length]
-            else:
-                levels[row] = rows[np.arange(start, start + length) % len(rows)]
-            scales[row] = self._shards[shard].scale(entry)
+    def at_step(self, step: int, rows: range | None = None) -> Batch:
+        """Return a step's batch, or only some consecutive `rows` of it."""
+        examples = self.examples_at(step, rows)
+        if not self._packed:
+            return self.gather(examples)
+        pieces = [self._packed[number].read(*span) for number, *span in self._spans(step, rows)]
+        levels, scales = (
+            np.concatenate([piece[field] for piece in pieces]) for field in ("levels", "scales")
+        )
         return Batch(levels, scales, examples[:, 3].astype(np.int64))
 
-    def _archive(self, stream: int, number: int) -> Examples:
+    def examples_at(self, step: int, rows: range | None = None) -> Examples:
+        spans = self._spans(step, rows)
+        return np.concatenate(
+            [self._archive(number)[first : first + count] for number, first, count in spans]
+        )
+
+    def gather(self, examples: Examples) -> Batch:
+        count, length, dim = len(examples), int(examples[0, 2]), self._chunks.dim
+        levels = np.empty((count, length, dim), dtype=np.uint8)
+        scales = np.empty((count, 2, dim), dtype=np.float32)
+        self._chunks.copy_into(examples, levels, scales)
+        return Batch(levels, scales, examples[:, 3].astype(np.int64))
+
+    def _spans(self, step: int, rows: range | None) -> Iterator[tuple[int, int, int]]:
+        """Yield the archive, first example and count of each stretch that a step reads."""
+        rows = range(self.size) if rows is None else rows
+        turn, stream = divmod(step, len(self.summary.lengths))
+        archives = range(stream, self.summary.archives, len(self.summary.lengths))
+        position, end = turn * self.size + rows.start, turn * self.size + rows.stop
+        while position < end:
+            passed, first = divmod(position, self.summary.examples_per_archive)
+            count = min(end - position, self.summary.examples_per_archive - first)
+            yield archives[passed % len(archives)], first, count
+            position += count
+
+    def _archive(self, number: int) -> Examples:
         """Keep one archive per chunk length in memory, however many there are."""
+        stream = number % len(self.summary.lengths)
         held = self._open.get(stream)
         if held is None or held[0] != number:
             held = self._open[stream] = (number, self.folder.examples(archive_name(number)))

@@ -1,6 +1,7 @@
 """The job that trains one network."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.model_card import HISTORY, XCONFIG, ModelCard, write_description
 from xvecflow.config.training import TrainSettings
 from xvecflow.egs.batches import Batches
+from xvecflow.egs.scratch import staged
 from xvecflow.formats.atomic import atomic_path, write_text
 from xvecflow.network.device import open_device
 from xvecflow.network.network import Network
@@ -33,6 +35,7 @@ def train_network(
     xconfig: str,
     features: FeatureSettings,
     train: TrainSettings,
+    packed: Sequence[Path] = (),
 ) -> None:
     """Train, or go on training, in the folder of the marker file `finished`.
 
@@ -44,8 +47,8 @@ def train_network(
         if (folder / "model").exists():
             logger.warning("%s is already trained; using %s.", name, folder / "model")
         else:
-            with open_device(train.device) as device:
-                batches = Batches(egs, shards, train.batch_size)
+            with open_device(train.device) as device, staged(shards, train.scratch) as near:
+                batches = Batches(egs, near, train.batch_size, packed)
                 _train(folder, batches, key, name, xconfig, features, train, device)
         write_text(finished, f"{key}\n")
 

@@ -6,7 +6,7 @@ import json
 import logging
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, get_origin, get_type_hints
 
@@ -69,7 +69,7 @@ def _parser(job: Callable[..., None]) -> argparse.ArgumentParser:
     hints = get_type_hints(job)
     for name, parameter in inspect.signature(job).parameters.items():
         required = parameter.default is parameter.empty
-        is_list = get_origin(hints[name]) is list
+        is_list = get_origin(hints[name]) in (list, Sequence)
         hint = hints[name].__args__[0] if is_list else hints[name]
         group = nested_model(hint)
         parser.add_argument(

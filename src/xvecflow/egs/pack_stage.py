@@ -1,0 +1,24 @@
+"""The job that packs a share of the archives."""
+
+from pathlib import Path
+
+import numpy as np
+
+from xvecflow.egs.batches import Chunks
+from xvecflow.egs.folder import EgsFolder, archive_name
+from xvecflow.egs.packed import record_type, write_packed
+from xvecflow.formats.atomic import atomic_path
+
+
+def pack_egs(egs: Path, features: list[Path], output: Path, shard: int, shards: int) -> None:
+    """Copy the rows of every `shards`-th archive out of the feature store, byte for byte."""
+    folder = EgsFolder(egs)
+    chunks = Chunks(folder, features)
+    with atomic_path(output) as scratch:
+        scratch.mkdir()
+        for number in range(shard - 1, folder.summary().archives, shards):
+            examples = folder.examples(archive_name(number))
+            records = np.empty(len(examples), record_type(int(examples[0, 2]), chunks.dim))
+            chunks.copy_into(examples, records["levels"], records["scales"])
+            write_packed(scratch / archive_name(number), records)
+            del records

@@ -1,0 +1,56 @@
+"""A copy of the feature shards on a node's own disk, for the length of one job."""
+
+import fcntl
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from xvecflow.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_PREFIX = "xvecflow-features-"
+
+
+@contextmanager
+def staged(shards: Sequence[Path], scratch: str | None) -> Iterator[list[Path]]:
+    """Yield the shards' copies under `scratch`, whose variables are those of this node."""
+    if scratch is None:
+        yield list(shards)
+        return
+    root = Path(os.path.expandvars(scratch)).expanduser()
+    if not root.is_dir():
+        raise InputError(
+            f"train.scratch: '{root}' is not a folder on {os.uname().nodename}. "
+            "Name one that every node has, or a variable that is set there."
+        )
+    _remove_abandoned(root)
+    needed, free = sum(shard.stat().st_size for shard in shards), shutil.disk_usage(root).free
+    if needed > free:
+        raise InputError(
+            f"train.scratch: the features take {needed / 1e9:.1f} GB, and {root} has "
+            f"{free / 1e9:.1f} GB free. Name a larger disk, or set egs.packed instead."
+        )
+    with (
+        tempfile.TemporaryDirectory(prefix=_PREFIX, dir=root) as folder,
+        Path(folder, "lock").open("w") as lock,
+    ):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        logger.info("copying %.2f GB of features to %s", needed / 1e9, folder)
+        yield [
+            shutil.copyfile(shard, Path(folder, f"{number}-{shard.name}"))
+            for number, shard in enumerate(shards)
+        ]
+
+
+def _remove_abandoned(root: Path) -> None:
+    """Remove the copies of killed jobs. A live job holds its lock, and locks before it copies."""
+    for folder in root.glob(f"{_PREFIX}*"):
+        with suppress(OSError), (folder / "lock").open() as lock:
+            if any(folder.glob("*.feats")):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
