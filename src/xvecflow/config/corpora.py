@@ -80,7 +80,7 @@ def _require_set(unset: list[str], unused: set[str], origin: str) -> None:
     lines = [
         f"{origin}: corpora: say where these are:",
         *(f"  {name}: the folder that holds {KNOWN_CORPORA[name]}" for name in unset),
-        f"Add --config corpora='{{{pairs}}}', or set 'corpora' in a second file after --configfile.",
+        f"Add --config corpora='{{{pairs}}}', or put 'corpora' in a second config file.",
     ]
     raise InputError("\n".join(lines + typos))
 

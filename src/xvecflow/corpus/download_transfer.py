@@ -43,8 +43,8 @@ def fetch(url: str, file: BufferedRandom) -> None:
             pause = next(pauses, None)
             if pause is None:
                 raise InputError(
-                    f"{url}: {cause}. Repeat the command to go on from "
-                    f"{_size(file) / 1e6:,.0f} MB, or fetch it elsewhere and save it as {file.name}."
+                    f"{url}: {cause}. Repeat the command to go on from {_size(file) / 1e6:,.0f} "
+                    f"MB, or fetch it elsewhere and save it as {file.name}."
                 ) from cause
             logger.warning("%s: %s; trying again.", url, cause)
             time.sleep(pause)

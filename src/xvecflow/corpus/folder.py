@@ -26,14 +26,23 @@ _SYSTEM_FOLDERS = frozenset({"__MACOSX", "$RECYCLE.BIN", "@eaDir", "lost+found"}
 
 def list_folder(folder: Path, channel: int | None) -> Listing:
     walk = _Walk.through(folder)
+    if not walk.audio:
+        raise InputError(f"{folder}: holds no audio ({_SUPPORTED}). {_why_empty(walk)}")
+    return _listing(walk, channel)
+
+
+def list_speakers(folder: Path, speakers: set[str], channel: int | None) -> Listing:
+    """List some speakers of a folder without entering the others. There may be no audio."""
+    return _listing(_Walk.through(folder, speakers), channel)
+
+
+def _listing(walk: "_Walk", channel: int | None) -> Listing:
     utterances = []
     for prefix, names in walk.audio.items():
         speaker, _, session = composed(prefix[:-1]).partition("/")
         for name in names:
             audio = AudioSource(walk.root + prefix + name, channel=channel)
             utterances.append(Utterance(prefix + name, speaker, session, audio))
-    if not utterances:
-        raise InputError(f"{folder}: holds no audio ({_SUPPORTED}). {_why_empty(walk)}")
     left_out = [(name, walk.root + name, reason) for name, reason in sorted(walk.left_out)]
     return Listing(utterances, left_out)
 
@@ -47,6 +56,8 @@ def audio_files(folder: Path) -> list[Path]:
 @dataclass
 class _Walk:
     root: str
+    only: set[str] | None
+    """The entries of the root to look at, if not all."""
     audio: dict[str, list[str]] = field(default_factory=dict)
     """File names by folder, which is relative and ends in a slash unless it is the root."""
     left_out: list[tuple[str, str]] = field(default_factory=list)
@@ -55,8 +66,8 @@ class _Walk:
     _visited: dict[tuple[int, int], str] = field(default_factory=dict)
 
     @classmethod
-    def through(cls, folder: Path) -> "_Walk":
-        walk = cls(absolute(str(folder)).rstrip("/") + "/")
+    def through(cls, folder: Path, only: set[str] | None = None) -> "_Walk":
+        walk = cls(absolute(str(folder)).rstrip("/") + "/", only)
         # Links come last, so that a folder reached both ways keeps its real name.
         while walk._folders or walk._links:
             prefix = walk._folders.pop() if walk._folders else walk._links.popleft()
@@ -80,7 +91,8 @@ class _Walk:
             return
         with os.scandir(folder) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name):
-                if entry.name[0] != "." and entry.name not in _SYSTEM_FOLDERS:
+                wanted = prefix or self.only is None or entry.name in self.only
+                if wanted and entry.name[0] != "." and entry.name not in _SYSTEM_FOLDERS:
                     self._sort_entry(prefix, entry)
 
     def _sort_entry(self, prefix: str, entry: os.DirEntry[str]) -> None:

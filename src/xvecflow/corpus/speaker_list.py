@@ -4,6 +4,7 @@ from pathlib import Path
 
 from xvecflow.corpus import columns
 from xvecflow.corpus.names import composed
+from xvecflow.corpus.voxceleb_meta import SITW_OVERLAP, voxceleb1_ids
 from xvecflow.formats.delimited.reader import read_table
 from xvecflow.formats.delimited.table import Cells, Layout
 
@@ -31,4 +32,5 @@ def read_speakers(path: Path) -> list[str]:
             if len(row) != 1:
                 raise table.misfit(index, "one speaker a line, or a header that names 'speaker'")
         names = [row[0] for row in table.rows]
-    return list(dict.fromkeys(composed(name) for name in names if name))
+    names = list(dict.fromkeys(composed(name) for name in names if name))
+    return voxceleb1_ids(names, path) if path.name == SITW_OVERLAP else names

@@ -1,0 +1,27 @@
+# The E-TDNN for Speakers in the Wild, with the data and back end of Kaldi's sitw/v2.
+# Set corpora: voxceleb1, voxceleb2, sitw, musan and rirs. See docs/recipes.md.
+preset: kaldi
+datasets:
+  voxceleb1:
+    path: $voxceleb1#voxceleb1
+    exclude_speakers: $voxceleb1/voxceleb1_sitw_overlap.txt
+  # VoxCeleb2 test also shares speakers with SITW.
+  voxceleb2: $voxceleb2#voxceleb2-dev
+  train: {from: [voxceleb1, voxceleb2]}
+  long: {from: [train], longest: 200000}
+  dev: $sitw/dev#sitw-core
+  eval: $sitw/eval#sitw-core
+trials:
+  dev: {list: $sitw/dev/keys/core-core.lst, enrollments: $sitw/dev/lists/enroll-core.lst}
+  eval: {list: $sitw/eval/keys/core-core.lst, enrollments: $sitw/eval/lists/enroll-core.lst}
+network: etdnn
+augment:
+  copies: 4  # one of every kind
+  noise: $musan/noise
+  music: $musan/music
+  babble: $musan/speech
+  rirs: $rirs/simulated_rirs
+egs: {archives: 800, examples_per_archive: 200000}
+train: {epochs: 6, batch_size: 128}
+backends:
+  plda: {kind: plda, data: [long], lda_dim: 128}
