@@ -7,7 +7,7 @@ from pathlib import Path
 from xvecflow.audio.source import AUDIO_SUFFIXES
 from xvecflow.corpus.folder import list_folder
 from xvecflow.corpus.kaldi_dir import list_kaldi_dir
-from xvecflow.corpus.subsets import list_subset, names_subset
+from xvecflow.corpus.subsets import list_subset, without_subset
 from xvecflow.corpus.table import list_table
 from xvecflow.corpus.utterances import Listing
 from xvecflow.errors import InputError
@@ -30,7 +30,7 @@ def list_dataset(
         listing = Listing(list_kaldi_dir(path, allow_commands, channel), [])
     elif os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where it may not look)
         listing = list_folder(path, channel)
-    elif names_subset(path):
+    elif without_subset(path) != path:
         listing = list_subset(path, channel)
     elif not os.path.exists(path):  # noqa: PTH110
         hint = "" if path.is_absolute() else f" Relative paths start at {Path.cwd()}."

@@ -21,20 +21,16 @@ SUBSETS: dict[str, Callable[[Path, int | None], Listing]] = {
 }
 
 
-def names_subset(path: Path) -> bool:
-    """Whether `path` is a folder, a `#` and a name, and not simply a file with `#` in its name."""
+def without_subset(path: Path) -> Path:
+    """Return what a dataset's path names on disk. A real name may hold `#` too."""
     if "#" not in path.name or os.path.lexists(path):
-        return False
-    return os.path.isdir(_split(path)[0])  # noqa: PTH112 (never raises)
+        return path
+    folder = str(path).rpartition("#")[0]
+    return Path(folder) if os.path.isdir(folder) else path  # noqa: PTH112 (never raises)
 
 
 def list_subset(path: Path, channel: int | None) -> Listing:
-    folder, name = _split(path)
+    name = path.name.rpartition("#")[2]
     if name not in SUBSETS:
         raise InputError(f"{path}: no such folder, and '#' may only add: {', '.join(SUBSETS)}.")
-    return SUBSETS[name](folder, channel)
-
-
-def _split(path: Path) -> tuple[Path, str]:
-    folder, _, name = str(path).rpartition("#")
-    return Path(folder), name
+    return SUBSETS[name](without_subset(path), channel)
