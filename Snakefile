@@ -20,13 +20,11 @@ report: "rules/captions/workflow.rst"
 rule all:
     default_target: True
     input:
-        rules.xvectors.input,
-        paths.METRICS,
-        paths.REPORT,
+        documented_results(plan),
 
 
 onstart:
-    this_run.start(locally=workflow.local_exec)
+    this_run.start(locally=workflow.local_exec, due=outputs_due())
 
 
 onsuccess:

@@ -6,8 +6,7 @@ rule list_clips:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(1000),
-        runtime=per_attempt(60),
+        **needs("list_clips"),
     params:
         flags=untracked(lambda w: plan.catalogue.clip_flags[w.clips]),
     shell:
@@ -27,8 +26,7 @@ rule augment:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(3000),
-        runtime=per_attempt(480),
+        **needs("augment"),
     params:
         store="{augmented}",
         flags=untracked(lambda w: plan.augmented[w.augmented].flags(w.shard)),

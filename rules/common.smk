@@ -4,19 +4,38 @@ from pathlib import Path
 from snakemake.settings.types import DeploymentMethod
 
 from xvecflow.config import model_card
+from xvecflow.config.gpu import gpu_count
 from xvecflow.workflow import paths
-from xvecflow.workflow.outputs import xvector_files
+from xvecflow.workflow.outputs import documented_results, xvector_files
+from xvecflow.workflow.placement import Placement
+from xvecflow.workflow.requests import requests
 from xvecflow.workflow.run import Run
 from xvecflow.workflow.step import flags
+from xvecflow.workflow.surveyor import Invocation
 
 ROOT = Path(str(workflow.current_basedir)).absolute().parent
 
-this_run = Run(config, workflow.overwrite_configfiles, ROOT)
+invocation = Invocation(
+    dry_run=workflow.output_settings.dryrun,
+    cluster_job=workflow.remote_exec,
+    # Snakemake does not yet know its executor here, so a cluster's profile leaves this mark.
+    on_cluster=workflow.remote_exec
+    or "on_cluster" in (workflow.resource_settings.default_resources or ()),
+)
+this_run = Run(config, workflow.overwrite_configfiles, ROOT, invocation)
 this_run.prepare_jobs(DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method)
 plan = this_run.plan
+placement = Placement(plan.config.cluster, invocation.on_cluster)
+
+if not invocation.on_cluster and "gpu" not in workflow.global_resources and gpu_count():
+    workflow.register_resource("gpu", gpu_count())
 
 CPU_ENV = str(ROOT / "envs" / "cpu.yaml")
 GPU_ENV = str(ROOT / "envs" / "gpu.yaml")
+
+# Snakemake sees changed settings only through its records in .snakemake/. If those are lost, this
+# input is new, and all that is named by the config rather than by a hash is made again.
+RECORDS = str(paths.RECORDS_MARK)
 
 
 def untracked(function):
@@ -28,8 +47,16 @@ def one_of(names):
     return "|".join(map(re.escape, names)) or "(?!)"
 
 
-def per_attempt(amount):
-    return lambda wildcards, attempt: amount * attempt
+def needs(rule):
+    return requests(plan, placement, rule)
+
+
+def env_for(train):
+    return GPU_ENV if placement.uses_gpu(train) else CPU_ENV
+
+
+def outputs_due():
+    return {str(path) for job in workflow.dag.needrun_jobs() for path in job.output}
 
 
 wildcard_constraints:
@@ -42,6 +69,7 @@ wildcard_constraints:
     egs=one_of(plan.egs),
     training=one_of(plan.trainings),
     voices=one_of(plan.catalogue.synthesis_flags),
+    download=one_of(plan.catalogue.download_flags),
     layer=r"[^/]+",
     shard=r"\d+",
     shards=r"\d+",

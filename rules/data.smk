@@ -6,17 +6,31 @@ rule synthesise_voices:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(1000),
-        runtime=per_attempt(30),
+        **needs("synthesise_voices"),
     params:
         flags=untracked(lambda w: plan.catalogue.synthesis_flags[w.voices]),
     shell:
         'sh "$XVECFLOW_STEP" synthesise_voices --output {output:q} --log {log:q} {params.flags:q}'
 
 
+# Local, since a cluster's other nodes often cannot reach the internet.
+rule download_corpus:
+    output:
+        directory(paths.DOWNLOAD),
+    log:
+        "results/logs/download_corpus/{download}.log",
+    localrule: True
+    conda:
+        CPU_ENV
+    params:
+        flags=untracked(lambda w: plan.catalogue.download_flags[w.download]),
+    shell:
+        'sh "$XVECFLOW_STEP" download_corpus --output {output:q} --log {log:q} {params.flags:q}'
+
+
 rule list_audio:
     input:
-        lambda w: plan.catalogue.sources[w.source].made_from,
+        lambda w: plan.catalogue.sources[w.source].made_in or [],
     output:
         table=paths.SOURCE_TABLE,
         left_out=paths.SOURCE_LEFT_OUT,
@@ -25,10 +39,9 @@ rule list_audio:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(4000),
-        runtime=per_attempt(240),
+        **needs("list_audio"),
     params:
-        flags=untracked(lambda w: plan.catalogue.sources[w.source].flags),
+        flags=untracked(lambda w: plan.catalogue.listing_flags(w.source)),
     shell:
         'sh "$XVECFLOW_STEP" list_audio --table {output.table:q} --left-out {output.left_out:q}'
         " --log {log:q} {params.flags:q}"
@@ -36,8 +49,9 @@ rule list_audio:
 
 rule resolve_trials:
     input:
-        enroll=lambda w: plan.trials[w.trials].enroll.all_tables,
-        test=lambda w: plan.trials[w.trials].test.all_tables,
+        enroll=lambda w: plan.trials[w.trials].enroll.tables_of_ids,
+        test=lambda w: plan.trials[w.trials].test.tables_of_ids,
+        records=RECORDS,
     output:
         paths.RESOLVED_TRIALS,
     log:
@@ -48,10 +62,9 @@ rule resolve_trials:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(4000),
-        runtime=per_attempt(30),
+        **needs("resolve_trials"),
     params:
-        content=lambda w: plan.trials[w.trials].content,
+        key=lambda w: plan.trials[w.trials].key,
         flags=untracked(lambda w: plan.trials[w.trials].flags),
     shell:
         'sh "$XVECFLOW_STEP" resolve_trials --enroll-tables {input.enroll:q}'
@@ -62,6 +75,7 @@ rule make_trials:
     input:
         tables=lambda w: plan.trials[w.trials].test.tables,
         shards=lambda w: plan.shards_for_made_list(w.trials),
+        records=RECORDS,
     output:
         resolved=paths.RESOLVED_TRIALS,
         text=paths.MADE_LIST,
@@ -72,8 +86,7 @@ rule make_trials:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(4000),
-        runtime=per_attempt(30),
+        **needs("make_trials"),
     params:
         flags=lambda w: flags(
             name=plan.trials[w.trials].test.name, dataset=plan.trials[w.trials].test.selection
@@ -88,6 +101,7 @@ rule summarise_data:
         tables=lambda w: plan.datasets[w.dataset].tables,
         left_out=lambda w: plan.datasets[w.dataset].left_out,
         shards=lambda w: plan.feature_shards(w.dataset),
+        records=RECORDS,
     output:
         utterances=paths.named(paths.DATA, "utterances.tsv"),
         skipped=report(
@@ -102,10 +116,9 @@ rule summarise_data:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(4000),
-        runtime=per_attempt(30),
+        **needs("summarise_data"),
     params:
-        whereabouts=lambda w: [source.whereabouts for source in plan.datasets[w.dataset].sources],
+        whereabouts=lambda w: [each.facts.whereabouts for each in plan.datasets[w.dataset].sources],
         flags=lambda w: flags(
             name=w.dataset,
             dataset=plan.datasets[w.dataset].selection,

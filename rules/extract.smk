@@ -23,11 +23,9 @@ rule extract_xvectors:
     log:
         "results/logs/extract_xvectors/{model}/{store}/{shard}-of-{shards}.log",
     conda:
-        lambda w: GPU_ENV if plan.models[w.model].uses_gpu else CPU_ENV
+        lambda w: env_for(plan.models[w.model].settings.train)
     resources:
-        gpu=lambda w: int(plan.models[w.model].uses_gpu),
-        mem_mb=per_attempt(4000),
-        runtime=per_attempt(240),
+        **needs("extract_xvectors"),
     params:
         revision=plan.revisions["extract"],
         flags=untracked(
@@ -55,8 +53,7 @@ rule write_xvectors:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(8000),
-        runtime=per_attempt(30),
+        **needs("write_xvectors"),
     params:
         # An scp holds absolute paths.
         working_directory=lambda w: str(Path.cwd()),

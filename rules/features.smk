@@ -9,8 +9,7 @@ rule compute_features:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(2000),
-        runtime=per_attempt(240),
+        **needs("compute_features"),
     params:
         store="{store}",
         flags=untracked(lambda w: plan.stores[w.store].flags(w.shard)),

@@ -34,8 +34,7 @@ rule write_report:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(4000),
-        runtime=per_attempt(30),
+        **needs("write_report"),
     params:
         revision=plan.revisions["report"],
         flags=lambda w: flags(

@@ -8,8 +8,7 @@ rule train_backend:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(4000),
-        runtime=per_attempt(60),
+        **needs("train_backend"),
     params:
         revision=plan.revisions["backend"],
         flags=lambda w: plan.backend_flags(w.model, w.backend),
@@ -30,8 +29,7 @@ rule score_trials:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(4000),
-        runtime=per_attempt(60),
+        **needs("score_trials"),
     params:
         revision=plan.revisions["score"],
         flags=lambda w: flags(
@@ -55,8 +53,7 @@ rule evaluate_scores:
     conda:
         CPU_ENV
     resources:
-        mem_mb=per_attempt(4000),
-        runtime=per_attempt(60),
+        **needs("evaluate_scores"),
     params:
         revision=plan.revisions["evaluate"],
         flags=lambda w: flags(model=w.model, layer=w.layer, backend=w.backend, name=w.trials),

@@ -22,31 +22,31 @@ rule open_gate:
 rule train_network:
     input:
         egs=lambda w: plan.trainings[w.training].egs.folder,
-        clean=lambda w: plan.trainings[w.training].egs.clean_shards,
-        augmented=lambda w: plan.trainings[w.training].egs.augmented_shards,
+        shards=lambda w: plan.trainings[w.training].egs.shards,
+        packed=lambda w: plan.trainings[w.training].packed_folders,
         gate=paths.GATE,
     output:
         paths.TRAINED,
     log:
         "results/logs/train_network/{training}.log",
     conda:
-        lambda w: GPU_ENV if plan.trainings[w.training].uses_gpu else CPU_ENV
-    threads: lambda w: 4 if plan.trainings[w.training].uses_gpu else 16
+        lambda w: env_for(plan.trainings[w.training].settings)
+    threads: lambda w: placement.training_cores(plan.trainings[w.training].settings)
     resources:
-        gpu=lambda w: int(plan.trainings[w.training].uses_gpu),
-        mem_mb=per_attempt(8000),
-        runtime=per_attempt(1440),
+        **needs("train_network"),
     params:
         flags=untracked(lambda w: plan.trainings[w.training].flags),
+        nodes=untracked(lambda w: placement.nodes(plan.trainings[w.training].settings)),
     shell:
         'sh "$XVECFLOW_STEP" train_network --egs {input.egs:q}'
-        " --shards {input.clean:q} {input.augmented:q} --finished {output:q} --log {log:q}"
-        " {params.flags:q}"
+        " --shards {input.shards:q} --packed {input.packed:q} --finished {output:q} --log {log:q}"
+        " --nodes {params.nodes} {params.flags:q}"
 
 
 rule publish_model:
     input:
-        lambda w: plan.models[w.model].training.finished,
+        finished=lambda w: plan.models[w.model].training.finished,
+        records=RECORDS,
     output:
         weights=paths.named(paths.MODEL, model_card.WEIGHTS),
         xconfig=paths.named(paths.MODEL, model_card.XCONFIG),
@@ -64,8 +64,8 @@ rule publish_model:
     conda:
         CPU_ENV
     shell:
-        'sh "$XVECFLOW_STEP" publish_model --finished {input:q} --weights {output.weights:q}'
-        " --log {log:q}"
+        'sh "$XVECFLOW_STEP" publish_model --finished {input.finished:q}'
+        " --weights {output.weights:q} --log {log:q}"
 
 
 rule train:

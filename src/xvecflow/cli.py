@@ -33,6 +33,34 @@ def run(context: typer.Context) -> None:
 
 
 @app.command()
+def plan(
+    configfile: Annotated[list[Path] | None, typer.Option(help="Repeat to merge several.")] = None,
+    config: Annotated[list[str] | None, typer.Option(help="KEY=VALUE, over the files.")] = None,
+    cluster: Annotated[bool, typer.Option(help="Assume GPUs, as the Slurm profile does.")] = False,
+    directory: Directory = Path(),
+) -> None:
+    """Print the size of a run's data, egs, networks and files, without running it."""
+    from xvecflow.config.yaml_files import read_configs
+    from xvecflow.workflow.disk import refuse_what_cannot_fit
+    from xvecflow.workflow.forecast import forecast
+    from xvecflow.workflow.run import Run
+    from xvecflow.workflow.surveyor import Invocation
+
+    files = [file.absolute() for file in configfile or []]
+    written = read_configs(files, config or [])
+    directory.mkdir(parents=True, exist_ok=True)
+    os.chdir(directory)
+    planned = Run(
+        written, files, _workflow_root(), Invocation(on_cluster=cluster, forecast=True)
+    ).plan
+    print(*forecast(planned), sep="\n")
+    try:
+        refuse_what_cannot_fit(planned)
+    except InputError as refusal:
+        print(f"\n{refusal}")
+
+
+@app.command()
 def egs(
     folders: Annotated[
         list[Path] | None, typer.Argument(help="Egs folders. By default, all in results/egs.")

@@ -6,7 +6,8 @@ from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.synthesis import SynthesisSettings
 from xvecflow.corpus.listing import list_dataset
-from xvecflow.corpus.utterances import write_utterances
+from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.utterances import read_utterances, write_utterances
 from xvecflow.features.stage import compute_features
 from xvecflow.features.store import Shard
 from xvecflow.synthesis.corpus import synthesise_corpus
@@ -47,3 +48,18 @@ def test_copies_keep_the_clean_speech_frames_however_the_work_is_sharded(table, 
         assert values.shape == clean.shape
         assert np.array_equal(values, clean) == (corruption == "")
         assert len(values) * speed == pytest.approx(len(whole[utterance, 1, ""]), rel=0.05)
+
+
+def test_an_excluded_speaker_is_neither_copied_nor_heard(table, tmp_path):
+    features, augment = FeatureSettings(), AugmentSettings(kinds=("babble",))
+    others = [each for each in read_utterances(table) if each.speaker != "voice002"]
+    write_utterances(tmp_path / "others.tsv", others)
+    cases = {table: Selection(exclude_speakers=("voice002",)), tmp_path / "others.tsv": None}
+    results = set()
+    for listed, excluded in cases.items():
+        compute_features(listed, tmp_path / "clean", "source", features, "byte", 15)
+        augment_shard(
+            listed, [tmp_path / "clean"], tmp_path / "out", features, augment, 1, excluded
+        )
+        results.add((tmp_path / "out").read_bytes())
+    assert len(results) == 1

@@ -49,6 +49,12 @@ def test_another_kind_of_feature_has_its_own_size(resolve):
     assert resolve(DATA + "features: {cmn_window: 0}").models["default"].features.dim == 48
 
 
+def test_a_models_other_kind_keeps_the_size_that_the_user_set(resolve):
+    models = "models: {b: {features: {kind: mfcc}}}\n"
+    assert resolve(DATA + models).models["b"].features.dim == 30
+    assert resolve(DATA + models + "features: {num_mel_bins: 80}").models["b"].features.dim == 80
+
+
 def test_one_dataset_is_split_in_three(resolve):
     config = resolve("datasets: {all: a}\nmodels: {m: {data: all}}")
     assert {name: each.part for name, each in config.datasets.items()} == {

@@ -1,17 +1,25 @@
 from types import SimpleNamespace
 
-from xvecflow.corpus.selection import Selection, members
+import numpy as np
+
+from xvecflow.corpus.members import members
+from xvecflow.corpus.selection import Selection
 
 HOLDERS = [
-    SimpleNamespace(source="x", utterances=["1", "2"], speakers=["a", "b"], seconds=[1, 9]),
-    SimpleNamespace(source="x", utterances=["3"], speakers=["a"], seconds=[5]),
-    SimpleNamespace(source="y", utterances=["4", "5"], speakers=["c", "c"], seconds=[5, 2]),
+    SimpleNamespace(
+        source="x", utterances=["1", "2"], speakers=["a", "b"], seconds=np.array([1, 9])
+    ),
+    SimpleNamespace(source="x", utterances=["3"], speakers=["a"], seconds=np.array([5])),
+    SimpleNamespace(
+        source="y", utterances=["4", "5"], speakers=["c", "c"], seconds=np.array([5, 2])
+    ),
 ]
 X, Y = Selection(source="x"), Selection(source="y")
 
 
 def ids(selection):
-    return "".join(sorted(utterance for _, utterance in members(selection, HOLDERS)))
+    names = [name for holder in HOLDERS for name in holder.utterances]
+    return "".join(np.array(names)[np.concatenate(members(selection, HOLDERS))])
 
 
 def test_a_union_holds_each_utterance_once_in_any_order():

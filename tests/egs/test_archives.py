@@ -1,11 +1,15 @@
+import os
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 from stored import egs_of, store, utterances_of
 
 from xvecflow.egs.batches import Batches
 from xvecflow.egs.folder import HELD_OUT, EgsFolder, archive_name
+from xvecflow.egs.pack_stage import pack_egs
+from xvecflow.egs.scratch import staged
 from xvecflow.errors import InputError
 from xvecflow.features.store import Shard
 
@@ -17,7 +21,10 @@ def test_batches_are_slices_of_the_stored_bytes(tmp_path):
     utterances = utterances_of(SPEAKERS)
     shards = store(tmp_path, utterances, shards=2)
     batches = Batches(egs_of(tmp_path / "egs", shards, **CHUNKS), shards, 16)
-    in_order = sorted(utterances, key=lambda each: each[0].utterance)
+    in_order = [
+        utterances[shard::2][entry]
+        for shard, entry in zip(*batches.folder.locations(), strict=True)
+    ]
     for step in range(10):
         batch = batches.at_step(step)
         features = batch.scales[:, :1] + batch.levels * batch.scales[:, 1:]
@@ -88,3 +95,63 @@ def test_a_truncated_archive_is_found_before_training(tmp_path):
     last.write_bytes(last.read_bytes()[:-16])
     with pytest.raises(InputError, match=f"{last.name}: .*truncated.* Delete the folder"):
         Batches(egs, shards, 8)
+
+
+def test_speakers_with_no_example_are_a_warning(tmp_path, caplog):
+    egs_of(
+        tmp_path / "egs",
+        store(tmp_path, utterances_of(SPEAKERS)),
+        archives=1,
+        examples_per_archive=4,
+    )
+    assert "3 speakers have no example" in caplog.text
+
+
+@pytest.mark.parametrize("jobs", [1, 3, 9])
+def test_packed_archives_and_scratch_give_the_batches_of_the_index(tmp_path, monkeypatch, jobs):
+    shards = store(tmp_path, utterances_of(SPEAKERS, dim=23), shards=2)
+    egs = egs_of(tmp_path / "egs", shards, archives=7, **CHUNKS)
+    packed = [tmp_path / f"packed{job}" for job in range(jobs)]
+    for job, folder in enumerate(packed, 1):
+        pack_egs(egs, shards, folder, job, jobs)
+    (tmp_path / "node").mkdir()
+    monkeypatch.setenv("NODE", str(tmp_path / "node"))
+    with staged(shards, "$NODE") as copies:
+        assert all(tmp_path / "node" in copy.parents for copy in copies)
+        index = Batches(egs, shards, 16)
+        for other in (Batches(egs, shards, 16, packed), Batches(egs, copies, 16)):
+            for step in range(60):
+                for ours, theirs in zip(other.at_step(step), index.at_step(step), strict=True):
+                    np.testing.assert_array_equal(ours, theirs, strict=True)
+            np.testing.assert_array_equal(
+                other.at_step(15, range(1, 9)).levels, index.at_step(15).levels[1:9]
+            )
+    assert list((tmp_path / "node").iterdir()) == []
+    os.truncate(packed[0] / archive_name(0), 1000)
+    with pytest.raises(InputError, match=r"archive-000001: .*truncated"):
+        Batches(egs, shards, 16, packed)
+
+
+def test_scratch_of_a_killed_job_is_reclaimed_but_not_that_of_a_live_one(tmp_path):
+    shards = store(tmp_path, utterances_of(SPEAKERS))
+    abandoned = tmp_path / "node" / "xvecflow-features-old"
+    abandoned.mkdir(parents=True)
+    for name in ("lock", "0.feats"):
+        (abandoned / name).touch()
+    with staged(shards, str(tmp_path / "node")) as (live,), staged(shards, str(tmp_path / "node")):
+        assert live.exists()
+        assert not abandoned.exists()
+    with (
+        pytest.raises(InputError, match=r"train\.scratch: '\$UNSET' is not a folder"),
+        staged(shards, "$UNSET"),
+    ):
+        pass
+
+
+def test_mapped_shards_hold_no_file_open(tmp_path):
+    shards = store(tmp_path, utterances_of(SPEAKERS), shards=60)
+    egs = egs_of(tmp_path / "egs", shards, **CHUNKS)
+    before = psutil.Process().num_fds()
+    batches = Batches(egs, shards, 200)
+    batches.at_step(0)
+    assert psutil.Process().num_fds() <= before

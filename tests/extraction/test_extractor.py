@@ -107,7 +107,7 @@ def test_a_reader_may_reuse_its_array():
 
 @pytest.fixture
 def matmul():
-    """The GPU's matrix settings, with TF32 turned on as in training."""
+    """The GPU's matrix settings, with TF32 turned on by a caller."""
     settings = torch.backends.cuda.matmul
     before, settings.fp32_precision = settings.fp32_precision, "tf32"
     yield settings

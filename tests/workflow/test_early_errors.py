@@ -9,6 +9,7 @@ from xvecflow.config.gpu import gpu_count
 from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
 from xvecflow.workflow.plan import Plan
+from xvecflow.workflow.surveyor import Invocation
 
 DATA = {"datasets": {"train": "train", "test": "test"}}
 
@@ -29,7 +30,7 @@ def folder(tmp_path, monkeypatch):
 
 def plan(config):
     resolved, _ = resolve_config(QUICK | DATA | config, "my.yaml", ROOT / "config", Path("pin"))
-    return Plan(resolved, ROOT / "config/networks")
+    return Plan(resolved, ROOT / "config/networks", Invocation())
 
 
 @pytest.mark.parametrize("extract", ["tdnn6.affine", "extract.config"])
@@ -56,10 +57,6 @@ def test_a_frame_level_layer_fails_the_dry_run_in_a_few_lines(folder, extract):
         ({"datasets": {"train": "piped", "test": "test"}}, "allow_commands: true"),
         ({"datasets": {"all": "train"}}, "speakers"),
         ({"trials": {"test": "bad.txt"}}, "bad.txt, line 3"),
-        (
-            {"datasets": {"a": "train", "b": "test", "train": {"from": ["a", "b"]}}},
-            "the id 'b/1.wav' is in more than one of a, b",
-        ),
         (
             {
                 "datasets": {
@@ -107,3 +104,41 @@ def test_too_much_bad_audio_stops_the_run_before_training(tmp_path):
     assert not (project.results / "trained").exists()
     project.config["max_skipped"] = 0.5
     project.run("features")
+
+
+def test_centring_on_a_dataset_or_joining_it_keeps_its_list(folder):
+    assert list(plan({"backends": {"plda": {"center": "test"}}}).trials) == ["test"]
+    assert list(plan({"datasets": DATA["datasets"] | {"long": {"from": "test"}}}).trials) == [
+        "test",
+        "long",
+    ]
+
+
+def test_speakers_excluded_from_a_derived_dataset_are_not_augmented_or_heard(folder):
+    (folder / "train/z").mkdir()
+    (folder / "train/z/1.wav").touch()
+    datasets = {"all": "train", "train": {"from": "all", "exclude_speakers": "overlap.txt"}}
+    (copies,) = plan({"datasets": datasets}).augmented.values()
+    assert copies.excluded == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("test", "message"),
+    [
+        (
+            {"from": "whole", "exclude_speakers": "out.txt"},
+            "line 1: 'voice101/session0/voice101-0-0.wav' is not in the dataset 'test'",
+        ),
+        ({"from": ["whole", "twin"]}, "is in more than one of the datasets that it joins"),
+    ],
+)
+def test_ids_that_a_derived_dataset_lacks_or_repeats_stop_the_run(tmp_path, test, message):
+    voices(tmp_path / "train", 2)
+    voices(tmp_path / "twin", 1, 100)
+    ids = voices(tmp_path / "whole", 2, 100)
+    (tmp_path / "out.txt").write_text("voice101\n")
+    (tmp_path / "list.txt").write_text(f"0 {ids[0]} {ids[4]}\n1 {ids[0]} {ids[1]}\n")
+    datasets = {"train": "train", "whole": "whole", "twin": "twin", "test": test}
+    project = Project(tmp_path, QUICK | {"datasets": datasets, "trials": {"test": "list.txt"}})
+    targets = ("results/work/trials/test.safetensors", "results/data/test/utterances.tsv")
+    assert message in project.run(*targets, succeeds=False)[-500:]

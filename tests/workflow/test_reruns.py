@@ -1,6 +1,7 @@
 """Each change against the exact jobs that it reruns. docs/reruns.md holds the same table."""
 
 import copy
+import re
 import shutil
 import subprocess
 import sys
@@ -60,6 +61,9 @@ def finished(tmp_path_factory):
 def project(finished):
     """The finished project, whose inputs and config a test may change."""
     yield replace(finished, config=copy.deepcopy(finished.config))
+    if (finished.folder / "in/records").exists():
+        shutil.rmtree(finished.folder / ".snakemake")
+        (finished.folder / "in/records").rename(finished.folder / ".snakemake")
     shutil.rmtree(finished.folder / "in")
     shutil.copytree(finished.folder / "pristine", finished.folder / "in")
 
@@ -130,6 +134,18 @@ CHANGES = {
     "a default spelt out": (setting("egs.seed", 0), {}),
     "the device": (setting("train.device", "auto"), {}),
     "the checkpoint interval": (setting("train.checkpoint_minutes", 1), {}),
+    "no watching of audio": (setting("watch_audio", False), {}),
+    "scratch, ranks and partitions": (
+        lambda project: project.config.update(
+            train=project.config["train"] | {"scratch": "$TMPDIR", "ranks": 2},
+            cluster={"cpu_partition": "short"},
+        ),
+        {},
+    ),
+    "the records lost": (
+        lambda project: (project.folder / ".snakemake").rename(project.folder / "in/records"),
+        RESTORING + CHECKS + Counter(summarise_data=3, resolve_trials=2),
+    ),
     "a trial list": (edit("test.txt", lambda text: text.partition(b"\n")[2]), ONE_LIST),
     "a back end": (setting("backends.plda.lda_dim", 4), BACKENDS),
     "a new back end": (setting("backends.cosine", {}), BACKENDS),
@@ -226,6 +242,30 @@ def test_a_named_target_stops_at_its_stage(project, target, last):
     assert jobs.keys().isdisjoint([*stages[stages.index(last) + 1 :], "write_report"])
 
 
+def test_deleted_results_are_made_again_and_deleted_features_are_not(project, tmp_path):
+    gone = ["features", "egs", "scores"]
+    for name in gone:
+        (project.results / name).rename(tmp_path / name)
+    try:
+        assert project.would_run() == dict(SCORING)
+    finally:
+        for name in gone:
+            (tmp_path / name).rename(project.results / name)
+
+
+def test_following_code_reruns_only_the_stage_that_was_edited(project, tmp_path):
+    def work_in_dry_run():
+        output = project.run("-n", env={"PYTHONPATH": str(tmp_path / "src")})
+        return set(re.findall(r"results/(?:features|egs|trained)/[\w-]+", output))
+
+    shutil.copytree(ROOT / "src", tmp_path / "src")
+    project.config["rerun_on_code_change"] = True
+    before = work_in_dry_run()
+    with (tmp_path / "src/xvecflow/training/losses.py").open("a") as file:
+        file.write("_LEAST_SQUARED_SINE = 1e-6\n")
+    assert [path.split("/")[1] for path in work_in_dry_run() - before] == ["trained"]
+
+
 def test_a_faulty_list_costs_no_training_once_it_is_mended(project):
     edit("test.txt", lambda text: text + b"0 voice200-0-0 voice201-0-7\n")(project)
     project.config["train"]["lr"] = 0.0123
@@ -251,10 +291,15 @@ def test_a_setting_changed_back_restores_the_model_and_prune_frees_the_other(pro
     assert jobs_in(project.run()) == dict(RESTORING)
     assert (weights.read_bytes(), project.scores()) == (before, scores)
 
+    # A run of other settings, and then one with nothing to do.
+    project.run("egs", "--config", "egs={examples_per_archive: 30}")
+    assert project.would_run() == {}
+    project.run()
     assert xvecflow("prune").count("(a finished model)") == 1
     assert len(list((project.results / "trained").iterdir())) == 2
     xvecflow("prune", "--delete")
     assert len(list((project.results / "trained").iterdir())) == 1
     assert xvecflow("prune") == "Everything is in use.\n"
+    assert len(list((project.results / "egs").iterdir())) == 1
     assert project.would_run() == {}
     assert "speakers               8," in xvecflow("egs")

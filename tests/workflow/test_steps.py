@@ -3,6 +3,7 @@
 import re
 import runpy
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -43,3 +44,11 @@ def test_the_rule_graph_in_the_docs_has_every_rule():
     graph = (ROOT / "docs/architecture.md").read_text().split("```mermaid\n")[1].split("```")[0]
     drawn = set(re.findall(r"\w+", graph)) - {"flowchart", "TB"}
     assert drawn == {rule for rule, body in blocks if "shell:" in body}
+
+
+@pytest.mark.parametrize("allocate", ["numpy.empty(1 << 50)", "torch.empty(1 << 50)"])
+def test_running_out_of_memory_is_a_short_error(allocate):
+    code = f"import numpy, torch; from xvecflow.workflow.step import run; run(lambda: {allocate})"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+    assert "train.batch_size" in done.stderr

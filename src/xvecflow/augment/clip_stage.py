@@ -16,8 +16,15 @@ def clips_of(kind: Corruption, folder: Path) -> list[Utterance]:
     ]
 
 
-def list_clips(kind: Corruption, folder: Path, table: Path, state: str, memory: Path) -> None:
+def list_clips(
+    kind: Corruption,
+    folder: Path,
+    table: Path,
+    state: str | None = None,
+    memory: Path | None = None,
+) -> None:
     """List the files of an augmentation folder, and record their checksums."""
     clips = clips_of(kind, folder)
-    remember(clips, state, memory, str(folder))
+    if state and memory:
+        remember(clips, state, memory, str(folder))
     write_utterances(table, clips)

@@ -8,6 +8,8 @@ from xvecflow.audio.source import UnusableAudio
 from xvecflow.augment.augmenter import Augmenter, SpeedGroup
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.features import FeatureSettings
+from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.unchanged import Unchanged
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
@@ -24,22 +26,29 @@ def augment_shard(
     features: FeatureSettings,
     augment: AugmentSettings,
     shard: int = 1,
+    excluded: Selection | None = None,
 ) -> None:
     """Store the features of corrupted and speed-changed copies. No audio is written.
 
-    `clean` names all the shards of clean features, which know what audio is usable.
+    `clean` names all the shards of clean features, which know what audio is usable. The speakers
+    that `excluded` leaves out are neither copied nor heard in babble.
     """
     skipped: set[str] = set()
     for path in clean:
         stored = Shard(path)
         skipped.update(stored.skipped)
     listed = read_utterances(table)
+    unwanted = set(excluded.exclude_speakers if excluded else ())
+    skipped.update(utterance.id for utterance in listed if utterance.speaker in unwanted)
     talkers = [utterance for utterance in listed if utterance.id not in skipped]
     copier = _Copier(features, Augmenter(augment, features.sample_rate, talkers))
+    utterances = share_of(listed, shard, len(clean))
+    unchanged = Unchanged(table, utterances)
     with write_shard(output, stored.source, features.dim, "byte") as writer:
-        for utterance in share_of(listed, shard, len(clean)):
+        for utterance in utterances:
             if utterance.id not in skipped:
                 copier.write_copies(utterance, writer)
+                unchanged.check(utterance.audio)
     logger.info("stored %d copies", len(writer.entries))
 
 

@@ -14,6 +14,8 @@ class ClusterSettings(Settings):
     """For training and extraction, unless `train.device` is `cpu`."""
     ranks_per_node: int = Field(8, ge=1)
     """The most of `train.ranks` that one node takes: its number of GPUs."""
+    training_cores: int = Field(4, ge=1)
+    """Cores on each node for training without a GPU."""
     max_hours: float = Field(48.0, gt=0)
     """The longest time that a job asks for. Training that needs more goes on when retried."""
     max_memory_gb: float = Field(128.0, gt=0)

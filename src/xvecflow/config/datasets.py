@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from xvecflow.config.base import Names, Settings
+from xvecflow.config.download import DownloadSettings
 from xvecflow.config.synthesis import SynthesisSettings
 
 Part = Literal["train", "dev", "test"]
@@ -19,6 +20,8 @@ class DatasetSettings(Settings):
     """Instead of `path`: other datasets to join. Their features are shared."""
     synthetic: SynthesisSettings | None = None
     """Instead of `path`: synthetic voices."""
+    download: DownloadSettings | None = None
+    """Instead of `path`: an archive to download."""
     exclude_speakers: str | None = None
     """A file of speakers to leave out, one a line."""
     longest: int | None = Field(None, ge=1)
@@ -32,8 +35,8 @@ class DatasetSettings(Settings):
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if [bool(self.path), bool(self.parents), bool(self.synthetic)].count(True) != 1:
-            raise ValueError("give exactly one of 'path', 'from' and 'synthetic'")
+        if sum(map(bool, (self.path, self.parents, self.synthetic, self.download))) != 1:
+            raise ValueError("give exactly one of 'path', 'from', 'download' and 'synthetic'")
         if self.parents and (self.part or self.channel or self.allow_commands):
             raise ValueError(
                 "'part', 'channel' and 'allow_commands' do not go with 'from'; "

@@ -61,7 +61,9 @@ def _defaults(field: FieldInfo, path: list[str], presets: dict[str, Any]) -> str
     for name, value in presets.items():
         for key in path[:-1]:
             value = value.get(key, {})
-        shown.setdefault(_as_yaml(value.get(path[-1], field.default)), []).append(name)
+        shown.setdefault(
+            _as_yaml(value.get(path[-1], field.get_default(call_default_factory=True))), []
+        ).append(name)
     if len(shown) == 1:
         return next(iter(shown))
     return "<br>".join(f"{', '.join(names)}: {value}" for value, names in shown.items())

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
+from xvecflow.config.corpora import expand_corpora
 from xvecflow.config.datasets import Part, TrialSettings
 from xvecflow.config.presets import Preset, choose_preset
 from xvecflow.config.references import check_references
 from xvecflow.config.schema import Config, Recipe
 from xvecflow.config.validation import validate
-from xvecflow.config.yaml_files import plain, read_yaml
+from xvecflow.config.yaml_files import merge, plain, read_yaml
 from xvecflow.errors import InputError
 
 DEFAULT_MODEL = "default"
@@ -21,21 +22,24 @@ _SHAPE_OF_KIND = ("num_mel_bins", "num_ceps")
 
 
 def resolve_config(
-    written: Mapping[str, Any], origin: str, config_folder: Path, pin: Path
+    written: Mapping[str, Any],
+    origin: str,
+    config_folder: Path,
+    pin: Path,
+    on_cluster: bool = False,
 ) -> tuple[Config, Preset]:
     """Lay the user's values over the preset, and each model's over those."""
-    values = _without_blanks(plain(written, origin))
+    values = expand_corpora(_without_blanks(plain(written, origin)), origin)
     if "datasets" not in values:
         values = read_yaml(config_folder / "demo.yaml") | values
-    preset = _preset_of(values, origin, config_folder / "presets", pin)
-    values = _overlay(preset.values, values)
+    preset = _preset_of(values, origin, config_folder / "presets", pin, on_cluster)
     models = values.pop("models", None) or {DEFAULT_MODEL: {}}
-    values["backends"] = _name_kinds(values.get("backends", {}))
-    # Validated before the models copy them, so that a fault is named once and where it stands.
-    validate(Config, values, origin)
-    shared = {key: value for key, value in values.items() if key in Recipe.model_fields}
     if isinstance(models, dict):
-        models = {name: _model_over(shared, model) for name, model in models.items()}
+        models = {name: _model_over(preset, values, model) for name, model in models.items()}
+    values = _over_preset(preset, values)
+    values["backends"] = _name_kinds(values.get("backends", {}))
+    # Validated without the models, so that a fault is named once and where it stands.
+    validate(Config, values, origin)
     config = _split_single_dataset(validate(Config, values | {"models": models}, origin))
     check_references(config, origin)
     return config, preset
@@ -47,33 +51,39 @@ def _without_blanks(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None or key not in sections}
 
 
-def _preset_of(values: dict[str, Any], origin: str, folder: Path, pin: Path) -> Preset:
+def _preset_of(
+    values: dict[str, Any], origin: str, folder: Path, pin: Path, on_cluster: bool
+) -> Preset:
     train = values.get("train")
     device = train.get("device", "auto") if isinstance(train, dict) else "auto"
     asked = {"preset": values.get("preset", "auto"), "train": {"device": device}}
     requested = validate(Config, asked, origin)
     if values["datasets"] in (None, {}):
         raise InputError(f"{origin}: datasets: is empty. Name one, as in 'train: /corpora/train'.")
-    return choose_preset(requested.preset, requested.train.device, folder, pin)
+    # A cluster's head node has no GPU, and says nothing about its other nodes.
+    device = "cuda" if on_cluster and device == "auto" else requested.train.device
+    return choose_preset(requested.preset, device, folder, pin)
 
 
-def _overlay(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in over.items():
-        below = base.get(key)
-        if key in _NAMED_SECTIONS or not (isinstance(below, dict) and isinstance(value, dict)):
-            merged[key] = value
-            continue
-        if key == "features" and value.get("kind") not in (None, below.get("kind", "mfcc")):
-            below = {name: item for name, item in below.items() if name not in _SHAPE_OF_KIND}
-        merged[key] = _overlay(below, value)
+def _over_preset(preset: Preset, values: dict[str, Any]) -> dict[str, Any]:
+    base = {
+        key: each
+        for key, each in preset.values.items()
+        if key not in values or key not in _NAMED_SECTIONS
+    }
+    ours, theirs = base.get("features", {}), values.get("features")
+    if isinstance(theirs, dict) and theirs.get("kind") not in (None, ours.get("kind", "mfcc")):
+        base["features"] = {key: each for key, each in ours.items() if key not in _SHAPE_OF_KIND}
+    merged: dict[str, Any] = merge(base, values)
     return merged
 
 
-def _model_over(shared: dict[str, Any], model: Any) -> Any:
-    if model is None:
-        return shared
-    return _overlay(shared, _without_blanks(model)) if isinstance(model, dict) else model
+def _model_over(preset: Preset, values: dict[str, Any], model: Any) -> Any:
+    if not isinstance(model, dict | None):
+        return model
+    own = _without_blanks(model or {})
+    merged = _over_preset(preset, merge(values, own))
+    return {key: each for key, each in merged.items() if key in Recipe.model_fields or key in own}
 
 
 def _name_kinds(backends: Any) -> Any:

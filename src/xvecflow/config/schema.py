@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, StringConstraints
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.backends import BackendSettings
 from xvecflow.config.base import Names, Settings
+from xvecflow.config.cluster import ClusterSettings
 from xvecflow.config.datasets import DatasetSettings, TrialSettings
 from xvecflow.config.egs import EgsSettings
 from xvecflow.config.features import FeatureSettings
@@ -59,6 +60,13 @@ class Config(Recipe):
     trials: dict[Name, Trials] = Field(default_factory=dict)
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
     backends: dict[Name, BackendSettings] = Field(default_factory=dict)
+    cluster: ClusterSettings = ClusterSettings()
+    corpora: dict[Name, str] = Field(default_factory=dict)
+    """Folders, by the names under which paths refer to them as `$name/...`."""
+    watch_audio: bool = True
+    """With `false`, audio is listed once, and again only when a file that lists it changes."""
+    check_disk: bool = True
+    """With `false`, a run starts even if its results seem not to fit on the disk."""
     allow_commands: bool = False
     """Run the commands in any dataset's `wav.scp`."""
     min_speech_frames: int = Field(15, ge=1)

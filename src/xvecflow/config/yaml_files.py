@@ -1,6 +1,7 @@
 """Reading YAML, and making what Snakemake read from it safe to validate."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,28 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path}: should hold 'key: value' lines.")
     return plain(content, str(path))
+
+
+def read_configs(files: Sequence[Path], assignments: Sequence[str]) -> dict[str, Any]:
+    """Merge config files and KEY=VALUE texts, as Snakemake's --configfile and --config do."""
+    layers = [read_yaml(file) for file in files]
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        fault = InputError(f"--config {assignment}: should be KEY=VALUE, with the value in YAML.")
+        if not equals:
+            raise fault
+        try:
+            layers.append({key: yaml.safe_load(value)})
+        except yaml.YAMLError as error:
+            raise fault from error
+    return reduce(merge, layers, {})
+
+
+def merge(below: Any, over: Any) -> Any:
+    """Join mappings key by key. Any other value replaces what is below it."""
+    if not (isinstance(below, dict) and isinstance(over, dict)):
+        return over
+    return below | {key: merge(below.get(key), value) for key, value in over.items()}
 
 
 def plain(config: Mapping[Any, Any], origin: str) -> dict[str, Any]:

@@ -41,11 +41,11 @@ def survey(utterances: Sequence[Utterance]) -> Survey:
     rows = []
     for each in utterances:
         audio = each.audio
-        files = [numbers.setdefault(path, len(numbers)) for path in _files_of(audio)]
+        files = [numbers.setdefault(path, len(numbers)) for path in files_of(audio)]
         command = audio.location if audio.is_command else ""
         cut = (audio.start, audio.end, audio.channel)
         rows.append((each.id, each.speaker, each.session, *cut, command, files))
-    stamps = [_stamp(path) for path in numbers]
+    stamps = [stamp_of(path) for path in numbers]
     shape = digest(rows, [stamp.size for stamp in stamps])
     return Survey(stamps, shape, digest(shape, stamps))
 
@@ -73,13 +73,13 @@ def remember(utterances: Sequence[Utterance], state: str, memory: Path, origin: 
     files = []
     if is_new and not record.exists():
         files = [(*stamp, _checksum(stamp.path)) for stamp in found.stamps]
-    if found.state != state or [_stamp(stamp.path) for stamp in found.stamps] != found.stamps:
+    if found.state != state or [stamp_of(stamp.path) for stamp in found.stamps] != found.stamps:
         raise InputError(f"{origin}: has changed since this run began. Repeat the command.")
     if files:
         write_json(record, CHECKSUMS_FORMAT, {"files": files})
 
 
-def _files_of(audio: AudioSource) -> list[str]:
+def files_of(audio: AudioSource) -> list[str]:
     if not audio.is_command:
         return [audio.location]
     try:
@@ -89,7 +89,7 @@ def _files_of(audio: AudioSource) -> list[str]:
     return [word for word in words if os.path.isfile(word)]  # noqa: PTH113 (never raises)
 
 
-def _stamp(path: str) -> Stamp:
+def stamp_of(path: str) -> Stamp:
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path for each of a million files is slow)
     except (OSError, ValueError):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from xvecflow.corpus.ids import IdResolver
 from xvecflow.corpus.names import composed
+from xvecflow.corpus.trial_files import Enrollments
 from xvecflow.corpus.trials import TrialList
 from xvecflow.errors import InputError, did_you_mean
 from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
@@ -73,11 +74,6 @@ class Roster(NamedTuple):
     dataset: str
     speakers: Mapping[str, str]
     """The speaker of each id."""
-
-
-class Enrollments(NamedTuple):
-    path: Path
-    models: Mapping[str, list[tuple[str, int]]]
 
 
 def resolve(

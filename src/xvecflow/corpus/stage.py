@@ -4,8 +4,9 @@ import logging
 import os
 from pathlib import Path
 
-from xvecflow.corpus.fingerprint import remember
+from xvecflow.corpus.fingerprint import remember, survey
 from xvecflow.corpus.source import SourceSettings, list_source
+from xvecflow.corpus.unchanged import write_stamps
 from xvecflow.corpus.utterances import Listing, write_utterances
 from xvecflow.formats.atomic import write_text
 from xvecflow.formats.digests import digest
@@ -15,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 SKIPPED_COLUMNS = ("utterance", "path", "reason")
 
-_WHEREABOUTS = "whereabouts"
+_AS_OF = "as-of"
 
 
 def list_audio(
@@ -29,7 +30,7 @@ def list_audio(
     listing = list_source(source)
     if state and memory:
         remember(listing.utterances, state, memory, source.path)
-    _write(listing, table, left_out)
+    _write(listing, state, table, left_out)
     logger.info("%s: %d utterances", source.path, len(listing.utterances))
 
 
@@ -38,19 +39,25 @@ def whereabouts(listing: Listing) -> str:
     return digest([each.audio.location for each in listing.utterances], listing.left_out)
 
 
-def follow_moved_audio(listing: Listing, table: Path, left_out: Path) -> None:
+def follow_moved_audio(
+    source: SourceSettings, places: str, state: str | None, table: Path, left_out: Path
+) -> None:
     """Bring existing tables up to date, and keep their age so that no features are made again."""
-    noted = table.with_name(_WHEREABOUTS)
+    noted = table.with_name(_AS_OF)
     if not (table.exists() and left_out.exists() and noted.exists()):
         return
-    if noted.read_text() != whereabouts(listing):
+    if noted.read_text() != digest(places, state):
         ages = {path: path.stat() for path in (table, left_out)}
-        _write(listing, table, left_out)
-        for path, age in ages.items():
-            os.utime(path, ns=(age.st_atime_ns, age.st_mtime_ns))
+        try:
+            _write(list_source(source), state, table, left_out)
+        finally:
+            for path, age in ages.items():
+                os.utime(path, ns=(age.st_atime_ns, age.st_mtime_ns))
+        write_text(noted, digest(places, state))
 
 
-def _write(listing: Listing, table: Path, left_out: Path) -> None:
+def _write(listing: Listing, state: str | None, table: Path, left_out: Path) -> None:
     write_utterances(table, listing.utterances)
     write_tsv(left_out, SKIPPED_COLUMNS, listing.left_out)
-    write_text(table.with_name(_WHEREABOUTS), whereabouts(listing))
+    write_stamps(table, survey(listing.utterances).stamps if state else [])
+    write_text(table.with_name(_AS_OF), digest(whereabouts(listing), state))

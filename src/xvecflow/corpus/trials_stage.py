@@ -3,9 +3,9 @@
 import logging
 from pathlib import Path
 
-from xvecflow.corpus.enrollments import read_enrollments
-from xvecflow.corpus.resolved_trials import Enrollments, Roster, resolve
-from xvecflow.corpus.trials import read_trials
+from xvecflow.corpus.resolved_trials import Roster, resolve
+from xvecflow.corpus.trial_files import read_lists
+from xvecflow.errors import InputError
 from xvecflow.formats.tsv import read_tsv
 
 logger = logging.getLogger(__name__)
@@ -19,13 +19,15 @@ def resolve_trials(
     enroll: str,
     test: str,
     enrollments: Path | None = None,
+    content: str | None = None,
 ) -> None:
     """Match every id of a list, or stop at the first that is unknown.
 
     The tables include those of files left out, whose trials are kept and marked unscored.
     """
-    listed = read_trials(trials)
-    models = Enrollments(enrollments, read_enrollments(enrollments)) if enrollments else None
+    listed, models, found = read_lists(trials, enrollments)
+    if content not in (None, found):
+        raise InputError(f"{trials}: has changed since this run began. Repeat the command.")
     resolved = resolve(listed, _roster(enroll, enroll_tables), _roster(test, test_tables), models)
     resolved.save(output)
     logger.info("%s: %d trials", trials, len(listed.lines))

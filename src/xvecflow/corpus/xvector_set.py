@@ -1,13 +1,15 @@
 """The x-vectors of one layer for a dataset."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.corpus.selection import Selection, members
+from xvecflow.corpus.members import members
+from xvecflow.corpus.selection import Selection
 from xvecflow.errors import InputError
 from xvecflow.formats.xvectors import XvectorShard
 
@@ -20,39 +22,38 @@ class Xvectors(NamedTuple):
 
 class XvectorSet:
     def __init__(self, shards: Sequence[Path], dataset: Selection, layer: str) -> None:
-        self._shards = [XvectorShard(path) for path in shards]
-        self._members = members(dataset, self._shards)
+        opened = [XvectorShard(path) for path in shards]
+        masks = members(dataset, opened)
+        self._parts = [(each, mask) for each, mask in zip(opened, masks, strict=True) if mask.any()]
         self._layer = layer
-        if not self._members:
+        if not self._parts:
             raise InputError("A dataset has no usable audio. See results/data/*/skipped.tsv.")
 
     def by_shard(self) -> Iterator[Xvectors]:
-        for shard in self._shards:
-            rows = [
-                row
-                for row, utterance in enumerate(shard.utterances)
-                if (shard.source, utterance) in self._members
-            ]
-            if rows:
-                yield Xvectors(
-                    [shard.utterances[row] for row in rows],
-                    [shard.speakers[row] for row in rows],
-                    shard.vectors(self._layer)[rows],
-                )
+        for shard, mask in self._parts:
+            names = (list(compress(each, mask)) for each in (shard.utterances, shard.speakers))
+            yield Xvectors(next(names), next(names), shard.vectors(self._layer)[mask])
 
     def whole(self) -> Xvectors:
         """Return all the x-vectors, sorted by id."""
-        parts = list(self.by_shard())
-        utterances = [utterance for part in parts for utterance in part.utterances]
-        speakers = [speaker for part in parts for speaker in part.speakers]
+        utterances = [
+            each for part, mask in self._parts for each in compress(part.utterances, mask)
+        ]
+        speakers = [each for part, mask in self._parts for each in compress(part.speakers, mask)]
         order = sorted(range(len(utterances)), key=utterances.__getitem__)
+        places, first = np.argsort(order), 0
+        for part in self.by_shard():
+            if first == 0:
+                vectors = np.empty((len(order), part.vectors.shape[1]), dtype=np.float32)
+            vectors[places[first : first + len(part.vectors)]] = part.vectors
+            first += len(part.vectors)
         return Xvectors(
-            [utterances[row] for row in order],
-            [speakers[row] for row in order],
-            np.concatenate([part.vectors for part in parts])[order],
+            [utterances[row] for row in order], [speakers[row] for row in order], vectors
         )
 
     def mean(self) -> NDArray[np.float64]:
         sums = [part.vectors.sum(axis=0, dtype=np.float64) for part in self.by_shard()]
-        mean: NDArray[np.float64] = np.sum(sums, axis=0) / len(self._members)
+        mean: NDArray[np.float64] = np.sum(sums, axis=0) / sum(
+            mask.sum() for _, mask in self._parts
+        )
         return mean

@@ -1,46 +1,30 @@
 """The stored utterances that a model trains on, in an order that sharding does not affect."""
 
+import hashlib
 import logging
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.config.egs import EgsSettings
-from xvecflow.corpus.selection import Member
 from xvecflow.errors import InputError
 from xvecflow.features.store import Shard
-from xvecflow.formats.digests import digest
 
 logger = logging.getLogger(__name__)
 
 _MOST_HELD_OUT = 0.05
 
-
-class _Row(NamedTuple):
-    speaker: str
-    speed: float
-    utterance: str
-    corruption: str
-    source: str
-    frames: int
-    shard: int
-    entry: int
-
-    @property
-    def target(self) -> tuple[str, float]:
-        return self.speaker, self.speed
-
-    @property
-    def member(self) -> Member:
-        return self.source, self.utterance
-
-    @property
-    def is_original(self) -> bool:
-        return self.speed == 1 and not self.corruption
+# Names are held as numbers: seven million rows of strings would take gigabytes.
+_ROW = np.dtype(
+    [
+        *[(name, np.int32) for name in ("person", "shard", "entry", "frames")],
+        *[(name, np.uint64) for name in ("utterance", "corruption")],
+        ("speed", np.float64),
+    ]
+)
+Rows = NDArray[np.void]
 
 
 @dataclass(frozen=True)
@@ -57,61 +41,95 @@ class Pool:
     """How many utterances each filter removed."""
 
 
-def build_pool(shards: Sequence[Shard], chosen: set[Member], settings: EgsSettings) -> Pool:
-    rows, left_out = _filter(sorted(_rows(shards, chosen)), settings)
-    for setting, count in left_out.items():
-        logger.warning("egs.%s leaves out %d utterances and copies", setting, count)
-    people = len({row.speaker for row in rows})
-    if people < 2:
-        fix = " and ".join(f"egs.{setting}" for setting in left_out)
-        raise InputError(
-            f"The training data has usable speech of {people} speaker(s), and training needs 2. "
-            + (f"Lower {fix}, or add speakers." if fix else "Add speakers, or see skipped.tsv.")
-        )
-    numbers = {target: n for n, target in enumerate(dict.fromkeys(row.target for row in rows))}
-    held = _hold_out(rows, settings)
+def build_pool(
+    shards: Sequence[Shard], chosen: Sequence[NDArray[np.bool_]], settings: EgsSettings
+) -> Pool:
+    """`chosen` has a mask for each clean shard. Those come first, and their copies follow."""
+    rows, people = _read_rows(shards)
+    originals = sum(map(len, chosen))
+    wanted = rows["utterance"][:originals][np.concatenate(chosen)]
+    rows = rows[np.isin(rows["utterance"], wanted)]
+    rows = rows[np.lexsort([rows[key] for key in ("corruption", "utterance", "speed", "person")])]
+    rows, left_out = _filter(rows, settings)
+    _require_speakers([people[person] for person in np.unique(rows["person"])], left_out)
+    starts = _speaker_starts(rows)
     return Pool(
-        shard=np.array([row.shard for row in rows], dtype=np.int32),
-        entry=np.array([row.entry for row in rows], dtype=np.int32),
-        frames=np.array([row.frames for row in rows], dtype=np.int64),
-        speaker=np.array([numbers[row.target] for row in rows], dtype=np.int32),
-        held_out=np.array([row.member in held for row in rows]),
-        speaker_names=[name if speed == 1 else f"sp{speed:g}-{name}" for name, speed in numbers],
+        shard=rows["shard"].copy(),
+        entry=rows["entry"].copy(),
+        frames=rows["frames"].astype(np.int64),
+        speaker=np.cumsum(starts, dtype=np.int32) - np.int32(1),
+        held_out=_hold_out(rows, starts, settings),
+        speaker_names=[
+            people[person] if speed == 1 else f"sp{speed:g}-{people[person]}"
+            for person, speed in rows[starts][["person", "speed"]].tolist()
+        ],
         left_out=left_out,
     )
 
 
-def _rows(shards: Sequence[Shard], chosen: set[Member]) -> list[_Row]:
-    rows = []
+def _read_rows(shards: Sequence[Shard]) -> tuple[Rows, list[str]]:
+    rows = np.empty(sum(map(len, shards)), _ROW)
+    people = sorted({speaker for shard in shards for speaker in shard.speakers})
+    numbers = {name: number for number, name in enumerate(people)}
+    sources = list(dict.fromkeys(shard.source for shard in shards))
+    first = 0
     for number, shard in enumerate(shards):
-        names = zip(
-            shard.speakers, shard.speeds.tolist(), shard.utterances, shard.corruptions, strict=True
+        part, first = rows[first : first + len(shard)], first + len(shard)
+        part["shard"], part["entry"] = number, np.arange(len(shard))
+        part["frames"], part["speed"] = shard.frames, shard.speeds
+        part["person"] = [numbers[speaker] for speaker in shard.speakers]
+        # Two sources may use one id.
+        part["utterance"] = _hashes(shard.utterances) + np.uint64(sources.index(shard.source))
+        part["corruption"] = _hashes(shard.corruptions)
+    return rows, people
+
+
+def _hashes(names: Iterable[str]) -> NDArray[np.uint64]:
+    encoded = (name.encode("utf-8", "surrogatepass") for name in names)
+    joined = b"".join(hashlib.blake2b(name, digest_size=8).digest() for name in encoded)
+    return np.frombuffer(joined, dtype="<u8")
+
+
+def _speaker_starts(rows: Rows) -> NDArray[np.bool_]:
+    """Mark the first row of each speaker, counting each speed as another."""
+    starts = np.ones(len(rows), dtype=np.bool_)
+    starts[1:] = (np.diff(rows["person"]) != 0) | (np.diff(rows["speed"]) != 0)
+    return starts
+
+
+def _filter(rows: Rows, settings: EgsSettings) -> tuple[Rows, dict[str, int]]:
+    long_enough = rows["frames"] >= settings.min_utterance_frames
+    speaker = np.cumsum(_speaker_starts(rows))
+    kept = long_enough & (
+        np.bincount(speaker, long_enough)[speaker] >= settings.min_speaker_utterances
+    )
+    counts = {"min_utterance_frames": ~long_enough, "min_speaker_utterances": long_enough & ~kept}
+    left_out = {setting: int(mask.sum()) for setting, mask in counts.items() if mask.any()}
+    for setting, count in left_out.items():
+        logger.warning("egs.%s leaves out %d utterances and copies", setting, count)
+    return rows[kept] if left_out else rows, left_out
+
+
+def _require_speakers(people: list[str], left_out: dict[str, int]) -> None:
+    if "" in people:
+        raise InputError(
+            "Some of the training data has no speaker; see utterances.tsv in results/data/. "
+            "Put each file in a folder named for its speaker."
         )
-        for entry, (name, frames) in enumerate(zip(names, shard.frames.tolist(), strict=True)):
-            row = _Row(*name, shard.source, frames, number, entry)
-            if row.member in chosen:
-                rows.append(row)
-    return rows
+    if len(people) < 2:
+        fix = " and ".join(f"egs.{setting}" for setting in left_out)
+        raise InputError(
+            f"The training data has usable speech of {len(people)} speaker(s), and training needs "
+            + (f"2. Lower {fix}, or add speakers." if fix else "2. See skipped.tsv, or add more.")
+        )
 
 
-def _filter(rows: list[_Row], settings: EgsSettings) -> tuple[list[_Row], dict[str, int]]:
-    long_enough = [row for row in rows if row.frames >= settings.min_utterance_frames]
-    counts = Counter(row.target for row in long_enough)
-    kept = [row for row in long_enough if counts[row.target] >= settings.min_speaker_utterances]
-    left_out = {
-        "min_utterance_frames": len(rows) - len(long_enough),
-        "min_speaker_utterances": len(long_enough) - len(kept),
-    }
-    return kept, {setting: count for setting, count in left_out.items() if count}
-
-
-def _hold_out(rows: list[_Row], settings: EgsSettings) -> set[Member]:
+def _hold_out(rows: Rows, starts: NDArray[np.bool_], settings: EgsSettings) -> NDArray[np.bool_]:
     """Choose utterances whose speakers, at every speed, keep something to train on."""
-    originals = [row for row in rows if row.is_original]
+    utterances = rows["utterance"]
+    originals = utterances[(rows["speed"] == 1) & (rows["corruption"] == _hashes([""])[0])]
     wanted = min(settings.heldout_utterances, max(1, int(len(originals) * _MOST_HELD_OUT)))
-    # A speaker's first utterance at each speed is never held out.
-    first = {row.target: row.member for row in reversed(rows)}
-    protected = set(first.values())
-    spare = [row.member for row in originals if row.member not in protected]
-    spare.sort(key=lambda member: digest(settings.seed, member[1]))
-    return set(spare[:wanted])
+    spare = originals[~np.isin(originals, utterances[starts])]
+    return np.isin(
+        utterances, np.random.default_rng([settings.seed, 2]).permutation(spare)[:wanted]
+    )

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from xvecflow.config.egs import EgsSettings
-from xvecflow.corpus.selection import Selection, members
+from xvecflow.corpus.members import members
+from xvecflow.corpus.selection import Selection
 from xvecflow.egs.describe import describe_egs
 from xvecflow.egs.folder import HELD_OUT, TRAIN_SUBSET, EgsFolder, EgsSummary, archive_name
 from xvecflow.egs.pool import Pool, build_pool
@@ -55,6 +56,8 @@ def make_egs(
             shard_entries=[len(shard) for shard in shards],
         )
         folder.write_summary(summary)
+    if unseen := np.count_nonzero(per_speaker == 0):
+        logger.warning("%d speakers have no example. Raise egs.archives or egs.passes.", unseen)
     logger.info("%s", describe_egs(summary))
 
 

@@ -33,6 +33,7 @@ def summarise_data(
 ) -> None:
     """Write which of a dataset's utterances are used, and why the others are not."""
     usable = find_usable(dataset, tables, shards)
+    _refuse_repeated_ids(name, tables)
     unlisted = [tuple(row.values()) for path in left_out for row in read_tsv(path)]
     skips = sorted([*usable.skipped, *unlisted])
     listed = len(unlisted) + sum(1 for table in tables for _ in read_tsv(table))
@@ -60,6 +61,17 @@ def summarise_data(
         logger.warning(
             "%s: %d utterances, such as %s: %s", name, each.utterances, each.example, each.message
         )
+
+
+def _refuse_repeated_ids(name: str, tables: list[Path]) -> None:
+    if len(tables) > 1:
+        ids = Counter(row["utterance"] for table in tables for row in read_tsv(table))
+        repeated, count = ids.most_common(1)[0]
+        if count > 1:
+            raise InputError(
+                f"datasets.{name}: the id '{repeated}' is in more than one of the datasets that it "
+                "joins. Give them distinct ids, or list them side by side under a model's 'data'."
+            )
 
 
 def check_data(summaries: list[Path], output: Path, max_skipped: float) -> None:

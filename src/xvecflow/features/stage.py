@@ -1,16 +1,22 @@
 """The job that turns one shard of a source's audio into features."""
 
+import errno
 import logging
 from pathlib import Path
 
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.features import FeatureSettings
+from xvecflow.corpus.unchanged import Unchanged
 from xvecflow.corpus.utterances import Utterance, read_utterances
+from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.store import Encoding, Entry, write_shard
 
 logger = logging.getLogger(__name__)
+
+# Faults of the machine, which say nothing about the audio.
+_PASSING = (errno.EIO, errno.ESTALE, errno.ENOSPC, errno.EMFILE, errno.ENOTCONN, errno.ETIMEDOUT)
 
 
 def compute_features(
@@ -26,17 +32,26 @@ def compute_features(
     """Decode one shard of an utterance table, and store the features of its speech."""
     loader = AudioLoader(features.sample_rate, features.highest_frequency)
     front_end = FrontEnd(features)
+    utterances = share_of(read_utterances(table), shard, shards)
+    unchanged = Unchanged(table, utterances)
     with write_shard(output, source, features.dim, encoding) as writer:
-        for utterance in share_of(read_utterances(table), shard, shards):
+        for utterance in utterances:
             try:
                 audio = loader.load(utterance.audio)
                 seconds = len(audio.samples) / features.sample_rate
                 computed = front_end(audio.samples)
                 _require_speech(len(computed.values), len(computed.speech), min_speech_frames)
             except UnusableAudio as reason:
+                if isinstance(reason.__cause__, OSError) and reason.__cause__.errno in _PASSING:
+                    raise InputError(
+                        f"{utterance.audio.location}: {reason}. Check the disk or the mount, and "
+                        "repeat the command."
+                    ) from reason
                 logger.info("skipped %s: %s", utterance.id, reason)
                 writer.skipped[utterance.id] = str(reason)
                 continue
+            finally:
+                unchanged.check(utterance.audio)
             writer.add(Entry(utterance.id, utterance.speaker, seconds), computed.values)
             for warning in audio.warnings:
                 writer.warnings.setdefault(warning, []).append(utterance.id)
@@ -46,9 +61,13 @@ def compute_features(
 def share_of(utterances: list[Utterance], shard: int, shards: int) -> list[Utterance]:
     """Return a shard's utterances, counting shards from 1.
 
-    Segments of one recording stay together, so that the loader decodes it once.
+    Segments of one recording stay together, so that the loader decodes it once. Paths do not
+    decide the order: the audio may be moved between one shard and the next.
     """
-    ordered = sorted(utterances, key=lambda each: (each.audio.location, each.audio.start, each.id))
+    recordings: dict[str, list[Utterance]] = {}
+    for utterance in utterances:
+        recordings.setdefault(utterance.audio.location, []).append(utterance)
+    ordered = [utterance for segments in recordings.values() for utterance in segments]
     return ordered[len(ordered) * (shard - 1) // shards : len(ordered) * shard // shards]
 
 

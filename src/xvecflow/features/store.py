@@ -21,6 +21,7 @@ from xvecflow.errors import InputError
 from xvecflow.features.quantise import expand, quantise
 from xvecflow.formats.arrays import decode_arrays, encode_arrays, pack_strings, unpack_strings
 from xvecflow.formats.atomic import atomic_path
+from xvecflow.formats.mapping import map_bytes
 from xvecflow.formats.versioned import Format, damaged
 
 SHARD_FORMAT = Format("features", 1)
@@ -94,15 +95,15 @@ class Shard:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._row_bytes, index = _read_index(path)
-        self._arrays, description = decode_arrays(path, SHARD_FORMAT, index)
+        arrays, description = decode_arrays(path, SHARD_FORMAT, index)
         self.source: str = description["source"]
         self.dim: int = description["dim"]
         self.encoding: Encoding = description["encoding"]
         self.skipped: dict[str, str] = description["skipped"]
         self.warnings: dict[str, list[str]] = description["warnings"]
-        self.frames: NDArray[np.int64] = self._arrays["frames"]
-        self.seconds: NDArray[np.float64] = self._arrays["seconds"]
-        self.speeds: NDArray[np.float64] = self._arrays["speeds"]
+        self.frames: NDArray[np.int64] = arrays["frames"]
+        self.seconds: NDArray[np.float64] = arrays["seconds"]
+        self.speeds: NDArray[np.float64] = arrays["speeds"]
         quantised = self.encoding == "byte"
         self._dtype = np.dtype("u1" if quantised else "<f4")
         rows = self.frames + (_SCALE_ROWS if quantised else 0)
@@ -113,17 +114,17 @@ class Shard:
     def __len__(self) -> int:
         return len(self.frames)
 
-    @cached_property
+    @property
     def utterances(self) -> list[str]:
-        return unpack_strings(self._arrays["utterances"])
+        return self._names("utterances")
 
-    @cached_property
+    @property
     def speakers(self) -> list[str]:
-        return unpack_strings(self._arrays["speakers"])
+        return self._names("speakers")
 
-    @cached_property
+    @property
     def corruptions(self) -> list[str]:
-        return unpack_strings(self._arrays["corruptions"])
+        return self._names("corruptions")
 
     def stored_rows(self, entry: int) -> NDArray[np.uint8 | np.float32]:
         first = self._first_rows[entry]
@@ -141,9 +142,12 @@ class Shard:
 
     @cached_property
     def _rows(self) -> NDArray[np.uint8 | np.float32]:
-        shape = (self._row_bytes // self._dtype.itemsize // self.dim, self.dim)
-        # A plain view slices several times faster than a memmap object.
-        return np.asarray(np.memmap(self.path, self._dtype, "r", shape=shape))
+        return map_bytes(self.path, self._row_bytes).view(self._dtype).reshape(-1, self.dim)
+
+    def _names(self, kind: str) -> list[str]:
+        """Read them afresh: a trainer has no use for millions of names, nor room."""
+        arrays, _ = decode_arrays(self.path, SHARD_FORMAT, _read_index(self.path)[1])
+        return unpack_strings(arrays[kind])
 
 
 def _read_index(path: Path) -> tuple[int, bytes]:

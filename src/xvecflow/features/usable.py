@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
-from xvecflow.corpus.selection import Selection, members
+from xvecflow.corpus.members import members
+from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.features.store import Shard
 
@@ -22,7 +24,13 @@ class Usable:
 def find_usable(dataset: Selection, tables: Sequence[Path], shard_files: Sequence[Path]) -> Usable:
     """`tables` follow `dataset.sources()`. Audio that any front end skipped counts as skipped."""
     shards = [Shard(path) for path in shard_files]
-    chosen = members(dataset, shards)
+    stores = {shard.source: shard.path.parent for shard in shards}
+    one_each = [shard for shard in shards if shard.path.parent == stores[shard.source]]
+    chosen = {
+        (shard.source, name)
+        for shard, mask in zip(one_each, members(dataset, one_each), strict=True)
+        for name in compress(shard.utterances, mask)
+    }
     reasons = {(s.source, name): why for s in shards for name, why in s.skipped.items()}
     kept, skipped = [], []
     for source, table in zip(dataset.sources(), tables, strict=True):

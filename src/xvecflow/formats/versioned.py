@@ -31,8 +31,10 @@ class Format:
 
 
 def damaged(path: Path, detail: object) -> InputError:
+    # Snakemake's --cache leaves a link, and would hand out the same file again.
+    also = f" and {path.resolve()}," if path.is_symlink() else ""
     return InputError(
-        f"{path}: is truncated or damaged ({detail}). Delete it and repeat the command."
+        f"{path}: is truncated or damaged ({detail}). Delete it{also} and repeat the command."
     )
 
 

@@ -1,6 +1,6 @@
 """What the speaker labels alone show to be wrong, or doubtful."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from xvecflow.config.schema import Config
 from xvecflow.errors import InputError
@@ -19,10 +19,9 @@ def check_labels(config: Config, datasets: Mapping[str, Dataset]) -> None:
 def overlap_warnings(
     config: Config, datasets: Mapping[str, Dataset], lists: Iterable[Trials]
 ) -> Iterator[str]:
-    trained = set().union(*(datasets[name].speakers for name in config.training_datasets))
+    trained = known_speakers(datasets[name] for name in config.training_datasets)
     for trials in lists:
-        shared = (trials.enroll.speakers | trials.test.speakers) & trained - {""}
-        if shared:
+        if shared := known_speakers(trials.sides) & trained:
             yield (
                 f"trials.{trials.name}: {len(shared)} of its datasets' speakers, such as "
                 f"'{min(shared)}', are also in the training data, so its error rates will be too "
@@ -30,17 +29,27 @@ def overlap_warnings(
             )
 
 
+def doubtful_settings(config: Config, lists: Collection[Trials]) -> Iterator[str]:
+    for name, model in config.models.items():
+        if model.features.num_ceps and "mfcc" not in model.features.kind:
+            yield f"models.{name}: features.num_ceps does nothing for {model.features.kind}."
+    if not lists:
+        yield "No trial list is given, and none can be made, so there will be no error rates."
+
+
+def known_speakers(datasets: Iterable[Dataset]) -> set[str]:
+    return {speaker for dataset in datasets for speaker in dataset.speakers or ()}
+
+
 def _require_labels(key: str, data: list[Dataset]) -> None:
     for dataset in data:
-        if "" in dataset.speakers:
-            utterances = (each for source in dataset.sources for each in source.listing.utterances)
-            example = next(each.id for each in utterances if not each.speaker)
+        if dataset.unlabelled:
             raise InputError(
-                f"{key}: '{example}' in the dataset '{dataset.name}' has no speaker. Put each "
-                "file in a folder named for its speaker, or add utt2spk or a speaker column."
+                f"{key}: '{dataset.unlabelled}' in the dataset '{dataset.name}' has no speaker. "
+                "Put each file in a folder named for its speaker, or give utt2spk or a table."
             )
-    speakers = set().union(*(dataset.speakers for dataset in data))
-    if len(speakers) < 2:
+    speakers = known_speakers(data)
+    if len(speakers) < 2 and all(dataset.speakers is not None for dataset in data):
         raise InputError(
             f"{key}: has only the speaker '{min(speakers)}', and training needs two or more. "
             "A dataset's path should be the folder that holds a folder for each speaker."

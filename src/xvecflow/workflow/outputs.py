@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from xvecflow.config.model_card import WEIGHTS
 from xvecflow.workflow import paths
 from xvecflow.workflow.plan import Model, Plan
 
@@ -16,10 +17,30 @@ def xvector_files(plan: Plan) -> list[str]:
     ]
 
 
+def documented_results(plan: Plan) -> list[str]:
+    """Snakemake makes a deleted file again only if it is asked for by name."""
+    of_models = [paths.MODEL.format(model=model, file=WEIGHTS) for model in plan.models]
+    of_data = [paths.DATA.format(dataset=name, file="utterances.tsv") for name in plan.datasets]
+    systems = [paths.SYSTEM.format(model=model) for model in plan.models]
+    arks = [str(Path(scp).with_suffix(".ark")) for scp in xvector_files(plan)]
+    tables = xvector_files(plan) + arks + plan.per_result(paths.SCORES)
+    return [*of_data, *of_models, *tables, *systems, paths.METRICS, paths.REPORT]
+
+
+def users_files(plan: Plan) -> Iterator[str]:
+    """What the config names. Some of it may lie under results/, such as an edited list."""
+    yield from (source.settings.path for source in plan.catalogue.sources.values())
+    for trials in plan.trials.values():
+        yield from (str(file) for file in (trials.file, trials.enrollments) if file)
+    for model in plan.config.models.values():
+        yield from (model.network, *model.extract)
+
+
 def all_outputs(plan: Plan) -> Iterator[str]:
     """A folder stands for all that is in it."""
     catalogue = plan.catalogue
     yield from (paths.SYNTHETIC.format(voices=key) for key in catalogue.synthesis_flags)
+    yield from (paths.DOWNLOAD.format(download=key) for key in catalogue.download_flags)
     yield from (_folder(paths.CLIPS.format(clips=key)) for key in catalogue.clip_flags)
     yield from (_folder(source.table) for source in catalogue.sources.values())
     yield from (paths.DATA.format(dataset=name, file="") for name in plan.datasets)
@@ -38,6 +59,7 @@ def all_outputs(plan: Plan) -> Iterator[str]:
 
 def _of_model(plan: Plan, model: Model) -> Iterator[str]:
     yield _folder(model.training.finished)
+    yield from model.training.packed_folders
     yield paths.MODEL.format(model=model.name, file="")
     yield paths.SYSTEM.format(model=model.name)
     yield from model.extract_configs + model.xvector_shards(model.datasets)

@@ -16,6 +16,7 @@ LOGS = Path("results/logs")
 
 # Named by a hash of all they depend on, and kept until pruned.
 SYNTHETIC = "results/synthetic/{voices}"
+DOWNLOAD = "results/downloads/{download}"
 SOURCE_TABLE = "results/work/sources/{source}/utterances.tsv"
 SOURCE_LEFT_OUT = "results/work/sources/{source}/left-out.tsv"
 CLIPS = "results/work/clips/{clips}/utterances.tsv"
@@ -23,6 +24,7 @@ CLEAN_SHARD = "results/features/{store}/{shard}-of-{shards}.feats"
 AUGMENTED_SHARD = "results/features/{augmented}/{shard}-of-{shards}.feats"
 EGS = "results/egs/{egs}"
 GATE = "results/trained/{training}/gate"
+PACKED = "results/egs/{egs}-packed/{shard}-of-{shards}"
 TRAINED = "results/trained/{training}/finished"
 
 # Named by the config, and replaced when it changes.
@@ -34,6 +36,8 @@ BACKEND = "results/work/backends/{model}/{layer}/{backend}.safetensors"
 EVALUATION = "results/work/evaluations/{model}/{layer}/{backend}/{trials}.json"
 
 IN_USE = Path("results/work/in-use.json")
+RECORDS_MARK = Path(".snakemake/xvecflow/records-began")
+LAST_LOOKS = Path(".snakemake/xvecflow/looks")
 AUDIO_MEMORY = Path("results/work/checksums")
 
 

@@ -5,19 +5,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from xvecflow.config.augment import AugmentSettings, Corruption
+from xvecflow.config.augment import Corruption
 from xvecflow.config.datasets import TrialSettings
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.gpu import means_gpu
 from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.workflow import paths
-from xvecflow.workflow.checks import check_labels, overlap_warnings
+from xvecflow.workflow.catalogue import Catalogue
+from xvecflow.workflow.checks import (
+    check_labels,
+    doubtful_settings,
+    known_speakers,
+    overlap_warnings,
+)
 from xvecflow.workflow.networks import embedding_layers, load_network
 from xvecflow.workflow.revisions import stage_revisions
-from xvecflow.workflow.sources import Catalogue, Dataset, Source, absolute
+from xvecflow.workflow.sources import Dataset, Source, absolute
 from xvecflow.workflow.step import flags
 from xvecflow.workflow.stores import AugmentedStore, Egs, Store, Training
+from xvecflow.workflow.surveyor import Invocation
 from xvecflow.workflow.trial_lists import load_trials
 
 CHOOSING_LIST = "dev"
@@ -50,8 +56,9 @@ class Model:
     """Those whose x-vectors are extracted."""
 
     @property
-    def uses_gpu(self) -> bool:
-        return means_gpu(self.settings.train.device)
+    def embedding_values(self) -> int:
+        """The sizes of all its embedding layers, added up."""
+        return sum(node.dim for node in map(self.training.graph.find, self.layers) if node)
 
     @property
     def extract_configs(self) -> list[str]:
@@ -63,8 +70,8 @@ class Model:
 
 
 class Plan:
-    def __init__(self, config: Config, networks: Path) -> None:
-        self.config = config
+    def __init__(self, config: Config, networks: Path, invocation: Invocation) -> None:
+        self.config, self.invocation = config, invocation
         self.revisions = stage_revisions(config.rerun_on_code_change)
         # Networks come first: their faults need no look at the disk.
         loaded = {name: load_network(name, each, networks) for name, each in config.models.items()}
@@ -72,7 +79,7 @@ class Plan:
             name: embedding_layers(name, each, loaded[name][1])
             for name, each in config.models.items()
         }
-        self.catalogue = Catalogue(config, self.revisions)
+        self.catalogue = Catalogue(config, self.revisions, invocation)
         self.datasets = {name: self.catalogue.datasets[name] for name in config.datasets}
         check_labels(config, self.datasets)
         self.trials = {
@@ -86,17 +93,25 @@ class Plan:
         self.models: dict[str, Model] = {}
         for name, settings in config.models.items():
             egs = self._plan_egs(settings)
-            training = Training(name, egs, *loaded[name], settings.train, self.revisions["train"])
+            training = Training(
+                name,
+                egs,
+                settings.egs.packed,
+                *loaded[name],
+                settings.train,
+                self.revisions["train"],
+            )
             self._add_model(name, _share(self.trainings, training), layers[name])
         self.caveats = list(overlap_warnings(config, self.datasets, self.trials.values()))
         self.warnings = [each for _, graph in loaded.values() for each in graph.warnings]
+        self.warnings += doubtful_settings(config, self.trials.values())
 
     @property
     def shown_dataset(self) -> Dataset:
         """The dataset whose embeddings and audio the report draws: the test set, for choice."""
         evaluated = [each.enroll for each in self.trials.values()]
         candidates = evaluated or next(iter(self.models.values())).datasets
-        return min(candidates, key=lambda each: ("" in each.speakers, each.name != "test"))
+        return min(candidates, key=lambda each: (bool(each.unlabelled), each.name != "test"))
 
     def backend_data(self, model: str, backend: str) -> list[Dataset]:
         names = self.config.backends[backend].data or self.config.models[model].data
@@ -160,8 +175,13 @@ class Plan:
         return [dataset for name, dataset in self.datasets.items() if name not in used]
 
     def _lists_to_make(self) -> dict[str, TrialSettings]:
-        labelled = [dataset for dataset in self._spare() if len(dataset.speakers - {""}) > 1]
-        return {dataset.name: TrialSettings() for dataset in labelled}
+        trained, spare = _source_keys(self._trained_on()), self._spare()
+        return {
+            name: TrialSettings()
+            for name, dataset in self.datasets.items()
+            if dataset.has_speakers_to_tell_apart
+            and (dataset in spare or trained.isdisjoint(_source_keys([dataset])))
+        }
 
     def _add_model(self, name: str, training: Training, layers: list[str]) -> None:
         evaluated = [side for each in self.trials.values() for side in each.sides]
@@ -189,11 +209,13 @@ class Plan:
         clean = [self._store(source, model.features, quantised=True) for source in sources]
         augmented = []
         if model.augment.copies or set(model.augment.speeds) - {1}:
-            augmented = [self._augmented(store, model.augment) for store in clean]
+            augmented = [self._augmented(store, model) for store in clean]
         return _share(self.egs, Egs(data, clean, augmented, model.egs, self.revisions["egs"]))
 
-    def _augmented(self, clean: Store, augment: AugmentSettings) -> AugmentedStore:
-        clips, folders = {}, {}
+    def _augmented(self, clean: Store, model: ModelSettings) -> AugmentedStore:
+        augment, clips, folders = model.augment, {}, {}
+        trained = known_speakers(self.datasets[name] for name in model.data)
+        excluded = sorted(set(clean.source.facts.speakers or ()) - trained) if trained else []
         for kind, setting in _CLIP_SETTINGS.items():
             folder = getattr(augment, setting)
             if folder and augment.copies and kind in augment.possible_kinds:
@@ -201,7 +223,8 @@ class Plan:
                 folders[setting] = str(absolute(folder))
         located = augment.model_copy(update=folders)
         return _share(
-            self.augmented, AugmentedStore(clean, located, clips, self.revisions["augment"])
+            self.augmented,
+            AugmentedStore(clean, located, clips, excluded, self.revisions["augment"]),
         )
 
 

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,19 @@ from xvecflow.config.resolve import resolve_config
 from xvecflow.config.yaml_files import read_yaml
 from xvecflow.corpus.stage import follow_moved_audio
 from xvecflow.errors import InputError
+from xvecflow.formats.atomic import write_text
 from xvecflow.report.closing import closing_lines
 from xvecflow.workflow import paths
-from xvecflow.workflow.outputs import all_outputs
+from xvecflow.workflow.outputs import all_outputs, users_files
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.revisions import PACKAGE
 from xvecflow.workflow.step import FAILURE_MARK
+from xvecflow.workflow.surveyor import Invocation
 from xvecflow.workflow.unused import record_in_use
 
 logger = logging.getLogger(__name__)
 
-_PACKAGE_LINKS = Path(".snakemake/xvecflow")
+_PACKAGE_LINKS = Path(".snakemake/xvecflow/package")
 
 
 @contextmanager
@@ -38,7 +40,9 @@ def plain_errors() -> Iterator[None]:
 
 
 class Run:
-    def __init__(self, written: Mapping[str, Any], files: Sequence[Path], root: Path) -> None:
+    def __init__(
+        self, written: Mapping[str, Any], files: Sequence[Path], root: Path, invocation: Invocation
+    ) -> None:
         """`written` is what Snakemake read from `files`, and `root` holds the Snakefile."""
         self._root = root
         self._started = time.time()
@@ -48,13 +52,21 @@ class Run:
                 # Snakemake's reader keeps the last of a repeated key, silently.
                 read_yaml(Path(file))
             origin = ", ".join(Path(file).name for file in files) or "--config"
-            config, self._preset = resolve_config(written, origin, root / "config", paths.PIN)
-            self.plan = Plan(config, root / "config" / "networks")
+            config, self._preset = resolve_config(
+                written, origin, root / "config", paths.PIN, invocation.on_cluster
+            )
+            self.plan = Plan(config, root / "config" / "networks", invocation)
+            # Snakemake calls no handler when there is nothing to do.
+            is_run = not (invocation.dry_run or invocation.cluster_job or invocation.forecast)
+            if is_run and all(each.is_finished for each in self.plan.trainings.values()):
+                record_in_use(all_outputs(self.plan), users_files(self.plan))
         for warning in dict.fromkeys(self.plan.warnings + self.plan.caveats):
             logger.warning("%s", warning)
 
     def prepare_jobs(self, in_conda: bool) -> None:
         """Tell jobs what to run. In their commands, a new path would be a reason to rerun."""
+        if not paths.RECORDS_MARK.exists():
+            write_text(paths.RECORDS_MARK, "")
         os.environ["XVECFLOW_STEP"] = str(self._root / "scripts" / "step.sh")
         os.environ["XVECFLOW_PYTHON"] = "python" if in_conda else sys.executable
         if in_conda:
@@ -67,15 +79,23 @@ class Run:
                 link.symlink_to(PACKAGE)
             os.environ["XVECFLOW_PACKAGE"] = str(_PACKAGE_LINKS.absolute())
 
-    def start(self, locally: bool) -> None:
+    def start(self, locally: bool, due: Collection[str]) -> None:
+        """`due` holds the outputs of the jobs that are about to run."""
         with plain_errors():
             devices = {model.settings.train.device for model in self.plan.models.values()}
             if locally and "cuda" in devices and not gpu_count():
                 raise InputError(NO_GPU)
+            if self.plan.config.check_disk and not all(Path(path).exists() for path in due):
+                # Imported here, since a run with nothing to do needs no numpy.
+                from xvecflow.workflow.disk import refuse_what_cannot_fit
+
+                refuse_what_cannot_fit(self.plan, due)
             pin_preset(self._preset, paths.PIN)
-            record_in_use(all_outputs(self.plan))
+            record_in_use(all_outputs(self.plan), users_files(self.plan))
             for source in self.plan.catalogue.sources.values():
-                follow_moved_audio(source.listing, Path(source.table), Path(source.left_out))
+                state = source.facts.state if self.plan.config.watch_audio else None
+                tables = Path(source.table), Path(source.left_out)
+                follow_moved_audio(source.settings, source.facts.whereabouts, state, *tables)
         print(f"Defaults: preset '{self._preset.name}', pinned in {paths.PIN}", file=sys.stderr)
 
     def print_results(self) -> None:

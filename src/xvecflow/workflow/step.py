@@ -54,10 +54,23 @@ def run(job: Callable[..., None]) -> None:
     except OSError as error:
         logger.error("%s. Fix that, and repeat the command.", error)
         sys.exit(1)
-    except Exception:
-        logger.exception("This is a fault in xvecflow; please report it.")
+    except Exception as error:
+        if not _is_out_of_memory(error):
+            logger.exception("This is a fault in xvecflow; please report it.")
+        else:
+            logger.error(
+                "Out of memory. Run fewer jobs at once or, in training, lower train.batch_size "
+                "or egs.max_frames."
+            )
         sys.exit(1)
     logger.info("done in %.1f s", time.monotonic() - started)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # torch raises a RuntimeError, on the CPU and on a GPU.
+    words = ("can't allocate memory", "out of memory")
+    from_torch = isinstance(error, RuntimeError) and any(each in str(error) for each in words)
+    return from_torch or isinstance(error, MemoryError)
 
 
 def _flag(name: str) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.egs import EgsSettings
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.gpu import means_gpu
 from xvecflow.config.training import TrainSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.formats.digests import digest
@@ -64,12 +63,14 @@ class AugmentedStore:
     augment: AugmentSettings
     clips: dict[str, str]
     """The key of each folder's files, by setting: their content counts, not their path."""
+    excluded: list[str]
+    """The source's speakers who are kept out of training, and so out of babble too."""
     revision: str
 
     @cached_property
     def name(self) -> str:
         settings = self.augment.changed("noise", "music", "babble", "rirs")
-        key = digest(self.clean.name, settings, self.clips, self.revision)
+        key = digest(self.clean.name, settings, self.clips, self.excluded, self.revision)
         return f"{self.clean.features.kind}{self.clean.features.dim}-augmented-{key}"
 
     @property
@@ -81,7 +82,12 @@ class AugmentedStore:
         return [paths.CLIPS.format(clips=key) for key in self.clips.values()]
 
     def flags(self, shard: str) -> list[str]:
-        return flags(features=self.clean.features, augment=self.augment, shard=shard)
+        return flags(
+            features=self.clean.features,
+            augment=self.augment,
+            shard=shard,
+            excluded=Selection(exclude_speakers=tuple(self.excluded)),
+        )
 
 
 @dataclass(frozen=True)
@@ -96,7 +102,7 @@ class Egs:
     def key(self) -> str:
         """Stands for the examples, which sharding does not change."""
         stores = [store.name for store in self.clean] + [store.name for store in self.augmented]
-        return digest(self.data.changed(), stores, self.settings.changed(), self.revision)
+        return digest(self.data.changed(), stores, self.settings.changed("packed"), self.revision)
 
     @cached_property
     def name(self) -> str:
@@ -106,6 +112,16 @@ class Egs:
     @property
     def folder(self) -> str:
         return paths.EGS.format(egs=self.name)
+
+    @property
+    def packed_folders(self) -> list[str]:
+        count = max(store.source.shards for store in self.clean)
+        return _shard_files(paths.PACKED, count, egs=self.name)
+
+    @property
+    def shards(self) -> list[str]:
+        """In the order by which the archives know them."""
+        return self.clean_shards + self.augmented_shards
 
     @property
     def clean_shards(self) -> list[str]:
@@ -125,6 +141,7 @@ class Training:
     model: str
     """The first model to ask for this training."""
     egs: Egs
+    packed: bool
     xconfig: str
     graph: Graph
     settings: TrainSettings
@@ -137,8 +154,8 @@ class Training:
         )
 
     @property
-    def uses_gpu(self) -> bool:
-        return means_gpu(self.settings.device)
+    def packed_folders(self) -> list[str]:
+        return self.egs.packed_folders if self.packed else []
 
     @property
     def finished(self) -> str:

@@ -1,15 +1,21 @@
 """The trial lists of a run: the user's, checked, and those to be made."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from xvecflow.config.datasets import TrialSettings
-from xvecflow.corpus.enrollments import read_enrollments
-from xvecflow.corpus.trials import read_trials
+from xvecflow.corpus.trial_files import read_lists
 from xvecflow.errors import InputError
-from xvecflow.formats.digests import digest
+from xvecflow.formats.digests import digest, file_digest
+from xvecflow.formats.versioned import Format, read_json, write_json
+from xvecflow.workflow import paths
 from xvecflow.workflow.sources import Dataset, absolute, under_key
 from xvecflow.workflow.step import flags
+
+READING_FORMAT = Format("trial-facts", 1)
+
+_MOST_MADE_TRIALS = 20_000
 
 
 @dataclass(frozen=True)
@@ -17,9 +23,10 @@ class Trials:
     name: str
     enroll: Dataset
     test: Dataset
-    file: Path | None
-    enrollments: Path | None
-    content: str
+    count: int = _MOST_MADE_TRIALS
+    file: Path | None = None
+    enrollments: Path | None = None
+    content: str = ""
     """A hash of what the files say, whatever their path, encoding or layout."""
 
     @property
@@ -31,10 +38,20 @@ class Trials:
         return self.enroll.synthetic or self.test.synthetic
 
     @property
+    def key(self) -> str:
+        """Stands for the files, and for the ids that each side may name."""
+        sides = [
+            (side.selection.changed(), [source.facts.left_out for source in side.sources])
+            for side in self.sides
+        ]
+        return digest(self.content, sides)
+
+    @property
     def flags(self) -> list[str]:
         return flags(
             trials=self.file,
             enrollments=self.enrollments,
+            content=self.content,
             enroll=self.enroll.name,
             test=self.test.name,
         )
@@ -43,20 +60,28 @@ class Trials:
 def load_trials(name: str, settings: TrialSettings, datasets: dict[str, Dataset]) -> Trials:
     enroll, test = (datasets[side] for side in settings.sides(name))
     if settings.file is None:
-        if len(test.speakers - {""}) < 2:
+        if not test.has_speakers_to_tell_apart:
             raise InputError(
                 f"trials.{name}: a list can be made only from two or more labelled speakers, "
                 f"which '{test.name}' lacks. Add 'list: FILE'."
             )
-        return Trials(name, enroll, test, None, None, "")
+        return Trials(name, enroll, test)
     file = absolute(settings.file)
     enrollments = absolute(settings.enrollments) if settings.enrollments else None
     with under_key(f"trials.{name}"):
-        listed = read_trials(file)
-        models = read_enrollments(enrollments) if enrollments else {}
-    content = digest(
-        [listed.enroll, listed.test, listed.labels],
-        {model: [utterance for utterance, _ in each] for model, each in models.items()},
-        [[row[0] for row in source.listing.left_out] for source in enroll.sources + test.sources],
-    )
-    return Trials(name, enroll, test, file, enrollments, content)
+        count, content = _read_once(file, enrollments)
+    return Trials(name, enroll, test, count, file, enrollments, content)
+
+
+def _read_once(file: Path, enrollments: Path | None) -> tuple[int, str]:
+    """Check a list, and return its length and hash. Long lists take seconds, so that is kept."""
+    record = None
+    with suppress(OSError, ValueError, InputError):
+        checksums = [file_digest(each) for each in (file, enrollments) if each]
+        record = paths.LAST_LOOKS / f"trials-{digest(checksums)}.json"
+        known = read_json(record, READING_FORMAT)
+        return known["count"], known["content"]
+    listed, _, content = read_lists(file, enrollments)
+    if record:
+        write_json(record, READING_FORMAT, {"count": len(listed.lines), "content": content})
+    return len(listed.lines), content

@@ -1,10 +1,13 @@
 """What lies under results/ that the latest run's config does not use."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from xvecflow.config.model_card import WEIGHTS
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import PARTIAL_SUFFIX
+from xvecflow.formats.digests import file_digest
 from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.workflow import paths
 
@@ -13,12 +16,13 @@ IN_USE_FORMAT = Format("in-use", 1)
 _OUR_FOLDERS = (
     *("data", "egs", "features", "models", "scores", "synthetic", "systems", "trained", "trials"),
     *("xvectors", "work/backends", "work/clips", "work/evaluations", "work/extract"),
-    *("work/sources", "work/trials", "work/xvectors"),
+    *("downloads", "work/sources", "work/trials", "work/xvectors"),
 )
 
 
-def record_in_use(used: Iterable[str]) -> None:
-    write_json(paths.IN_USE, IN_USE_FORMAT, {"paths": sorted(set(used))})
+def record_in_use(outputs: Iterable[str], inputs: Iterable[str]) -> None:
+    used = {*outputs, *map(os.path.relpath, inputs)}
+    write_json(paths.IN_USE, IN_USE_FORMAT, {"paths": sorted(used)})
 
 
 def find_unused(directory: Path) -> list[Path]:
@@ -27,11 +31,12 @@ def find_unused(directory: Path) -> list[Path]:
     if not record.exists():
         raise InputError(f"{directory}: no run has started here. Give its folder with -d.")
     used = {directory / path for path in read_json(record, IN_USE_FORMAT)["paths"]}
+    used |= set(_published_trainings(directory))
     holding = {parent for path in used for parent in path.parents}
     unused: list[Path] = []
     for folder in _OUR_FOLDERS:
         unused += _outside(directory / "results" / folder, used, holding)
-    for path in used:
+    for path in (each for each in used if directory / "results" in each.parents):
         unused += path.glob(f".*{PARTIAL_SUFFIX}")
         if (path / "model").is_dir():
             unused += path.glob("checkpoints")
@@ -49,6 +54,14 @@ def refuse_while_running(directory: Path) -> None:
             f"{directory}: a run is under way here. Wait for it or, if it was killed, "
             "run snakemake --unlock."
         )
+
+
+def _published_trainings(directory: Path) -> Iterator[Path]:
+    """Yield the trainings whose weights are those in results/models, whatever ran last."""
+    published = set(map(file_digest, directory.glob(paths.MODEL.format(model="*", file=WEIGHTS))))
+    for weights in directory.glob(f"results/trained/*/model/{WEIGHTS}"):
+        if file_digest(weights) in published:
+            yield weights.parents[1]
 
 
 def _outside(folder: Path, used: set[Path], holding: set[Path]) -> Iterator[Path]:

@@ -1,0 +1,4 @@
+from xvecflow.egs.pack_stage import pack_egs
+from xvecflow.workflow.step import run
+
+run(pack_egs)

@@ -1,0 +1,153 @@
+"""The audio that a config names: found, fingerprinted and grouped into datasets."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from xvecflow.audio.source import AudioSource
+from xvecflow.augment.clip_stage import clips_of
+from xvecflow.config.augment import Corruption
+from xvecflow.config.datasets import DatasetSettings
+from xvecflow.config.download import DownloadSettings
+from xvecflow.config.schema import Config
+from xvecflow.config.synthesis import SynthesisSettings
+from xvecflow.corpus.facts import Facts, facts_of_listing
+from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.source import SourceSettings, list_source, speakers_to_exclude
+from xvecflow.corpus.speaker_list import read_speakers
+from xvecflow.corpus.utterances import Listing, Utterance
+from xvecflow.formats.digests import digest
+from xvecflow.synthesis.layout import recordings
+from xvecflow.workflow import paths
+from xvecflow.workflow.sources import Dataset, Source, absolute, under_key
+from xvecflow.workflow.step import flags
+from xvecflow.workflow.surveyor import Invocation, Surveyor
+
+_UTTERANCES_PER_SHARD = 5000
+_FEWEST_SHARDS, _MOST_SHARDS = 2, 64
+
+
+class Catalogue:
+    def __init__(
+        self, config: Config, revisions: Mapping[str, str], invocation: Invocation
+    ) -> None:
+        self._config, self._revisions = config, revisions
+        self._surveyor = Surveyor(invocation, config.watch_audio)
+        self.sources: dict[str, Source] = {}
+        self.datasets: dict[str, Dataset] = {}
+        self.synthesis_flags: dict[str, list[str]] = {}
+        self.download_flags: dict[str, list[str]] = {}
+        self.clip_flags: dict[str, list[str]] = {}
+        self._clip_keys: dict[tuple[Corruption, Path], str] = {}
+        for name in config.datasets:
+            self._dataset(name)
+
+    def listing_flags(self, key: str) -> list[str]:
+        source = self.sources[key]
+        memory = [] if source.made_in else self._memory_flags(source.facts)
+        return flags(source=source.settings) + memory
+
+    def clips(self, kind: Corruption, folder: Path) -> str:
+        """Return the key of an augmentation folder's files."""
+        if (kind, folder) not in self._clip_keys:
+            facts = self._surveyor.facts(folder, kind, lambda: Listing(clips_of(kind, folder), []))
+            self._clip_keys[kind, folder] = facts.fingerprint
+            arguments = flags(kind=kind, folder=folder) + self._memory_flags(facts)
+            self.clip_flags[facts.fingerprint] = arguments
+        return self._clip_keys[kind, folder]
+
+    def _memory_flags(self, facts: Facts) -> list[str]:
+        watched = self._config.watch_audio
+        return flags(state=facts.state, memory=paths.AUDIO_MEMORY) if watched else []
+
+    def _dataset(self, name: str) -> Dataset:
+        if name not in self.datasets:
+            settings = self._config.datasets[name]
+            parents = [self._dataset(parent) for parent in settings.parents]
+            with under_key(f"datasets.{name}"):
+                self.datasets[name] = (
+                    self._join(name, settings, parents) if parents else self._leaf(name, settings)
+                )
+        return self.datasets[name]
+
+    def _leaf(self, name: str, settings: DatasetSettings) -> Dataset:
+        source = self._source(settings)
+        source = self.sources.setdefault(source.key, source)
+        speakers = None if source.facts.speakers is None else set(source.facts.speakers)
+        selection = Selection(source=source.key, longest=settings.longest)
+        return Dataset(name, selection, [source], speakers)
+
+    def _join(self, name: str, settings: DatasetSettings, parents: list[Dataset]) -> Dataset:
+        selection = Selection.union(parent.selection for parent in parents)
+        known = [parent.speakers for parent in parents if parent.speakers is not None]
+        speakers = set().union(*known) if len(known) == len(parents) else None
+        excluded: set[str] = set()
+        if settings.exclude_speakers:
+            file = absolute(settings.exclude_speakers)
+            excluded = speakers_to_exclude(file, speakers) if speakers else set(read_speakers(file))
+        if excluded or settings.longest:
+            cuts = {"exclude_speakers": sorted(excluded), "longest": settings.longest}
+            selection = Selection.model_validate({"parts": [selection], **cuts})
+        sources = [self.sources[key] for key in selection.sources()]
+        return Dataset(name, selection, sources, speakers and speakers - excluded)
+
+    def _source(self, dataset: DatasetSettings) -> Source:
+        lists = [absolute(dataset.exclude_speakers)] if dataset.exclude_speakers else []
+        settings = SourceSettings(
+            path=str(absolute(dataset.path or "")),
+            allow_commands=dataset.allow_commands or self._config.allow_commands,
+            channel=dataset.channel,
+            exclude_speakers=str(lists[0]) if lists else None,
+            part=dataset.part,
+        )
+        made_in = None
+        if dataset.synthetic:
+            made_in, settings, facts = self._synthetic(dataset.synthetic, settings)
+        elif dataset.download:
+            made_in, settings, facts = self._downloaded(dataset.download, settings)
+        else:
+            facts = self._surveyor.facts(
+                Path(settings.path), settings.changed(), lambda: list_source(settings), *lists
+            )
+        key = digest(facts.fingerprint, self._revisions["data"])
+        return Source(key, settings, facts, self._shard_count(facts), made_in, dataset.synthetic)
+
+    def _synthetic(
+        self, voices: SynthesisSettings, settings: SourceSettings
+    ) -> tuple[str, SourceSettings, Facts]:
+        key = digest(voices.changed(), self._revisions["synthesis"])
+        self.synthesis_flags[key] = flags(settings=voices)
+        folder = paths.SYNTHETIC.format(voices=key)
+        settings = settings.model_copy(update={"path": folder})
+        future = [
+            Utterance(
+                each.path,
+                each.speaker,
+                each.session,
+                AudioSource(str(absolute(folder) / each.path)),
+            )
+            for each in sorted(recordings(voices), key=lambda each: each.path)
+        ]
+        listing = list_source(settings, Listing(future, []))
+        name = digest(folder, settings.channel, [each.id for each in listing.utterances])
+        facts = facts_of_listing(listing, name)
+        facts.seconds, facts.sample = voices.seconds * len(listing.utterances), []
+        return folder, settings, facts
+
+    def _downloaded(
+        self, download: DownloadSettings, settings: SourceSettings
+    ) -> tuple[str, SourceSettings, Facts]:
+        key = digest(download.checksum)
+        self.download_flags[key] = flags(download=download)
+        folder = paths.DOWNLOAD.format(download=key)
+        settings = settings.model_copy(update={"path": str(Path(folder, download.folder))})
+        excluded = settings.exclude_speakers and read_speakers(Path(settings.exclude_speakers))
+        name = digest(
+            settings.changed("exclude_speakers", "allow_commands"), sorted(excluded or [])
+        )
+        return folder, settings, Facts(fingerprint=name, whereabouts=digest(str(Path.cwd())))
+
+    def _shard_count(self, facts: Facts) -> int:
+        by_size = min(math.ceil((facts.utterances or 0) / _UTTERANCES_PER_SHARD), _MOST_SHARDS)
+        wanted = self._config.shards or max(_FEWEST_SHARDS, by_size)
+        return min(wanted, facts.utterances or wanted)

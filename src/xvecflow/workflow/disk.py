@@ -1,0 +1,143 @@
+"""The disk that each stage will take, and the refusal to start what cannot fit."""
+
+import shutil
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from xvecflow.config.augment import AugmentSettings
+from xvecflow.errors import InputError
+from xvecflow.workflow import paths
+from xvecflow.workflow.durations import Amount
+from xvecflow.workflow.plan import Model, Plan
+from xvecflow.workflow.sizes import Sizes, copies_of
+from xvecflow.workflow.stores import AugmentedStore, Training
+
+STAGES = ("data", "features", "augment", "egs", "packed egs", "train", "xvectors", "scores")
+
+# Bytes of ids, paths and other text, as found with LibriSpeech's names.
+_TABLE_BYTES, _INDEX_BYTES, _SCP_BYTES, _TRIAL_BYTES = 420, 70, 160, 85
+_REPORT_BYTES = 1_000_000
+# Three copies of the model, and two checkpoints that each hold AdamW's two moments as well.
+_COPIES_OF_WEIGHTS = 3 + 2 * 3
+
+
+@dataclass(frozen=True)
+class Item:
+    stage: str
+    size: float
+    outputs: list[str]
+    """They share the size evenly."""
+    store: AugmentedStore | None = None
+
+    def still_to_write(self, due: Collection[str] | None = None) -> float:
+        """Count the outputs that are missing, or only those that are also `due` to be made."""
+        wanted = [each for each in self.outputs if due is None or each in due]
+        return self.size * sum(not Path(each).exists() for each in wanted) / len(self.outputs)
+
+
+def disk_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
+    amounts = {store.source.key: sizes.of_store(store) for store in plan.stores.values()}
+    for key, source in plan.catalogue.sources.items():
+        audio = amounts[key].seconds * 32_000 if source.voices else 0
+        yield Item("data", amounts[key].utterances * _TABLE_BYTES + audio, [source.table])
+    for store in plan.stores.values():
+        size = _store_bytes(sizes.of_store(store), store.features.dim, store.encoding == "byte")
+        yield Item("features", size, store.shards)
+    for copies in plan.augmented.values():
+        yield Item("augment", _copies_bytes(sizes, copies, copies.augment), copies.shards, copies)
+    for egs in plan.egs.values():
+        layout = sizes.layout(egs)
+        size = 16 * layout.archives * layout.examples_per_archive + 8 * sizes.of_egs(egs).utterances
+        yield Item("egs", size, [egs.folder])
+    packing = {each.egs.name: each for each in plan.trainings.values() if each.packed}
+    for training in packing.values():
+        yield Item("packed egs", packed_bytes(sizes, training), training.packed_folders)
+    for training in plan.trainings.values():
+        size = 4 * _COPIES_OF_WEIGHTS * sizes.parameters(training)
+        yield Item("train", size, [training.finished])
+    for model in plan.models.values():
+        yield Item("xvectors", _xvector_bytes(sizes, model), model.xvector_shards(model.datasets))
+    trials = sum(each.count for each in plan.trials.values())
+    systems = sum(len(model.layers) for model in plan.models.values()) * len(plan.config.backends)
+    yield Item("scores", trials * (systems * _TRIAL_BYTES + 20) + _REPORT_BYTES, [paths.REPORT])
+
+
+def packed_bytes(sizes: Sizes, training: Training) -> float:
+    layout, dim = sizes.layout(training.egs), training.egs.clean[0].features.dim
+    rows = 8 + sum(layout.lengths) / len(layout.lengths)
+    return layout.archives * layout.examples_per_archive * rows * dim
+
+
+def free_space(output: str) -> tuple[int, int]:
+    """Return the file system that will hold an output, and its free bytes."""
+    folder = next(each for each in Path(output).absolute().parents if each.exists())
+    return folder.stat().st_dev, shutil.disk_usage(folder).free
+
+
+def in_units(size: float) -> str:
+    unit, scale = next(
+        (pair for pair in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if size >= pair[1]), ("kB", 1e3)
+    )
+    return f"{size / scale:.1f} {unit}"
+
+
+def refuse_what_cannot_fit(plan: Plan, due: Collection[str] | None = None) -> None:
+    """Stop before any job runs, naming the first stage that would fill its file system."""
+    sizes = Sizes(plan)
+    items = sorted(disk_items(plan, sizes), key=lambda item: STAGES.index(item.stage))
+    needed: Counter[int] = Counter()
+    for item in items:
+        system, free = free_space(item.outputs[0])
+        size = round(item.still_to_write(due))
+        needed[system] += size
+        if size and needed[system] > free:
+            sharing = [each for each in items if free_space(each.outputs[0])[0] == system]
+            whole = sum(each.still_to_write(due) for each in sharing)
+            raise InputError(
+                f"The '{item.stage}' stage will not fit: this run needs about {in_units(whole)} "
+                f"more, and {in_units(free)} is free for {Path(item.outputs[0]).parent.parent}. "
+                f"{_way_to_fit(sizes, sharing, whole - free, due)} See 'xvecflow plan' and "
+                "'xvecflow prune', or set check_disk: false to start anyway."
+            )
+
+
+def _way_to_fit(sizes: Sizes, items: list[Item], excess: float, due: Collection[str] | None) -> str:
+    settings = []
+    if packed := sum(item.still_to_write(due) for item in items if item.stage == "packed egs"):
+        settings, excess = ["egs: {packed: false}"], excess - packed
+    if excess <= 0:
+        return f"It would fit with {settings[0]}."
+    stores = [item.store for item in items if item.store and item.still_to_write(due)]
+    room = sum(item.still_to_write(due) for item in items if item.store) - excess
+    most = max((store.augment.copies for store in stores), default=-1)
+    for keep_speeds, copies in product((True, False), range(most, -1, -1)):
+        fewer = {"copies": copies} if keep_speeds else {"copies": copies, "speeds": ()}
+        smaller = (_copies_bytes(sizes, s, s.augment.model_copy(update=fewer)) for s in stores)
+        if sum(smaller) <= room:
+            speeds = "" if keep_speeds else ", speeds: []"
+            settings.append(f"augment: {{copies: {copies}{speeds}}}")
+            return f"It would fit with {' and '.join(settings)}."
+    return "Use less data, or fewer features (features.num_mel_bins), or another disk (-d)."
+
+
+def _store_bytes(amount: Amount, dim: int, quantised: bool) -> float:
+    rows = amount.frames + 8 * amount.utterances if quantised else 4 * amount.frames
+    return rows * dim + amount.utterances * _INDEX_BYTES
+
+
+def _copies_bytes(sizes: Sizes, store: AugmentedStore, augment: AugmentSettings) -> float:
+    amount = copies_of(sizes.of_store(store.clean), augment)
+    return _store_bytes(amount, store.clean.features.dim, quantised=True)
+
+
+def _xvector_bytes(sizes: Sizes, model: Model) -> float:
+    counts = {key: sizes.of_store(store).utterances for key, store in model.stores.items()}
+    in_tables = 0
+    for dataset in model.datasets:
+        count = sum(counts[source.key] for source in dataset.sources)
+        in_tables += min(count, dataset.selection.longest or count)
+    in_shards = sum(counts.values()) * (4 * model.embedding_values + _INDEX_BYTES)
+    return in_shards + in_tables * (4 * model.embedding_values + _SCP_BYTES * len(model.layers))

@@ -1,0 +1,51 @@
+"""What `xvecflow plan` prints."""
+
+from collections.abc import Iterator
+
+from xvecflow.workflow import paths
+from xvecflow.workflow.disk import STAGES, disk_items, free_space, in_units, packed_bytes
+from xvecflow.workflow.plan import Model, Plan
+from xvecflow.workflow.sizes import Sizes, total
+from xvecflow.workflow.sources import Dataset
+
+
+def forecast(plan: Plan) -> Iterator[str]:
+    sizes = Sizes(plan)
+    for dataset in plan.datasets.values():
+        yield f"dataset {dataset.name}: {_dataset_figures(plan, sizes, dataset)}"
+    for model in plan.models.values():
+        yield from _model_lines(sizes, model)
+    items = list(disk_items(plan, sizes))
+    yield f"\n{'disk':<12}{'in all':>10}{'to write':>12}"
+    for stage in (*STAGES, "total"):
+        if rows := [item for item in items if stage in (item.stage, "total")]:
+            size, left = sum(item.size for item in rows), sum(i.still_to_write() for i in rows)
+            yield f"{stage:<12}{in_units(size):>10}{in_units(left):>12}"
+    yield f"{'free':<22}{in_units(free_space(paths.REPORT)[1]):>12}"
+
+
+def _dataset_figures(plan: Plan, sizes: Sizes, dataset: Dataset) -> str:
+    if dataset.speakers is None:
+        return "to be downloaded; its size is a guess below, and leaves out the download itself"
+    stores = {store.source.key: store for store in plan.stores.values()}
+    amount = total(sizes.of_store(stores[source.key]) for source in dataset.sources)
+    longest = dataset.selection.longest
+    return (
+        f"{amount.seconds / 3600:,.2f} hours, {len(dataset.speakers):,} speakers, "
+        f"{amount.utterances:,} utterances"
+        + (f", cut to the {longest:,} longest" if longest else "")
+    )
+
+
+def _model_lines(sizes: Sizes, model: Model) -> Iterator[str]:
+    training = model.training
+    amount, layout = sizes.of_egs(training.egs), sizes.layout(training.egs)
+    parameters, speakers = sizes.parameters(training), sizes.speakers(training)
+    yield f"\nmodel {model.name}: {model.settings.network}, {parameters:,} parameters"
+    yield (
+        f"  with copies: {amount.seconds / 3600:,.1f} hours, {speakers:,} speakers, "
+        f"{amount.utterances:,} utterances, {amount.frames / 1e6:,.1f} million frames of speech"
+    )
+    yield f"  {layout.archives:,} archives, {layout.examples_per_archive:,} examples per archive"
+    if not training.packed:
+        yield f"  egs.packed would add {in_units(packed_bytes(sizes, training))}"

@@ -1,0 +1,143 @@
+"""The memory and time that each job needs on a cluster, from the size of its data."""
+
+from typing import Any, NamedTuple
+
+from xvecflow.workflow.placement import Placement
+from xvecflow.workflow.plan import Plan
+from xvecflow.workflow.sizes import Sizes
+from xvecflow.workflow.sources import Dataset, Source
+
+Wildcards = Any
+
+_MB_PER_RANK = 3000
+# Deliberately slow guesses, so that a first attempt seldom runs out of time.
+_CORE_FLOPS, _GPU_FLOPS = 15e9, 2e12
+_TIMES_REAL_TIME = 60
+
+
+class Need(NamedTuple):
+    """On top of what any job gets."""
+
+    megabytes: float = 0
+    minutes: float = 0
+
+
+class Needs:
+    """A method for each rule, of the same name."""
+
+    def __init__(self, plan: Plan, placement: Placement) -> None:
+        self._plan, self._placement, self._sizes = plan, placement, Sizes(plan)
+
+    def synthesise_voices(self, _: Wildcards) -> Need:
+        sources = self._plan.catalogue.sources.values()
+        return Need(minutes=sum(each.facts.seconds or 0 for each in sources if each.voices) / 6000)
+
+    def list_audio(self, wildcards: Wildcards) -> Need:
+        source = self._plan.catalogue.sources[wildcards.source]
+        # Checksums read every file: allow 20 MB a second.
+        reading = (source.facts.file_bytes or 3e5 * _count([source])) / 20e6 / 60
+        return Need(2 * _table_mb([source]), reading)
+
+    def list_clips(self, _: Wildcards) -> Need:
+        return Need(minutes=30)
+
+    def resolve_trials(self, wildcards: Wildcards) -> Need:
+        trials = self._plan.trials[wildcards.trials]
+        return Need(2 * _table_mb(_sources(trials.sides)) + trials.count / 1000, trials.count / 1e6)
+
+    make_trials = evaluate_scores = resolve_trials
+
+    def summarise_data(self, wildcards: Wildcards) -> Need:
+        sources = self._plan.datasets[wildcards.dataset].sources
+        return Need(2 * _table_mb(sources), _count(sources) / 2e5)
+
+    def compute_features(self, wildcards: Wildcards) -> Need:
+        store = self._plan.stores[wildcards.store]
+        seconds = self._sizes.of_store(store).seconds / store.source.shards
+        return Need(_table_mb([store.source]), seconds / _TIMES_REAL_TIME / 60)
+
+    def augment(self, wildcards: Wildcards) -> Need:
+        store = self._plan.augmented[wildcards.augmented]
+        source = store.clean.source
+        seconds = self._sizes.of_copies(store).seconds / source.shards
+        return Need(500 + _table_mb([source]), seconds / _TIMES_REAL_TIME / 60)
+
+    def make_egs(self, wildcards: Wildcards) -> Need:
+        egs = self._plan.egs[wildcards.egs]
+        utterances = self._sizes.of_egs(egs).utterances
+        return Need(utterances / 3000, utterances / 1e6 + self._sizes.layout(egs).archives / 100)
+
+    def pack_egs(self, wildcards: Wildcards) -> Need:
+        egs = self._plan.egs[wildcards.egs]
+        layout = self._sizes.layout(egs)
+        archive_mb = (
+            layout.examples_per_archive * layout.lengths[-1] * egs.clean[0].features.dim / 1e6
+        )
+        examples = layout.archives * layout.examples_per_archive / int(wildcards.shards)
+        return Need(
+            1.2 * archive_mb + self._sizes.of_egs(egs).utterances / 1e4, examples / 200 / 60
+        )
+
+    def train_network(self, wildcards: Wildcards) -> Need:
+        training = self._plan.trainings[wildcards.training]
+        train, amount = training.settings, self._sizes.of_egs(training.egs)
+        graph, on_gpu = training.graph, self._placement.uses_gpu(train)
+        ranks = train.ranks // self._placement.nodes(train)
+        rate = (
+            _GPU_FLOPS * train.ranks
+            if on_gpu
+            else _CORE_FLOPS * self._placement.training_cores(train)
+        )
+        # Backward takes twice the forward's multiply and add for each weight and frame.
+        seconds = 6 * graph.parameters * amount.frames * train.epochs / rate
+        values = (
+            train.batch_size
+            * training.egs.settings.max_frames
+            * sum(n.dim for n in graph.nodes.values())
+        )
+        megabytes = (
+            ranks * (amount.utterances / 1e4 + graph.parameters * 40e-6)
+            + (ranks - 1) * _MB_PER_RANK
+        )
+        return Need(megabytes + (0 if on_gpu else 4e-6 * values), seconds / 60)
+
+    def extract_xvectors(self, wildcards: Wildcards) -> Need:
+        model, store = self._plan.models[wildcards.model], self._plan.stores[wildcards.store]
+        amount, shards = self._sizes.of_store(store), store.source.shards
+        rate = _GPU_FLOPS / 4 if self._placement.uses_gpu(model.settings.train) else _CORE_FLOPS
+        seconds = 2 * model.training.graph.parameters * amount.frames / shards / rate
+        return Need(amount.utterances / shards * model.embedding_values * 16e-6, seconds / 60)
+
+    def write_xvectors(self, wildcards: Wildcards) -> Need:
+        return self._holding_xvectors(wildcards.model, [self._plan.datasets[wildcards.dataset]])
+
+    def train_backend(self, wildcards: Wildcards) -> Need:
+        sources = _sources(self._plan.backend_data(wildcards.model, wildcards.backend))
+        return Need(_table_mb(sources), _count(sources) / 2e5)
+
+    def score_trials(self, wildcards: Wildcards) -> Need:
+        vectors = self._holding_xvectors(wildcards.model, self._plan.trials[wildcards.trials].sides)
+        listed = self.resolve_trials(wildcards)
+        return Need(3 * vectors.megabytes + listed.megabytes, vectors.minutes + listed.minutes)
+
+    def write_report(self, _: Wildcards) -> Need:
+        shown = self._plan.shown_dataset
+        needs = [self._holding_xvectors(model, [shown]) for model in self._plan.models]
+        return Need(max(need.megabytes for need in needs) + _table_mb(shown.sources), len(needs))
+
+    def _holding_xvectors(self, model: str, datasets: list[Dataset]) -> Need:
+        count = _count(_sources(datasets))
+        return Need(count * (5e-6 * self._plan.models[model].embedding_values + 5e-4), count / 2e5)
+
+
+def _sources(datasets: list[Dataset]) -> list[Source]:
+    return list({source.key: source for each in datasets for source in each.sources}.values())
+
+
+def _count(sources: list[Source]) -> int:
+    return sum(source.facts.utterances or 0 for source in sources)
+
+
+def _table_mb(sources: list[Source]) -> float:
+    """An utterance table in memory takes under a kilobyte a row."""
+    return _count(sources) / 1000

@@ -1,0 +1,70 @@
+"""How large a plan's stages will be, from the amounts of audio."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from xvecflow.config.augment import AugmentSettings
+from xvecflow.config.features import FeatureSettings
+from xvecflow.egs.sampler import Layout, lay_out
+from xvecflow.errors import InputError
+from xvecflow.formats.digests import digest
+from xvecflow.formats.versioned import Format, read_json, write_json
+from xvecflow.workflow import paths
+from xvecflow.workflow.checks import known_speakers
+from xvecflow.workflow.durations import Amount, measure
+from xvecflow.workflow.plan import Plan
+from xvecflow.workflow.sources import Source
+from xvecflow.workflow.stores import AugmentedStore, Egs, Store, Training
+from xvecflow.xconfig.graph import build_graph
+
+AMOUNT_FORMAT = Format("audio-amount", 1)
+
+
+class Sizes:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def of_source(self, source: Source, features: FeatureSettings) -> Amount:
+        # Kept on disk, so that cluster jobs don't each open audio to learn their own size.
+        record = paths.LAST_LOOKS / f"amount-{digest(source.key, features.changed())}.json"
+        with suppress(InputError):
+            return Amount(*read_json(record, AMOUNT_FORMAT)["amount"])
+        amount = measure(source.facts, features)
+        write_json(record, AMOUNT_FORMAT, {"amount": amount})
+        return amount
+
+    def of_store(self, store: Store) -> Amount:
+        return self.of_source(store.source, store.features)
+
+    def of_copies(self, store: AugmentedStore) -> Amount:
+        return copies_of(self.of_store(store.clean), store.augment)
+
+    def of_egs(self, egs: Egs) -> Amount:
+        whole = total([*map(self.of_store, egs.clean), *map(self.of_copies, egs.augmented)])
+        clean = sum(self.of_store(store).utterances for store in egs.clean)
+        share = min(1, (egs.data.longest or clean) / clean)
+        return Amount(round(whole.utterances * share), whole.seconds * share, whole.frames * share)
+
+    def layout(self, egs: Egs) -> Layout:
+        return lay_out(egs.settings, max(1, round(self.of_egs(egs).frames)))
+
+    def speakers(self, training: Training) -> int:
+        """Return the classes of the output layer, counting each speed."""
+        model = self._plan.config.models[training.model]
+        people = known_speakers(self._plan.datasets[name] for name in model.data)
+        return len(people) * (1 + len(model.augment.speeds))
+
+    def parameters(self, training: Training) -> int:
+        dim, speakers = training.egs.clean[0].features.dim, max(2, self.speakers(training))
+        return build_graph(training.xconfig, "", feat_dim=dim, num_targets=speakers).parameters
+
+
+def copies_of(clean: Amount, augment: AugmentSettings) -> Amount:
+    count = augment.copies + len(augment.speeds) * (1 + augment.copies)
+    stretch = augment.copies + sum(1 / speed for speed in augment.speeds) * (1 + augment.copies)
+    return Amount(clean.utterances * count, clean.seconds * stretch, clean.frames * stretch)
+
+
+def total(amounts: Iterable[Amount]) -> Amount:
+    utterances, seconds, frames = map(sum, zip(*amounts, strict=True))
+    return Amount(utterances, seconds, frames)

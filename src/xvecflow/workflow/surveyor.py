@@ -1,0 +1,92 @@
+"""When audio is looked at for changes, and when the last look is trusted."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from xvecflow.corpus.facts import Facts, look_at
+from xvecflow.corpus.utterances import Listing
+from xvecflow.errors import InputError
+from xvecflow.formats.digests import digest, file_digest
+from xvecflow.formats.versioned import Format, read_json, write_json
+from xvecflow.workflow import paths
+
+logger = logging.getLogger(__name__)
+
+FACTS_FORMAT = Format("audio-facts", 1)
+
+# A dry run does not look at more utterances than this, or read longer lists of them.
+QUICK_UTTERANCES = 200_000
+QUICK_LIST_BYTES = 20_000_000
+
+_KALDI_FILES = ("wav.scp", "utt2spk", "segments")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    dry_run: bool = False
+    cluster_job: bool = False
+    """Snakemake reads the Snakefile again inside every job that it submits."""
+    on_cluster: bool = False
+    forecast: bool = False
+
+
+class Surveyor:
+    def __init__(self, invocation: Invocation, watch: bool) -> None:
+        self._invocation, self._watch = invocation, watch
+
+    def facts(
+        self, path: Path, settings: object, list_audio: Callable[[], Listing], *others: Path
+    ) -> Facts:
+        """`settings` and the files in `others` decide, with `path`, what `list_audio` returns."""
+        record = paths.LAST_LOOKS / f"{digest(str(path), settings)}.json"
+        before, lists_before = _read(record)
+        if before and self._invocation.cluster_job:
+            return before
+        files = [
+            each
+            for each in (path, *(path / name for name in _KALDI_FILES), *others)
+            if _is_file(each)
+        ]
+        lists = digest([file_digest(file) for file in files])
+        before = before if lists == lists_before else None
+        if before and not self._watch and path.exists():
+            return before.model_copy(update={"state": None})
+        if self._invocation.dry_run and path.exists():
+            is_large = sum(file.stat().st_size for file in files) > QUICK_LIST_BYTES
+            if is_large or (before and (before.utterances or 0) > QUICK_UTTERANCES):
+                logger.warning("%s is large, so only a real run checks it and its audio.", path)
+                return before or Facts(
+                    fingerprint=digest(lists, settings), utterances=_lines(files)
+                )
+        facts = look_at(list_audio(), paths.AUDIO_MEMORY)
+        if facts != before:
+            write_json(record, FACTS_FORMAT, {"lists": lists, "facts": facts.model_dump()})
+        return facts
+
+
+def _read(record: Path) -> tuple[Facts | None, str]:
+    try:
+        content = read_json(record, FACTS_FORMAT)
+    except InputError:
+        # Only a shortcut is lost.
+        return None, ""
+    return Facts(**content["facts"]), content["lists"]
+
+
+def _is_file(path: Path) -> bool:
+    """Whether it can be read. If not, listing the audio says why."""
+    try:
+        with path.open("rb"):
+            return True
+    except (OSError, ValueError):
+        return False
+
+
+def _lines(files: list[Path]) -> int:
+    def count(path: Path) -> int:
+        with path.open("rb") as file:
+            return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 24), b""))
+
+    return max(map(count, files))
