@@ -6,9 +6,11 @@ import time
 import pytest
 import torch
 from stored import egs_of, store, utterances_of
+from training.jobs import XCONFIG, Job, small_corpus
 
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.training import TrainSettings
+from xvecflow.egs.pack_stage import pack_egs
 from xvecflow.errors import InputError
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.network.device import training_dtype
@@ -17,14 +19,6 @@ from xvecflow.training import lock
 from xvecflow.training.learner import Learner
 from xvecflow.training.stage import train_network
 
-# Dropout makes the random state matter.
-XCONFIG = """
-input dim=${feat_dim} name=input
-relu-batchnorm-dropout-layer name=frames input=Append(-1,0,1) dim=16 dropout-proportion=0.1
-stats-layer name=stats config=mean+stddev(0:1:1:10000)
-relu-batchnorm-layer name=embed dim=16
-output-layer name=output dim=${num_targets}
-"""
 STEPS_PER_EPOCH = 10
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -163,12 +157,27 @@ def test_a_finished_model_is_not_trained_again(train, tmp_path, at_step):
     assert (tmp_path / "finished").exists()
 
 
-def test_a_second_trainer_waits_for_the_first(train, tmp_path, monkeypatch, at_step):
+def test_packed_archives_and_scratch_give_the_weights_of_the_index(tmp_path, at_step):
+    corpus = small_corpus(tmp_path)
+    expected = Job(tmp_path / "index", corpus).run_here().weights
+    packed = [tmp_path / "packed-1", tmp_path / "packed-2"]
+    for number, output in enumerate(packed, 1):
+        pack_egs(corpus["egs"], corpus["shards"], output, number, 2)
+    assert Job(tmp_path / "packed", corpus | {"packed": packed}).run_here().weights == expected
+
+    # Once training has begun, only the copies are read.
+    at_step(0, lambda _: [shard.write_bytes(b"") for shard in corpus["shards"]])
+    assert Job(tmp_path / "near", corpus, scratch=str(tmp_path)).run_here().weights == expected
+
+
+# The writer's lock alone is held by the first rank of a job that was killed.
+@pytest.mark.parametrize("role", [lock.JOB, lock.WRITER])
+def test_a_second_trainer_waits_for_the_first(train, tmp_path, monkeypatch, at_step, role):
     context = multiprocessing.get_context("fork")
     holding, waiting = context.Event(), context.Event()
 
     def first_trainer():
-        with lock.exclusive(tmp_path):
+        with lock.exclusive(tmp_path, role):
             holding.set()
             waiting.wait(60)
             time.sleep(0.2)

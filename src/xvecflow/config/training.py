@@ -1,8 +1,8 @@
 """Settings of training."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from xvecflow.config.base import Settings
 
@@ -18,7 +18,7 @@ class TrainSettings(Settings):
     """An epoch is as many frames as the training features hold, copies included. May be a
     fraction; 0 leaves the network untrained."""
     batch_size: int = Field(64, ge=2, le=65_536)
-    """Chunks in a step."""
+    """Chunks in a step, over all ranks."""
     loss: Literal["softmax", "aam"] = "softmax"
     """Cross entropy, plain or with an additive angular margin."""
     margin: float = Field(0.2, ge=0, le=1)
@@ -43,6 +43,16 @@ class TrainSettings(Settings):
     """A folder on the training node's own disk, such as `$TMPDIR`, to copy the features to."""
     ranks: int = Field(1, ge=1, le=1024)
     """Processes that share each batch, one per GPU."""
+
+    @model_validator(mode="after")
+    def _shareable(self) -> Self:
+        # Batch norm needs two chunks to have a variance.
+        if self.batch_size < 2 * self.ranks:
+            raise ValueError(
+                f"batch_size ({self.batch_size}) is shared among {self.ranks} ranks, which need 2 "
+                f"chunks each; raise it to {2 * self.ranks} or more, or lower ranks"
+            )
+        return self
 
     def of_result(self) -> dict[str, Any]:
         """Return the changed values that decide what is learnt, not where or how safely."""

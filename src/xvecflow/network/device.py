@@ -3,21 +3,28 @@
 import ctypes
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
 from xvecflow.config.gpu import NO_GPU
 from xvecflow.config.training import Device
 from xvecflow.errors import InputError
+from xvecflow.network.gpu_claims import claim_gpus
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
-def open_device(wanted: Device) -> Iterator[torch.device]:
+def open_device(wanted: Device, gpu: int | None = None) -> Iterator[torch.device]:
+    """Yield the CPU, or a GPU that no other job has; `gpu` is one that is already claimed."""
     if wanted != "cpu" and torch.cuda.is_available():
-        yield torch.device("cuda")
+        with ExitStack() as claim:
+            if gpu is None:
+                gpu = claim.enter_context(claim_gpus(1, torch.cuda.device_count()))[0].ordinal
+            # Before anything else uses CUDA, which would take memory on GPU 0.
+            torch.cuda.set_device(gpu)
+            yield torch.device("cuda", gpu)
         return
     if wanted == "cuda":
         raise InputError(NO_GPU)

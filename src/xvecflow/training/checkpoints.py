@@ -12,6 +12,7 @@ from xvecflow.formats.arrays import decode_arrays, encode_arrays
 from xvecflow.formats.atomic import PARTIAL_SUFFIX, write_bytes
 from xvecflow.formats.versioned import Format, read_stored
 from xvecflow.network.weights import to_arrays, to_tensors
+from xvecflow.training.ranks import Ranks
 
 logger = logging.getLogger(__name__)
 
@@ -21,12 +22,12 @@ _KEPT = 2
 
 
 class Checkpoints:
-    """Use only while holding the training folder's lock."""
+    """Only the leading rank touches the files, and only while it holds the folder's lock."""
 
-    def __init__(self, folder: Path, key: str) -> None:
+    def __init__(self, folder: Path, key: str, ranks: Ranks) -> None:
         self.folder = folder
-        self._key = key
-        for abandoned in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        self._key, self._ranks = key, ranks
+        for abandoned in folder.glob(f".*{PARTIAL_SUFFIX}") if ranks.leads else ():
             abandoned.unlink()
 
     def save(self, step: int, tensors: Mapping[str, Tensor], description: dict[str, Any]) -> None:
@@ -37,16 +38,24 @@ class Checkpoints:
             old.unlink()
 
     def latest(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+        """Return the same checkpoint on every rank."""
+        content = self._ranks.from_leader(self._newest_usable() if self._ranks.leads else b"")
+        if not content:
+            return None
+        arrays, description = decode_arrays(self.folder, CHECKPOINT_FORMAT, content)
+        return to_tensors(arrays), description
+
+    def _newest_usable(self) -> bytes:
         for path in self._newest_first():
             content = read_stored(path)
             if not path.stem.endswith(_checksum(content)):
                 _set_aside(path, "is damaged")
                 continue
-            arrays, description = decode_arrays(path, CHECKPOINT_FORMAT, content)
+            _, description = decode_arrays(path, CHECKPOINT_FORMAT, content)
             if description["key"] == self._key:
-                return to_tensors(arrays), description
+                return content
             _set_aside(path, "comes from other settings")
-        return None
+        return b""
 
     def _newest_first(self) -> list[Path]:
         return sorted(self.folder.glob("step-*.safetensors"), reverse=True)

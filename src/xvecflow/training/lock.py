@@ -10,15 +10,19 @@ from xvecflow.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+JOB = "lock"
+# Held by the process that writes. As one of several ranks, it outlives a killed job by a step.
+WRITER = "writer.lock"
+
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
+def exclusive(folder: Path, role: str = JOB) -> Iterator[None]:
     """Hold a folder until the block or the process ends, waiting for any other holder.
 
     A trainer outlives a killed Snakemake. Waiting lets it finish, and its model is then used.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("a") as file:
+    with (folder / role).open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

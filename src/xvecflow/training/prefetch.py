@@ -36,7 +36,12 @@ def prefetch(
     def read(step: int) -> HostBatch:
         return HostBatch.of(batch_at(step), device)
 
-    with ThreadPoolExecutor(1) as reader:
+    def choose_device() -> None:
+        # Each thread starts on GPU 0, where pinning would take memory from another job.
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+
+    with ThreadPoolExecutor(1, initializer=choose_device) as reader:
         pending: deque[Future[HostBatch]] = deque()
         for step in steps:
             pending.append(reader.submit(read, step))

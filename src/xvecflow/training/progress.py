@@ -3,9 +3,11 @@
 import logging
 import sys
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from types import TracebackType
-from typing import Self
+from typing import Protocol, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -14,6 +16,14 @@ logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 30
 _LINE_BAR_WIDTH = 20
+
+
+class Display(Protocol):
+    def update(self, step: int, detail: str) -> None: ...
+
+
+ShowProgress = Callable[[str, int, int], AbstractContextManager[Display]]
+"""Takes the model's name, the first step and the number of steps."""
 
 
 class TrainingProgress:

@@ -4,24 +4,15 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.model_card import HISTORY, XCONFIG, ModelCard, write_description
 from xvecflow.config.training import TrainSettings
-from xvecflow.egs.batches import Batches
 from xvecflow.egs.scratch import staged
-from xvecflow.formats.atomic import atomic_path, write_text
-from xvecflow.network.device import open_device
-from xvecflow.network.network import Network
-from xvecflow.network.weights import save_weights
-from xvecflow.training.checkpoints import Checkpoints
-from xvecflow.training.history import write_history
-from xvecflow.training.learner import Learner
-from xvecflow.training.lock import exclusive
-from xvecflow.training.schedule import Schedule
-from xvecflow.training.trainer import Trainer
-from xvecflow.xconfig.graph import build_graph
+from xvecflow.errors import InputError
+from xvecflow.formats.atomic import write_text
+from xvecflow.training.job import TrainingJob
+from xvecflow.training.lock import WRITER, exclusive
+from xvecflow.training.parallel.launch import train_in_parallel
+from xvecflow.training.progress import TrainingProgress
 
 logger = logging.getLogger(__name__)
 
@@ -36,50 +27,49 @@ def train_network(
     features: FeatureSettings,
     train: TrainSettings,
     packed: Sequence[Path] = (),
+    nodes: int = 1,
 ) -> None:
     """Train, or go on training, in the folder of the marker file `finished`.
 
     `key` stands for all that the weights depend on, and `xconfig` is the network's text. Only
     the marker is declared to Snakemake, which therefore never deletes checkpoints or the model.
+    With several `nodes`, run this once, on the first node of a Slurm job and outside any step.
     """
-    folder = finished.parent
-    with exclusive(folder):
-        if (folder / "model").exists():
-            logger.warning("%s is already trained; using %s.", name, folder / "model")
+    if nodes < 1 or train.ranks % nodes:
+        raise InputError(
+            f"train.ranks ({train.ranks}) does not divide evenly among {nodes} nodes. "
+            "Change it, or cluster.ranks_per_node."
+        )
+    job = TrainingJob(
+        folder=finished.parent,
+        key=key,
+        name=name,
+        xconfig=xconfig,
+        features=features,
+        train=train,
+        egs=egs,
+        shards=shards,
+        packed=list(packed),
+        nodes=nodes,
+    )
+    with exclusive(job.folder):
+        # The ranks of a killed job may still be writing their last checkpoint, or the model.
+        with exclusive(job.folder, WRITER):
+            trained = job.model.exists()
+        if trained:
+            logger.warning("%s is already trained; using %s.", name, job.model)
+        elif train.ranks == 1:
+            _train_alone(job)
         else:
-            with open_device(train.device) as device, staged(shards, train.scratch) as near:
-                batches = Batches(egs, near, train.batch_size, packed)
-                _train(folder, batches, key, name, xconfig, features, train, device)
+            train_in_parallel(job)
         write_text(finished, f"{key}\n")
 
 
-def _train(
-    folder: Path,
-    batches: Batches,
-    key: str,
-    name: str,
-    xconfig: str,
-    features: FeatureSettings,
-    train: TrainSettings,
-    device: torch.device,
-) -> None:
-    card = ModelCard(speakers=tuple(batches.summary.speakers), train=train)
-    graph = build_graph(
-        xconfig, f"models.{name}.network", feat_dim=features.dim, num_targets=len(card.speakers)
-    )
-    for warning in graph.warnings:
-        logger.warning("%s", warning)
-    torch.manual_seed(train.seed)
-    learner = Learner(Network(graph), train, device)
-    schedule = Schedule(train, batches.steps_per_epoch)
-    logger.info(
-        "%s: %d parameters, %d speakers, %d steps, on %s in %s",
-        *(name, graph.parameters, len(card.speakers), schedule.steps, device, learner.dtype),
-    )
-    trainer = Trainer(learner, batches, schedule, Checkpoints(folder / "checkpoints", key))
-    trainer.run(name, folder / HISTORY)
-    with atomic_path(folder / "model") as model:
-        save_weights(model, learner.network)
-        write_text(model / XCONFIG, graph.resolved_text())
-        write_description(model, card, features)
-        write_history(model / HISTORY, trainer.position.history)
+def _train_alone(job: TrainingJob) -> None:
+    # A job that only watches over its ranks is spared torch's seconds and memory.
+    from xvecflow.network.device import open_device
+    from xvecflow.training.fit import fit
+    from xvecflow.training.ranks import Ranks
+
+    with open_device(job.train.device) as device, staged(job.shards, job.train.scratch) as near:
+        fit(job.reading(near), device, Ranks(), TrainingProgress)

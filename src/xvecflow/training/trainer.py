@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,13 +18,16 @@ from xvecflow.training.history import Assessment, EpochRow, EpochTally, close_ep
 from xvecflow.training.interrupts import deferred_interrupts
 from xvecflow.training.learner import Learner
 from xvecflow.training.prefetch import HostBatch, prefetch
-from xvecflow.training.progress import TrainingProgress
+from xvecflow.training.progress import ShowProgress
+from xvecflow.training.ranks import Ranks
 from xvecflow.training.schedule import Schedule
 
 logger = logging.getLogger(__name__)
 
 # Reading the loss makes the host wait for a GPU, so there it is read only now and then.
 _STEPS_BETWEEN_READINGS = {"cpu": 1, "cuda": 100}
+# Ranks vote on whether to save or stop. Their hosts wait for one another then, though not for GPUs.
+_STEPS_BETWEEN_VOTES = {"cpu": 1, "cuda": 10}
 
 
 class Position(BaseModel):
@@ -36,9 +40,15 @@ class Position(BaseModel):
 
 class Trainer:
     def __init__(
-        self, learner: Learner, batches: Batches, schedule: Schedule, checkpoints: Checkpoints
+        self,
+        learner: Learner,
+        batches: Batches,
+        schedule: Schedule,
+        checkpoints: Checkpoints,
+        ranks: Ranks,
     ) -> None:
-        self._learner, self._batches = learner, batches
+        self._learner, self._batches, self._ranks = learner, batches, ranks
+        self._rows = ranks.rows(batches.size)
         self._schedule, self._checkpoints = schedule, checkpoints
         self._unread = torch.zeros(2, device=learner.device)
         self._saved_at = time.monotonic()
@@ -49,45 +59,60 @@ class Trainer:
             self.position = Position(**description["position"])
             logger.warning("Resuming from step %d of %d.", self.position.step, schedule.steps)
 
-    def run(self, name: str, history: Path) -> None:
+    def run(self, name: str, history: Path, show: ShowProgress) -> None:
         """Train to the end, or raise KeyboardInterrupt after a checkpoint if asked to stop."""
         schedule, position, device = self._schedule, self.position, self._learner.device
         steps = range(position.step, schedule.steps)
+        own_share = partial(self._batches.at_step, rows=self._rows)
         with (
             deferred_interrupts() as interrupt,
-            TrainingProgress(name, position.step, schedule.steps) as progress,
-            closing(prefetch(self._batches.at_step, steps, device)) as batches,
+            show(name, position.step, schedule.steps) as progress,
+            closing(prefetch(own_share, steps, device)) as batches,
         ):
             for _ in steps:
                 with position.tally.timing("data_wait"):
                     batch = next(batches)
                 self._learn(batch)
-                stopping, ends_epoch = interrupt.is_set(), schedule.ends_epoch(position.step)
-                saving = stopping or ends_epoch or self._checkpoint_is_due()
+                stopping, due = self._vote(interrupt.is_set(), self._checkpoint_is_due())
+                ends_epoch = schedule.ends_epoch(position.step)
+                saving = stopping or ends_epoch or due
                 if saving or position.step % _STEPS_BETWEEN_READINGS[device.type] == 0:
                     self._read_losses()
-                    progress.update(position.step, self._status())
-                if ends_epoch:
+                    if self._ranks.leads:
+                        progress.update(position.step, self._status())
+                if ends_epoch and self._ranks.leads:
                     self._end_epoch()
                     write_history(history, position.history)
-                if saving:
+                if saving and self._ranks.leads:
                     self._save()
                 if stopping:
+                    # A rank that left before the checkpoint was whole could get the others killed.
+                    self._ranks.wait_for_all()
                     raise KeyboardInterrupt
+
+    def _vote(self, stopping: bool, due: bool) -> list[bool]:
+        """Signals and clocks differ from rank to rank, and all must act at the same step."""
+        between = _STEPS_BETWEEN_VOTES[self._learner.device.type] if self._ranks.count > 1 else 1
+        if self.position.step % between:
+            return [False, False]
+        with self.position.tally.timing("compute"):
+            return self._ranks.on_any(stopping, due)
 
     def _learn(self, batch: HostBatch) -> None:
         position, schedule = self.position, self._schedule
         rate, margin = schedule.learning_rate(position.step), schedule.margin(position.step)
         with position.tally.timing("compute"):
+            self._learner.seed_dropout(position.step)
             self._unread += self._learner.step(batch, rate, margin)
         position.step += 1
         position.tally.steps += 1
-        position.tally.frames += batch.levels.shape[0] * batch.levels.shape[1]
+        position.tally.frames += self._batches.size * batch.levels.shape[1]
 
     def _read_losses(self) -> None:
         tally = self.position.tally
         with tally.timing("compute"):
-            loss, accuracy = self._unread.tolist()
+            share = self._ranks.share(self._batches.size)
+            loss, accuracy = self._ranks.total([share * each for each in self._unread.tolist()])
         if not math.isfinite(loss):
             raise self._diverged()
         self._unread.zero_()
@@ -117,8 +142,8 @@ class Trainer:
         if not len(examples):
             return None, None
         sums = torch.zeros(2, device=self._learner.device)
-        for start in range(0, len(examples), self._batches.size):
-            batch = self._batches.gather(examples[start : start + self._batches.size])
+        for start in range(0, len(examples), len(self._rows)):
+            batch = self._batches.gather(examples[start : start + len(self._rows)])
             host_batch = HostBatch.of(batch, self._learner.device)
             sums += self._learner.assess(host_batch) * len(batch.speakers)
         loss, accuracy = (sums / len(examples)).tolist()
@@ -127,7 +152,8 @@ class Trainer:
         return loss, accuracy
 
     def _checkpoint_is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= 60 * self._schedule.settings.checkpoint_minutes
+        minutes = (time.monotonic() - self._saved_at) / 60
+        return self._ranks.leads and minutes >= self._schedule.settings.checkpoint_minutes
 
     def _save(self) -> None:
         with self.position.tally.timing("checkpoint"):

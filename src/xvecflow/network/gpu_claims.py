@@ -1,0 +1,74 @@
+"""A GPU of its own for each of the jobs that run side by side. Snakemake only counts them."""
+
+import fcntl
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+logger = logging.getLogger(__name__)
+
+_CLAIMS = Path(".snakemake/gpus")
+_JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+_SECONDS_BETWEEN_TRIES = 0.2
+# Jobs that start together wait a moment for their turn, which is not worth a word.
+_SILENT_TRIES = 5
+
+
+class Gpu(NamedTuple):
+    ordinal: int
+    """Its number in this process."""
+    name: str
+    """What CUDA_VISIBLE_DEVICES calls it."""
+
+
+@contextmanager
+def claim_gpus(needed: int, visible: int) -> Iterator[list[Gpu]]:
+    """Hold `needed` of the `visible` GPUs until the block or the process ends, waiting for them."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = listed.split(",")[:visible] if listed else map(str, range(visible))
+    gpus = [Gpu(ordinal, name.strip()) for ordinal, name in enumerate(names)]
+    # A scheduler may call every job's own GPU 0, so such claims hold only within one job.
+    job = [os.environ[name] for name in _JOB_VARIABLES if listed and name in os.environ]
+    if job and len(gpus) == needed:
+        yield gpus
+        return
+    with ExitStack() as held:
+        yield _gather(_CLAIMS.joinpath(os.uname().nodename, *job), gpus, needed, held)
+
+
+def _gather(folder: Path, gpus: list[Gpu], needed: int, held: ExitStack) -> list[Gpu]:
+    """Jobs gather in turn, as two that each held a part of their need would wait for ever."""
+    folder.mkdir(parents=True, exist_ok=True)
+    claimed: list[Gpu] = []
+    with ExitStack() as turn:
+        has_turn = False
+        for tries in count():
+            has_turn = has_turn or _try_lock(folder / "turn", turn)
+            for gpu in gpus if has_turn else ():
+                file = folder / f"gpu-{quote(gpu.name, safe='')}"
+                if len(claimed) < needed and gpu not in claimed and _try_lock(file, held):
+                    claimed.append(gpu)
+            if len(claimed) == needed:
+                break
+            if tries == _SILENT_TRIES:
+                logger.warning("Other jobs are using the GPUs; waiting for %d to be free.", needed)
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+    logger.info("claimed GPU %s", ", ".join(gpu.name for gpu in claimed))
+    return sorted(claimed)
+
+
+def _try_lock(path: Path, holder: ExitStack) -> bool:
+    with ExitStack() as attempt:
+        file = attempt.enter_context(path.open("a"))
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        holder.push(attempt.pop_all())
+    return True

@@ -1,0 +1,42 @@
+"""What one training is asked to do, in a form that can be sent to other processes."""
+
+import json
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from xvecflow.config.features import FeatureSettings
+from xvecflow.config.training import TrainSettings
+
+
+class TrainingJob(BaseModel):
+    folder: Path
+    key: str
+    name: str
+    xconfig: str
+    features: FeatureSettings
+    train: TrainSettings
+    egs: Path
+    shards: list[Path]
+    packed: list[Path]
+    nodes: int
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model"
+
+    @property
+    def ranks_per_node(self) -> int:
+        return self.train.ranks // self.nodes
+
+    def reading(self, shards: list[Path]) -> Self:
+        return self.model_copy(update={"shards": shards})
+
+    def to_line(self) -> bytes:
+        # Unlike pydantic's, this JSON keeps file names that are not UTF-8.
+        return json.dumps(self.model_dump(by_alias=True), default=str).encode() + b"\n"
+
+    @classmethod
+    def from_line(cls, line: bytes) -> Self:
+        return cls.model_validate(json.loads(line))
