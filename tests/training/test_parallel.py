@@ -53,7 +53,7 @@ def repeated_error(job):
 def assert_same_learning(job, reference):
     ours, theirs = (safetensors.numpy.load(each.weights) for each in (job, reference))
     for name in theirs:
-        np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=2e-5, err_msg=name)
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=5e-6, err_msg=name)
     ours, theirs = (read_tsv(each.folder / "model" / "history.tsv") for each in (job, reference))
     for row, expected in zip(ours, theirs, strict=True):
         for column in (column for column in expected if "second" not in column):
