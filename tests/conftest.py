@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,25 @@ def kaldi():
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    """Start a two-node Slurm on loopback, and return the environment that reaches it."""
+    if os.geteuid() != 0 or not all(map(shutil.which, ("slurmctld", "slurmd", "sbatch", "munged"))):
+        unavailable("needs root, and Slurm's and munge's programs")
+    script = ROOT / "tests" / "cluster" / "slurm-up.sh"
+    with tempfile.TemporaryDirectory(prefix="slurm-") as folder:
+        # munge wants its socket within everyone's reach.
+        Path(folder).chmod(0o755)
+        try:
+            subprocess.run(["bash", script, "start", folder], check=True, stdout=subprocess.DEVNULL)
+            yield {
+                "SLURM_CONF": f"{folder}/slurm.conf",
+                "PATH": f"{folder}/bin:{os.environ['PATH']}",
+            }
+        finally:
+            subprocess.run(["bash", script, "stop", folder], check=True)
 
 
 @pytest.fixture(scope="session")

@@ -50,7 +50,8 @@ class Project:
         (self.folder / "my.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
         return [
             *(sys.executable, "-m", "snakemake", *arguments, "-s", self.snakefile),
-            *("--configfile", "my.yaml", "--cores", str(cores)),
+            *("--configfile", "my.yaml"),
+            *(("--cores", str(cores)) if cores else ()),
         ]
 
     def run(self, *arguments, cores=1, succeeds=True, env=None, **options):

@@ -15,7 +15,8 @@ class DatasetSettings(Settings):
     """A set of utterances. A plain string is short for `{path: ...}`."""
 
     path: str | None = Field(None, min_length=1)
-    """A folder of `speaker/.../file` audio, a Kaldi data directory, or a CSV or TSV table."""
+    """A folder of `speaker/.../file` audio, a Kaldi data directory, or a CSV or TSV table.
+    A corpus as distributed ends in a [subset](../docs/recipes.md), such as `#voxceleb2-dev`."""
     parents: Names = Field((), alias="from")
     """Instead of `path`: other datasets to join. Their features are shared."""
     synthetic: SynthesisSettings | None = None

@@ -99,7 +99,7 @@ def _name_kinds(backends: Any) -> Any:
 
 
 def _split_single_dataset(config: Config) -> Config:
-    if len(config.datasets) != 1 or config.trials:
+    if len(config.datasets) != 1 or "trials" in config.model_fields_set:
         return config
     ((whole, dataset),) = config.datasets.items()
     if dataset.parents or dataset.part:

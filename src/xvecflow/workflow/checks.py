@@ -34,7 +34,7 @@ def doubtful_settings(config: Config, lists: Collection[Trials]) -> Iterator[str
         if model.features.num_ceps and "mfcc" not in model.features.kind:
             yield f"models.{name}: features.num_ceps does nothing for {model.features.kind}."
     if not lists:
-        yield "No trial list is given, and none can be made, so there will be no error rates."
+        yield "There is no trial list, so there will be no error rates."
 
 
 def known_speakers(datasets: Iterable[Dataset]) -> set[str]:

@@ -29,7 +29,7 @@ def documented_results(plan: Plan) -> list[str]:
 
 def users_files(plan: Plan) -> Iterator[str]:
     """What the config names. Some of it may lie under results/, such as an edited list."""
-    yield from (source.settings.path for source in plan.catalogue.sources.values())
+    yield from (each.settings.path for each in plan.catalogue.sources.values())
     for trials in plan.trials.values():
         yield from (str(file) for file in (trials.file, trials.enrollments) if file)
     for model in plan.config.models.values():

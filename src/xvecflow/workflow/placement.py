@@ -36,12 +36,12 @@ class Placement:
         """`train` is None for a job that runs no network."""
         on_gpu = train is not None and self.uses_gpu(train)
         ranks, nodes = (train.ranks, self.nodes(train)) if train else (1, 1)
-        placed: dict[str, object] = {"gpu": ranks if on_gpu else None}
+        placed: dict[str, object] = {"gpu": ranks if on_gpu else 0}
         if self._on_cluster:
             partition = self._cluster.gpu_partition if on_gpu else self._cluster.cpu_partition
             placed |= {"slurm_partition": partition, "nodes": nodes}
         if nodes > 1:
             # As an MPI job it is started once, and starts its own task on each node.
-            placed |= {"mpi": "srun", "tasks": nodes, "tasks_per_gpu": 0, "gpu": None}
+            placed |= {"mpi": "srun", "tasks": nodes, "tasks_per_gpu": 0, "gpu": 0}
             placed["gres"] = f"gpu:{ranks // nodes}" if on_gpu else None
         return placed

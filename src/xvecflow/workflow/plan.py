@@ -175,12 +175,17 @@ class Plan:
         return [dataset for name, dataset in self.datasets.items() if name not in used]
 
     def _lists_to_make(self) -> dict[str, TrialSettings]:
-        trained, spare = _source_keys(self._trained_on()), self._spare()
+        if "trials" in self.config.model_fields_set:
+            return {}
+        sources, speakers = _source_keys(self._trained_on()), known_speakers(self._trained_on())
         return {
             name: TrialSettings()
-            for name, dataset in self.datasets.items()
-            if dataset.has_speakers_to_tell_apart
-            and (dataset in spare or trained.isdisjoint(_source_keys([dataset])))
+            for name, data in self.datasets.items()
+            if data.has_speakers_to_tell_apart
+            and (
+                sources.isdisjoint(_source_keys([data]))
+                or (data.speakers and speakers.isdisjoint(data.speakers))
+            )
         }
 
     def _add_model(self, name: str, training: Training, layers: list[str]) -> None:

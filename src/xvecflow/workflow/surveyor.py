@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xvecflow.corpus.facts import Facts, look_at
+from xvecflow.corpus.subsets import without_subset
 from xvecflow.corpus.utterances import Listing
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest, file_digest
@@ -51,9 +52,10 @@ class Surveyor:
         ]
         lists = digest([file_digest(file) for file in files])
         before = before if lists == lists_before else None
-        if before and not self._watch and path.exists():
+        is_there = without_subset(path).exists()
+        if before and not self._watch and is_there:
             return before.model_copy(update={"state": None})
-        if self._invocation.dry_run and path.exists():
+        if self._invocation.dry_run and is_there:
             is_large = sum(file.stat().st_size for file in files) > QUICK_LIST_BYTES
             if is_large or (before and (before.utterances or 0) > QUICK_UTTERANCES):
                 logger.warning("%s is large, so only a real run checks it and its audio.", path)

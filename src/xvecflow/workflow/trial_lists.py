@@ -23,7 +23,7 @@ class Trials:
     name: str
     enroll: Dataset
     test: Dataset
-    count: int = _MOST_MADE_TRIALS
+    count: int
     file: Path | None = None
     enrollments: Path | None = None
     content: str = ""
@@ -65,7 +65,9 @@ def load_trials(name: str, settings: TrialSettings, datasets: dict[str, Dataset]
                 f"trials.{name}: a list can be made only from two or more labelled speakers, "
                 f"which '{test.name}' lacks. Add 'list: FILE'."
             )
-        return Trials(name, enroll, test)
+        utterances = sum(source.facts.utterances or _MOST_MADE_TRIALS for source in test.sources)
+        about = min(_MOST_MADE_TRIALS, utterances**2 // len(test.speakers or [""]))
+        return Trials(name, enroll, test, about)
     file = absolute(settings.file)
     enrollments = absolute(settings.enrollments) if settings.enrollments else None
     with under_key(f"trials.{name}"):
