@@ -1,9 +1,11 @@
 """Running the workflow while watching its time and memory."""
 
 import contextlib
+import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +38,15 @@ def run_workflow(folder: Path, config: dict[str, object], cores: int, *targets: 
     if process.returncode:
         sys.exit(process.returncode)
     return Cost((time.monotonic() - started) / 60, together / 1e9, largest / 1e9)
+
+
+def cost_of_logs(logs: Iterable[Path]) -> tuple[float, float]:
+    """Return the jobs' seconds in all, less start-up, and the largest one's gigabytes."""
+    closing = (
+        re.search(r"done in (\S+) s, with at most (\S+) GB", log.read_text()) for log in logs
+    )
+    costs = [(float(found[1]), float(found[2])) for found in closing if found]
+    return sum(seconds for seconds, _ in costs), max((size for _, size in costs), default=0)
 
 
 def print_beside_target(name: str, value: float, most: float) -> None:

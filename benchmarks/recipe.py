@@ -5,6 +5,9 @@ and the lists trials/dev.txt and trials/test.txt.
 """
 
 import argparse
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 from kaldi_backend import find_kaldi, plda_scores
@@ -31,6 +34,7 @@ def real_speech(folder: Path, corpus: Path, peer_scores: Path | None) -> None:
         "augment": {name: str(corpus / name) for name in ("noise", "music", "rirs")},
         "train": {"device": "cpu"},
     }
+    foretold = _foretold_bytes(folder, config)
     cost = run_workflow(folder, config, CORES)
     results = folder / "results"
     rows = read_tsv(results / "metrics.tsv")
@@ -38,12 +42,26 @@ def real_speech(folder: Path, corpus: Path, peer_scores: Path | None) -> None:
     print_beside_target("minutes", cost.minutes, 30)
     print_beside_target("peak memory of all processes, GB", cost.all_processes_gb, 4)
     print_beside_target("test EER of the system chosen on dev, %", float(chosen["eer"]), 12)
+    used = sum(path.stat().st_size for path in results.rglob("*") if path.is_file())
+    print(f"Disk: {used / 1e6:.0f} MB used, {foretold / 1e6:.0f} MB foretold by xvecflow plan")
+    print_beside_target("error of the plan, %", 100 * abs(foretold / used - 1), 15)
     if peer_scores:
         labels = read_trials(corpus / "trials" / "test.txt").labels
         print(
             f"The peer's test EER: {100 * equal_error_rate(read_scores(peer_scores), labels):.2f}%"
         )
     _compare_plda(results, chosen["layer"])
+
+
+def _foretold_bytes(folder: Path, config: dict[str, object]) -> float:
+    command = [Path(sys.executable).with_name("xvecflow"), "plan", "--directory", folder]
+    command += [f"--config={key}={json.dumps(value)}" for key, value in config.items()]
+    printed = subprocess.check_output(command, text=True)
+    print(printed)
+    size, unit = next(line for line in printed.splitlines() if line.startswith("total")).split()[
+        1:3
+    ]
+    return float(size) * {"MB": 1e6, "GB": 1e9, "TB": 1e12}[unit]
 
 
 def _compare_plda(results: Path, layer: str) -> None:

@@ -3,7 +3,7 @@ network: tiny
 features: {kind: fbank, num_mel_bins: 32}
 augment: {copies: 1}
 egs: {min_frames: 80, max_frames: 160}
-train: {epochs: 10, loss: aam, lr: 0.005}
+train: {epochs: 6, loss: aam, scale: 20, optimizer: muon, lr: 0.005}
 backends:
   cosine: {kind: cosine}
   plda: {kind: plda, lda_dim: 40}

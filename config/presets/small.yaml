@@ -3,7 +3,7 @@ network: small
 features: {kind: fbank, num_mel_bins: 48}
 augment: {copies: 1, speeds: [0.9, 1.1]}
 egs: {min_frames: 100, max_frames: 200}
-train: {epochs: 2, loss: aam, lr: 0.003, weight_decay: 0.05}
+train: {epochs: 1.5, loss: aam, scale: 20, optimizer: muon, lr: 0.004, weight_decay: 0.05}
 backends:
   cosine: {kind: cosine}
   plda: {kind: plda, lda_dim: 150}

@@ -10,7 +10,7 @@ Device = Literal["auto", "cpu", "cuda"]
 
 
 class TrainSettings(Settings):
-    """AdamW, with a linear warm-up and then a cosine decay."""
+    """The learning rate has a linear warm-up and then a cosine decay."""
 
     device: Device = "auto"
     """Where training and extraction run. `auto` takes a GPU if there is one."""
@@ -27,12 +27,15 @@ class TrainSettings(Settings):
     """Share of training over which the margin grows from 0."""
     scale: float = Field(30.0, gt=0)
     """What `aam` multiplies its cosines by."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """`muon` takes the hidden layers' matrices and leaves `adamw` the rest. It learns more in a
+    short schedule."""
     lr: float = Field(0.002, gt=0)
     """Peak learning rate."""
     lr_warmup: float = Field(0.1, ge=0, lt=1)
     """Share of training over which the learning rate climbs to its peak."""
     weight_decay: float = Field(0.01, ge=0)
-    """AdamW's decoupled decay."""
+    """Decoupled from the gradient, as in AdamW."""
     max_gradient_norm: float = Field(5.0, gt=0)
     """Longer gradients are scaled down to this."""
     seed: int = Field(0, ge=0, lt=2**63)

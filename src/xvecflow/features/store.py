@@ -12,14 +12,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.errors import InputError
 from xvecflow.features.quantise import expand, quantise
-from xvecflow.formats.arrays import decode_arrays, encode_arrays, pack_strings, unpack_strings
+from xvecflow.formats.arrays import (
+    Arrays,
+    decode_arrays,
+    encode_arrays,
+    pack_strings,
+    unpack_strings,
+)
 from xvecflow.formats.atomic import atomic_path
 from xvecflow.formats.mapping import map_bytes
 from xvecflow.formats.versioned import Format, damaged
@@ -65,20 +71,22 @@ class ShardWriter:
         self._frames.append(len(values))
 
     def finish(self) -> None:
-        entries = self.entries
-        index = encode_arrays(
-            SHARD_FORMAT,
-            {
-                "frames": np.array(self._frames, dtype=np.int64),
-                "seconds": np.array([entry.seconds for entry in entries], dtype=np.float64),
-                "speeds": np.array([entry.speed for entry in entries], dtype=np.float64),
-                "utterances": pack_strings([entry.utterance for entry in entries]),
-                "speakers": pack_strings([entry.speaker for entry in entries]),
-                "corruptions": pack_strings([entry.corruption for entry in entries]),
-            },
-            self._description | {"skipped": self.skipped, "warnings": self.warnings},
-        )
-        self._file.write(index + _TRAILER.pack(len(index), _MARKER))
+        description = self._description | {"skipped": self.skipped, "warnings": self.warnings}
+        self._file.write(encode_index(self.entries, self._frames, description))
+
+
+def encode_index(entries: list[Entry], frames: list[int], description: dict[str, Any]) -> bytes:
+    """Return all that follows a shard's rows."""
+    arrays: Arrays = {
+        "frames": np.array(frames, dtype=np.int64),
+        "seconds": np.array([entry.seconds for entry in entries], dtype=np.float64),
+        "speeds": np.array([entry.speed for entry in entries], dtype=np.float64),
+        "utterances": pack_strings([entry.utterance for entry in entries]),
+        "speakers": pack_strings([entry.speaker for entry in entries]),
+        "corruptions": pack_strings([entry.corruption for entry in entries]),
+    }
+    index = encode_arrays(SHARD_FORMAT, arrays, description)
+    return index + _TRAILER.pack(len(index), _MARKER)
 
 
 @contextmanager

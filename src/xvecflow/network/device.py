@@ -1,16 +1,19 @@
 """Choosing where a network runs, and in what precision it trains."""
 
 import ctypes
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
 
-from xvecflow.config.gpu import NO_GPU
+from xvecflow.config.gpu import NO_GPU, gpu_count
 from xvecflow.config.training import Device
 from xvecflow.errors import InputError
 from xvecflow.network.gpu_claims import claim_gpus
+
+logger = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -28,6 +31,8 @@ def open_device(wanted: Device, gpu: int | None = None) -> Iterator[torch.device
         return
     if wanted == "cuda":
         raise InputError(NO_GPU)
+    if wanted == "auto" and gpu_count():
+        logger.warning("There is a GPU, but torch cannot use it; the driver may be too old.")
     _reuse_freed_memory()
     # Before any thread starts, so that all inherit it: denormals slow a CPU many times over.
     torch.set_flush_denormal(True)

@@ -35,6 +35,9 @@ class Network(nn.Module):
         for node in list(graph.nodes.values())[1:-1]:
             self.add_module(module_name(node.name), build_module(node))
         self.classifier = nn.Linear(graph.output.input_dim, graph.output.dim)
+        # From larger random weights, training starts by collapsing the embedding to a few
+        # directions, and a short schedule never recovers.
+        self.classifier.weight.data *= 0.1
         self._plans: dict[tuple[str, ...], list[_Step]] = {}
 
     def forward(

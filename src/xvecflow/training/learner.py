@@ -10,6 +10,7 @@ from xvecflow.config.training import TrainSettings
 from xvecflow.network.device import training_dtype
 from xvecflow.network.network import Network
 from xvecflow.training.losses import classify
+from xvecflow.training.muon import Muon
 from xvecflow.training.prefetch import HostBatch
 from xvecflow.training.ranks import Ranks
 
@@ -47,6 +48,14 @@ class Learner:
         self._optimiser = torch.optim.AdamW(
             network.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
         )
+        hidden_matrices = {
+            name: each
+            for name, each in network.named_parameters()
+            if settings.optimizer == "muon"
+            and each.ndim == 2
+            and each is not network.classifier.weight
+        }
+        self._muon = Muon(hidden_matrices, settings.weight_decay)
         self._scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
 
     def seed_dropout(self, step: int) -> None:
@@ -70,6 +79,7 @@ class Learner:
         torch.autograd.backward(self._scaler.scale(loss * self._weight))
         self._scaler.unscale_(self._optimiser)
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), self._settings.max_gradient_norm)
+        self._muon.step(learning_rate)
         self._scaler.step(self._optimiser)
         self._scaler.update()
         return torch.stack([loss.detach(), accuracy])
@@ -88,6 +98,7 @@ class Learner:
         for name, parameter in self.network.named_parameters():
             moments = self._optimiser.state.get(parameter, {})
             tensors |= {f"optimiser/{name}/{kind}": value for kind, value in moments.items()}
+        tensors |= {f"muon/{name}": value for name, value in self._muon.momenta.items()}
         tensors["random/cpu"] = torch.get_rng_state()
         if self.device.type == "cuda":
             tensors["random/cuda"] = torch.cuda.get_rng_state()
@@ -100,6 +111,8 @@ class Learner:
             if moments := _under(f"optimiser/{name}/", tensors):
                 optimiser["state"][number] = moments
         self._optimiser.load_state_dict(optimiser)
+        for name, momentum in self._muon.momenta.items():
+            momentum.copy_(tensors[f"muon/{name}"])
         torch.set_rng_state(tensors["random/cpu"])
         # A run may go on from another kind of device, which saved neither of these.
         if self.device.type == "cuda" and "random/cuda" in tensors:

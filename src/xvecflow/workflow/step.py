@@ -4,6 +4,7 @@ import argparse
 import inspect
 import json
 import logging
+import resource
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -63,7 +64,8 @@ def run(job: Callable[..., None]) -> None:
                 "or egs.max_frames."
             )
         sys.exit(1)
-    logger.info("done in %.1f s", time.monotonic() - started)
+    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    logger.info("done in %.1f s, with at most %.2f GB", time.monotonic() - started, peak_gb)
 
 
 def _is_out_of_memory(error: Exception) -> bool:
