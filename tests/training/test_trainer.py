@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import signal
 import time
+from functools import partial
 
 import pytest
 import torch
@@ -205,8 +206,12 @@ def test_precision_follows_the_card(monkeypatch, has_bf16, dtype):
     assert training_dtype(torch.device("cuda")) == dtype
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_mixed_precision_learns_and_resumes(train, tmp_path, monkeypatch, at_step, dtype):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_each_precision_and_optimiser_learns_and_resumes(
+    train, tmp_path, monkeypatch, at_step, dtype, optimizer
+):
+    train = partial(train, optimizer=optimizer)
     monkeypatch.setattr("xvecflow.training.learner.training_dtype", lambda _: dtype)
     whole = train(tmp_path / "whole", loss="aam", epochs=5)
     *_, last = read_tsv(tmp_path / "whole" / "model" / "history.tsv")

@@ -1,5 +1,6 @@
 """The disk that each stage will take, and the refusal to start what cannot fit."""
 
+import math
 import shutil
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -8,6 +9,7 @@ from itertools import product
 from pathlib import Path
 
 from xvecflow.config.augment import AugmentSettings
+from xvecflow.config.training import TrainSettings
 from xvecflow.errors import InputError
 from xvecflow.workflow import paths
 from xvecflow.workflow.durations import Amount
@@ -19,9 +21,7 @@ STAGES = ("data", "features", "augment", "egs", "packed egs", "train", "xvectors
 
 # Bytes of ids, paths and other text, as found with LibriSpeech's names.
 _TABLE_BYTES, _INDEX_BYTES, _SCP_BYTES, _TRIAL_BYTES = 420, 70, 160, 85
-_REPORT_BYTES = 1_000_000
-# Three copies of the model, and two checkpoints that each hold AdamW's two moments as well.
-_COPIES_OF_WEIGHTS = 3 + 2 * 3
+_REPORT_BYTES = 700_000
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def disk_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
     for training in packing.values():
         yield Item("packed egs", packed_bytes(sizes, training), training.packed_folders)
     for training in plan.trainings.values():
-        size = 4 * _COPIES_OF_WEIGHTS * sizes.parameters(training)
+        size = 4 * _copies_of_weights(training.settings) * sizes.parameters(training)
         yield Item("train", size, [training.finished])
     for model in plan.models.values():
         yield Item("xvectors", _xvector_bytes(sizes, model), model.xvector_shards(model.datasets))
@@ -121,6 +121,11 @@ def _way_to_fit(sizes: Sizes, items: list[Item], excess: float, due: Collection[
             settings.append(f"augment: {{copies: {copies}{speeds}}}")
             return f"It would fit with {' and '.join(settings)}."
     return "Use less data, or fewer features (features.num_mel_bins), or another disk (-d)."
+
+
+def _copies_of_weights(train: TrainSettings) -> int:
+    """Count the model in trained/, models/ and systems/, and the checkpoints with their moments."""
+    return 3 + min(2, math.ceil(train.epochs)) * (2 if train.optimizer == "muon" else 3)
 
 
 def _store_bytes(amount: Amount, dim: int, quantised: bool) -> float:
