@@ -3,11 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
 
-from xvecflow.config.augment import Corruption
 from xvecflow.config.datasets import TrialSettings
-from xvecflow.config.features import FeatureSettings
 from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.workflow import paths
@@ -19,29 +16,15 @@ from xvecflow.workflow.checks import (
     overlap_warnings,
 )
 from xvecflow.workflow.networks import embedding_layers, load_network
+from xvecflow.workflow.preparation import Preparation
 from xvecflow.workflow.revisions import stage_revisions
-from xvecflow.workflow.sources import Dataset, Source, absolute
+from xvecflow.workflow.sources import Dataset
 from xvecflow.workflow.step import flags
-from xvecflow.workflow.stores import AugmentedStore, Egs, Store, Training
+from xvecflow.workflow.stores import Store, Training
 from xvecflow.workflow.surveyor import Invocation
 from xvecflow.workflow.trial_lists import load_trials
 
 CHOOSING_LIST = "dev"
-
-_CLIP_SETTINGS: dict[Corruption, str] = {
-    "reverb": "rirs",
-    "noise": "noise",
-    "music": "music",
-    "babble": "babble",
-}
-
-
-class _Named(Protocol):
-    @property
-    def name(self) -> str: ...
-
-
-Shared = TypeVar("Shared", bound=_Named)
 
 
 @dataclass(frozen=True)
@@ -86,22 +69,12 @@ class Plan:
             name: load_trials(name, settings, self.datasets)
             for name, settings in (config.trials or self._lists_to_make()).items()
         }
-        self.stores: dict[str, Store] = {}
-        self.augmented: dict[str, AugmentedStore] = {}
-        self.egs: dict[str, Egs] = {}
-        self.trainings: dict[str, Training] = {}
+        self.preparation = Preparation(config, self.revisions, self.catalogue, self.trials, loaded)
+        self.stores, self.augmented = self.preparation.stores, self.preparation.augmented
+        self.egs, self.trainings = self.preparation.egs, self.preparation.trainings
         self.models: dict[str, Model] = {}
-        for name, settings in config.models.items():
-            egs = self._plan_egs(settings)
-            training = Training(
-                name,
-                egs,
-                settings.egs.packed,
-                *loaded[name],
-                settings.train,
-                self.revisions["train"],
-            )
-            self._add_model(name, _share(self.trainings, training), layers[name])
+        for name in config.models:
+            self._add_model(name, self.preparation.training(name), layers[name])
         self.caveats = list(overlap_warnings(config, self.datasets, self.trials.values()))
         self.warnings = [each for _, graph in loaded.values() for each in graph.warnings]
         self.warnings += doubtful_settings(config, self.trials.values())
@@ -196,45 +169,12 @@ class Plan:
         quantised = _source_keys(self._trained_on()) - _source_keys(evaluated)
         settings = self.config.models[name]
         stores = {
-            source.key: self._store(source, settings.features, source.key in quantised)
+            source.key: self.preparation.store(source, settings.features, source.key in quantised)
             for dataset in datasets
             for source in dataset.sources
         }
         distinct = list({dataset.name: dataset for dataset in datasets}.values())
         self.models[name] = Model(name, settings, training, layers, stores, distinct)
-
-    def _store(self, source: Source, features: FeatureSettings, quantised: bool) -> Store:
-        encoding = "byte" if quantised else "float32"
-        least, revision = self.config.min_speech_frames, self.revisions["features"]
-        return _share(self.stores, Store(source, features, encoding, least, revision))
-
-    def _plan_egs(self, model: ModelSettings) -> Egs:
-        data = Selection.union(self.datasets[name].selection for name in model.data)
-        sources = [self.catalogue.sources[key] for key in data.sources()]
-        clean = [self._store(source, model.features, quantised=True) for source in sources]
-        augmented = []
-        if model.augment.copies or set(model.augment.speeds) - {1}:
-            augmented = [self._augmented(store, model) for store in clean]
-        return _share(self.egs, Egs(data, clean, augmented, model.egs, self.revisions["egs"]))
-
-    def _augmented(self, clean: Store, model: ModelSettings) -> AugmentedStore:
-        augment, clips, folders = model.augment, {}, {}
-        trained = known_speakers(self.datasets[name] for name in model.data)
-        excluded = sorted(set(clean.source.facts.speakers or ()) - trained) if trained else []
-        for kind, setting in _CLIP_SETTINGS.items():
-            folder = getattr(augment, setting)
-            if folder and augment.copies and kind in augment.possible_kinds:
-                clips[setting] = self.catalogue.clips(kind, absolute(folder))
-                folders[setting] = str(absolute(folder))
-        located = augment.model_copy(update=folders)
-        return _share(
-            self.augmented,
-            AugmentedStore(clean, located, clips, excluded, self.revisions["augment"]),
-        )
-
-
-def _share(known: dict[str, Shared], wanted: Shared) -> Shared:
-    return known.setdefault(wanted.name, wanted)
 
 
 def _source_keys(datasets: Iterable[Dataset]) -> set[str]:
