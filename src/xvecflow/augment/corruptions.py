@@ -1,4 +1,4 @@
-"""The four kinds of copy in Kaldi's recipe."""
+"""The kinds of copy: the four of Kaldi's recipe, and two channels."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from xvecflow.audio.resample import Samples
+from xvecflow.augment.channels import telephone, transcode
 from xvecflow.augment.clips import ClipReader
 from xvecflow.augment.draws import choose
 from xvecflow.augment.folders import ClipFolder
@@ -45,6 +46,10 @@ class Corrupter:
                 rooms = self._folders.get(kind)
                 response = rooms.response(random) if rooms else draw_room(self._rate, random)
                 return reverberate(clean, response)
+            case "telephone":
+                return telephone(clean, self._rate, random)
+            case "codec":
+                return transcode(clean, choose(self._settings.codecs, random), self._rate, random)
             case "noise":
                 additions = self._noises(len(clean), random)
             case "music":

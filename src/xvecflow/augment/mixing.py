@@ -52,8 +52,13 @@ def reverberate(clean: Samples, response: Samples) -> Samples:
         start = at - delay
         block = block[max(-start, 0) : len(clean) - start]
         wet[max(start, 0) :][: len(block)] += block
-    wet *= _gain(power(wet), power(clean))
-    return wet
+    return match_power(wet, clean)
+
+
+def match_power(changed: Samples, clean: Samples) -> Samples:
+    """Scale `changed`, in place, to the power of `clean`."""
+    changed *= _gain(power(changed), power(clean))
+    return changed
 
 
 def _gain(present_power: float, wanted_power: float) -> np.float32:

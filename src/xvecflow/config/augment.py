@@ -6,7 +6,8 @@ from pydantic import Field, field_validator, model_validator
 
 from xvecflow.config.base import Settings
 
-Corruption = Literal["reverb", "noise", "music", "babble"]
+Corruption = Literal["reverb", "noise", "music", "babble", "telephone", "codec"]
+Codec = Literal["gsm", "opus", "mp3"]
 Folder = Annotated[str, Field(min_length=1)]
 Decibels = Annotated[float, Field(ge=-60, le=120)]
 
@@ -25,7 +26,8 @@ class AugmentSettings(Settings):
     copies: int = Field(1, ge=0, le=64)
     """Corrupted copies of each utterance at each speed."""
     kinds: tuple[Corruption, ...] = Field(("reverb", "noise", "music", "babble"), min_length=1)
-    """What a copy may be. An utterance gets every kind once before any kind twice."""
+    """What a copy may be: also `telephone` and `codec`. An utterance gets every kind once before
+    any kind twice."""
     speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = ()
     """Further speeds, such as `[0.9, 1.1]`. Each makes a new speaker of every speaker."""
     noise_snrs: tuple[Decibels, ...] = Field((15, 10, 5, 0), min_length=1)
@@ -38,6 +40,8 @@ class AugmentSettings(Settings):
         (3, 4, 5, 6, 7), min_length=1
     )
     """Numbers of talkers; one is drawn for each copy."""
+    codecs: tuple[Codec, ...] = Field(("gsm", "mp3"), min_length=1)
+    """One is drawn for each `codec` copy. `opus` is a third, and ten times slower to encode."""
     seed: int = Field(0, ge=0)
     """With the utterance's id, decides every draw."""
 
@@ -66,4 +70,5 @@ class AugmentSettings(Settings):
         return tuple(kind for kind in self.kinds if kind != "music" or self.music is not None)
 
     def folder(self, kind: Corruption) -> str | None:
-        return self.rirs if kind == "reverb" else getattr(self, kind)
+        folders = {"reverb": self.rirs, "noise": self.noise, "music": self.music}
+        return self.babble if kind == "babble" else folders.get(kind)
