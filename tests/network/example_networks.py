@@ -29,6 +29,13 @@ output-layer name=output dim=${num_targets}
 """
 
 
+def padded(lengths, filler=torch.nan):
+    features = torch.randn(len(lengths), max(lengths), DIM)
+    for row, length in zip(features, lengths, strict=True):
+        row[length:] = filler
+    return features
+
+
 def shipped(name):
     return (SHIPPED / f"{name}.xconfig").read_text()
 

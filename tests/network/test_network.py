@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from network.example_networks import DIM, TANGLED, random_network, shipped
+from network.example_networks import DIM, TANGLED, padded, random_network, shipped
 
 from xvecflow.network.layers import Dropout
 from xvecflow.network.network import Network
@@ -15,13 +15,6 @@ from xvecflow.network.pooling import StatsPooling
 from xvecflow.xconfig.graph import build_graph
 
 EXAMPLES = pytest.mark.parametrize("text", [shipped("tiny"), TANGLED], ids=["tiny", "tangled"])
-
-
-def padded(lengths, filler=torch.nan):
-    features = torch.randn(len(lengths), max(lengths), DIM)
-    for row, length in zip(features, lengths, strict=True):
-        row[length:] = filler
-    return features
 
 
 def test_tdnn_follows_the_formula():

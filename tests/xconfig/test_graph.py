@@ -197,7 +197,7 @@ def test_resolved_text_keeps_comments_and_fills_in_sizes():
     ("old", "new", "line", "cause"),
     [
         ("batchnorm-layer name=b", "bachnorm-layer name=b", 3, "mean 'relu-batchnorm-layer'"),
-        ("relu-batchnorm-layer name=b", "tdnnf-layer name=b", 3, "not a supported type"),
+        ("relu-batchnorm-layer name=b", "prefinal-layer name=b", 3, "not a supported type"),
         ("input dim", "cat <<EOF > network.xconfig\ninput dim", 1, "expected key=value"),
         ("dim=24", "dmi=24", 3, "Did you mean 'dim'"),
         ("dim=24", "dim=24 zzz=1", 3, "Its options are name, input, dim"),

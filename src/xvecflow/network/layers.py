@@ -9,8 +9,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from xvecflow.network.normalisation import BatchNorm, Renorm
+from xvecflow.network.attentive_pooling import AttentivePooling
+from xvecflow.network.convolution import Conv1d, Conv2d, Res2, SqueezeExcite
+from xvecflow.network.normalisation import BatchNorm, MeanNorm, Renorm
 from xvecflow.network.pooling import StatsPooling
+from xvecflow.network.sequence import Lstm, SelfAttention
+from xvecflow.xconfig import context_operations as context
 from xvecflow.xconfig import operations as op
 from xvecflow.xconfig.nodes import Node
 
@@ -20,6 +24,11 @@ class Affine(nn.Linear):
 
     On a CPU a convolution is no faster, and its memory grows with each new input length.
     """
+
+    def __init__(self, input_dim: int, operation: op.Affine) -> None:
+        super().__init__(input_dim, operation.dim, operation.bias)
+        if operation.orthonormal:
+            nn.init.orthogonal_(self.weight, gain=abs(operation.orthonormal))  # type: ignore[arg-type]
 
     def forward(self, values: Tensor, lengths: Tensor | None) -> Tensor:  # type: ignore[override]
         return super().forward(values)
@@ -68,14 +77,14 @@ class Dropout(nn.Module):
 
 def build_module(node: Node) -> nn.Module:
     match node.operation:
-        case op.Affine(dim, bias):
-            return Affine(node.input_dim, dim, bias)
+        case op.Affine():
+            return Affine(node.input_dim, node.operation)
         case op.Activation(function):
             return Elementwise(getattr(torch, function))
         case op.Identity():
             return Elementwise(torch.positive)
-        case op.BatchNorm(target_rms):
-            return BatchNorm(node.dim, target_rms)
+        case op.BatchNorm(target_rms, learnt, block_dim):
+            return BatchNorm(block_dim or node.dim, target_rms, learnt)
         case op.Renorm(target_rms, add_log_stddev):
             return Renorm(target_rms, add_log_stddev)
         case op.ScaleOffset():
@@ -84,4 +93,25 @@ def build_module(node: Node) -> nn.Module:
             return Dropout(proportion, mask)
         case op.StatsPooling(stddev=stddev):
             return StatsPooling(stddev)
+        case op.AttentivePooling():
+            return AttentivePooling(node.input_dim, node.operation)
+    return _across_frames(node)
+
+
+def _across_frames(node: Node) -> nn.Module:
+    match node.operation:
+        case context.MeanNorm(variance):
+            return MeanNorm(variance)
+        case context.SqueezeExcite(bottleneck_dim):
+            return SqueezeExcite(node.dim, bottleneck_dim)
+        case context.Conv1d(dim, kernel, dilation):
+            return Conv1d(node.input_dim, dim, kernel, dilation)
+        case context.Res2():
+            return Res2(node.dim, node.operation)
+        case context.Conv2d():
+            return Conv2d(node.operation)
+        case context.Lstm(cell_dim, directions):
+            return Lstm(node.input_dim, cell_dim, directions)
+        case context.SelfAttention(heads):
+            return SelfAttention(node.dim, heads)
     raise TypeError(f"no module computes {node.operation}")

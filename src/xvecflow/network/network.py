@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.network.layers import build_module
-from xvecflow.network.pooling import padding_mask
+from xvecflow.network.orthonormal import orthonormalise
+from xvecflow.network.padding import to_lengths, zero_padding
 from xvecflow.xconfig.descriptors import Term
 from xvecflow.xconfig.graph import Graph
 from xvecflow.xconfig.nodes import Node, needed_for
-from xvecflow.xconfig.operations import Pooling
+from xvecflow.xconfig.operations import Affine, Pooling
 
 # A node to compute, and the values that no later node needs.
 _Step = tuple[Node, list[str]]
@@ -39,14 +40,20 @@ class Network(nn.Module):
         # directions, and a short schedule never recovers.
         self.classifier.weight.data *= 0.1
         self._plans: dict[tuple[str, ...], list[_Step]] = {}
+        self._constraints = {
+            f"{module_name(node.name)}.weight": node.operation.orthonormal
+            for node in graph.nodes.values()
+            if isinstance(node.operation, Affine) and node.operation.orthonormal
+        }
 
     def forward(
         self, features: Tensor, lengths: Tensor | None = None, nodes: Sequence[str] | None = None
     ) -> list[Tensor]:
         """Return the named segment-level nodes, or the output layer's input, as [batch, dim].
 
-        `features` is [batch, time, dim]. Each of `lengths` must reach the receptive field, which
-        is not checked, as that would wait for the GPU.
+        `features` is [batch, time, dim]. `lengths` may also be a boolean or integer [batch, time]
+        mask of the real frames, which come first. Each length must reach the receptive field.
+        Neither is checked, as that would wait for the GPU.
         """
         self._check(features)
         if nodes is None:
@@ -54,8 +61,8 @@ class Network(nn.Module):
         else:
             wanted = tuple(map(self._segment_node, nodes))
         if lengths is not None:
-            lengths = lengths.to(features.device, non_blocking=True)
-            features = features.masked_fill(padding_mask(features, lengths), 0)
+            lengths = to_lengths(lengths, features)
+            features = zero_padding(features, lengths)
         values = {self.graph.input.name: features}
         for node, spent in self._plan(wanted):
             values[node.name] = self._compute(node, values, lengths)
@@ -64,6 +71,11 @@ class Network(nn.Module):
         if nodes is None:
             return [self._gather(self.graph.output, values)]
         return [values[name] for name in wanted]
+
+    def constrain(self) -> None:
+        """Move constrained weights towards semi-orthogonality. Call it every few training steps."""
+        for name, scale in self._constraints.items():
+            orthonormalise(self.get_parameter(name).detach(), scale)
 
     def _check(self, features: Tensor) -> None:
         dim, frames = self.graph.input.dim, self.graph.receptive_field
@@ -92,11 +104,15 @@ class Network(nn.Module):
 
     def _compute(self, node: Node, values: Mapping[str, Tensor], lengths: Tensor | None) -> Tensor:
         inputs = self._gather(node, values)
+        stride = node.input_stride
         if lengths is not None:
             lengths = lengths - (node.left + node.right) if inputs.dim() == 3 else None
+        if lengths is not None and stride > 1:
+            lengths = (lengths + (stride - 1)) // stride
         if isinstance(node.operation, Pooling):
             # As in Kaldi, only the frames at times 0 to last_frame are pooled.
-            start, stop = max(-node.left, 0), node.operation.last_frame + 1 - node.left
+            start = max(-node.left, 0) // stride
+            stop = (node.operation.last_frame - node.left) // stride + 1
             inputs = inputs[:, start:stop]
             lengths = None if lengths is None else lengths.clamp_max(stop) - start
         result: Tensor = self.get_submodule(module_name(node.name))(inputs, lengths)

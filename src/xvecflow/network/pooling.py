@@ -5,13 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from xvecflow.network.padding import padding_mask
+
 VARIANCE_FLOOR = 1e-10
-
-
-def padding_mask(frames: Tensor, lengths: Tensor) -> Tensor:
-    """[batch, time, 1], true beyond each row's length."""
-    times = torch.arange(frames.shape[1], device=frames.device)
-    return (times >= lengths[:, None]).unsqueeze(2)
 
 
 class StatsPooling(nn.Module):

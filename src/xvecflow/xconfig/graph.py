@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from xvecflow.errors import InputError, did_you_mean
 from xvecflow.xconfig.descriptors import Descriptor, Term, name_back_references, parse_descriptor
-from xvecflow.xconfig.layer_types import LAYER_TYPES, Steps
+from xvecflow.xconfig.layer_types import KNOWN_TYPES, LAYER_TYPES, advice_on
 from xvecflow.xconfig.lines import Line, read_lines, shorten
-from xvecflow.xconfig.nodes import Node, connect, descriptor_dim, needed_for
+from xvecflow.xconfig.nodes import Node, connect, descriptor_channels, descriptor_dim, needed_for
 from xvecflow.xconfig.operations import Classifier, Input, Pooling
 from xvecflow.xconfig.options import Options
+from xvecflow.xconfig.steps import Layer, Step
 
 MAX_LAYERS = 1_000
 MAX_PARAMETERS = 2_000_000_000
@@ -43,6 +44,11 @@ class Graph:
     def parameters(self) -> int:
         """The trained values, with the output layer's once its size is known."""
         return sum(node.parameters for node in self.nodes.values())
+
+    @property
+    def multiply_adds(self) -> int:
+        """In a forward pass's matrix products and convolutions, for each frame of the features."""
+        return round(sum(node.multiply_adds for node in self.nodes.values()))
 
     @property
     def receptive_field(self) -> int:
@@ -130,9 +136,8 @@ class _Builder:
         return Graph(self._origin, nodes, layers, tuple(self._warnings), lines)
 
     def _check_line(self, line: Line) -> None:
-        known = ["input", *LAYER_TYPES, "output-layer"]
-        if line.kind not in known:
-            hint = did_you_mean(line.kind.lower(), known) or f" The types are {', '.join(known)}."
+        if line.kind not in KNOWN_TYPES:
+            hint = advice_on(line.kind.lower())
             raise line.error(f"'{shorten(line.kind)}' is not a supported type of layer.{hint}")
         if line.kind == "input" and self._layers:
             raise line.error("a second input is not supported; the features are the only one.")
@@ -153,9 +158,9 @@ class _Builder:
     def _add_layer(self, layer: str, options: Options) -> None:
         line = options.line
         inputs = self._read_inputs(options)
-        for suffix, operation in self._steps(options, descriptor_dim(inputs, self._nodes, line)):
+        for suffix, operation, own in self._steps(layer, options, inputs):
             self._claim(layer + suffix, line)
-            node = connect(layer + suffix, layer, operation, inputs, self._nodes, line)
+            node = connect(layer + suffix, layer, operation, own or inputs, self._nodes, line)
             self._nodes[node.name] = node
             inputs = ((Term(node.name),),)
         self._layers[layer] = node.name
@@ -167,11 +172,16 @@ class _Builder:
                 )
             self._output = node
 
-    def _steps(self, options: Options, input_dim: int) -> Steps:
+    def _steps(self, layer: str, options: Options, inputs: Descriptor) -> list[Step]:
+        input_dim = descriptor_dim(inputs, self._nodes, options.line)
         if options.line.kind != "output-layer":
-            return LAYER_TYPES[options.line.kind](options, input_dim)
+            channels = descriptor_channels(inputs, self._nodes)
+            sources = (self._nodes[term.node].layer for part in inputs for term in part)
+            source = " and ".join(dict.fromkeys(sources))
+            given = Layer(layer, options, inputs, input_dim, channels, source)
+            return LAYER_TYPES[options.line.kind](given)
         dim = self._size_from_data(options, self._num_targets, "training has {} speakers")
-        return [(".affine", Classifier(dim or 0))]
+        return [Step(".affine", Classifier(dim or 0))]
 
     def _size_from_data(self, options: Options, actual: int | None, fact: str) -> int | None:
         variable = options.text("dim") == _NUM_TARGETS

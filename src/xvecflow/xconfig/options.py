@@ -1,6 +1,7 @@
 """Typed reading of a line's options, and the options of Kaldi's trainer that are ignored."""
 
 import math
+from collections.abc import Collection
 
 from xvecflow.errors import did_you_mean
 from xvecflow.xconfig.lines import INTEGER, NAME, Line, shorten
@@ -22,7 +23,7 @@ _HARMLESS = (
 _CONSEQUENTIAL = {
     "l2-regularize": ("0", "weight decay is a training setting, the same for all layers"),
     "learning-rate-factor": ("1", "all layers learn at the same rate"),
-    "orthonormal-constraint": ("0", "weights are not constrained"),
+    "orthonormal-constraint": ("0", "only linear-component and affine-component take it"),
     "include-log-softmax": ("true", "the loss is a training setting"),
     "objective-type": ("linear", "the loss is a training setting"),
     "presoftmax-scale-file": ("", "the speakers' scores are not scaled"),
@@ -79,6 +80,19 @@ class Options:
                 f"{key}={shorten(value)} must be a whole number from 1 to {limit:,}."
             )
         return int(value)
+
+    def integer(self, key: str, default: int) -> int:
+        value = self.text(key, str(default))
+        if not INTEGER.fullmatch(value):
+            raise self.line.error(f"{key}={shorten(value)} must be a whole number.")
+        return int(value)
+
+    def choice(self, key: str, choices: Collection[str]) -> str:
+        """One of the choices, by default the first."""
+        value = self.text(key, next(iter(choices)))
+        if value not in choices:
+            raise self.line.error(f"{key}={shorten(value)} must be one of {', '.join(choices)}.")
+        return value
 
     def number(self, key: str, default: float) -> float:
         value = self.text(key, str(default))
