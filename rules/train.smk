@@ -2,6 +2,7 @@
 # again. So once a training has finished, its gate is a plain file that no rule makes.
 # ancient() cannot do this: while the checks are due to run, Snakemake would overlook the changes
 # in all that lies beyond the ancient file, and report stale scores as up to date.
+# The dev trials that a training watches, and their features, are made before its gate opens.
 rule open_gate:
     input:
         paths.CHECKED,
@@ -24,6 +25,7 @@ rule train_network:
         egs=lambda w: plan.trainings[w.training].egs.folder,
         shards=lambda w: plan.trainings[w.training].egs.shards,
         packed=lambda w: plan.trainings[w.training].packed_folders,
+        init=lambda w: plan.trainings[w.training].earlier_trainings,
         gate=paths.GATE,
     output:
         paths.TRAINED,

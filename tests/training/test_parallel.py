@@ -56,7 +56,7 @@ def assert_same_learning(job, reference):
         np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=5e-6, err_msg=name)
     ours, theirs = (read_tsv(each.folder / "model" / "history.tsv") for each in (job, reference))
     for row, expected in zip(ours, theirs, strict=True):
-        for column in (column for column in expected if "second" not in column):
+        for column in (column for column in expected if expected[column] and "second" not in column):
             assert float(row[column]) == pytest.approx(float(expected[column]), rel=1e-4), column
 
 

@@ -77,7 +77,7 @@ def kill(_):
 def test_it_learns_and_accounts_for_each_epoch(train, tmp_path, capsys, loss, device):
     train(tmp_path, loss=loss, device=device, epochs=4.5)
     rows = [
-        {key: float(value) for key, value in row.items()}
+        {key: float(value) for key, value in row.items() if key != "dev_eer"}
         for row in read_tsv(tmp_path / "model" / "history.tsv")
     ]
     assert [row["steps"] for row in rows] == [10, 10, 10, 10, 5]

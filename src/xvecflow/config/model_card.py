@@ -6,6 +6,7 @@ from xvecflow.config.base import Settings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.training import TrainSettings
 from xvecflow.config.validation import validate
+from xvecflow.formats.digests import digest, file_digest
 from xvecflow.formats.text import read_text
 from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.xconfig.graph import Graph, build_graph
@@ -41,6 +42,11 @@ def read_card(folder: Path) -> ModelCard:
 def read_features(folder: Path) -> FeatureSettings:
     path = folder / FEATURES
     return validate(FeatureSettings, read_json(path, FEATURES_FORMAT), str(path))
+
+
+def weights_key(folder: Path) -> str:
+    """Stand for a model's weights, and for whose each of its classes is."""
+    return digest(file_digest(folder / WEIGHTS), read_card(folder).speakers)
 
 
 def read_graph(folder: Path) -> Graph:

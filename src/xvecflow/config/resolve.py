@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from xvecflow.config.corpora import expand_corpora
 from xvecflow.config.datasets import Part, TrialSettings
+from xvecflow.config.initial_models import inherit
 from xvecflow.config.presets import Preset, choose_preset
 from xvecflow.config.references import check_references
 from xvecflow.config.schema import Config, Recipe
@@ -35,7 +36,8 @@ def resolve_config(
     preset = _preset_of(values, origin, config_folder / "presets", pin, on_cluster)
     models = values.pop("models", None) or {DEFAULT_MODEL: {}}
     if isinstance(models, dict):
-        models = {name: _model_over(preset, values, model) for name, model in models.items()}
+        filled = {name: _model_over(preset, values, model) for name, model in models.items()}
+        models = inherit(filled, models, values, origin)
     values = _over_preset(preset, values)
     values["backends"] = _name_kinds(values.get("backends", {}))
     # Validated without the models, so that a fault is named once and where it stands.

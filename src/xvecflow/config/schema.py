@@ -48,6 +48,9 @@ class ModelSettings(Recipe):
 
     data: Names = Field(("train",), min_length=1)
     """Datasets to train on. Speakers of the same name are one speaker."""
+    init: str | None = Field(None, min_length=1)
+    """Start from these weights: another model's name, or a model or system folder. `network` and
+    `features` then come from there."""
 
 
 class Config(Recipe):

@@ -9,8 +9,27 @@ from xvecflow.config.base import Settings
 Device = Literal["auto", "cpu", "cuda"]
 
 
+class SpecAugmentSettings(Settings):
+    """Stretches of each chunk's frames and bins that are set to zero. None by default."""
+
+    time_masks: int = Field(0, ge=0, le=32)
+    """Masks over frames, in a chunk."""
+    max_frames: int = Field(10, ge=1)
+    """The longest of those, up to half the chunk."""
+    frequency_masks: int = Field(0, ge=0, le=32)
+    """Masks over bins, in a chunk."""
+    max_bins: int = Field(8, ge=1)
+    """The widest of those, up to half the bins."""
+    probability: float = Field(1.0, ge=0, le=1)
+    """Share of the chunks that are masked."""
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self.probability and (self.time_masks or self.frequency_masks))
+
+
 class TrainSettings(Settings):
-    """The learning rate has a linear warm-up and then a cosine decay."""
+    """How the network learns. A share of training is a share of its chunks."""
 
     device: Device = "auto"
     """Where training and extraction run. `auto` takes a GPU if there is one."""
@@ -19,27 +38,51 @@ class TrainSettings(Settings):
     fraction; 0 leaves the network untrained."""
     batch_size: int = Field(64, ge=2, le=65_536)
     """Chunks in a step, over all ranks."""
-    loss: Literal["softmax", "aam"] = "softmax"
-    """Cross entropy, plain or with an additive angular margin."""
+    final_batch_size: int | None = Field(None, ge=2, le=65_536)
+    """The batch doubles, at even intervals, until it has this size."""
+    batch_warmup: float = Field(0.5, gt=0, lt=1)
+    """Share of training after which the batch has `final_batch_size`."""
+    loss: Literal["softmax", "am", "aam"] = "softmax"
+    """Cross entropy: plain (`softmax`), with a margin taken off the speaker's cosine (`am`), or
+    with one added to the angle (`aam`)."""
+    subcenters: int = Field(1, ge=1, le=16)
+    """Centres for each speaker in `am` and `aam`, of which the nearest counts."""
     margin: float = Field(0.2, ge=0, le=1)
-    """The angular margin, in radians."""
+    """The full margin; in radians for `aam`."""
+    margin_delay: float = Field(0.0, ge=0, le=1)
+    """Share of training before the margin starts to grow."""
     margin_warmup: float = Field(0.3, ge=0, le=1)
     """Share of training over which the margin grows from 0."""
+    margin_growth: Literal["linear", "exponential"] = "linear"
+    """`linear`, or `exponential`: fast at first, and then closing in on `margin`."""
     scale: float = Field(30.0, gt=0)
-    """What `aam` multiplies its cosines by."""
-    optimizer: Literal["adamw", "muon"] = "adamw"
+    """What `am` and `aam` multiply their cosines by."""
+    optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
     """`muon` takes the hidden layers' matrices and leaves `adamw` the rest. It learns more in a
-    short schedule."""
+    short schedule. `sgd` needs a far higher `lr`, such as 0.1."""
+    momentum: float = Field(0.9, gt=0, lt=1)
+    """Nesterov momentum of `sgd`."""
     lr: float = Field(0.002, gt=0)
     """Peak learning rate."""
     lr_warmup: float = Field(0.1, ge=0, lt=1)
     """Share of training over which the learning rate climbs to its peak."""
+    lr_decay: Literal["cosine", "linear", "exponential", "constant"] = "cosine"
+    """How the learning rate goes from its peak to `final_lr`."""
+    final_lr: float = Field(0.0, ge=0)
+    """Learning rate at the end, unless the decay is `constant`."""
     weight_decay: float = Field(0.01, ge=0)
-    """Decoupled from the gradient, as in AdamW."""
+    """Decoupled from the gradient, as in AdamW. `sgd` adds it to the gradient, and needs far
+    less, such as 0.0001."""
     max_gradient_norm: float = Field(5.0, gt=0)
     """Longer gradients are scaled down to this."""
+    spec_augment: SpecAugmentSettings = SpecAugmentSettings()
+    average: float = Field(0.0, ge=0, le=1)
+    """The model is the mean of the weights over this last share of training."""
+    dev_utterances: int = Field(2000, ge=0)
+    """The most utterances of the list `dev` that are scored after each epoch, for the history's
+    `dev_eer`. 0 turns that off."""
     seed: int = Field(0, ge=0, lt=2**63)
-    """Decides the first weights and dropout."""
+    """Decides the first weights, dropout and masks."""
     checkpoint_minutes: float = Field(5.0, gt=0)
     """Time between checkpoints. One is also written after each epoch and on an interrupt."""
     scratch: str | None = Field(None, min_length=1)
@@ -57,7 +100,42 @@ class TrainSettings(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _schedules_fit(self) -> Self:
+        if self.largest_batch_size < self.batch_size:
+            raise ValueError(
+                f"final_batch_size ({self.final_batch_size}) is below batch_size "
+                f"({self.batch_size}); raise it, or set it to null"
+            )
+        if self.loss != "softmax" and self.margin_delay + self.margin_warmup > 1 + 1e-9:
+            raise ValueError(
+                f"margin_delay ({self.margin_delay:g}) and margin_warmup ({self.margin_warmup:g}) "
+                "add up to more than the whole training; lower one"
+            )
+        if self.lr_decay != "constant" and self.final_lr > self.lr:
+            raise ValueError(f"final_lr ({self.final_lr:g}) is above lr ({self.lr:g}); set both")
+        if self.lr_decay == "exponential" and not self.final_lr:
+            raise ValueError(
+                f"an exponential lr_decay never reaches 0; set final_lr, as to {self.lr / 100:g}"
+            )
+        return self
+
+    @property
+    def largest_batch_size(self) -> int:
+        return self.final_batch_size or self.batch_size
+
     def of_result(self) -> dict[str, Any]:
         """Return the changed values that decide what is learnt, not where or how safely."""
-        unused = ("margin", "margin_warmup", "scale") if self.loss == "softmax" else ()
-        return self.changed("device", "checkpoint_minutes", "scratch", "ranks", *unused)
+        unused = ["device", "checkpoint_minutes", "scratch", "ranks", "dev_utterances"]
+        if self.loss == "softmax":
+            unused += ["margin", "margin_delay", "margin_warmup", "margin_growth"]
+            unused += ["scale", "subcenters"]
+        if self.largest_batch_size == self.batch_size:
+            unused += ["final_batch_size", "batch_warmup"]
+        if self.optimizer != "sgd":
+            unused.append("momentum")
+        if self.lr_decay == "constant":
+            unused.append("final_lr")
+        if not self.spec_augment.enabled:
+            unused.append("spec_augment")
+        return self.changed(*unused)

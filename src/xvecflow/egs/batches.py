@@ -1,6 +1,5 @@
 """Batches of stored bytes, sliced from the feature store as the archives say."""
 
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.egs.batch_sizes import BatchSizes
 from xvecflow.egs.folder import EgsFolder, archive_name
 from xvecflow.egs.packed import PackedArchive
 from xvecflow.egs.sampler import Examples
@@ -60,12 +60,12 @@ class Batches:
     """
 
     def __init__(
-        self, egs: Path, shards: Sequence[Path], size: int, packed: Sequence[Path] = ()
+        self, egs: Path, shards: Sequence[Path], size: int | BatchSizes, packed: Sequence[Path] = ()
     ) -> None:
         """With the folders of `packed` archives, only diagnostics are read from `shards`."""
         self.folder = EgsFolder(egs)
         self.summary = self.folder.summary()
-        self.size = size
+        self.sizes = BatchSizes(size) if isinstance(size, int) else size
         self._chunks = Chunks(self.folder, shards)
         self.folder.check_archives()
         self._packed = [
@@ -73,11 +73,6 @@ class Batches:
             for number in range(self.summary.archives if packed else 0)
         ]
         self._open: dict[int, tuple[int, Examples]] = {}
-
-    @property
-    def steps_per_epoch(self) -> int:
-        mean_length = sum(self.summary.lengths) / len(self.summary.lengths)
-        return math.ceil(self.summary.frames_per_epoch / (mean_length * self.size))
 
     def at_step(self, step: int, rows: range | None = None) -> Batch:
         """Return a step's batch, or only some consecutive `rows` of it."""
@@ -105,10 +100,11 @@ class Batches:
 
     def _spans(self, step: int, rows: range | None) -> Iterator[tuple[int, int, int]]:
         """Yield the archive, first example and count of each stretch that a step reads."""
-        rows = range(self.size) if rows is None else rows
-        turn, stream = divmod(step, len(self.summary.lengths))
-        archives = range(stream, self.summary.archives, len(self.summary.lengths))
-        position, end = turn * self.size + rows.start, turn * self.size + rows.stop
+        rows = range(self.sizes.at(step)) if rows is None else rows
+        streams = len(self.summary.lengths)
+        archives = range(step % streams, self.summary.archives, streams)
+        read = self.sizes.chunks_before(step, every=streams)
+        position, end = read + rows.start, read + rows.stop
         while position < end:
             passed, first = divmod(position, self.summary.examples_per_archive)
             count = min(end - position, self.summary.examples_per_archive - first)

@@ -1,5 +1,6 @@
 """The files of an egs folder."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +36,10 @@ class EgsSummary(BaseModel):
     examples_per_speaker: list[int]
     shard_entries: list[int]
     """Entries in each feature shard that the utterances point into, in order."""
+
+    def steps_per_epoch(self, batch_size: int) -> int:
+        mean_length = sum(self.lengths) / len(self.lengths)
+        return math.ceil(self.frames_per_epoch / (mean_length * batch_size))
 
 
 def archive_name(number: int) -> str:

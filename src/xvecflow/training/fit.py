@@ -5,12 +5,16 @@ from contextlib import nullcontext
 
 import torch
 
-from xvecflow.config.model_card import HISTORY, XCONFIG, ModelCard, write_description
+from xvecflow.config.model_card import HISTORY, XCONFIG, ModelCard, read_card, write_description
 from xvecflow.egs.batches import Batches
+from xvecflow.egs.folder import EgsFolder
 from xvecflow.formats.atomic import atomic_path, write_text
 from xvecflow.network.network import Network
 from xvecflow.network.weights import save_weights
 from xvecflow.training.checkpoints import Checkpoints
+from xvecflow.training.dev_trials import open_dev_trials
+from xvecflow.training.diagnostics import Diagnostics
+from xvecflow.training.fine_tuning import start_from
 from xvecflow.training.history import write_history
 from xvecflow.training.job import TrainingJob
 from xvecflow.training.learner import Learner
@@ -26,28 +30,41 @@ logger = logging.getLogger(__name__)
 
 def fit(job: TrainingJob, device: torch.device, ranks: Ranks, show: ShowProgress) -> None:
     name, train, folder = job.name, job.train, job.folder
-    batches = Batches(job.egs, job.shards, train.batch_size, job.packed)
-    card = ModelCard(speakers=tuple(batches.summary.speakers), train=train)
+    schedule = Schedule(train, EgsFolder(job.egs).summary().steps_per_epoch(train.batch_size))
+    batches = Batches(job.egs, job.shards, schedule.batch_sizes, job.packed)
+    card = _card(job, tuple(batches.summary.speakers))
     speakers = len(card.speakers)
     graph = build_graph(
         job.xconfig, f"models.{name}.network", feat_dim=job.features.dim, num_targets=speakers
     )
     for warning in graph.warnings:
-        logger.warning("%s", warning)
+        # A stored network's output layer has the size of its old speakers, which is no fault.
+        logger.log(logging.INFO if job.init else logging.WARNING, "%s", warning)
     torch.manual_seed(train.seed)
-    learner = Learner(Network(graph), train, device, ranks)
-    schedule = Schedule(train, batches.steps_per_epoch)
+    network = Network(graph)
+    # The other ranks get the leader's first weights.
+    if job.init and ranks.leads:
+        start_from(job.init, network, batches, device)
+    learner = Learner(network, train, device, ranks, trained=job.init is not None)
+    dev = open_dev_trials(job.dev, train.dev_utterances) if ranks.leads else None
+    diagnostics = Diagnostics(learner, batches, len(ranks.rows(train.batch_size)), dev)
     logger.info(
         "%s: %d parameters, %d speakers, %d steps, on %s in %s",
         *(name, graph.parameters, speakers, schedule.steps, device, learner.dtype),
     )
     with exclusive(folder, WRITER) if ranks.leads else nullcontext():
         checkpoints = Checkpoints(folder / "checkpoints", job.key, ranks)
-        trainer = Trainer(learner, batches, schedule, checkpoints, ranks)
+        trainer = Trainer(learner, batches, schedule, checkpoints, diagnostics, ranks)
         trainer.run(name, folder / HISTORY, show)
         if ranks.leads:
             with atomic_path(job.model) as model:
-                save_weights(model, learner.network)
+                save_weights(model, learner.finished_network())
                 write_text(model / XCONFIG, graph.resolved_text())
                 write_description(model, card, job.features)
                 write_history(model / HISTORY, trainer.position.history)
+
+
+def _card(job: TrainingJob, speakers: tuple[str, ...]) -> ModelCard:
+    if job.init:
+        return read_card(job.init).model_copy(update={"speakers": speakers, "train": job.train})
+    return ModelCard(speakers=speakers, train=job.train)

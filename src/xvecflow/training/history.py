@@ -37,6 +37,8 @@ class EpochRow(BaseModel):
     train_subset_accuracy: float | None
     heldout_loss: float | None
     heldout_accuracy: float | None
+    dev_eer: float | None = None
+    """In percent. The first release's checkpoints lack it."""
     learning_rate: float
     batch_size: int
     steps: int
@@ -60,6 +62,7 @@ def close_epoch(
     heldout: Assessment,
     learning_rate: float,
     batch_size: int,
+    dev_eer: float | None = None,
 ) -> EpochRow:
     seconds = sum(tally.seconds.values())
     return EpochRow(
@@ -70,6 +73,7 @@ def close_epoch(
         train_subset_accuracy=train_subset[1],
         heldout_loss=heldout[0],
         heldout_accuracy=heldout[1],
+        dev_eer=dev_eer,
         learning_rate=learning_rate,
         batch_size=batch_size,
         steps=tally.steps,

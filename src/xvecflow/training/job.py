@@ -6,8 +6,20 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from xvecflow.config.base import Settings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.training import TrainSettings
+from xvecflow.corpus.selection import Selection
+
+
+class DevList(Settings):
+    """The trials that are watched during training."""
+
+    trials: str
+    """The resolved list."""
+    shards: tuple[str, ...]
+    enroll: Selection
+    test: Selection
 
 
 class TrainingJob(BaseModel):
@@ -21,6 +33,8 @@ class TrainingJob(BaseModel):
     shards: list[Path]
     packed: list[Path]
     nodes: int
+    dev: DevList | None = None
+    init: Path | None = None
 
     @property
     def model(self) -> Path:

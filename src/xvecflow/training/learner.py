@@ -1,5 +1,6 @@
 """A network with its optimiser: one step of learning, and all the state that steps change."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,54 +10,65 @@ from torch import Tensor, nn
 from xvecflow.config.training import TrainSettings
 from xvecflow.network.device import training_dtype
 from xvecflow.network.network import Network
+from xvecflow.training.averaging import Average, measure_batch_norms
+from xvecflow.training.checkpoints import named_under, under
 from xvecflow.training.losses import classify
-from xvecflow.training.muon import Muon
+from xvecflow.training.optimiser import Optimiser
 from xvecflow.training.prefetch import HostBatch
 from xvecflow.training.ranks import Ranks
+from xvecflow.training.step_values import Scalar, StepValues
+from xvecflow.training.subcentres import Subcentres
+
+_SUBCENTRES = "subcentres"
 
 
 class _Objective(nn.Module):
     """The network with its loss: DistributedDataParallel must see all that uses a weight."""
 
-    def __init__(self, network: Network, settings: TrainSettings, dtype: torch.dtype) -> None:
+    def __init__(
+        self, network: Network, settings: TrainSettings, dtype: torch.dtype, trained: bool
+    ) -> None:
         super().__init__()
         self.network, self._settings, self._dtype = network, settings, dtype
         # Only softmax uses the bias, and DDP would wait for the GPU each step to find that out.
         network.classifier.bias.requires_grad_(settings.loss == "softmax")
+        self.subcentres: Subcentres | None = None
+        if settings.loss != "softmax" and settings.subcenters > 1:
+            self.subcentres = Subcentres(network.classifier.weight, settings.subcenters, trained)
 
-    def forward(self, features: Tensor, speakers: Tensor, margin: float) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, speakers: Tensor, margin: Scalar) -> tuple[Tensor, Tensor]:
         mixed = self._dtype != torch.float32
         with torch.autocast(features.device.type, self._dtype, enabled=mixed):
             (hidden,) = self.network(features)
         # The loss stays in float32: half precision is too coarse for scaled cosines.
-        return classify(hidden.float(), self.network.classifier, speakers, self._settings, margin)
+        classifier, settings = self.network.classifier, self._settings
+        return classify(hidden.float(), classifier, speakers, settings, margin, self.subcentres)
 
 
 class Learner:
     def __init__(
-        self, network: Network, settings: TrainSettings, device: torch.device, ranks: Ranks
+        self,
+        network: Network,
+        settings: TrainSettings,
+        device: torch.device,
+        ranks: Ranks,
+        trained: bool = False,
     ) -> None:
+        """`trained` says that the network comes from an earlier training."""
         self.network = network.to(device)
         self.device = device
         self.dtype = training_dtype(device)
         self._settings, self._ranks = settings, ranks
-        self._objective = _Objective(network, settings, self.dtype)
+        self._objective = _Objective(network, settings, self.dtype, trained).train()
         self._shared_objective = ranks.replicate(self._objective, device)
-        # Ranks' gradients are averaged, but one with more chunks must count for more.
-        self._weight = ranks.share(settings.batch_size) * ranks.count
-        # The fused optimiser skips an overflowed fp16 step without asking the host.
-        self._optimiser = torch.optim.AdamW(
-            network.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
-        )
-        hidden_matrices = {
-            name: each
-            for name, each in network.named_parameters()
-            if settings.optimizer == "muon"
-            and each.ndim == 2
-            and each is not network.classifier.weight
-        }
-        self._muon = Muon(hidden_matrices, settings.weight_decay)
-        self._scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self._subcentres = self._objective.subcentres
+        parameters = dict(network.named_parameters())
+        if self._subcentres is not None:
+            parameters[_SUBCENTRES] = self._subcentres.others
+        scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        centres = ("classifier.weight", _SUBCENTRES)
+        self._optimiser = Optimiser(parameters, centres, settings, scaler)
+        self._average = Average(parameters if settings.average else {})
 
     def seed_dropout(self, step: int) -> None:
         """Give each of several ranks masks of its own, with no state for checkpoints to hold."""
@@ -68,58 +80,59 @@ class Learner:
             else:
                 torch.default_generator.manual_seed(seed)
 
-    def step(self, batch: HostBatch, learning_rate: float, margin: float) -> Tensor:
-        """Learn from a batch. Its loss and accuracy stay on the device: reading them waits."""
+    def step(self, batch: HostBatch, values: StepValues) -> Tensor:
+        """Learn from a batch. Its loss and accuracy stay on the device: reading them waits.
+
+        Nothing here reads a tensor's value, and what runs depends only on the settings.
+        """
         if not self.network.training:
-            self.network.train()
-        for group in self._optimiser.param_groups:
-            group["lr"] = learning_rate
-        loss, accuracy = self._shared_objective(*batch.expand_on(self.device), margin)
-        self._optimiser.zero_grad()
-        torch.autograd.backward(self._scaler.scale(loss * self._weight))
-        self._scaler.unscale_(self._optimiser)
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), self._settings.max_gradient_norm)
-        self._muon.step(learning_rate)
-        self._scaler.step(self._optimiser)
-        self._scaler.update()
+            self._objective.train()
+        loss, accuracy = self._shared_objective(*batch.expand_on(self.device), values.margin)
+        self._optimiser.descend(loss * values.loss_weight, values.learning_rate)
+        self._average.add(values.averaging_weight)
         return torch.stack([loss.detach(), accuracy])
 
     @torch.no_grad()
     def assess(self, batch: HostBatch) -> Tensor:
         """Return loss and accuracy with no margin, so that epochs can be compared."""
-        self.network.eval()
+        self._objective.eval()
         return torch.stack(self._objective(*batch.expand_on(self.device), margin=0.0))
 
+    def adopt_average(self, batches: Iterable[HostBatch]) -> None:
+        """Take the mean weights, and measure their batch norms on `batches`."""
+        self._average.adopt()
+        measure_batch_norms(self.network, (each.expand_on(self.device)[0] for each in batches))
+
+    @torch.no_grad()
+    def finished_network(self) -> Network:
+        """Return the network, left with one centre for each speaker."""
+        if self._subcentres is not None:
+            weight = self.network.classifier.weight
+            weight.copy_(self._subcentres.dominant(weight))
+        return self.network
+
     def is_finite(self) -> bool:
-        return all(bool(tensor.isfinite().all()) for tensor in self.network.state_dict().values())
+        return all(bool(each.isfinite().all()) for each in self._objective.state_dict().values())
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        tensors = {f"network/{name}": value for name, value in self.network.state_dict().items()}
-        for name, parameter in self.network.named_parameters():
-            moments = self._optimiser.state.get(parameter, {})
-            tensors |= {f"optimiser/{name}/{kind}": value for kind, value in moments.items()}
-        tensors |= {f"muon/{name}": value for name, value in self._muon.momenta.items()}
+        tensors, scaler = self._optimiser.state()
+        tensors |= named_under("network/", self.network.state_dict())
+        tensors |= named_under("average/", self._average.means)
+        if self._subcentres is not None:
+            tensors |= named_under("subcentres/", self._subcentres.state_dict())
         tensors["random/cpu"] = torch.get_rng_state()
         if self.device.type == "cuda":
             tensors["random/cuda"] = torch.cuda.get_rng_state()
-        return tensors, self._scaler.state_dict()
+        return tensors, scaler
 
     def restore(self, tensors: dict[str, Tensor], scaler: dict[str, Any]) -> None:
-        self.network.load_state_dict(_under("network/", tensors))
-        optimiser = self._optimiser.state_dict()
-        for number, (name, _) in enumerate(self.network.named_parameters()):
-            if moments := _under(f"optimiser/{name}/", tensors):
-                optimiser["state"][number] = moments
-        self._optimiser.load_state_dict(optimiser)
-        for name, momentum in self._muon.momenta.items():
-            momentum.copy_(tensors[f"muon/{name}"])
+        self.network.load_state_dict(under("network/", tensors))
+        self._optimiser.restore(tensors, scaler)
+        for name, mean in self._average.means.items():
+            mean.copy_(tensors[f"average/{name}"])
+        if self._subcentres is not None:
+            self._subcentres.load_state_dict(under("subcentres/", tensors))
         torch.set_rng_state(tensors["random/cpu"])
-        # A run may go on from another kind of device, which saved neither of these.
+        # A run may go on from another kind of device.
         if self.device.type == "cuda" and "random/cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random/cuda"])
-        if scaler:
-            self._scaler.load_state_dict(scaler)
-
-
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name[len(prefix) :]: each for name, each in tensors.items() if name.startswith(prefix)}

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from xvecflow.training.step_values import Scalar
+
 _MOMENTUM = 0.9
 # The published quintic Newton-Schulz iteration.
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)
@@ -19,12 +21,14 @@ _UPDATE_RMS = 0.2
 
 
 class Muon:
+    """A parameter with more axes, such as a convolution's, counts as a row per output."""
+
     def __init__(self, matrices: Mapping[str, nn.Parameter], weight_decay: float) -> None:
         self._matrices, self._weight_decay = matrices, weight_decay
         self.momenta = {name: torch.zeros_like(matrix) for name, matrix in matrices.items()}
 
     @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
+    def step(self, learning_rate: Scalar) -> None:
         """Use up the matrices' gradients, which leaves another optimiser only the rest."""
         for name, matrix in self._matrices.items():
             if matrix.grad is None:
@@ -32,9 +36,13 @@ class Muon:
             # An overflow in fp16 must not stay in the momentum, and asking would wait for the GPU.
             gradient, matrix.grad = matrix.grad.nan_to_num_(0, 0, 0), None
             momentum = self.momenta[name].lerp_(gradient, 1 - _MOMENTUM)
-            update = orthogonalise(gradient.lerp_(momentum, _MOMENTUM))
+            update = orthogonalise(gradient.lerp_(momentum, _MOMENTUM).flatten(1))
+            length = learning_rate * _UPDATE_RMS * math.sqrt(max(update.shape))
             matrix.mul_(1 - learning_rate * self._weight_decay)
-            matrix.sub_(update, alpha=learning_rate * _UPDATE_RMS * math.sqrt(max(matrix.shape)))
+            if isinstance(length, Tensor):
+                matrix.addcmul_(update.reshape(matrix.shape), length, value=-1)
+            else:
+                matrix.sub_(update.reshape(matrix.shape), alpha=length)
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:

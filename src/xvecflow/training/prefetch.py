@@ -5,10 +5,13 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from xvecflow.egs.batches import Batch
+from xvecflow.training.spec_augment import apply_masks
 
 _BATCHES_AHEAD = 4
 
@@ -17,25 +20,28 @@ class HostBatch(NamedTuple):
     levels: Tensor
     scales: Tensor
     speakers: Tensor
+    masks: Tensor | None = None
 
     @staticmethod
-    def of(batch: Batch, device: torch.device) -> "HostBatch":
-        tensors = map(torch.from_numpy, batch)
+    def of(
+        batch: Batch, device: torch.device, masks: NDArray[np.int64] | None = None
+    ) -> "HostBatch":
+        tensors = [torch.from_numpy(array) for array in (*batch, masks) if array is not None]
         pinned = device.type == "cuda"
         return HostBatch(*(tensor.pin_memory() if pinned else tensor for tensor in tensors))
 
     def expand_on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """Return features and speakers. Only bytes cross to the device."""
-        levels, scales, speakers = (tensor.to(device, non_blocking=True) for tensor in self)
-        return torch.addcmul(scales[:, :1], levels.float(), scales[:, 1:]), speakers
+        levels, scales, speakers, *masks = (
+            tensor.to(device, non_blocking=True) for tensor in self if tensor is not None
+        )
+        features = torch.addcmul(scales[:, :1], levels.float(), scales[:, 1:])
+        return apply_masks(features, *masks) if masks else features, speakers
 
 
 def prefetch(
-    batch_at: Callable[[int], Batch], steps: Iterable[int], device: torch.device
+    read: Callable[[int], HostBatch], steps: Iterable[int], device: torch.device
 ) -> Generator[HostBatch]:
-    def read(step: int) -> HostBatch:
-        return HostBatch.of(batch_at(step), device)
-
     def choose_device() -> None:
         # Each thread starts on GPU 0, where pinning would take memory from another job.
         if device.type == "cuda":

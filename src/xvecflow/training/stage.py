@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xvecflow.config.features import FeatureSettings
+from xvecflow.config.model_card import weights_key
 from xvecflow.config.training import TrainSettings
 from xvecflow.egs.scratch import staged
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
-from xvecflow.training.job import TrainingJob
+from xvecflow.training.job import DevList, TrainingJob
 from xvecflow.training.lock import WRITER, exclusive
 from xvecflow.training.parallel.launch import train_in_parallel
 from xvecflow.training.progress import TrainingProgress
@@ -28,12 +29,16 @@ def train_network(
     train: TrainSettings,
     packed: Sequence[Path] = (),
     nodes: int = 1,
+    dev: DevList | None = None,
+    init: Path | None = None,
+    init_key: str | None = None,
 ) -> None:
     """Train, or go on training, in the folder of the marker file `finished`.
 
     `key` stands for all that the weights depend on, and `xconfig` is the network's text. Only
     the marker is declared to Snakemake, which therefore never deletes checkpoints or the model.
     With several `nodes`, run this once, on the first node of a Slurm job and outside any step.
+    `init` is a model folder to start from, and `init_key` what it held when the run was planned.
     """
     if nodes < 1 or train.ranks % nodes:
         raise InputError(
@@ -51,6 +56,8 @@ def train_network(
         shards=shards,
         packed=list(packed),
         nodes=nodes,
+        dev=dev,
+        init=init,
     )
     with exclusive(job.folder):
         # The ranks of a killed job may still be writing their last checkpoint, or the model.
@@ -58,6 +65,8 @@ def train_network(
             trained = job.model.exists()
         if trained:
             logger.warning("%s is already trained; using %s.", name, job.model)
+        elif init and init_key and weights_key(init) != init_key:
+            raise InputError(f"{init}: has changed since this run began. Repeat the command.")
         elif train.ranks == 1:
             _train_alone(job)
         else:

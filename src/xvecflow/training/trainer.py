@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,13 +13,16 @@ from xvecflow.egs.batches import Batches
 from xvecflow.egs.folder import HELD_OUT, TRAIN_SUBSET
 from xvecflow.errors import InputError
 from xvecflow.training.checkpoints import Checkpoints
-from xvecflow.training.history import Assessment, EpochRow, EpochTally, close_epoch, write_history
+from xvecflow.training.diagnostics import Diagnostics
+from xvecflow.training.history import EpochRow, EpochTally, close_epoch, write_history
 from xvecflow.training.interrupts import deferred_interrupts
 from xvecflow.training.learner import Learner
 from xvecflow.training.prefetch import HostBatch, prefetch
 from xvecflow.training.progress import ShowProgress
 from xvecflow.training.ranks import Ranks
 from xvecflow.training.schedule import Schedule
+from xvecflow.training.spec_augment import draw_masks
+from xvecflow.training.step_values import StepValues
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +30,9 @@ logger = logging.getLogger(__name__)
 _STEPS_BETWEEN_READINGS = {"cpu": 1, "cuda": 100}
 # Ranks vote on whether to save or stop. Their hosts wait for one another then, though not for GPUs.
 _STEPS_BETWEEN_VOTES = {"cpu": 1, "cuda": 10}
+_STEPS_BETWEEN_CONSTRAINTS = 4
+# The batches on which the averaged weights' batch norms are measured.
+_MEASURING_STEPS = 50
 
 
 class Position(BaseModel):
@@ -45,11 +50,11 @@ class Trainer:
         batches: Batches,
         schedule: Schedule,
         checkpoints: Checkpoints,
+        diagnostics: Diagnostics,
         ranks: Ranks,
     ) -> None:
         self._learner, self._batches, self._ranks = learner, batches, ranks
-        self._rows = ranks.rows(batches.size)
-        self._schedule, self._checkpoints = schedule, checkpoints
+        self._schedule, self._checkpoints, self._diagnostics = schedule, checkpoints, diagnostics
         self._unread = torch.zeros(2, device=learner.device)
         self._saved_at = time.monotonic()
         self.position = Position()
@@ -63,11 +68,10 @@ class Trainer:
         """Train to the end, or raise KeyboardInterrupt after a checkpoint if asked to stop."""
         schedule, position, device = self._schedule, self.position, self._learner.device
         steps = range(position.step, schedule.steps)
-        own_share = partial(self._batches.at_step, rows=self._rows)
         with (
             deferred_interrupts() as interrupt,
             show(name, position.step, schedule.steps) as progress,
-            closing(prefetch(own_share, steps, device)) as batches,
+            closing(prefetch(self._read, steps, device)) as batches,
         ):
             for _ in steps:
                 with position.tally.timing("data_wait"):
@@ -98,21 +102,40 @@ class Trainer:
         with self.position.tally.timing("compute"):
             return self._ranks.on_any(stopping, due)
 
+    def _read(self, step: int, masked: bool = True) -> HostBatch:
+        """Return this rank's share of a step's batch."""
+        settings, size = self._schedule.settings, self._schedule.batch_sizes.at(step)
+        rows = self._ranks.rows(size)
+        batch, masks = self._batches.at_step(step, rows), None
+        if masked and settings.spec_augment.enabled:
+            _, frames, bins = batch.levels.shape
+            masks = draw_masks(settings.spec_augment, settings.seed, step, (size, frames, bins))
+            masks = masks[rows.start : rows.stop]
+        return HostBatch.of(batch, self._learner.device, masks)
+
     def _learn(self, batch: HostBatch) -> None:
-        position, schedule = self.position, self._schedule
-        rate, margin = schedule.learning_rate(position.step), schedule.margin(position.step)
+        position, schedule, step = self.position, self._schedule, self.position.step
+        size = schedule.batch_sizes.at(step)
+        share = self._ranks.share(size)
+        values = StepValues(
+            schedule.learning_rate(step),
+            schedule.margin(step),
+            schedule.averaging_weight(step),
+            loss_weight=share * self._ranks.count,
+        )
         with position.tally.timing("compute"):
-            self._learner.seed_dropout(position.step)
-            self._unread += self._learner.step(batch, rate, margin)
+            self._learner.seed_dropout(step)
+            self._unread.add_(self._learner.step(batch, values), alpha=share)
+            if (step + 1) % _STEPS_BETWEEN_CONSTRAINTS == 0:
+                self._learner.network.constrain()
         position.step += 1
         position.tally.steps += 1
-        position.tally.frames += self._batches.size * batch.levels.shape[1]
+        position.tally.frames += size * batch.levels.shape[1]
 
     def _read_losses(self) -> None:
         tally = self.position.tally
         with tally.timing("compute"):
-            share = self._ranks.share(self._batches.size)
-            loss, accuracy = self._ranks.total([share * each for each in self._unread.tolist()])
+            loss, accuracy = self._ranks.total(self._unread.tolist())
         if not math.isfinite(loss):
             raise self._diverged()
         self._unread.zero_()
@@ -122,34 +145,28 @@ class Trainer:
     def _status(self) -> str:
         tally = self.position.tally
         return (
-            f"epoch {len(self.position.history) + 1}/{self._schedule.epochs}  "
+            f"epoch {self._schedule.epoch(self.position.step - 1)}/{self._schedule.epochs}  "
             f"loss {tally.loss / tally.steps:.2f}  accuracy {tally.accuracy / tally.steps:.0%}"
         )
 
     def _end_epoch(self) -> None:
-        position = self.position
+        position, schedule, last = self.position, self._schedule, self.position.step - 1
+        if position.step == schedule.steps and schedule.settings.average:
+            with position.tally.timing("compute"):
+                steps = range(position.step)[-_MEASURING_STEPS:]
+                self._learner.adopt_average(self._read(step, masked=False) for step in steps)
         with position.tally.timing("validation"):
-            train_subset, heldout = self._assess(TRAIN_SUBSET), self._assess(HELD_OUT)
-        rate = self._schedule.learning_rate(position.step - 1)
-        epoch = len(position.history) + 1
-        row = close_epoch(epoch, position.tally, train_subset, heldout, rate, self._batches.size)
+            train_subset, heldout = map(self._diagnostics.assess, (TRAIN_SUBSET, HELD_OUT))
+            if not all(math.isfinite(loss or 0) for loss, _ in (train_subset, heldout)):
+                raise self._diverged()
+            dev_eer = self._diagnostics.dev_eer()
+        rate, size = schedule.learning_rate(last), schedule.batch_sizes.at(last)
+        row = close_epoch(
+            schedule.epoch(last), position.tally, train_subset, heldout, rate, size, dev_eer
+        )
         logger.info("%s", row)
         position.history.append(row)
         position.tally = EpochTally()
-
-    def _assess(self, archive: str) -> Assessment:
-        examples = self._batches.folder.examples(archive)
-        if not len(examples):
-            return None, None
-        sums = torch.zeros(2, device=self._learner.device)
-        for start in range(0, len(examples), len(self._rows)):
-            batch = self._batches.gather(examples[start : start + len(self._rows)])
-            host_batch = HostBatch.of(batch, self._learner.device)
-            sums += self._learner.assess(host_batch) * len(batch.speakers)
-        loss, accuracy = (sums / len(examples)).tolist()
-        if not math.isfinite(loss):
-            raise self._diverged()
-        return loss, accuracy
 
     def _checkpoint_is_due(self) -> bool:
         minutes = (time.monotonic() - self._saved_at) / 60

@@ -7,13 +7,17 @@ from xvecflow.config.augment import Corruption
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.corpus.selection import Selection
+from xvecflow.training.job import DevList
+from xvecflow.workflow import paths
 from xvecflow.workflow.catalogue import Catalogue
 from xvecflow.workflow.checks import known_speakers
+from xvecflow.workflow.initial_weights import InitialWeights, stored_weights
 from xvecflow.workflow.sources import Source, absolute
 from xvecflow.workflow.stores import AugmentedStore, Egs, Store, Training
 from xvecflow.workflow.trial_lists import Trials
 from xvecflow.xconfig.graph import Graph
 
+_WATCHED_LIST = "dev"
 _CLIP_SETTINGS: dict[Corruption, str] = {
     "reverb": "rirs",
     "noise": "noise",
@@ -48,15 +52,44 @@ class Preparation:
 
     def training(self, model: str) -> Training:
         settings = self._config.models[model]
+        init, dev = self._initial_weights(model), self._dev_list(settings.features)
         egs, network = self._plan_egs(settings), self._networks[model]
-        revision = self._revisions["train"]
-        wanted = Training(model, egs, settings.egs.packed, *network, settings.train, revision)
+        packed, revision = settings.egs.packed, self._revisions["train"]
+        wanted = Training(model, egs, packed, *network, settings.train, revision, init, dev)
         return _share(self.trainings, wanted)
 
     def store(self, source: Source, features: FeatureSettings, quantised: bool) -> Store:
+        return _share(self.stores, self._store(source, features, quantised))
+
+    def _store(self, source: Source, features: FeatureSettings, quantised: bool) -> Store:
         encoding = "byte" if quantised else "float32"
         least, revision = self._config.min_speech_frames, self._revisions["features"]
-        return _share(self.stores, Store(source, features, encoding, least, revision))
+        return Store(source, features, encoding, least, revision)
+
+    def _initial_weights(self, model: str) -> InitialWeights | None:
+        init = self._config.models[model].init
+        if init is None:
+            return None
+        if init in self._config.models:
+            weights = self.training(init).as_initial_weights
+        else:
+            weights = stored_weights(model, self._config)
+        weights.require_agreement(model, self._config, self._networks[model][1])
+        return weights
+
+    def _dev_list(self, features: FeatureSettings) -> DevList | None:
+        trials = self._trials.get(_WATCHED_LIST)
+        if trials is None:
+            return None
+        # The stores from which the model's x-vectors will be extracted.
+        sources = {source.key: source for side in trials.sides for source in side.sources}
+        stores = [self._store(source, features, quantised=False) for source in sources.values()]
+        return DevList(
+            trials=paths.RESOLVED_TRIALS.format(trials=_WATCHED_LIST),
+            shards=tuple(shard for store in stores for shard in store.shards),
+            enroll=trials.enroll.selection,
+            test=trials.test.selection,
+        )
 
     def _plan_egs(self, model: ModelSettings) -> Egs:
         data = Selection.union(self._datasets[name].selection for name in model.data)

@@ -10,7 +10,9 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.training import TrainSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.formats.digests import digest
+from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
+from xvecflow.workflow.initial_weights import InitialWeights
 from xvecflow.workflow.sources import Source
 from xvecflow.workflow.step import flags
 from xvecflow.xconfig.graph import Graph
@@ -146,12 +148,25 @@ class Training:
     graph: Graph
     settings: TrainSettings
     revision: str
+    init: InitialWeights | None = None
+    dev: DevList | None = None
+    """Only watched: it is in neither the name nor the rule's inputs. The gate waits for it."""
 
     @cached_property
     def name(self) -> str:
+        start = [self.init.key] if self.init else []
         return digest(
-            self.egs.key, self.graph.canonical(), self.settings.of_result(), self.revision
+            self.egs.key, self.graph.canonical(), self.settings.of_result(), self.revision, *start
         )
+
+    @property
+    def as_initial_weights(self) -> InitialWeights:
+        folder, features = Path(self.finished).with_name("model"), self.egs.clean[0].features
+        return InitialWeights(self.name, folder, features, self.graph, self.finished)
+
+    @property
+    def earlier_trainings(self) -> list[str]:
+        return [self.init.finished] if self.init and self.init.finished else []
 
     @property
     def packed_folders(self) -> list[str]:
@@ -174,4 +189,7 @@ class Training:
             xconfig=self.xconfig,
             features=self.egs.clean[0].features,
             train=self.settings,
+            dev=self.dev,
+            init=self.init and self.init.folder,
+            init_key=self.init.key if self.init and not self.init.finished else None,
         )

@@ -1,0 +1,90 @@
+"""`init`: what a model takes over from the one that it starts from."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from xvecflow.config.model_card import CARD, FEATURES, WEIGHTS, XCONFIG, read_features, read_graph
+from xvecflow.config.yaml_files import merge
+from xvecflow.errors import InputError, did_you_mean
+
+_INHERITED = ("network", "features", "extract")
+
+
+def inherit(
+    models: dict[str, Any], written: dict[str, Any], top: dict[str, Any], origin: str
+) -> dict[str, Any]:
+    """Put the initial model's network, features and layers in place of the defaults.
+
+    `written` holds the models, and `top` the rest of the config, as the user gave them. What a
+    model says itself is kept, to be compared with the initial model once both are parsed.
+    """
+    inits = {
+        name: model["init"]
+        for name, model in models.items()
+        if isinstance(model, dict) and isinstance(model.get("init"), str) and model["init"]
+    }
+    # With no model that starts afresh, the top level can only be meant for these.
+    meant = top if len(inits) == len(models) else {}
+    models = dict(models)
+    for name in _initial_first(inits, origin):
+        if inits[name] in models:
+            initial = models[inits[name]]
+        else:
+            initial = _stored(
+                inits[name], f"{origin}: models.{name}.init", sorted({*models} - {name})
+            )
+            initial["extract"] = top.get("extract", "auto")
+        if isinstance(initial, dict):
+            own = {key: each for key, each in written[name].items() if each is not None}
+            given = merge({} if inits[name] in models else meant, own)
+            inherited = merge(initial, given)
+            models[name] = {
+                key: each for key, each in models[name].items() if key not in _INHERITED
+            } | {key: inherited[key] for key in _INHERITED if key in inherited}
+    return models
+
+
+def initial_folder(init: str) -> Path:
+    return Path(init).expanduser().absolute()
+
+
+def _initial_first(inits: dict[str, str], origin: str) -> list[str]:
+    try:
+        order = TopologicalSorter({name: [init] for name, init in inits.items()}).static_order()
+        return [name for name in order if name in inits]
+    except CycleError as error:
+        raise InputError(
+            f"{origin}: models: 'init' goes in a circle ({' -> '.join(error.args[1])}). "
+            "Let one of them start afresh, or from a folder, written as ./NAME."
+        ) from error
+
+
+def _stored(init: str, key: str, others: list[str]) -> dict[str, Any]:
+    folder = initial_folder(init)
+    if not folder.is_dir():
+        raise InputError(
+            f"{key}: '{init}' is neither a model of this config nor a folder."
+            + (did_you_mean(init, others) or " Name one, such as a copy of results/models/NAME.")
+        )
+    if lacking := [n for n in (WEIGHTS, XCONFIG, FEATURES, CARD) if not (folder / n).is_file()]:
+        raise InputError(
+            f"{key}: {folder} has no {lacking[0]}. "
+            "Name a whole folder from results/models or results/systems."
+        )
+    with _reading(key):
+        read_graph(folder)
+        return {"network": str(folder / XCONFIG), "features": read_features(folder).changed()}
+
+
+@contextmanager
+def _reading(key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        # No rule would make these files again.
+        fault, deleting, _ = str(error).partition(" Delete it")
+        fix = " Copy the model's folder again." if deleting else ""
+        raise InputError(f"{key}: {fault}{fix}") from error
