@@ -42,12 +42,22 @@ def make_world(dim, shape="decaying", seed=0):
     return World(between, within, random)
 
 
-def train(vectors, speakers, center=None, batch=97, **settings):
-    def batches():
-        for start in range(0, len(vectors), batch):
-            yield vectors[start : start + batch], speakers[start : start + batch]
+def train(vectors, speakers, center=None, batch=97, adapt=None, cohort=None, **settings):
+    """`adapt` holds vectors, and `cohort` vectors and speakers."""
 
-    return train_backend(BackendSettings(**{"kind": "plda", **settings}), batches, center)
+    def in_batches(vectors, speakers):
+        starts = range(0, len(vectors), batch)
+        return lambda: ((vectors[n : n + batch], speakers[n : n + batch]) for n in starts)
+
+    if adapt is not None:
+        settings["adapt"], adapt = "domain", in_batches(adapt, [""] * len(adapt))
+    return train_backend(
+        BackendSettings(**{"kind": "plda", **settings}),
+        in_batches(vectors, speakers),
+        center,
+        adapt=adapt,
+        cohort=cohort and in_batches(*cohort),
+    )
 
 
 def score_all(backend, enroll, test, counts=None):

@@ -42,7 +42,7 @@ class KaldiRecipe:
         source = "projected" if lda_dim else "centred"
         self.run(f"ivector-normalize-length ark:{source} ark:{name}.ready")
 
-    def scores(self, models, tests, kind, lda_dim, mean="train", iterations=10):
+    def scores(self, models, tests, kind, lda_dim, mean="train", iterations=10, adapt=None):
         self.run("ivector-mean ark:enroll.spk2utt scp:enroll.scp ark:models.ark ark:counts")
         self.prepare("train", "train", lda_dim)
         self.prepare("models", mean, lda_dim)
@@ -53,6 +53,9 @@ class KaldiRecipe:
         if kind == "plda":
             options = f"--num-em-iters={iterations}"
             self.run(f"ivector-compute-plda {options} ark:train.spk2utt ark:train.ready plda")
+            if adapt is not None:
+                self.prepare("domain", mean, lda_dim)
+                self.run(f"ivector-adapt-plda {adapt} plda ark:domain.ready plda")
             options = "--normalize-length=true --num-utts=ark:counts"
             printed = self.run(f"ivector-plda-scoring {options} plda {sides} trials -")
         else:
@@ -105,6 +108,32 @@ def test_plda_where_kaldi_floors_the_covariance(recipe):
     scales = np.geomspace(1, 1e-4, 32)
     world.between, world.within = world.between * scales, world.within * scales
     assert_agree(*both_scores(recipe, world, UNEQUAL, lda_dim=28))
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "mean"),
+    [
+        ("", {}, "domain"),
+        (
+            "--within-covar-scale=0.75 --between-covar-scale=0.25",
+            {"adapt_within_scale": 0.75, "adapt_between_scale": 0.25},
+            "train",
+        ),
+    ],
+    ids=["defaults", "sre16 scales and another centre"],
+)
+def test_adapted_plda(recipe, options, settings, mean):
+    training = make_world(32, "channels").draw(UNEQUAL)
+    other = make_world(32, "channels", seed=1)
+    domain, enroll, test = (other.draw([1] * count)[0] + 0.3 for count in (90, 8, 20))
+    recipe.add("train", *training)
+    recipe.add("domain", domain, ["all"] * len(domain))
+    recipe.add("enroll", enroll, [f"s{n}" for n in range(len(enroll))])
+    recipe.add("test", test, ["all"] * len(test))
+    theirs = recipe.scores(len(enroll), len(test), "plda", 20, mean, adapt=options)
+    center = training[0].mean(axis=0) if mean == "train" else None
+    backend = train(*training, center, adapt=domain, lda_dim=20, **settings)
+    assert_agree(score_all(backend, enroll, test), theirs)
 
 
 @pytest.mark.parametrize(("lda_dim", "size"), [(0, 32), (20, 20)])

@@ -1,48 +1,60 @@
 """A back end turns pairs of x-vectors into scores."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from xvecflow.backend.cosine import Cosine
-from xvecflow.backend.lda import train_lda
-from xvecflow.backend.method import Method, choose_method
-from xvecflow.backend.plda import train_plda
+from xvecflow.backend.adaptation import adapted
+from xvecflow.backend.batches import ROWS_PER_BLOCK, Batches, checked, mean_of
+from xvecflow.backend.cohort import Cohort, Spread, gather_cohort
+from xvecflow.backend.fitting import fit
 from xvecflow.backend.products import Index, pair_products
-from xvecflow.backend.shrinkage import train_shrunk_plda
-from xvecflow.backend.statistics import Floats, SpeakerStatistics
-from xvecflow.backend.steps import NormalizeLength, Project, Step, Subtract, apply_steps
+from xvecflow.backend.statistics import Counts, Floats
+from xvecflow.backend.steps import Step, Subtract, apply_steps
 from xvecflow.backend.storage import Scorer, read_backend, write_backend
 from xvecflow.config.backends import BackendSettings
-from xvecflow.errors import InputError
 
 log = logging.getLogger(__name__)
 
-Batches = Callable[[], Iterable[tuple[NDArray[Any], Sequence[str]]]]
+_CELLS_PER_BLOCK = 1 << 21
 
-_ROWS_PER_BLOCK = 4096
+
+class _Side(NamedTuple):
+    factors: Floats
+    zero: NDArray[np.bool_]
+    """Which rows were zero before or after the steps."""
+    spread: Spread | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Backend:
+    """In scoring, a row of `enroll` is the mean of `counts` raw x-vectors. A zero vector has no
+    direction, and scores 0 against anything. No score depends on the other trials.
+    """
+
     dim: int
     """The size of the x-vectors that it takes."""
     steps: tuple[Step, ...]
     scorer: Scorer
     notes: tuple[str, ...] = ()
     """A sentence for each fallback that training took."""
+    cohort: Cohort | None = None
 
     def save(self, path: Path) -> None:
-        write_backend(path, self.dim, self.steps, self.scorer, self.notes)
+        write_backend(path, (self.dim, self.steps, self.scorer, self.notes, self.cohort))
 
     @classmethod
     def load(cls, path: Path) -> Self:
         return cls(*read_backend(path))
+
+    def without_cohort(self) -> Self:
+        """Return the same back end, with scores that are not normalised."""
+        return replace(self, cohort=None)
 
     def score(
         self,
@@ -54,8 +66,7 @@ class Backend:
     ) -> Floats:
         """Score `enroll[i]` against `test[j]` for each pair of indexes.
 
-        A row of `enroll` is the mean of `counts` raw x-vectors. Rows that no trial names are
-        not looked at. A zero vector has no direction, and scores 0 against anything.
+        Rows that no trial names are not looked at.
         """
         enroll_rows, enroll_at = _rows_in_use(enroll_index, len(enroll))
         test_rows, test_at = _rows_in_use(test_index, len(test))
@@ -63,137 +74,105 @@ class Backend:
             raise ValueError("Every trial needs both of its indexes.")
         if len(enroll_at) == 0:
             return np.zeros(0)
-        counts = np.asarray(counts, dtype=np.int64)[enroll_rows]
-        if counts.min() < 1:
-            raise ValueError("Every model needs at least one utterance.")
+        left, right = self._sides(enroll, counts, enroll_rows, test, test_rows)
+        scores = pair_products(left.factors, right.factors, enroll_at, test_at)
+        return _finished(scores, left, enroll_at, right, test_at)
 
-        all_counts = np.unique(counts)
-        left, zero_enroll = self._factors(
-            enroll,
-            enroll_rows,
-            lambda vectors, block: self.scorer.enroll_factors(vectors, counts[block], all_counts),
-        )
-        right, zero_test = self._factors(
-            test, test_rows, lambda vectors, _: self.scorer.test_factors(vectors, all_counts)
-        )
-        scores = pair_products(left, right, enroll_at, test_at)
-        if zero_enroll.any() or zero_test.any():
-            void = zero_enroll[enroll_at] | zero_test[test_at]
-            scores[void] = 0
-            log.warning(
-                "%d trials have an x-vector that is zero or equals the mean, and score 0.",
-                void.sum(),
-            )
+    def score_matrix(self, enroll: NDArray[Any], counts: ArrayLike, test: NDArray[Any]) -> Floats:
+        """Score every row of `enroll` against every row of `test`."""
+        rows, columns = np.arange(len(enroll)), np.arange(len(test))
+        scores = np.empty((len(rows), len(columns)))
+        if scores.size:
+            left, right = self._sides(enroll, counts, rows, test, columns)
+            # In blocks, so that only the result is ever of full size.
+            for block in np.array_split(rows, 1 + scores.size // _CELLS_PER_BLOCK):
+                products = left.factors[block] @ right.factors.T
+                scores[block] = _finished(products, left, block[:, None], right, columns)
         return scores
 
-    def _factors(
+    def _sides(
+        self,
+        enroll: NDArray[Any],
+        counts: ArrayLike,
+        enroll_rows: Index,
+        test: NDArray[Any],
+        test_rows: Index,
+    ) -> tuple[_Side, _Side]:
+        used_counts = np.asarray(counts, dtype=np.int64)[enroll_rows]
+        if used_counts.min() < 1:
+            raise ValueError("Every model needs at least one utterance.")
+        all_counts = np.unique(np.append(used_counts, 1) if self.cohort else used_counts)
+
+        def as_models(vectors: NDArray[Any], rows: Index, counts: Counts) -> _Side:
+            factorize = self.scorer.enroll_factors
+            return self._side(vectors, rows, lambda x, at: factorize(x, counts[at], all_counts))
+
+        def as_tests(vectors: NDArray[Any], rows: Index) -> _Side:
+            return self._side(vectors, rows, lambda x, _: self.scorer.test_factors(x, all_counts))
+
+        left, right = as_models(enroll, enroll_rows, used_counts), as_tests(test, test_rows)
+        if self.cohort:
+            members, rows = self.cohort.vectors, np.arange(len(self.cohort.vectors))
+            tests, models = as_tests(members, rows), as_models(members, rows, np.ones_like(rows))
+            left = left._replace(spread=self.cohort.spread(left.factors, tests.factors))
+            right = right._replace(spread=self.cohort.spread(right.factors, models.factors))
+        return left, right
+
+    def _side(
         self, vectors: NDArray[Any], rows: Index, factorize: Callable[[Floats, slice], Floats]
-    ) -> tuple[Floats, NDArray[np.bool_]]:
-        """Return the chosen rows' factors, and which rows were zero before or after the steps."""
+    ) -> _Side:
         factors, zero = np.empty(0), np.empty(len(rows), dtype=bool)
-        for start in range(0, len(rows), _ROWS_PER_BLOCK):
-            block = slice(start, start + _ROWS_PER_BLOCK)
-            raw = _checked(vectors[rows[block]], self.dim)
+        for start in range(0, len(rows), ROWS_PER_BLOCK):
+            block = slice(start, start + ROWS_PER_BLOCK)
+            raw = checked(vectors[rows[block]], self.dim)
             prepared = apply_steps(self.steps, raw)
             zero[block] = ~(raw.any(axis=1) & prepared.any(axis=1))
             found = factorize(prepared, block)
             if start == 0:
                 factors = np.empty((len(rows), found.shape[1]))
             factors[block] = found
-        return factors, zero
+        return _Side(factors, zero)
 
 
 def train_backend(
-    settings: BackendSettings, batches: Batches, center: NDArray[Any] | None = None
+    settings: BackendSettings,
+    batches: Batches,
+    center: NDArray[Any] | None = None,
+    *,
+    adapt: Batches | None = None,
+    cohort: Batches | None = None,
 ) -> Backend:
-    """Train on (x-vectors, speakers) batches, in at most two passes. "" is no speaker.
+    """Train in a few passes over `batches`. The datasets named in `settings` are not looked at.
 
-    Training data is centred on its own mean; `center` replaces that mean when scoring.
+    Training data is centred on its own mean. When scoring, `center` replaces that mean, or else
+    the mean of `adapt`. Scores are normalised if there is a `cohort`.
     """
-    steps: tuple[Step, ...] = ()
-    scorer: Scorer = Cosine()
-    notes: tuple[str, ...] = ()
-    if settings.needs_speakers:
-        statistics = _gather(batches, ())
-        method = choose_method(statistics, settings.lda_size)
-        mean, notes = statistics.mean(), method.notes
-        steps, scorer = _fit(settings, method, statistics, batches)
-    else:
-        mean = _mean(batches)
+    fitted = fit(settings, batches)
+    dim = len(fitted.mean)
     if center is not None:
-        mean = _checked(center[None], len(mean))[0]
+        fitted = fitted._replace(mean=checked(center[None], dim)[0])
+    elif adapt:
+        fitted = fitted._replace(mean=mean_of(adapt, dim))
+    if adapt:
+        fitted = adapted(settings, fitted, batches, adapt)
+    members, remarks = gather_cohort(settings, cohort, dim) if cohort else (None, ())
+    notes = (*fitted.notes, *remarks)
     for note in notes:
         log.warning("%s", note)
-    return Backend(len(mean), (Subtract(mean), *steps), scorer, notes)
+    return Backend(dim, (Subtract(fitted.mean), *fitted.steps), fitted.scorer, notes, members)
 
 
-def _fit(
-    settings: BackendSettings, method: Method, statistics: SpeakerStatistics, batches: Batches
-) -> tuple[tuple[Step, ...], Scorer]:
-    """Return what follows centring."""
-    if method.name == "cosine":
-        return (), Cosine()
-    if method.name == "shrinkage":
-        plda = train_shrunk_plda(statistics, method.samples)
-        return ((), plda) if settings.kind == "plda" else ((Project(plda.transform),), Cosine())
-
-    matrix = train_lda(statistics, method.span, method.lda_dim) if method.lda_dim else method.span
-    if settings.kind == "cosine":
-        return (Project(matrix),), Cosine()
-    steps = (Project(matrix), NormalizeLength())
-    normalized = _gather(batches, (Subtract(statistics.mean()), *steps))
-    return steps, train_plda(normalized, settings.plda_iterations)
-
-
-def _gather(batches: Batches, steps: tuple[Step, ...]) -> SpeakerStatistics:
-    statistics = None
-    for raw, speakers in _blocks(batches):
-        if "" in speakers:
-            raise InputError(
-                "LDA and PLDA need a speaker for every training utterance. Name only labelled "
-                "datasets in the back end's 'data'; unlabelled audio can be its 'center'."
-            )
-        vectors = apply_steps(steps, raw)
-        statistics = statistics or SpeakerStatistics(vectors.shape[1])
-        statistics.add(vectors, speakers)
-    assert statistics is not None
-    return statistics
-
-
-def _mean(batches: Batches) -> Floats:
-    total, count = np.zeros(()), 0
-    for vectors, _ in _blocks(batches):
-        total, count = total + vectors.sum(axis=0), count + len(vectors)
-    return total / count
-
-
-def _blocks(batches: Batches) -> Iterator[tuple[Floats, Sequence[str]]]:
-    """Yield at least one block of checked rows, none so large that its copies matter."""
-    dim = 0
-    for vectors, speakers in batches():
-        for start in range(0, len(vectors), _ROWS_PER_BLOCK):
-            dim = dim or vectors.shape[1]
-            block = slice(start, start + _ROWS_PER_BLOCK)
-            yield _checked(vectors[block], dim), speakers[block]
-    if not dim:
-        raise InputError(
-            "There are no x-vectors to train the back end on. Check its 'data' and their "
-            "skipped.tsv."
+def _finished(scores: Floats, left: _Side, rows: Index, right: _Side, columns: Index) -> Floats:
+    if left.spread and right.spread:
+        scores = left.spread.standardise(scores, rows) + right.spread.standardise(scores, columns)
+        scores /= 2
+    if left.zero.any() or right.zero.any():
+        void = left.zero[rows] | right.zero[columns]
+        scores[void] = 0
+        log.warning(
+            "%d trials have an x-vector that is zero or equals the mean, and score 0.", void.sum()
         )
-
-
-def _checked(vectors: NDArray[Any], dim: int) -> Floats:
-    if vectors.shape[1] != dim:
-        raise InputError(
-            f"The back end takes x-vectors of size {dim}, and was given size {vectors.shape[1]}. "
-            "Use x-vectors of one model and layer."
-        )
-    if not np.isfinite(vectors).all():
-        raise InputError(
-            "An x-vector holds NaN or infinity. The network has diverged or is damaged: "
-            "train it again."
-        )
-    return np.asarray(vectors, dtype=np.float64)
+    return scores
 
 
 def _rows_in_use(index: ArrayLike, rows: int) -> tuple[Index, Index]:

@@ -10,7 +10,7 @@ from xvecflow.backend.statistics import Floats, SpeakerStatistics
 # A direction with less than this share of the largest variance holds only rounding errors.
 _NO_VARIANCE = 1e-11
 # Whitening by a sample covariance keeps about 1 - dimensions / samples of the separation.
-_SAMPLES_PER_DIMENSION = 2
+SAMPLES_PER_DIMENSION = 2
 # LDA is reduced to fit the speakers only if it keeps this share of its size, and has this many
 # samples to choose by. Otherwise it throws away most of what tells unseen speakers apart.
 _LEAST_LDA_SHARE = 0.5
@@ -34,21 +34,22 @@ def choose_method(statistics: SpeakerStatistics, lda_dim: int) -> Method:
     least = _NO_VARIANCE * variances[-1]
     span = axes.T[variances > least]
     within_rank = int(np.sum(np.linalg.eigvalsh(statistics.within_scatter()) > least))
-    if reason := _why_no_speaker_model(statistics, within_rank):
-        return Method("cosine", (f"{reason}, so scores are cosines of centred x-vectors.",), span)
-
     samples = statistics.utterances - statistics.speakers
+    samples = min(samples, within_rank) if within_rank < max(1, len(span)) else samples
+    if reason := _why_no_speaker_model(statistics, within_rank):
+        note = f"{reason}, so scores are cosines of centred x-vectors."
+        return Method("cosine", (note,), span, samples=samples)
+
     wanted = min(lda_dim or len(span), len(span))
     if reason := _why_shrink(statistics, len(span), within_rank, wanted):
         note = (
             f"{reason}, so all {statistics.dim} dimensions are kept and the covariances are "
             "regularised by shrinkage."
         )
-        singular = within_rank < len(span)
-        return Method("shrinkage", (note,), span, samples=within_rank if singular else samples)
+        return Method("shrinkage", (note,), span, samples=samples)
 
     size = min(lda_dim, len(span), statistics.speakers - 1)
-    return Method("kaldi", _reductions(statistics, len(span), lda_dim, size), span, lda_dim=size)
+    return Method("kaldi", _reductions(statistics, len(span), lda_dim, size), span, size, samples)
 
 
 def _why_no_speaker_model(statistics: SpeakerStatistics, within_rank: int) -> str | None:
@@ -65,7 +66,7 @@ def _why_shrink(
     statistics: SpeakerStatistics, rank: int, within_rank: int, wanted: int
 ) -> str | None:
     speakers, utterances = statistics.speakers, statistics.utterances
-    if utterances - speakers < _SAMPLES_PER_DIMENSION * rank:
+    if utterances - speakers < SAMPLES_PER_DIMENSION * rank:
         return (
             f"{utterances} utterances of {speakers} speakers are too few for LDA and PLDA on "
             f"x-vectors of size {statistics.dim}"

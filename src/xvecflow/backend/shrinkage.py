@@ -14,6 +14,8 @@ from xvecflow.backend.statistics import Floats, SpeakerStatistics
 _LEAST_PSI = 0.01
 # Less would magnify the faint directions that a margin loss leaves unused, and lose to cosine.
 _LEAST_SHRINKAGE = 0.75
+# Keeps a singular covariance invertible.
+_LEAST_ASKED_SHRINKAGE = 1e-6
 
 
 def train_shrunk_plda(statistics: SpeakerStatistics, samples: int) -> Plda:
@@ -32,6 +34,19 @@ def train_shrunk_plda(statistics: SpeakerStatistics, samples: int) -> Plda:
     noise = np.mean(variances / shrunk) * np.mean(1 / statistics.counts)
     psi *= max(psi.mean() - noise, _LEAST_PSI) / psi.mean()
     return Plda(np.zeros(statistics.dim), rotation.T[::-1] @ whiten, psi[::-1])
+
+
+def whitening(statistics: SpeakerStatistics, samples: int, shrinkage: float | None) -> Floats:
+    """Return the matrix that makes the shrunk within-speaker covariance the unit matrix."""
+    within = statistics.within_scatter() / (statistics.utterances - statistics.speakers)
+    variances, axes = np.linalg.eigh(within)
+    if shrinkage is None:
+        shrunk = _shrink(variances, samples)
+    else:
+        weight = max(shrinkage, _LEAST_ASKED_SHRINKAGE)
+        shrunk = (1 - weight) * variances + weight * variances.mean()
+    matrix: Floats = (axes / np.sqrt(shrunk)).T
+    return matrix
 
 
 def _shrink(variances: Floats, samples: int) -> Floats:

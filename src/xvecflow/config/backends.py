@@ -1,10 +1,17 @@
 """Settings of a back end."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from xvecflow.config.base import Names, Settings
+
+Copies = Literal["none", "corrupted", "all"]
+
+_NEEDS = {
+    "whiten_shrinkage": "whiten",
+    "adapt_method": "adapt",
+}
 
 
 class BackendSettings(Settings):
@@ -14,12 +21,57 @@ class BackendSettings(Settings):
     """`plda`: centring, LDA, length normalisation and PLDA. `cosine`: centring and cosine."""
     data: Names = ()
     """Datasets to train on. By default the model's."""
+    copies: Copies = "none"
+    """Which of the model's augmented copies of `data` to train on as well: `corrupted` (those at
+    the original speed) or `all` (each further speed is a new speaker)."""
+    copies_per_utterance: int | None = Field(None, ge=1)
+    """Draw at most this many of an utterance's copies at each speed, to save extraction."""
     center: str | None = None
-    """Dataset whose mean is subtracted when scoring; it needs no labels. By default `data`."""
+    """Dataset whose mean is subtracted when scoring; it needs no labels. By default `adapt`, or
+    else `data`."""
+    whiten: bool = False
+    """Whiten the within-speaker covariance, after centring."""
+    whiten_shrinkage: float | None = Field(None, ge=0, le=1)
+    """How far that covariance is first drawn towards a sphere; 1 undoes the whitening. By default
+    0.75, or more where the data is scarce."""
     lda_dim: int | None = Field(None, ge=0)
     """Size after LDA, or 0 for none. By default 200 for `plda` and 0 for `cosine`."""
     plda_iterations: int = Field(10, ge=1, le=1000)
     """EM steps."""
+    adapt: str | None = None
+    """Dataset from the domain of use to adapt to; it needs no labels."""
+    adapt_method: Literal["plda", "coral"] | None = None
+    """`plda` is Kaldi's `ivector-adapt-plda`, and the default for `plda`. `coral` aligns the two
+    domains' covariances, and is the default for `cosine`."""
+    adapt_within_scale: float = Field(0.3, ge=0, le=10)
+    """For `plda`: the share of the new domain's excess variance that is added within speakers."""
+    adapt_between_scale: float = Field(0.7, ge=0, le=10)
+    """For `plda`: the share that is added between speakers."""
+    coral_regularisation: float = Field(1, gt=0, le=1000)
+    """Added to each covariance's diagonal, in units of its mean variance. More adapts less."""
+    cohort: str | bool = False
+    """Dataset against which scores are normalised (S-norm), or `true` for `data`."""
+    cohort_top: int = Field(300, ge=0)
+    """Use each side's best-scoring members only (adaptive S-norm), or 0 for all (plain S-norm)."""
+    cohort_of: Literal["speakers", "utterances"] = "speakers"
+    """What a member is. With `speakers`, their mean; an unlabelled utterance stands alone."""
+    cohort_size: int = Field(10_000, ge=10)
+    """A larger cohort is thinned evenly to this many members."""
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        for key, needed in _NEEDS.items():
+            if getattr(self, key) is not None and not getattr(self, needed):
+                raise ValueError(f"'{key}' does nothing without '{needed}'; add that, or remove it")
+        if self.copies_per_utterance and self.copies == "none":
+            raise ValueError("'copies_per_utterance' needs 'copies: corrupted' or 'copies: all'")
+        if self.adapt_method == "plda" and self.kind != "plda":
+            raise ValueError("a cosine back end has no PLDA to adapt; use 'adapt_method: coral'")
+        if 0 < self.cohort_top < 5:
+            raise ValueError(
+                "'cohort_top' is too few for a deviation; give 5 or more, or 0 for all"
+            )
+        return self
 
     @property
     def lda_size(self) -> int:
@@ -31,4 +83,15 @@ class BackendSettings(Settings):
     @property
     def needs_speakers(self) -> bool:
         """Whether `data` must be labelled."""
-        return self.kind == "plda" or self.lda_size > 0
+        return self.kind == "plda" or self.lda_size > 0 or self.whiten
+
+    @property
+    def other_datasets(self) -> dict[str, str]:
+        """The datasets that it names besides `data`, by key."""
+        named = {"center": self.center, "adapt": self.adapt, "cohort": self.cohort}
+        return {key: name for key, name in named.items() if name and isinstance(name, str)}
+
+    def without_datasets(self) -> Self:
+        """Return what a job needs, to which datasets are given by content and not by name."""
+        blank = {"data": (), "center": None, "cohort": False, "adapt": self.adapt and "given"}
+        return self.model_copy(update=blank)

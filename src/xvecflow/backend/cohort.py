@@ -1,0 +1,84 @@
+"""S-norm: a score in standard deviations of each side's scores against a cohort."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xvecflow.backend.batches import Batches, blocks
+from xvecflow.backend.statistics import Counts, Floats
+from xvecflow.config.backends import BackendSettings
+
+FEWEST_MEMBERS = 10
+
+_CELLS_PER_BLOCK = 1 << 21
+# Members that all score alike must not divide a score by zero.
+_LEAST_DEVIATION = 1e-6
+
+
+class Spread(NamedTuple):
+    """Of each vector's scores against the cohort."""
+
+    mean: Floats
+    deviation: Floats
+
+    def standardise(self, scores: Floats, rows: NDArray[np.intp]) -> Floats:
+        return (scores - self.mean[rows]) / self.deviation[rows]
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    vectors: NDArray[np.float32]
+    """A raw x-vector for each member."""
+    top: Counts
+    """One number: how many of a vector's best scores count."""
+
+    def spread(self, factors: Floats, members: Floats) -> Spread:
+        """`members` holds the cohort's factors for the other side of a trial."""
+        mean, deviation = np.empty((2, len(factors)))
+        rows, others = max(1, _CELLS_PER_BLOCK // len(members)), len(members) - self.top.item()
+        for start in range(0, len(factors), rows):
+            block = slice(start, start + rows)
+            scores = factors[block] @ members.T
+            scores.partition(others, axis=1)
+            best = scores[:, others:]
+            mean[block], deviation[block] = best.mean(axis=1), best.std(axis=1)
+        return Spread(mean, np.maximum(deviation, _LEAST_DEVIATION))
+
+
+def gather_cohort(
+    settings: BackendSettings, batches: Batches, dim: int
+) -> tuple[Cohort | None, tuple[str, ...]]:
+    """Return the cohort, if it is large enough to use, and a sentence for any fallback."""
+    by_speaker, notes = settings.cohort_of == "speakers", []
+    names = _distinct_members(batches, dim, by_speaker)
+    if by_speaker and len(names) < FEWEST_MEMBERS:
+        notes = [f"The cohort has only {len(names)} speakers, so it is made of their utterances."]
+        by_speaker, names = False, _distinct_members(batches, dim, by_speaker=False)
+    if len(names) < FEWEST_MEMBERS:
+        return None, (f"The cohort has only {len(names)} members, so scores are not normalised.",)
+
+    size = min(len(names), settings.cohort_size)
+    rows = {names[row * len(names) // size]: row for row in range(size)}
+    sums, counts = np.zeros((size, dim)), np.zeros((size, 1))
+    for name, vector in _members(batches, dim, by_speaker):
+        if (row := rows.get(name)) is not None:
+            sums[row] += vector
+            counts[row] += 1
+    top = min(settings.cohort_top or size, size)
+    return Cohort((sums / counts).astype(np.float32), np.array([top])), tuple(notes)
+
+
+def _distinct_members(batches: Batches, dim: int, by_speaker: bool) -> list[tuple[str, int]]:
+    return sorted({name for name, _ in _members(batches, dim, by_speaker)})
+
+
+def _members(
+    batches: Batches, dim: int, by_speaker: bool
+) -> Iterator[tuple[tuple[str, int], Floats]]:
+    """Yield each utterance's vector, with a name for the member that it belongs to."""
+    rows = (row for block in blocks(batches, dim) for row in zip(*block, strict=True))
+    for number, (vector, speaker) in enumerate(rows):
+        yield (speaker, 0 if by_speaker and speaker else number), vector
