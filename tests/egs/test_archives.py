@@ -6,6 +6,7 @@ import psutil
 import pytest
 from stored import egs_of, store, utterances_of
 
+from xvecflow.egs.batch_sizes import BatchSizes
 from xvecflow.egs.batches import Batches
 from xvecflow.egs.folder import HELD_OUT, EgsFolder, archive_name
 from xvecflow.egs.pack_stage import pack_egs
@@ -155,3 +156,19 @@ def test_mapped_shards_hold_no_file_open(tmp_path):
     batches = Batches(egs, shards, 200)
     batches.at_step(0)
     assert psutil.Process().num_fds() <= before
+
+
+def test_a_growing_batch_reads_each_length_on_with_no_gap(tmp_path):
+    shards = store(tmp_path, utterances_of({f"s{n}": [60] * 4 for n in range(4)}))
+    sizes = {"archives": 3, "examples_per_archive": 23, "lengths": 3}
+    egs = egs_of(tmp_path / "egs", shards, min_frames=20, max_frames=40, **sizes)
+    pack_egs(egs, shards, tmp_path / "packed", 1, 1)
+    single = Batches(egs, shards, 1)
+    for packed in ([], [tmp_path / "packed"]):
+        growing = Batches(egs, shards, BatchSizes(2, ((4, 4), (9, 7))), packed)
+        batches = [growing.at_step(step).levels for step in range(20)]
+        assert list(map(len, batches)) == [2] * 4 + [4] * 5 + [7] * 11
+        for length in range(3):
+            read = np.concatenate(batches[length::3])
+            expected = [single.at_step(length + 3 * n).levels[0] for n in range(len(read))]
+            np.testing.assert_array_equal(read, expected)

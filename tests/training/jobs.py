@@ -34,6 +34,14 @@ stats-layer name=stats config=mean+stddev(0:1:1:10000)
 tanh-layer name=embed dim=16
 output-layer name=output dim=${num_targets}
 """
+# Every technique that adds state, or depends on the step.
+EVERYTHING = {
+    "loss": "am",
+    "subcenters": 2,
+    "final_batch_size": 25,
+    "spec_augment": {"time_masks": 2, "frequency_masks": 1, "max_bins": 1},
+    "average": 0.5,
+}
 
 
 def small_corpus(folder):

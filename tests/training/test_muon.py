@@ -26,3 +26,13 @@ def test_an_overflow_leaves_the_weights_finite():
     matrix.grad = torch.tensor([torch.nan, torch.inf, -torch.inf, 0]).repeat(3, 1)
     Muon({"matrix": matrix}, weight_decay=0).step(0.1)
     assert matrix.tolist() == [[1] * 4] * 3
+
+
+def test_a_convolution_moves_as_its_flattened_matrix_does():
+    torch.manual_seed(0)
+    start, gradient = torch.randn(2, 30, 2, 3, 3)
+    kernel = torch.nn.Parameter(start.clone(memory_format=torch.channels_last))
+    matrix = torch.nn.Parameter(start.flatten(1).clone())
+    kernel.grad, matrix.grad = gradient.clone(), gradient.flatten(1).clone()
+    Muon({"kernel": kernel, "matrix": matrix}, weight_decay=0.05).step(0.1)
+    torch.testing.assert_close(kernel.flatten(1), matrix)

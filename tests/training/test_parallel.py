@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from training.jobs import PLAIN_XCONFIG, Job, small_corpus
+from training.jobs import EVERYTHING, PLAIN_XCONFIG, Job, small_corpus
 
 from xvecflow.errors import InputError
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.workflow.step import FAILURE_MARK
 
 # Long enough to be interrupted several times.
-LONG = {"ranks": 2, "epochs": 30}
+LONG = {"ranks": 2, "epochs": 30, "loss": "am", "subcenters": 2, "average": 0.9}
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,9 @@ def assert_same_learning(job, reference):
         np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=5e-6, err_msg=name)
     ours, theirs = (read_tsv(each.folder / "model" / "history.tsv") for each in (job, reference))
     for row, expected in zip(ours, theirs, strict=True):
-        for column in (column for column in expected if expected[column] and "second" not in column):
+        for column in (
+            column for column in expected if expected[column] and "second" not in column
+        ):
             assert float(row[column]) == pytest.approx(float(expected[column]), rel=1e-4), column
 
 
@@ -64,12 +66,14 @@ def test_two_uneven_shares_learn_what_one_rank_learns(corpus, tmp_path, capsys, 
     caplog.set_level("INFO", "xvecflow")
     scratch = tmp_path / "scratch"
     scratch.mkdir()
-    two = Job(tmp_path / "two", corpus, PLAIN_XCONFIG, loss="aam", ranks=2, scratch=str(scratch))
+    # Only the leading rank's chunks choose among sub-centres.
+    settings = EVERYTHING | {"loss": "aam", "subcenters": 1}
+    two = Job(tmp_path / "two", corpus, PLAIN_XCONFIG, **settings, ranks=2, scratch=str(scratch))
     two.run_here()
     assert capsys.readouterr().err.count("100%  epoch 3/3") == 1
     assert caplog.text.count("copying") == caplog.text.count("8 speakers") == 1
     assert not any(scratch.iterdir())
-    assert_same_learning(two, Job(tmp_path / "one", corpus, PLAIN_XCONFIG, loss="aam").run_here())
+    assert_same_learning(two, Job(tmp_path / "one", corpus, PLAIN_XCONFIG, **settings).run_here())
 
 
 def test_stops_and_deaths_change_no_weight(corpus, uninterrupted, tmp_path):

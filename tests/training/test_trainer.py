@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 import torch
 from stored import egs_of, store, utterances_of
-from training.jobs import XCONFIG, Job, small_corpus
+from training.jobs import EVERYTHING, XCONFIG, Job, small_corpus
 
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.training import TrainSettings
@@ -107,6 +107,22 @@ def test_a_killed_run_resumes_to_the_same_weights(
     assert train(tmp_path) == uninterrupted
     assert len(taken) == 3 * STEPS_PER_EPOCH + 1 + repeated
     assert [row["steps"] for row in read_tsv(tmp_path / "model" / "history.tsv")] == ["10"] * 3
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "muon"])
+def test_every_technique_at_once_learns_and_resumes(train, tmp_path, at_step, optimizer):
+    train = partial(train, **EVERYTHING, optimizer=optimizer, epochs=6, checkpoint_minutes=1e-9)
+    whole = train(tmp_path / "whole")
+    rows = list(read_tsv(tmp_path / "whole" / "model" / "history.tsv"))
+    assert [int(row["batch_size"]) for row in rows] == [16, 16, 16, 25, 25, 25]
+    assert [int(row["steps"]) for row in rows] == [10, 10, 10, 7, 6, 7]
+    assert int(rows[4]["frames"]) == 25 * (30 + 35 + 40 + 20 + 25 + 30)
+    assert float(rows[-1]["heldout_accuracy"]) > 0.9
+    assert load_network(tmp_path / "whole" / "model").classifier.weight.shape == (8, 16)
+    at_step(41, kill)
+    with pytest.raises(Killed):
+        train(tmp_path / "cut")
+    assert train(tmp_path / "cut") == whole
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
