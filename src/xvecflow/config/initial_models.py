@@ -1,5 +1,6 @@
 """`init`: what a model takes over from the one that it starts from."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
@@ -48,7 +49,7 @@ def inherit(
 
 
 def initial_folder(init: str) -> Path:
-    return Path(init).expanduser().absolute()
+    return Path(os.path.expanduser(init)).absolute()  # noqa: PTH111 (never raises)
 
 
 def _initial_first(inits: dict[str, str], origin: str) -> list[str]:
@@ -64,7 +65,7 @@ def _initial_first(inits: dict[str, str], origin: str) -> list[str]:
 
 def _stored(init: str, key: str, others: list[str]) -> dict[str, Any]:
     folder = initial_folder(init)
-    if not folder.is_dir():
+    if not os.path.isdir(folder):  # noqa: PTH112 (never raises)
         raise InputError(
             f"{key}: '{init}' is neither a model of this config nor a folder."
             + (did_you_mean(init, others) or " Name one, such as a copy of results/models/NAME.")

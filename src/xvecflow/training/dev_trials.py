@@ -115,7 +115,8 @@ def _choose_trials(
         np.array([bool(name) and chosen.issuperset(name) for name in side], dtype=bool)
         for side in sides
     )
-    return order[(enrolled[pairs[0]] & tested[pairs[1]])[order]][:_MOST_TRIALS]
+    allowed: NDArray[np.bool_] = enrolled[pairs[0]] & tested[pairs[1]]
+    return order[allowed[order]][:_MOST_TRIALS]
 
 
 def _both_kinds_in_turn(labels: NDArray[np.bool_]) -> NDArray[np.intp]:

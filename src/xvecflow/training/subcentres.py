@@ -31,7 +31,7 @@ class Subcentres(nn.Module):
         """Return each chunk's cosine to each speaker's nearest centre."""
         centres = functional.normalize(self.others, dim=-1)
         others = functional.linear(directions, centres.flatten(0, 1))
-        cosines = torch.cat([first_cosines[..., None], others.unflatten(1, centres.shape[:2])], -1)
+        cosines = torch.cat([first_cosines[..., None], others.view(-1, *centres.shape[:2])], -1)
         if self.training:
             own = cosines.detach().take_along_dim(speakers[:, None, None], dim=1)[:, 0]
             self.wins.index_copy_(0, speakers, self.wins[speakers] * _MEMORY)
