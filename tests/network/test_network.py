@@ -228,5 +228,7 @@ def test_misuse_is_named():
         network(torch.zeros(1, 20, 8))
     with pytest.raises(ValueError, match="'tdnn5' is no segment-level"):
         network(torch.zeros(1, 20, DIM), nodes=["tdnn5"])
+    with pytest.raises(ValueError, match=r"2 lengths or a \[2, 20\] mask, not .* \[2, 19\]"):
+        network(torch.zeros(2, 20, DIM), torch.ones(2, 19, dtype=torch.bool))
     with pytest.raises(ValueError, match="number of speakers"):
         Network(build_graph(TANGLED, "x", feat_dim=DIM, num_targets=None))

@@ -128,7 +128,7 @@ def _evaluating(network: Network, device: torch.device) -> Iterator[None]:
     """Evaluation mode and true float32, leaving a trainer's settings as they were."""
     backends: Any = torch.backends
     kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
-    kernels += [backends.mkldnn.matmul, backends.mkldnn.conv]
+    kernels += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
     precisions, training = [kernel.fp32_precision for kernel in kernels], network.training
     try:
         network.eval()

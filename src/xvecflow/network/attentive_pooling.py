@@ -29,7 +29,7 @@ class AttentivePooling(nn.Module):
         scores = self.score(hidden.tanh())
         if lengths is not None:
             scores = scores.masked_fill(padding_mask(frames, lengths), -torch.inf)
-        by_head = frames.unflatten(2, (self.score.out_features, -1))
+        by_head = torch.unflatten(frames, 2, (self.score.out_features, -1))
         mean, variance = _WeightedMoments.apply(by_head, scores)  # type: ignore[no-untyped-call]
         return torch.cat([mean.flatten(1), variance.flatten(1).clamp_min(VARIANCE_FLOOR).sqrt()], 1)
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from xvecflow.network.kernel_cache import limit_kernel_caches
 from xvecflow.network.normalisation import BatchNorm
 from xvecflow.network.padding import mean_over_time, zero_padding
 from xvecflow.xconfig import context_operations as op
@@ -31,6 +32,7 @@ class Conv2d(nn.Module):
 
     def __init__(self, operation: op.Conv2d) -> None:
         super().__init__()
+        limit_kernel_caches()
         kernel, given = operation.kernel, operation.input_channels
         bound = (kernel * kernel * given) ** -0.5
         weight = torch.empty(operation.channels, kernel, kernel, given).uniform_(-bound, bound)
@@ -41,7 +43,7 @@ class Conv2d(nn.Module):
     def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
         if self.reach:
             frames = zero_padding(frames, lengths)
-        image = frames.unflatten(2, (-1, self.weight.shape[3])).permute(0, 3, 1, 2)
+        image = torch.unflatten(frames, 2, (-1, self.weight.shape[3])).permute(0, 3, 1, 2)
         weight = self.weight.permute(0, 3, 1, 2)
         result = functional.conv2d(image, weight, None, self.stride, self.reach)
         return result.permute(0, 2, 3, 1).flatten(2)

@@ -28,7 +28,7 @@ class Affine(nn.Linear):
     def __init__(self, input_dim: int, operation: op.Affine) -> None:
         super().__init__(input_dim, operation.dim, operation.bias)
         if operation.orthonormal:
-            nn.init.orthogonal_(self.weight, gain=abs(operation.orthonormal))  # type: ignore[arg-type]
+            nn.init.orthogonal_(self.weight, gain=abs(operation.orthonormal))
 
     def forward(self, values: Tensor, lengths: Tensor | None) -> Tensor:  # type: ignore[override]
         return super().forward(values)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from xvecflow.network.layers import build_module
 from xvecflow.network.orthonormal import orthonormalise
 from xvecflow.network.padding import to_lengths, zero_padding
+from xvecflow.network.precision import without_autocast
 from xvecflow.xconfig.descriptors import Term
 from xvecflow.xconfig.graph import Graph
 from xvecflow.xconfig.nodes import Node, needed_for
@@ -75,7 +76,9 @@ class Network(nn.Module):
     def constrain(self) -> None:
         """Move constrained weights towards semi-orthogonality. Call it every few training steps."""
         for name, scale in self._constraints.items():
-            orthonormalise(self.get_parameter(name).detach(), scale)
+            weight = self.get_parameter(name).detach()
+            with without_autocast(weight.device):
+                orthonormalise(weight, scale)
 
     def _check(self, features: Tensor) -> None:
         dim, frames = self.graph.input.dim, self.graph.receptive_field

@@ -1,12 +1,12 @@
 """LSTMs and self-attention."""
 
-from contextlib import nullcontext
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from xvecflow.network.kernel_cache import limit_kernel_caches
 from xvecflow.network.padding import padding_mask
+from xvecflow.network.precision import without_autocast
 
 
 class Lstm(nn.Module):
@@ -14,14 +14,13 @@ class Lstm(nn.Module):
 
     def __init__(self, input_dim: int, cell_dim: int, directions: int) -> None:
         super().__init__()
+        limit_kernel_caches()
         self.forwards = nn.LSTM(input_dim, cell_dim, batch_first=True)
         self.backwards = nn.LSTM(input_dim, cell_dim, batch_first=True) if directions > 1 else None
 
     def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
         # The cell sums hundreds of steps, and not every CPU has a bfloat16 kernel for it.
-        device = frames.device.type
-        mixed = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-        with torch.autocast(device, enabled=False) if mixed else nullcontext():
+        with without_autocast(frames.device):
             frames = frames.to(next(self.parameters()).dtype)
             ahead: Tensor = self.forwards(frames)[0]
             if self.backwards is None:

@@ -40,10 +40,11 @@ def basic(layer: Layer) -> list[Step]:
 def factorised(layer: Layer) -> list[Step]:
     """Povey and others, "Semi-orthogonal low-rank matrix factorization" (2018)."""
     options = layer.options
-    options.required("bottleneck-dim", "128")
-    dim, bottleneck = layer.dim(), options.size("bottleneck-dim") or 0
-    if not 0 < bottleneck < dim:
-        raise options.line.error(f"bottleneck-dim must be from 1 to under the layer's dim, {dim}.")
+    dim, bottleneck = layer.dim(), options.required_size("bottleneck-dim", 128)
+    if bottleneck >= dim:
+        raise options.line.error(
+            f"bottleneck-dim={bottleneck} must be under the layer's dim, {dim}."
+        )
     bypass = options.number("bypass-scale", 0.66)
     if abs(bypass) > 1:
         raise options.line.error(f"bypass-scale={bypass:g} must be from -1 to 1.")

@@ -10,6 +10,7 @@ from xvecflow.xconfig.steps import Layer, Step
 MAX_KERNEL = 99
 MAX_STRIDE = 16
 MAX_BLOCKS = 100
+MAX_GROUPS = 64
 
 _RELU = op.Activation("relu")
 _LEARNT = op.BatchNorm(learnt=True)
@@ -29,8 +30,8 @@ def se_res2(layer: Layer) -> list[Step]:
     """The block of Desplanques and others, "ECAPA-TDNN" (2020)."""
     dim = layer.same_dim("the block adds the two", "Leave dim out, or put a conv1d-layer above.")
     groups = layer.divisor("groups", 8)
-    if not 2 <= groups <= MAX_BLOCKS:
-        raise layer.options.line.error(f"groups={groups} must be from 2 to {MAX_BLOCKS}.")
+    if not 2 <= groups <= MAX_GROUPS:
+        raise layer.options.line.error(f"groups={groups} must be from 2 to {MAX_GROUPS}.")
 
     def dense(number: int) -> list[Step]:
         stages = {"affine": op.Affine(dim), "relu": _RELU, "batchnorm": _LEARNT}
@@ -43,7 +44,7 @@ def se_res2(layer: Layer) -> list[Step]:
 
 def conv2d(layer: Layer) -> list[Step]:
     options = layer.options
-    channels = _channels(options)
+    channels = options.required_size("channels", 32)
     convolution = Conv2d(layer.input_channels, channels, _kernel(options), *_strides(options))
     return [*_normalised(".conv", ".batchnorm", convolution), Step(".relu", _RELU)]
 
@@ -51,7 +52,8 @@ def conv2d(layer: Layer) -> list[Step]:
 def resnet(layer: Layer) -> list[Step]:
     """A stage of basic residual blocks, of which the first changes the size."""
     options = layer.options
-    channels, kernel, strides = _channels(options), _kernel(options), _strides(options)
+    channels = options.required_size("channels", 32)
+    kernel, strides = _kernel(options), _strides(options)
     steps, inputs, given = [], layer.inputs, layer.input_channels
     for number in range(1, (options.size("blocks", limit=MAX_BLOCKS) or 1) + 1):
         block = f".{number}."
@@ -74,11 +76,6 @@ def resnet(layer: Layer) -> list[Step]:
 def _normalised(suffix: str, norm_suffix: str, convolution: Conv2d) -> list[Step]:
     norm = op.BatchNorm(learnt=True, block_dim=convolution.channels)
     return [Step(suffix, convolution), Step(norm_suffix, norm)]
-
-
-def _channels(options: Options) -> int:
-    options.required("channels", "32")
-    return options.size("channels") or 1
 
 
 def _kernel(options: Options) -> int:

@@ -51,6 +51,12 @@ class Graph:
         return round(sum(node.multiply_adds for node in self.nodes.values()))
 
     @property
+    def values_per_frame(self) -> int:
+        """What the frame-level nodes hold for each frame of the features: training's memory."""
+        nodes = self.nodes.values()
+        return round(sum(node.dim / node.stride for node in nodes if node.level == "frame"))
+
+    @property
     def receptive_field(self) -> int:
         """The fewest input frames that give an x-vector."""
         pooled = (node for node in self.nodes.values() if isinstance(node.operation, Pooling))

@@ -55,6 +55,6 @@ _DIFFERENT = {
 def advice_on(unknown: str) -> str:
     """What to write in place of a type that is not supported."""
     for part, advice in _DIFFERENT.items():
-        if part in unknown:
+        if part in unknown and not unknown.startswith("plain"):
             return f" {advice}"
     return did_you_mean(unknown, KNOWN_TYPES) or f" The types are {', '.join(KNOWN_TYPES)}."

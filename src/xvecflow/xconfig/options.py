@@ -81,6 +81,12 @@ class Options:
             )
         return int(value)
 
+    def required_size(self, key: str, example: int) -> int:
+        self.required(key, str(example))
+        if (size := self.size(key)) is None:
+            raise self.line.error(f"{key}=-1 must be a size, such as {example}.")
+        return size
+
     def integer(self, key: str, default: int) -> int:
         value = self.text(key, str(default))
         if not INTEGER.fullmatch(value):

@@ -17,9 +17,8 @@ def mean_norm(layer: Layer) -> list[Step]:
 
 
 def lstm(layer: Layer) -> list[Step]:
-    layer.options.required("cell-dim", "256")
     directions = 2 if "blstm" in layer.options.line.kind else 1
-    return [Step("", Lstm(layer.options.size("cell-dim") or 1, directions))]
+    return [Step("", Lstm(layer.options.required_size("cell-dim", 256), directions))]
 
 
 def self_attention(layer: Layer) -> list[Step]:
