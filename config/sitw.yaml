@@ -8,7 +8,7 @@ datasets:
   # VoxCeleb2 test also shares speakers with SITW.
   voxceleb2: $voxceleb2#voxceleb2-dev
   train: {from: [voxceleb1, voxceleb2]}
-  long: {from: [train], longest: 200000}
+  long: {from: [train], longest: 100000}
   dev: $sitw/dev#sitw-core
   eval: $sitw/eval#sitw-core
 trials:
@@ -24,4 +24,4 @@ augment:
 egs: {archives: 800, examples_per_archive: 200000}
 train: {epochs: 6, batch_size: 128}
 backends:
-  plda: {kind: plda, data: [long], lda_dim: 128}
+  plda: {kind: plda, data: [long], lda_dim: 128, copies: corrupted, copies_per_utterance: 1}

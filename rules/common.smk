@@ -55,6 +55,10 @@ def env_for(train):
     return GPU_ENV if placement.uses_gpu(train) else CPU_ENV
 
 
+def system_of(wildcards):
+    return paths.System(wildcards.model, wildcards.layer, wildcards.backend)
+
+
 def outputs_due():
     return {str(path) for job in workflow.dag.needrun_jobs() for path in job.output}
 
@@ -64,6 +68,7 @@ wildcard_constraints:
     dataset=one_of(plan.datasets),
     trials=one_of(plan.trials),
     backend=one_of(plan.config.backends),
+    fusion=one_of(plan.fusions),
     store=one_of(plan.stores),
     augmented=one_of(plan.augmented),
     egs=one_of(plan.egs),

@@ -15,25 +15,22 @@ rule extract_config:
 
 rule extract_xvectors:
     input:
+        unpack(lambda w: plan.models[w.model].extraction_inputs(w.store, w.shard, w.shards)),
         weights=rules.publish_model.output.weights,
-        features=paths.CLEAN_SHARD,
         configs=lambda w: plan.models[w.model].extract_configs,
     output:
         paths.XVECTOR_SHARD,
     log:
         "results/logs/extract_xvectors/{model}/{store}/{shard}-of-{shards}.log",
+    wildcard_constraints:
+        store=one_of([*plan.stores, *(name for m in plan.models.values() for name in m.copies)]),
     conda:
         lambda w: env_for(plan.models[w.model].settings.train)
     resources:
         **needs("extract_xvectors"),
     params:
         revision=plan.revisions["extract"],
-        flags=untracked(
-            lambda w: flags(
-                layers=plan.models[w.model].layers,
-                device=plan.models[w.model].settings.train.device,
-            )
-        ),
+        flags=untracked(lambda w: plan.models[w.model].extraction_flags(w.store)),
     shell:
         'sh "$XVECFLOW_STEP" extract_xvectors --weights {input.weights:q}'
         " --features {input.features:q} --extract-configs {input.configs:q} --output {output:q}"

@@ -1,6 +1,6 @@
 rule write_metrics:
     input:
-        evaluations=plan.per_result(paths.EVALUATION),
+        evaluations=plan.per_result_or_fusion(paths.EVALUATION),
         systems=expand(paths.SYSTEM, model=plan.models),
         checked=paths.CHECKED,
     output:
@@ -21,7 +21,7 @@ rule write_metrics:
 rule write_report:
     input:
         metrics=paths.METRICS,
-        evaluations=plan.per_result(paths.EVALUATION),
+        evaluations=plan.per_result_or_fusion(paths.EVALUATION),
         systems=expand(paths.SYSTEM, model=plan.models),
         summaries=expand(rules.summarise_data.output.summary, dataset=plan.datasets),
         xvectors=[model.xvector_shards([plan.shown_dataset]) for model in plan.models.values()],

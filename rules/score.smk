@@ -1,6 +1,6 @@
 rule train_backend:
     input:
-        lambda w: plan.backend_shards(w.model, w.backend),
+        lambda w: plan.models[w.model].backend_shards(w.backend),
     output:
         paths.BACKEND,
     log:
@@ -11,7 +11,7 @@ rule train_backend:
         **needs("train_backend"),
     params:
         revision=plan.revisions["backend"],
-        flags=lambda w: plan.backend_flags(w.model, w.backend),
+        flags=lambda w: plan.models[w.model].backend_flags(w.backend),
     shell:
         'sh "$XVECFLOW_STEP" train_backend --shards {input:q} --layer {wildcards.layer:q}'
         " --output {output:q} --log {log:q} {params.flags:q}"
@@ -23,7 +23,8 @@ rule score_trials:
         backend=paths.BACKEND,
         shards=lambda w: plan.models[w.model].xvector_shards(plan.trials[w.trials].sides),
     output:
-        paths.SCORES,
+        scores=paths.SCORES,
+        durations=paths.DURATIONS,
     log:
         "results/logs/score_trials/{model}/{layer}/{backend}/{trials}.log",
     conda:
@@ -38,18 +39,22 @@ rule score_trials:
         ),
     shell:
         'sh "$XVECFLOW_STEP" score_trials --trials {input.trials:q} --backend {input.backend:q}'
-        " --shards {input.shards:q} --layer {wildcards.layer:q} --output {output:q} --log {log:q}"
-        " {params.flags:q}"
+        " --shards {input.shards:q} --layer {wildcards.layer:q} --output {output.scores:q}"
+        " --durations {output.durations:q} --log {log:q} {params.flags:q}"
 
 
 rule evaluate_scores:
     input:
         scores=paths.SCORES,
         trials=paths.RESOLVED_TRIALS,
+        tuning=lambda w: plan.tuning.inputs(w.trials, [system_of(w)]),
     output:
-        paths.EVALUATION,
+        evaluation=paths.EVALUATION,
+        llrs=paths.LLRS,
     log:
         "results/logs/evaluate_scores/{model}/{layer}/{backend}/{trials}.log",
+    wildcard_constraints:
+        trials=one_of(plan.tuning.tune_on),
     conda:
         CPU_ENV
     resources:
@@ -57,16 +62,51 @@ rule evaluate_scores:
     params:
         revision=plan.revisions["evaluate"],
         flags=lambda w: flags(model=w.model, layer=w.layer, backend=w.backend, name=w.trials),
+        llrs=lambda w: system_of(w).path(paths.LLRS, w.trials),
+        tuning=lambda w: plan.tuning.flags(w.trials, [system_of(w)]),
     shell:
         'sh "$XVECFLOW_STEP" evaluate_scores --scores {input.scores:q} --trials {input.trials:q}'
-        " --output {output:q} --log {log:q} {params.flags:q}"
+        " --output {output.evaluation:q} --llrs {params.llrs:q} --log {log:q} {params.flags:q}"
+        " {params.tuning:q}"
+
+
+use rule evaluate_scores as evaluate_uncalibrated with:
+    output:
+        evaluation=paths.EVALUATION,
+    wildcard_constraints:
+        trials=one_of(plan.tuning.uncalibrated),
+
+
+rule fuse_scores:
+    input:
+        scores=lambda w: [s.path(paths.SCORES, w.trials) for s in plan.fusions[w.fusion].candidates],
+        trials=paths.RESOLVED_TRIALS,
+        systems=lambda w: plan.fusions[w.fusion].choices,
+        tuning=lambda w: plan.tuning.inputs(w.trials, plan.fusions[w.fusion].candidates),
+    output:
+        scores=paths.ANY_FUSION.path(paths.SCORES, "{trials}"),
+        evaluation=paths.ANY_FUSION.path(paths.EVALUATION, "{trials}"),
+    log:
+        "results/logs/fuse_scores/{fusion}/{trials}.log",
+    conda:
+        CPU_ENV
+    resources:
+        **needs("fuse_scores"),
+    params:
+        revision=plan.revisions["evaluate"],
+        flags=lambda w: plan.fusions[w.fusion].flags + flags(name=w.trials),
+        tuning=lambda w: plan.tuning.flags(w.trials, plan.fusions[w.fusion].candidates),
+    shell:
+        'sh "$XVECFLOW_STEP" fuse_scores --scores {input.scores:q} --trials {input.trials:q}'
+        " --systems {input.systems:q} --output {output.scores:q} --log {log:q}"
+        " --evaluation {output.evaluation:q} {params.flags:q} {params.tuning:q}"
 
 
 rule choose_system:
     input:
         weights=rules.publish_model.output.weights,
         configs=lambda w: plan.models[w.model].extract_configs,
-        backends=lambda w: plan.per_system(paths.BACKEND, w.model),
+        backends=lambda w: [system.path(paths.BACKEND) for system in plan.models[w.model].systems],
         evaluations=lambda w: plan.choosing_evaluations(w.model),
     output:
         directory(paths.SYSTEM),
@@ -87,4 +127,4 @@ rule choose_system:
 
 rule scores:
     input:
-        plan.per_result(paths.SCORES),
+        plan.per_result_or_fusion(paths.SCORES),

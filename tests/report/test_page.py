@@ -24,7 +24,8 @@ from xvecflow.errors import InputError
 from xvecflow.formats.scores import UNSCORED
 from xvecflow.formats.tsv import read_tsv, write_tsv
 from xvecflow.formats.xvectors import write_xvector_shard
-from xvecflow.metrics.evaluation import Evaluation, error_rates, histogram, write_evaluation
+from xvecflow.metrics.calibration import Calibration
+from xvecflow.metrics.evaluation import Evaluation, costs, error_rates, histogram, write_evaluation
 from xvecflow.report.stage import write_report
 from xvecflow.report.table import write_metrics
 from xvecflow.system.choice import Choice, write_choice
@@ -51,11 +52,14 @@ class Results:
             seconds = {"compute": 30.0, "data_wait": 15.0, "validation": 5.0}
             tally = EpochTally(steps=1, frames=9, loss=6 / epoch, accuracy=0.5, seconds=seconds)
             held_out = (4.5 / epoch, 0.625) if options.get("held_out", True) else (None, None)
-            rows.append(close_epoch(epoch, tally, (3 / epoch, 0.75), held_out, 0.1, 8))
+            eer = options.get("dev_eers", {}).get(epoch)
+            rows.append(close_epoch(epoch, tally, (3 / epoch, 0.75), held_out, 0.1, 8, eer))
         write_history(system / "history.tsv", rows)
         self.systems.append(system)
 
-    def scores(self, system, trials, gap=2.0, labelled=True, unscored=0, intervals=False):
+    def scores(
+        self, system, trials, gap=2.0, labelled=True, unscored=0, intervals=False, **details
+    ):
         labels, speakers = np.arange(400) < 100, np.arange(400) % 10
         scores = self.random.normal(size=400) + gap * labels
         scores[:unscored] = UNSCORED
@@ -69,6 +73,8 @@ class Results:
             speakers=10 if intervals else None,
             rates=rates if labelled else None,
             histogram=histogram(scores, labels if labelled else None),
+            costs=costs(scores, labels) if "calibration" in details else None,
+            **details,
         )
         self.evaluations.append(self.folder / f"{len(self.evaluations)}.json")
         write_evaluation(self.evaluations[-1], evaluation)
@@ -310,6 +316,25 @@ def test_unlabelled_data_and_one_epoch_with_nothing_held_out(results):
     assert "train 6.00 train subset 3.00 Lower is better" in page["models"]
     assert "angular margin" not in page["models"]
     assert "test: 4 utterances no speaker label" in page["models"]
+
+
+def test_costs_fusions_and_the_dev_eer_of_training_are_shown(results):
+    results.model("tdnn", epochs=3, dev_eers={1: 7.5, 3: 8.25})
+    members, fitted = ["tdnn/six/plda", "tdnn/six/cosine"], {"fitted_on": "dev", "offset": 0}
+    for trials in ("dev", "test"):
+        results.scores(
+            ("tdnn", "six", "plda"), trials, calibration=Calibration(slopes=[1], **fitted)
+        )
+        weights = Calibration(slopes=[0.25, 12], **fitted)
+        results.scores(("both", "all", "fusion"), trials, 4, calibration=weights, members=members)
+    page = results.page()
+    row = "no interval {act_dcf:.3f} {cllr:.3f} {min_cllr:.3f}"
+    assert row.format(**table_row(results, "plda", "test")) in page["results"]
+    assert page["results"].count("calibrated on itself, so optimistic") == 1
+    assert page["results"].count("calibrated on dev") == 1
+    assert "both is a weighted sum of tdnn/six/plda (\xd7 0.25), tdnn/six/cosine" in page["results"]
+    assert "both fusion of 2 systems" in page["headline"]
+    assert "last 8.25%, lowest 7.50%" in page["models"]
 
 
 def test_a_list_that_had_only_one_system_to_choose_is_not_optimistic(results):

@@ -22,6 +22,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "piped").mkdir()
     (tmp_path / "piped/wav.scp").write_text("a touch ran |\n")
     (tmp_path / "bad.txt").write_text("1 b/1 b/1\n0 b/1 c/1\n2 c/1 b/1\n")
+    (tmp_path / "blind.txt").write_text("b/1 c/1\n")
     (tmp_path / "overlap.txt").write_text("b\n")
     (tmp_path / "extract.config").write_text("output-node name=output input=tdnn6.affine\n")
     monkeypatch.chdir(tmp_path)
@@ -57,6 +58,27 @@ def test_a_frame_level_layer_fails_the_dry_run_in_a_few_lines(folder, extract):
         ({"datasets": {"train": "piped", "test": "test"}}, "allow_commands: true"),
         ({"datasets": {"all": "train"}}, "speakers"),
         ({"trials": {"test": "bad.txt"}}, "bad.txt, line 3"),
+        ({"trials": {"test": {"tune_on": "tset"}}}, "no trial list 'tset'. Did you mean 'test'?"),
+        ({"trials": {"test": {"tune_on": True}}}, "tune_on: should be the name of one trial list"),
+        ({"trials": {"test": {"list": "blind.txt", "tune_on": "test"}}}, "does not label both"),
+        ({"backends": {"plda": {"adapt": "tset"}}}, "plda.adapt: there is no dataset 'tset'. Did"),
+        ({"backends": {"plda": {"cohort": "trian"}}}, "cohort: there is no dataset 'trian'. Did"),
+        ({"backends": {"plda": {"cohort": ["train"]}}}, "cohort: should be the name of one"),
+        ({"backends": {"cosine": {"adapt": "test", "adapt_method": "plda"}}}, "no PLDA to adapt"),
+        ({"backends": {"cosine": {"whiten_shrinkage": 0.5}}}, "does nothing without 'whiten'"),
+        (
+            {
+                "datasets": {"train": "train", "flat": "flat"},
+                "backends": {"cosine": {"data": "flat", "whiten": True}},
+            },
+            "backends.cosine.data: '1.wav' in the dataset 'flat' has no speaker",
+        ),
+        ({"fusions": {"f": ["default"]}}, "fusions.f.systems: name two or more"),
+        ({"fusions": {"default": ["a", "b"]}}, "a model has this name too"),
+        (
+            {"fusions": {"f": ["default", "default/tdnn6/plda"]}},
+            "no system 'default/tdnn6/plda'. Did you mean 'default/tdnn6.affine/plda'?",
+        ),
         (
             {
                 "datasets": {
@@ -104,6 +126,23 @@ def test_too_much_bad_audio_stops_the_run_before_training(tmp_path):
     assert not (project.results / "trained").exists()
     project.config["max_skipped"] = 0.5
     project.run("features")
+
+
+def test_only_a_labelled_dev_list_calibrates_by_default(folder):
+    def tune_on(dev):
+        return plan({"trials": {"dev": {"test": "test", **dev}, "test": {}}}).tuning.tune_on
+
+    assert tune_on({}) == {"dev": "dev", "test": "dev"}
+    assert tune_on({"list": "blind.txt"}) == {}
+    assert tune_on({"tune_on": False}) == {"test": "dev"}
+
+
+def test_copies_are_extracted_only_on_request_and_their_absence_is_a_warning(folder):
+    assert not plan({}).models["default"].copies
+    asking = {"backends": {"plda": {"copies": "all"}, "cosine": {"copies": "all"}}}
+    assert len(plan(asking).models["default"].copies) == 1
+    warnings = plan(asking | {"augment": {"copies": 0}}).warnings
+    assert "backends.plda.copies: the model 'default' makes no such copies" in warnings[0]
 
 
 def test_centring_on_a_dataset_or_joining_it_keeps_its_list(folder):

@@ -147,6 +147,10 @@ CHANGES = {
         RESTORING + CHECKS + Counter(summarise_data=3, resolve_trials=2),
     ),
     "a trial list": (edit("test.txt", lambda text: text.partition(b"\n")[2]), ONE_LIST),
+    "the dev list": (
+        edit("dev.txt", lambda text: text.partition(b"\n")[2]),
+        EVALUATION + Counter(resolve_trials=1, score_trials=1),
+    ),
     "a back end": (setting("backends.plda.lda_dim", 4), BACKENDS),
     "a new back end": (setting("backends.cosine", {}), BACKENDS),
     "the layer": (setting("models.m.extract", "tdnn6.batchnorm"), LAYER),

@@ -10,22 +10,32 @@ import pytest
 import soundfile
 import torch
 from projects import QUICK, Project, all_pairs, voices, voxceleb_list
-from sklearn.metrics import roc_curve
+from scipy.special import expit
+from scipy.stats import zscore
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import log_loss, roc_curve
 
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import AudioSource
-from xvecflow.backend.backend import Backend
+from xvecflow.backend.backend import Backend, train_backend
+from xvecflow.config.backends import BackendSettings
 from xvecflow.config.model_card import read_features
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
+from xvecflow.formats.durations import read_durations
+from xvecflow.formats.xvectors import XvectorShard
+from xvecflow.metrics.calibration import Durations
 from xvecflow.network.weights import load_network
+from xvecflow.system.calibration import read_calibration
 from xvecflow.system.choice import read_choice
+from xvecflow.workflow.unused import find_unused
 
 pytestmark = pytest.mark.xdist_group("results")
 
 ODD_ID = "voice200/session0/Zoë's $(touch pwned) {x} 1e5.WAV"
 BAD_AUDIO = {"empty.wav": "empty", "cut.wav": "truncated", "hush.wav": "silent"}
 LAYERS = {"small": ["tdnn6.affine", "tdnn6.batchnorm"], "kaldi": ["embed.affine", "last.affine"]}
+PLDA = {"data": "long", "lda_dim": 8, "copies": "corrupted", "adapt": "dev", "cohort": True}
 
 XCONFIG = """
 input dim=23 name=input  # the data has 20
@@ -82,7 +92,12 @@ def run(tmp_path_factory):
         "trials": {
             "dev": {},
             "test": "test.txt",
-            "ask": {"list": "ask.tsv", "test": "test", "enrollments": "models.txt"},
+            "ask": {
+                "list": "ask.tsv",
+                "test": "test",
+                "enrollments": "models.txt",
+                "tune_on": False,
+            },
         },
         "models": {
             "small": {"extract": LAYERS["small"]},
@@ -93,7 +108,9 @@ def run(tmp_path_factory):
                 "train": {"loss": "softmax"},
             },
         },
-        "backends": {"plda": {"data": "long", "lda_dim": 8}, "cosine": {"center": "dev"}},
+        "backends": {"plda": PLDA, "cosine": {"center": "dev"}},
+        "calibration": {"duration": True},
+        "fusions": {"both": ["small", "kaldi/last.affine/cosine"]},
     }
     project = Project(folder, config)
     return project, project.run(cores=2), pairs
@@ -105,8 +122,8 @@ def xvectors(project, model, layer, dataset):
         return {key: np.array(vector) for key, vector in reader}
 
 
-def score_lines(project, model, layer, backend, trials):
-    text = (project.results / f"scores/{model}/{layer}/{backend}/{trials}.txt").read_text()
+def score_lines(project, model, layer, backend, trials, kind="txt"):
+    text = (project.results / f"scores/{model}/{layer}/{backend}/{trials}.{kind}").read_text()
     return [(a, b, float(score)) for a, b, score in map(str.split, text.splitlines())]
 
 
@@ -116,8 +133,11 @@ def test_one_table_compares_models_layers_and_back_ends(run):
     assert list(rows[0])[:6] == ["model", "layer", "backend", "trials", "eer", "min_dcf"]
     assert sorted(tuple(row.values())[:4] for row in rows) == sorted(
         (model, *rest)
-        for model, layers in LAYERS.items()
-        for rest in product(layers, ["plda", "cosine"], ["dev", "test", "ask"])
+        for model, layers, backends in [
+            *((*each, ["plda", "cosine"]) for each in LAYERS.items()),
+            ("both", ["all"], ["fusion"]),
+        ]
+        for rest in product(layers, backends, ["dev", "test", "ask"])
     )
     assert {row["eer"] for row in rows if row["trials"] == "ask"} == {""}
     assert {row["synthetic"] for row in rows} == {"no"}
@@ -198,6 +218,88 @@ def test_a_moved_system_is_the_best_on_dev_and_gives_the_same_scores(run, tmp_pa
     (score,) = Backend.load(system / "backend.safetensors").score(a, zero + 1, b, zero, zero)
     expected = score_lines(project, model, choice.layer, choice.backend, "test")[0][2]
     assert score == pytest.approx(expected, abs=1e-3)
+    seconds = [soundfile.info(file.location).duration for file in files]
+    expected = score_lines(project, model, choice.layer, choice.backend, "test", "llr")[0][2]
+    found = read_calibration(system).llrs(score, Durations(*seconds))
+    assert found == pytest.approx(expected, abs=1e-2)
+
+
+def test_ratios_lie_beside_the_scores_and_give_the_tables_costs(run):
+    project, output, pairs = run
+    labels = np.array([label for label, *_ in pairs])
+    for row in project.table("metrics.tsv"):
+        names = list(row.values())[:4]
+        assert row["calibrated_on"] == ("" if row["trials"] == "ask" else "dev")
+        if row["trials"] == "ask":
+            assert row["act_dcf"] == row["cllr"] == row["min_cllr"] == ""
+        elif row["trials"] == "test":
+            lines = score_lines(project, *names, "txt" if row["model"] == "both" else "llr")
+            llrs = np.array([line[2] for line in lines])
+            assert llrs[-1] == -1e30
+            weights = np.where(labels[:-1], 1 / labels[:-1].sum(), 1 / (~labels).sum())
+            bits = log_loss(labels[:-1], expit(llrs[:-1]), sample_weight=weights) / np.log(2)
+            assert float(row["cllr"]) == pytest.approx(bits, abs=1e-3)
+            cost = np.mean(llrs[labels] <= np.log(99)) + 99 * np.mean(llrs[~labels] > np.log(99))
+            assert float(row["act_dcf"]) == pytest.approx(cost, abs=1e-3)
+    assert not list(project.results.rglob("ask.llr"))
+    assert "Calibration was fitted on dev" in output[-900:]
+
+
+def test_a_fusion_weighs_the_chosen_system_and_the_named_one(run):
+    project, *_ = run
+    choice = read_choice(project.results / "systems/small")
+    members = [("small", choice.layer, choice.backend), ("kaldi", "last.affine", "cosine")]
+
+    def columns(trials):
+        systems = [*members, ("both", "all", "fusion")]
+        scores = [[line[2] for line in score_lines(project, *each, trials)] for each in systems]
+        stored = project.results.joinpath("work/evaluations", *members[0], f"{trials}.durations")
+        return np.vstack([np.sort(read_durations(stored), axis=0), scores])
+
+    _, _, *theirs, fused = columns("ask")
+    np.testing.assert_allclose(fused, zscore(theirs, axis=1).mean(axis=0))
+    # The weights that dev's own ratios show must also give those of test.
+    dev, test = columns("dev"), columns("test")[:, :-1]
+    test[:2], dev[:2] = np.log(test[:2].clip(dev[:2].min(), dev[:2].max())), np.log(dev[:2])
+    fit = LinearRegression().fit(dev[:-1].T, dev[-1])
+    assert fit.coef_[2:].max() > 0
+    np.testing.assert_allclose(fit.predict(test[:-1].T), test[-1], atol=1e-6)
+
+
+def test_a_back_end_gets_its_copies_its_adaptation_data_and_its_cohort(run):
+    project, *_ = run
+    layer, long = "tdnn6.affine", xvectors(project, "small", "tdnn6.affine", "long")
+    (path,) = project.results.glob("work/xvectors/small/*-augmented-*/*")
+    copies = XvectorShard(path)
+    assert sorted(copies.utterances) == sorted(long)
+    speakers = dict(zip(copies.utterances, copies.speakers, strict=True))
+    clean = np.array([*long.values()]), [speakers[name] for name in long]
+    dev = np.array([*xvectors(project, "small", layer, "dev").values()])
+    expected = train_backend(
+        BackendSettings(kind="plda", **PLDA),
+        lambda: [clean, (copies.vectors(layer), copies.speakers)],
+        adapt=lambda: [(dev, [""] * len(dev))],
+        cohort=lambda: [clean],
+    )
+    found = Backend.load(project.results / f"work/backends/small/{layer}/plda.safetensors")
+    scores = [each.score_matrix(dev, np.ones(len(dev)), dev) for each in (found, expected)]
+    np.testing.assert_allclose(*scores, atol=1e-3)
+
+
+def test_changing_calibration_fusion_or_copies_reruns_only_what_follows(run):
+    project, *_ = run
+    report = {"write_metrics": 1, "write_report": 1}
+    evaluation = {"evaluate_scores": 16, "choose_system": 2, "fuse_scores": 3}
+    for change, expected in [
+        ({"fusions": {"both": ["small", "kaldi"]}}, {"fuse_scores": 3}),
+        ({"calibration": {"prior": 0.1}}, evaluation),
+    ]:
+        assert Project(project.folder, project.config | change).would_run() == expected | report
+    backends = project.config["backends"] | {"plda": PLDA | {"copies": "all"}}
+    jobs = Project(project.folder, project.config | {"backends": backends}).would_run()
+    scoring = {"train_backend": 4, "score_trials": 12, "evaluate_uncalibrated": 4}
+    assert jobs == report | evaluation | scoring | {"evaluate_scores": 8, "extract_xvectors": 2}
+    assert find_unused(project.folder) == sorted(project.results.glob("trained/*/checkpoints"))
 
 
 def test_kaldi_reads_the_xvectors(run, kaldi):

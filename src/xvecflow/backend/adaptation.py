@@ -53,7 +53,7 @@ def adapt_plda(plda: Plda, seen: SpeakerStatistics, within: float, between: floa
 def coral(trained: SpeakerStatistics, seen: SpeakerStatistics, regularisation: float) -> Floats:
     """Return the matrix that gives the domain's centred vectors the training data's covariance.
 
-    Sun and others (2016) map the other way and train afterwards, which for LDA and PLDA comes to
+    CORAL is usually run the other way, before training, which for LDA and PLDA comes to
     the same. This way round also serves a cosine, which has nothing to train.
     """
     source = _covariance(trained)

@@ -1,17 +1,18 @@
 """Settings of a back end."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from xvecflow.config.base import Names, Settings
 
-Copies = Literal["none", "corrupted", "all"]
+_NEEDS = {"whiten_shrinkage": "whiten", "adapt_method": "adapt"}
 
-_NEEDS = {
-    "whiten_shrinkage": "whiten",
-    "adapt_method": "adapt",
-}
+
+def _name_or_flag(value: object) -> object:
+    if not isinstance(value, str | bool | None):
+        raise ValueError("should be the name of one dataset, or true for the back end's 'data'")
+    return value or False
 
 
 class BackendSettings(Settings):
@@ -21,7 +22,7 @@ class BackendSettings(Settings):
     """`plda`: centring, LDA, length normalisation and PLDA. `cosine`: centring and cosine."""
     data: Names = ()
     """Datasets to train on. By default the model's."""
-    copies: Copies = "none"
+    copies: Literal["none", "corrupted", "all"] = "none"
     """Which of the model's augmented copies of `data` to train on as well: `corrupted` (those at
     the original speed) or `all` (each further speed is a new speaker)."""
     copies_per_utterance: int | None = Field(None, ge=1)
@@ -49,7 +50,7 @@ class BackendSettings(Settings):
     """For `plda`: the share that is added between speakers."""
     coral_regularisation: float = Field(1, gt=0, le=1000)
     """Added to each covariance's diagonal, in units of its mean variance. More adapts less."""
-    cohort: str | bool = False
+    cohort: Annotated[str | bool, BeforeValidator(_name_or_flag)] = False
     """Dataset against which scores are normalised (S-norm), or `true` for `data`."""
     cohort_top: int = Field(300, ge=0)
     """Use each side's best-scoring members only (adaptive S-norm), or 0 for all (plain S-norm)."""
@@ -90,8 +91,3 @@ class BackendSettings(Settings):
         """The datasets that it names besides `data`, by key."""
         named = {"center": self.center, "adapt": self.adapt, "cohort": self.cohort}
         return {key: name for key, name in named.items() if name and isinstance(name, str)}
-
-    def without_datasets(self) -> Self:
-        """Return what a job needs, to which datasets are given by content and not by name."""
-        blank = {"data": (), "center": None, "cohort": False, "adapt": self.adapt and "given"}
-        return self.model_copy(update=blank)

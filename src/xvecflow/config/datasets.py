@@ -1,8 +1,8 @@
 """Settings of datasets and trial lists."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from xvecflow.config.base import Names, Settings
 from xvecflow.config.download import DownloadSettings
@@ -46,6 +46,12 @@ class DatasetSettings(Settings):
         return self
 
 
+def _name_or_false(value: object) -> object:
+    if value is not False and not isinstance(value, str | None):
+        raise ValueError("should be the name of one trial list, or false")
+    return value
+
+
 class TrialSettings(Settings):
     """A list of pairs to score. A plain string is short for `{list: ...}`."""
 
@@ -57,6 +63,9 @@ class TrialSettings(Settings):
     """Dataset of the test side. By default `enroll`, or else the one named like this list."""
     enrollments: str | None = None
     """A file of `model utterance...` lines, for models of several utterances."""
+    tune_on: Annotated[str | Literal[False] | None, BeforeValidator(_name_or_false)] = None
+    """The labelled list on which this one's calibration and fusions are fitted, or `false` for
+    none. By default `dev`, where there is one with labels."""
 
     @model_validator(mode="after")
     def _made_lists_have_one_side(self) -> Self:

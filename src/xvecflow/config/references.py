@@ -37,5 +37,4 @@ def _references(config: Config) -> Iterator[tuple[str, str]]:
         yield from ((f"models.{name}.data", data) for data in model.data)
     for name, backend in config.backends.items():
         yield from ((f"backends.{name}.data", data) for data in backend.data)
-        if backend.center:
-            yield f"backends.{name}.center", backend.center
+        yield from ((f"backends.{name}.{key}", x) for key, x in backend.other_datasets.items())

@@ -4,19 +4,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
+from xvecflow.config.backends import BackendSettings
 from xvecflow.config.corpora import expand_corpora
 from xvecflow.config.datasets import Part, TrialSettings
 from xvecflow.config.initial_models import inherit
 from xvecflow.config.presets import Preset, choose_preset
 from xvecflow.config.references import check_references
-from xvecflow.config.schema import Config, Recipe
+from xvecflow.config.schema import Config, ModelSettings, Recipe
 from xvecflow.config.validation import validate
 from xvecflow.config.yaml_files import merge, plain, read_yaml
 from xvecflow.errors import InputError
 
 DEFAULT_MODEL = "default"
 
-_NAMED_SECTIONS = ("datasets", "trials", "models", "backends")
+_NAMED_SECTIONS = ("datasets", "trials", "models", "backends", "fusions")
 _RECIPE_SECTIONS = ("features", "augment", "egs", "train")
 # These say what a kind of feature looks like, so another kind must not inherit them.
 _SHAPE_OF_KIND = ("num_mel_bins", "num_ceps")
@@ -49,7 +50,7 @@ def resolve_config(
 
 def _without_blanks(values: dict[str, Any]) -> dict[str, Any]:
     """Treat a section with nothing under it, which YAML reads as null, as absent."""
-    sections = _RECIPE_SECTIONS + _NAMED_SECTIONS[1:]
+    sections = (*_RECIPE_SECTIONS, *_NAMED_SECTIONS[1:], "calibration")
     return {key: value for key, value in values.items() if value is not None or key not in sections}
 
 
@@ -107,8 +108,10 @@ def _split_single_dataset(config: Config) -> Config:
     if dataset.parents or dataset.part:
         return config
 
-    def renamed(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple("train" if name == whole else name for name in names)
+    def renamed(user: ModelSettings | BackendSettings) -> dict[str, object]:
+        data = tuple("train" if name == whole else name for name in user.data)
+        is_cohort = isinstance(user, BackendSettings) and user.cohort == whole
+        return {"data": data, "cohort": "train"} if is_cohort else {"data": data}
 
     return config.model_copy(
         update={
@@ -118,7 +121,7 @@ def _split_single_dataset(config: Config) -> Config:
             "trials": {"dev": TrialSettings(), "test": TrialSettings()},
             **{
                 section: {
-                    name: user.model_copy(update={"data": renamed(user.data)})
+                    name: user.model_copy(update=renamed(user))
                     for name, user in getattr(config, section).items()
                 }
                 for section in ("models", "backends")

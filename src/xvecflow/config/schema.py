@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, StringConstraints
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.backends import BackendSettings
 from xvecflow.config.base import Names, Settings
+from xvecflow.config.calibration import CalibrationSettings, FusionSettings
 from xvecflow.config.cluster import ClusterSettings
 from xvecflow.config.datasets import DatasetSettings, TrialSettings
 from xvecflow.config.egs import EgsSettings
@@ -26,6 +27,13 @@ def _string_means(key: str, group: type[Settings]) -> BeforeValidator:
 
 Dataset = Annotated[DatasetSettings, _string_means("path", DatasetSettings)]
 Trials = Annotated[TrialSettings, _string_means("list", TrialSettings)]
+Fusion = Annotated[
+    FusionSettings,
+    BeforeValidator(
+        lambda value: {"systems": value} if isinstance(value, list | str) else value,
+        json_schema_input_type=FusionSettings | list[str],
+    ),
+]
 
 
 class Recipe(Settings):
@@ -63,6 +71,8 @@ class Config(Recipe):
     trials: dict[Name, Trials] = Field(default_factory=dict)
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
     backends: dict[Name, BackendSettings] = Field(default_factory=dict)
+    calibration: CalibrationSettings = CalibrationSettings()
+    fusions: dict[Name, Fusion] = Field(default_factory=dict)
     cluster: ClusterSettings = ClusterSettings()
     corpora: dict[Name, str] = Field(default_factory=dict)
     """Folders, by the names under which paths refer to them as `$name/...`."""

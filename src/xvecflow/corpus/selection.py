@@ -24,5 +24,22 @@ class Selection(Settings):
         return list(dict.fromkeys(source for part in self.parts for source in part.sources()))
 
     @property
+    def most_utterances(self) -> int | None:
+        """The bound that `longest` sets, if any."""
+        bounds = [part.most_utterances for part in self.parts]
+        of_parts = sum(filter(None, bounds)) if all(bounds) else None
+        return min(filter(None, (self.longest, of_parts)), default=None)
+
+    @property
     def has_cuts(self) -> bool:
         return bool(self.exclude_speakers or self.longest or any(p.has_cuts for p in self.parts))
+
+
+class CopyChoice(Settings):
+    """Some of a source's augmented copies."""
+
+    other_speeds: bool = False
+    per_utterance: int | None = None
+    """At most this many at each speed."""
+    within: Selection | None = None
+    """Only those of this dataset's utterances."""

@@ -18,6 +18,7 @@ class Xvectors(NamedTuple):
     utterances: list[str]
     speakers: list[str]
     vectors: NDArray[np.float32]
+    seconds: NDArray[np.float64]
 
 
 class XvectorSet:
@@ -32,7 +33,8 @@ class XvectorSet:
     def by_shard(self) -> Iterator[Xvectors]:
         for shard, mask in self._parts:
             names = (list(compress(each, mask)) for each in (shard.utterances, shard.speakers))
-            yield Xvectors(next(names), next(names), shard.vectors(self._layer)[mask])
+            vectors = shard.vectors(self._layer)[mask]
+            yield Xvectors(next(names), next(names), vectors, shard.seconds[mask])
 
     def whole(self) -> Xvectors:
         """Return all the x-vectors, sorted by id."""
@@ -47,8 +49,9 @@ class XvectorSet:
                 vectors = np.empty((len(order), part.vectors.shape[1]), dtype=np.float32)
             vectors[places[first : first + len(part.vectors)]] = part.vectors
             first += len(part.vectors)
+        seconds = np.concatenate([part.seconds[mask] for part, mask in self._parts])[order]
         return Xvectors(
-            [utterances[row] for row in order], [speakers[row] for row in order], vectors
+            [utterances[row] for row in order], [speakers[row] for row in order], vectors, seconds
         )
 
     def mean(self) -> NDArray[np.float64]:

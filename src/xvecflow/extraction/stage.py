@@ -2,12 +2,15 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from xvecflow.backend.copies import choose_copies
 from xvecflow.config.model_card import read_card
 from xvecflow.config.training import Device
+from xvecflow.corpus.selection import CopyChoice
 from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.store import Shard
@@ -27,23 +30,29 @@ def extract_xvectors(
     output: Path,
     layers: list[str],
     device: Device = "auto",
+    copies: CopyChoice | None = None,
+    clean: Sequence[Path] = (),
 ) -> None:
-    """Extract, in one forward pass, the node of each extract.config; `layers` names them."""
+    """Extract, in one forward pass, the node of each extract.config; `layers` names them.
+
+    From a shard of augmented copies, only `copies` are taken. `clean` is as for `choose_copies`.
+    """
     card, shard = read_card(weights.parent), Shard(features)
+    speakers = choose_copies(shard, copies, clean) if copies else dict(enumerate(shard.speakers))
+    entries, utterances = list(speakers), shard.utterances
     nodes = [parse_extract_config(read_text(path), str(path)) for path in extract_configs]
     with open_device(device) as opened:
         network = load_network(weights.parent)
         extractor = Extractor(network, nodes, opened, card.min_chunk_size, card.max_chunk_size)
         started = time.perf_counter()
-        found = list(extractor.extract(map(shard.values, range(len(shard)))))
-    rate = shard.frames.sum() / (time.perf_counter() - started)
-    logger.info("%d utterances on %s, %.0f frames a second", len(shard), opened, rate)
+        found = list(extractor.extract(map(shard.values, entries)))
+    rate = shard.frames[entries].sum() / (time.perf_counter() - started)
+    logger.info("%d utterances on %s, %.0f frames a second", len(entries), opened, rate)
     vectors = {
         layer: np.array([each[node] for each in found], dtype=np.float32)
         for layer, node in zip(layers, nodes, strict=True)
     }
     if not all(np.isfinite(each).all() for each in vectors.values()):
         raise InputError(f"{weights}: gives x-vectors that are not finite. Lower train.lr.")
-    write_xvector_shard(
-        output, shard.source, shard.utterances, shard.speakers, shard.seconds, vectors
-    )
+    names = [utterances[entry] for entry in entries], list(speakers.values())
+    write_xvector_shard(output, shard.source, *names, shard.seconds[entries], vectors)

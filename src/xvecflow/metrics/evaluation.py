@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from xvecflow.formats.scores import UNSCORED
 from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.metrics.bootstrap import speaker_intervals
+from xvecflow.metrics.calibration import Calibration
+from xvecflow.metrics.costs import actual_dcf, cllr, min_cllr
 from xvecflow.metrics.detection import det_points, equal_error_rate, min_dcf
 
 EVALUATION_FORMAT = Format("evaluation", 1)
@@ -25,6 +27,14 @@ class ErrorRates(BaseModel):
     min_dcf_interval: tuple[float, float] | None
     det_false_alarm: list[float]
     det_miss: list[float]
+
+
+class Costs(BaseModel):
+    """Of log-likelihood ratios."""
+
+    act_dcf: float
+    cllr: float
+    min_cllr: float
 
 
 class Histogram(BaseModel):
@@ -46,6 +56,10 @@ class Evaluation(BaseModel):
     rates: ErrorRates | None
     """None unless the list has both targets and non-targets."""
     histogram: Histogram
+    calibration: Calibration | None = None
+    costs: Costs | None = None
+    members: list[str] = []
+    """Of a fusion, as model/layer/backend."""
 
 
 def error_rates(
@@ -66,6 +80,15 @@ def error_rates(
         det_false_alarm=false_alarm.tolist(),
         det_miss=miss.tolist(),
     )
+
+
+def costs(llrs: NDArray[np.float64], labels: NDArray[np.bool_]) -> Costs | None:
+    """An unscored trial is a rejection, but has no ratio whose Cllr could be taken."""
+    scored = llrs != UNSCORED
+    known = llrs[scored], labels[scored]
+    if known[1].all() or not known[1].any():
+        return None
+    return Costs(act_dcf=actual_dcf(llrs, labels), cllr=cllr(*known), min_cllr=min_cllr(*known))
 
 
 def histogram(scores: NDArray[np.float64], labels: NDArray[np.bool_] | None) -> Histogram:

@@ -6,15 +6,19 @@ from pathlib import Path
 from xvecflow.corpus.summary import read_summary
 from xvecflow.formats.tsv import read_tsv
 
-_HEADINGS = ("trials", "model", "layer", "backend", "EER %", "95% interval", "minDCF", "")
-_NUMERIC = (4, 5, 6)
+_NAMES = ("trials", "model", "layer", "backend")
+_FIGURES = ("EER %", "95% interval", "minDCF", "actDCF", "Cllr")
+_NUMERIC = range(len(_NAMES), len(_NAMES) + len(_FIGURES))
 
 
 def closing_lines(metrics: Path, summaries: Iterable[Path], report: Path) -> list[str]:
     rows = sorted(read_tsv(metrics), key=lambda row: row["trials"])
-    lines = _align([_HEADINGS, *map(_cells, rows)]) if rows else ["There are no trial lists."]
+    lines = ["There are no trial lists."]
     if rows:
+        lines = _align([(*_NAMES, *_FIGURES, ""), *map(_cells, rows)])
         lines.append("* the model's system, in results/systems/")
+    if fitted := sorted({row["trials"] for row in rows if row["calibrated_on"] == row["trials"]}):
+        lines.append(f"Calibration was fitted on {', '.join(fitted)}: optimistic there.")
     if synthetic := sorted({row["trials"] for row in rows if row["synthetic"] == "yes"}):
         lines.append(f"Synthetic voices ({', '.join(synthetic)}): no guide to real speech.")
     for trials, count in {row["trials"]: int(row["unscored"]) for row in rows}.items():
@@ -33,10 +37,10 @@ def _cells(row: dict[str, str]) -> tuple[str, ...]:
         return f"{float(row[column]):.{decimals}f}" if row[column] else "-"
 
     return (
-        *(row[column] for column in _HEADINGS[:4]),
+        *(row[column] for column in _NAMES),
         number("eer", 2),
         f"{number('eer_low', 1)} to {number('eer_high', 1)}" if row["eer_low"] else "-",
-        number("min_dcf", 3),
+        *(number(column, 3) for column in ("min_dcf", "act_dcf", "cllr")),
         "*" if row["chosen"] == "yes" else "",
     )
 

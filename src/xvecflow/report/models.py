@@ -32,6 +32,7 @@ def describe_model(
     """`xvectors` are every model's shards of the dataset called `shown`."""
     choice, history = read_choice(system), read_history(system / HISTORY)
     shards = [path for path in xvectors if path.parent.parent.name == choice.model]
+    shown_set = XvectorSet(shards, selection, choice.layer) if shards else None
     return ModelSection(
         choice=choice,
         card=read_card(system),
@@ -44,7 +45,5 @@ def describe_model(
             if result.system.model == choice.model
         ],
         training=training_charts(choice.model, history),
-        embeddings=embedding_chart(
-            XvectorSet(shards, selection, choice.layer), choice.model, shown
-        ),
+        embeddings=embedding_chart(shown_set, choice.model, shown) if shown_set else None,
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.formats.versioned import damaged
-from xvecflow.metrics.evaluation import Evaluation, read_evaluation
+from xvecflow.metrics.evaluation import Costs, Evaluation, read_evaluation
 from xvecflow.system.choice import Choice
 
 
@@ -31,6 +31,12 @@ class Result:
     """In percent."""
     min_dcf: Estimate | None
     evaluation: Evaluation
+    costs: Costs | None = None
+
+    @property
+    def leading(self) -> bool:
+        """Whether it is a model's system, or a fusion."""
+        return self.chosen or bool(self.evaluation.members)
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,23 @@ class ListResults:
         return [each for each in self.results if each.chosen]
 
     @property
+    def leading(self) -> list[Result]:
+        return [each for each in self.results if each.leading]
+
+    @property
+    def fusions(self) -> list[Evaluation]:
+        return [each.evaluation for each in self.results if each.evaluation.members]
+
+    @property
+    def calibrated_on(self) -> str | None:
+        fitted = (each.evaluation.calibration for each in self.results)
+        return next((each.fitted_on for each in fitted if each), None)
+
+    @property
+    def has_costs(self) -> bool:
+        return any(each.costs for each in self.results)
+
+    @property
     def has_rates(self) -> bool:
         return self.results[0].eer is not None
 
@@ -57,8 +80,8 @@ class ListResults:
 
     @property
     def eer_reach(self) -> float:
-        """The highest EER or bound among the chosen systems."""
-        estimates = [each.eer for each in self.chosen if each.eer]
+        """The highest EER or bound among the chosen systems and fusions."""
+        estimates = [each.eer for each in self.leading if each.eer]
         return max((max((each.value, *(each.interval or ()))) for each in estimates), default=0)
 
 
@@ -78,7 +101,10 @@ def read_results(
         if (system, name) not in details:
             raise damaged(metrics, f"no evaluation of {'/'.join(system)} on '{name}'")
         eer, min_dcf = _estimate(row, "eer"), _estimate(row, "min_dcf")
-        result = Result(system, row["chosen"] == "yes", eer, min_dcf, details[system, name])
+        costs = (
+            Costs(**{key: float(row[key]) for key in Costs.model_fields}) if row["cllr"] else None
+        )
+        result = Result(system, row["chosen"] == "yes", eer, min_dcf, details[system, name], costs)
         by_list.setdefault(name, []).append(result)
         if row["synthetic"] == "yes":
             synthetic.add(name)

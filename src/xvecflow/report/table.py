@@ -10,6 +10,7 @@ COLUMNS = (
     *("model", "layer", "backend", "trials", "eer", "min_dcf"),
     *("eer_low", "eer_high", "min_dcf_low", "min_dcf_high"),
     *("count", "targets", "unscored", "speakers", "chosen", "synthetic"),
+    *("act_dcf", "cllr", "min_cllr", "calibrated_on"),
 )
 
 
@@ -23,8 +24,15 @@ def write_metrics(
         system = (each.model, each.layer, each.backend)
         counts = (each.count, each.targets, each.unscored, each.speakers)
         flags = ("yes" if flag else "no" for flag in (system in chosen, each.trials in synthetic))
-        rows.append((*system, each.trials, *_rate_cells(each), *counts, *flags))
+        rows.append((*system, each.trials, *_rate_cells(each), *counts, *flags, *_cost_cells(each)))
     write_tsv(output, COLUMNS, rows)
+
+
+def _cost_cells(evaluation: Evaluation) -> list[str]:
+    costs, calibration = evaluation.costs, evaluation.calibration
+    figures = (costs.act_dcf, costs.cllr, costs.min_cllr) if costs else ()
+    cells = [f"{figure:.4f}" for figure in figures] or [""] * 3
+    return [*cells, calibration.fitted_on if calibration else ""]
 
 
 def _rate_cells(evaluation: Evaluation) -> list[str]:

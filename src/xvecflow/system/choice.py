@@ -16,6 +16,7 @@ class Choice(BaseModel):
     backend: str
     chosen_on: str | None
     """The trial list that decided. With None, the first layer and back end were taken."""
+    calibrated: bool = False
 
 
 def write_choice(system: Path, choice: Choice) -> None:

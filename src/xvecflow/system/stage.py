@@ -6,6 +6,7 @@ from pathlib import Path
 from xvecflow.config.model_card import MODEL_FILES
 from xvecflow.formats.atomic import atomic_path, copy_file
 from xvecflow.metrics.evaluation import read_evaluation
+from xvecflow.system.calibration import write_calibration
 from xvecflow.system.choice import Choice, write_choice
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,8 @@ def choose_system(
 ) -> None:
     """Keep the layer and back end with the lowest EER in `evaluations`, or else the first.
 
-    `backend_files` and `evaluations` run through the back ends of each layer in turn.
+    `backend_files` and `evaluations` run through the back ends of each layer in turn. The system
+    takes the calibration of its evaluation.
     """
     judged = [read_evaluation(path) for path in evaluations]
     ranked = [
@@ -30,11 +32,13 @@ def choose_system(
     ]
     best = min(ranked)[-1] if ranked else 0
     layer, backend = divmod(best, len(backends))
+    calibration = judged[best].calibration if judged else None
     choice = Choice(
         model=output.name,
         layer=layers[layer],
         backend=backends[backend],
         chosen_on=judged[best].trials if ranked else None,
+        calibrated=calibration is not None,
     )
     logger.info("%s", choice)
     with atomic_path(output) as folder:
@@ -42,4 +46,6 @@ def choose_system(
             copy_file(weights.parent / name, folder / name)
         copy_file(extract_configs[layer], folder / "extract.config")
         copy_file(backend_files[best], folder / "backend.safetensors")
+        if calibration:
+            write_calibration(folder, calibration)
         write_choice(folder, choice)

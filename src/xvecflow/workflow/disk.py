@@ -13,7 +13,8 @@ from xvecflow.config.training import TrainSettings
 from xvecflow.errors import InputError
 from xvecflow.workflow import paths
 from xvecflow.workflow.durations import Amount
-from xvecflow.workflow.plan import Model, Plan
+from xvecflow.workflow.models import Model
+from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.sizes import Sizes, copies_of
 from xvecflow.workflow.stores import AugmentedStore, Training
 
@@ -60,9 +61,10 @@ def disk_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
         yield Item("train", size, [training.finished])
     for model in plan.models.values():
         yield Item("xvectors", _xvector_bytes(sizes, model), model.xvector_shards(model.datasets))
-    trials = sum(each.count for each in plan.trials.values())
-    systems = sum(len(model.layers) for model in plan.models.values()) * len(plan.config.backends)
-    yield Item("scores", trials * (systems * _TRIAL_BYTES + 20) + _REPORT_BYTES, [paths.REPORT])
+        for chosen in model.copies.values():
+            size = sizes.of_chosen_copies(chosen).utterances * _shard_row_bytes(model)
+            yield Item("xvectors", size, chosen.xvector_shards(model.name))
+    yield Item("scores", _score_bytes(plan) + _REPORT_BYTES, [paths.REPORT])
 
 
 def packed_bytes(sizes: Sizes, training: Training) -> float:
@@ -138,11 +140,24 @@ def _copies_bytes(sizes: Sizes, store: AugmentedStore, augment: AugmentSettings)
     return _store_bytes(amount, store.clean.features.dim, quantised=True)
 
 
+def _score_bytes(plan: Plan) -> float:
+    """Each system has scores, durations and perhaps ratios; a fusion has only scores."""
+    systems, size = sum(len(model.systems) for model in plan.models.values()), 0
+    for name, trials in plan.trials.items():
+        files = systems * (2 if name in plan.tuning.tune_on else 1) + len(plan.fusions)
+        size += trials.count * (files * _TRIAL_BYTES + 8 * systems + 20)
+    return size
+
+
+def _shard_row_bytes(model: Model) -> int:
+    return 4 * model.embedding_values + _INDEX_BYTES
+
+
 def _xvector_bytes(sizes: Sizes, model: Model) -> float:
     counts = {key: sizes.of_store(store).utterances for key, store in model.stores.items()}
     in_tables = 0
     for dataset in model.datasets:
         count = sum(counts[source.key] for source in dataset.sources)
         in_tables += min(count, dataset.selection.longest or count)
-    in_shards = sum(counts.values()) * (4 * model.embedding_values + _INDEX_BYTES)
+    in_shards = sum(counts.values()) * _shard_row_bytes(model)
     return in_shards + in_tables * (4 * model.embedding_values + _SCP_BYTES * len(model.layers))

@@ -45,7 +45,17 @@ class Needs:
         trials = self._plan.trials[wildcards.trials]
         return Need(2 * _table_mb(_sources(trials.sides)) + trials.count / 1000, trials.count / 1e6)
 
-    make_trials = evaluate_scores = resolve_trials
+    make_trials = resolve_trials
+
+    def evaluate_scores(self, wildcards: Wildcards, systems: int = 1) -> Need:
+        names = {wildcards.trials, self._plan.tuning.tune_on.get(wildcards.trials)}
+        lists = [each for name, each in self._plan.trials.items() if name in names]
+        count = sum(each.count for each in lists) * (1 + systems) / 2
+        sources = _sources([side for each in lists for side in each.sides])
+        return Need(2 * _table_mb(sources) + count / 1000, count / 1e6)
+
+    def fuse_scores(self, wildcards: Wildcards) -> Need:
+        return self.evaluate_scores(wildcards, len(self._plan.fusions[wildcards.fusion].members))
 
     def summarise_data(self, wildcards: Wildcards) -> Need:
         sources = self._plan.datasets[wildcards.dataset].sources
@@ -102,28 +112,49 @@ class Needs:
         return Need(megabytes + (0 if on_gpu else 4e-6 * values), seconds / 60)
 
     def extract_xvectors(self, wildcards: Wildcards) -> Need:
-        model, store = self._plan.models[wildcards.model], self._plan.stores[wildcards.store]
-        amount, shards = self._sizes.of_store(store), store.source.shards
+        model, shards, indexes = self._plan.models[wildcards.model], int(wildcards.shards), 0.0
+        if copies := model.copies.get(wildcards.store):
+            amount = self._sizes.of_chosen_copies(copies)
+            indexes = _table_mb([copies.augmented.clean.source])
+        else:
+            amount = self._sizes.of_store(self._plan.stores[wildcards.store])
         rate = _GPU_FLOPS / 4 if self._placement.uses_gpu(model.settings.train) else _CORE_FLOPS
         seconds = 2 * model.training.graph.parameters * amount.frames / shards / rate
-        return Need(amount.utterances / shards * model.embedding_values * 16e-6, seconds / 60)
+        vectors = amount.utterances / shards * model.embedding_values * 16e-6
+        return Need(vectors + indexes, seconds / 60)
 
     def write_xvectors(self, wildcards: Wildcards) -> Need:
         return self._holding_xvectors(wildcards.model, [self._plan.datasets[wildcards.dataset]])
 
     def train_backend(self, wildcards: Wildcards) -> Need:
-        sources = _sources(self._plan.backend_data(wildcards.model, wildcards.backend))
-        return Need(_table_mb(sources), _count(sources) / 2e5)
+        model = self._plan.models[wildcards.model]
+        sources = _sources(model.backends[wildcards.backend].datasets)
+        copies = map(self._sizes.of_chosen_copies, model.backend_copies[wildcards.backend])
+        count = _count(sources) + sum(each.utterances for each in copies)
+        return Need(_table_mb(sources) + self._cohort(wildcards).megabytes, count / 2e5)
 
     def score_trials(self, wildcards: Wildcards) -> Need:
         vectors = self._holding_xvectors(wildcards.model, self._plan.trials[wildcards.trials].sides)
         listed = self.resolve_trials(wildcards)
-        return Need(3 * vectors.megabytes + listed.megabytes, vectors.minutes + listed.minutes)
+        cohort = self._cohort(
+            wildcards, _count(_sources(self._plan.trials[wildcards.trials].sides))
+        )
+        return Need(
+            3 * vectors.megabytes + listed.megabytes + cohort.megabytes,
+            vectors.minutes + listed.minutes + cohort.minutes,
+        )
 
     def write_report(self, _: Wildcards) -> Need:
         shown = self._plan.shown_dataset
         needs = [self._holding_xvectors(model, [shown]) for model in self._plan.models]
         return Need(max(need.megabytes for need in needs) + _table_mb(shown.sources), len(needs))
+
+    def _cohort(self, wildcards: Wildcards, scored: int = 0) -> Need:
+        """For the largest cohort allowed, and `scored` vectors against it on each side."""
+        settings = self._plan.config.backends[wildcards.backend]
+        members = settings.cohort_size if settings.cohort else 0
+        values = members * self._plan.models[wildcards.model].embedding_values
+        return Need(values * 30e-6, 4 * scored * values / _CORE_FLOPS / 60)
 
     def _holding_xvectors(self, model: str, datasets: list[Dataset]) -> Need:
         count = _count(_sources(datasets))

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from xvecflow.config.model_card import WEIGHTS
 from xvecflow.workflow import paths
-from xvecflow.workflow.plan import Model, Plan
+from xvecflow.workflow.models import Model
+from xvecflow.workflow.plan import Plan
 
 
 def xvector_files(plan: Plan) -> list[str]:
@@ -17,13 +18,18 @@ def xvector_files(plan: Plan) -> list[str]:
     ]
 
 
+def score_files(plan: Plan) -> list[str]:
+    ratios = plan.per_result(paths.LLRS, plan.tuning.tune_on)
+    return plan.per_result_or_fusion(paths.SCORES) + ratios
+
+
 def documented_results(plan: Plan) -> list[str]:
     """Snakemake makes a deleted file again only if it is asked for by name."""
     of_models = [paths.MODEL.format(model=model, file=WEIGHTS) for model in plan.models]
     of_data = [paths.DATA.format(dataset=name, file="utterances.tsv") for name in plan.datasets]
     systems = [paths.SYSTEM.format(model=model) for model in plan.models]
     arks = [str(Path(scp).with_suffix(".ark")) for scp in xvector_files(plan)]
-    tables = xvector_files(plan) + arks + plan.per_result(paths.SCORES)
+    tables = xvector_files(plan) + arks + score_files(plan)
     return [*of_data, *of_models, *tables, *systems, paths.METRICS, paths.REPORT]
 
 
@@ -52,18 +58,20 @@ def all_outputs(plan: Plan) -> Iterator[str]:
     yield from (shard for store in plan.augmented.values() for shard in store.shards)
     yield from (egs.folder for egs in plan.egs.values())
     for model in plan.models.values():
-        yield from _of_model(plan, model)
+        yield from _of_model(model)
     yield from map(_folder, xvector_files(plan))
-    yield from plan.per_result(paths.SCORES) + plan.per_result(paths.EVALUATION)
+    yield from score_files(plan)
+    yield from plan.per_result_or_fusion(paths.EVALUATION) + plan.per_result(paths.DURATIONS)
 
 
-def _of_model(plan: Plan, model: Model) -> Iterator[str]:
+def _of_model(model: Model) -> Iterator[str]:
     yield _folder(model.training.finished)
     yield from model.training.packed_folders
     yield paths.MODEL.format(model=model.name, file="")
     yield paths.SYSTEM.format(model=model.name)
     yield from model.extract_configs + model.xvector_shards(model.datasets)
-    yield from plan.per_system(paths.BACKEND, model.name)
+    yield from model.copy_shards(model.copies.values())
+    yield from (system.path(paths.BACKEND) for system in model.systems)
 
 
 def _folder(file: str) -> str:

@@ -1,11 +1,13 @@
 """Where everything lies, as Snakemake patterns relative to the working directory."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 # The documented results.
 METRICS = "results/metrics.tsv"
 REPORT = "results/report.html"
 SCORES = "results/scores/{model}/{layer}/{backend}/{trials}.txt"
+LLRS = "results/scores/{model}/{layer}/{backend}/{trials}.llr"
 XVECTORS = "results/xvectors/{model}/{layer}/{dataset}/{file}"
 MODEL = "results/models/{model}/{file}"
 SYSTEM = "results/systems/{model}"
@@ -34,11 +36,27 @@ EXTRACT_CONFIG = "results/work/extract/{model}/{layer}.config"
 XVECTOR_SHARD = "results/work/xvectors/{model}/{store}/{shard}-of-{shards}.safetensors"
 BACKEND = "results/work/backends/{model}/{layer}/{backend}.safetensors"
 EVALUATION = "results/work/evaluations/{model}/{layer}/{backend}/{trials}.json"
+DURATIONS = "results/work/evaluations/{model}/{layer}/{backend}/{trials}.durations"
 
 IN_USE = Path("results/work/in-use.json")
 RECORDS_MARK = Path(".snakemake/xvecflow/records-began")
 LAST_LOOKS = Path(".snakemake/xvecflow/looks")
 AUDIO_MEMORY = Path("results/work/checksums")
+
+
+class System(NamedTuple):
+    """What a row of metrics.tsv is about, and the folder of its scores."""
+
+    model: str
+    layer: str
+    backend: str
+
+    def path(self, pattern: str, trials: str = "") -> str:
+        return pattern.format(**self._asdict(), trials=trials)
+
+
+# A fusion stands where a model does, under a fixed layer and back end.
+ANY_FUSION = System("{fusion}", "all", "fusion")
 
 
 def named(pattern: str, file: str) -> str:

@@ -1,13 +1,12 @@
 """Everything that a config asks for, worked out before any job runs."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from xvecflow.config.datasets import TrialSettings
-from xvecflow.config.schema import Config, ModelSettings
-from xvecflow.corpus.selection import Selection
+from xvecflow.config.schema import Config
 from xvecflow.workflow import paths
+from xvecflow.workflow.backends import missing_copies, plan_backend
 from xvecflow.workflow.catalogue import Catalogue
 from xvecflow.workflow.checks import (
     check_labels,
@@ -15,41 +14,18 @@ from xvecflow.workflow.checks import (
     known_speakers,
     overlap_warnings,
 )
+from xvecflow.workflow.fusions import plan_fusion
+from xvecflow.workflow.models import Model, source_keys
 from xvecflow.workflow.networks import embedding_layers, load_network
 from xvecflow.workflow.preparation import Preparation
 from xvecflow.workflow.revisions import stage_revisions
 from xvecflow.workflow.sources import Dataset
-from xvecflow.workflow.step import flags
-from xvecflow.workflow.stores import Store, Training
+from xvecflow.workflow.stores import Training
 from xvecflow.workflow.surveyor import Invocation
 from xvecflow.workflow.trial_lists import load_trials
+from xvecflow.workflow.tuning import DEV_LIST, Tuning
 
-CHOOSING_LIST = "dev"
-
-
-@dataclass(frozen=True)
-class Model:
-    name: str
-    settings: ModelSettings
-    training: Training
-    layers: list[str]
-    stores: dict[str, Store]
-    """By source: the features from which its x-vectors are extracted."""
-    datasets: list[Dataset]
-    """Those whose x-vectors are extracted."""
-
-    @property
-    def embedding_values(self) -> int:
-        """The sizes of all its embedding layers, added up."""
-        return sum(node.dim for node in map(self.training.graph.find, self.layers) if node)
-
-    @property
-    def extract_configs(self) -> list[str]:
-        return [paths.EXTRACT_CONFIG.format(model=self.name, layer=each) for each in self.layers]
-
-    def xvector_shards(self, datasets: Iterable[Dataset]) -> list[str]:
-        keys = sorted(_source_keys(datasets) & self.stores.keys())
-        return [shard for key in keys for shard in self.stores[key].xvector_shards(self.name)]
+__all__ = ["Model", "Plan"]
 
 
 class Plan:
@@ -69,15 +45,22 @@ class Plan:
             name: load_trials(name, settings, self.datasets)
             for name, settings in (config.trials or self._lists_to_make()).items()
         }
+        self.tuning = Tuning(config, self.trials)
         self.preparation = Preparation(config, self.revisions, self.catalogue, self.trials, loaded)
         self.stores, self.augmented = self.preparation.stores, self.preparation.augmented
         self.egs, self.trainings = self.preparation.egs, self.preparation.trainings
         self.models: dict[str, Model] = {}
         for name in config.models:
             self._add_model(name, self.preparation.training(name), layers[name])
+        systems = {name: model.systems for name, model in self.models.items()}
+        self.fusions = {
+            name: plan_fusion(name, settings, systems) for name, settings in config.fusions.items()
+        }
         self.caveats = list(overlap_warnings(config, self.datasets, self.trials.values()))
         self.warnings = [each for _, graph in loaded.values() for each in graph.warnings]
         self.warnings += doubtful_settings(config, self.trials.values())
+        for name, model in self.models.items():
+            self.warnings += missing_copies(name, model.backends, model.backend_copies)
 
     @property
     def shown_dataset(self) -> Dataset:
@@ -85,25 +68,6 @@ class Plan:
         evaluated = [each.enroll for each in self.trials.values()]
         candidates = evaluated or next(iter(self.models.values())).datasets
         return min(candidates, key=lambda each: (bool(each.unlabelled), each.name != "test"))
-
-    def backend_data(self, model: str, backend: str) -> list[Dataset]:
-        names = self.config.backends[backend].data or self.config.models[model].data
-        return [self.datasets[name] for name in names]
-
-    def backend_center(self, backend: str) -> list[Dataset]:
-        center = self.config.backends[backend].center
-        return [self.datasets[center]] if center else []
-
-    def backend_shards(self, model: str, backend: str) -> list[str]:
-        datasets = self.backend_data(model, backend) + self.backend_center(backend)
-        return self.models[model].xvector_shards(datasets)
-
-    def backend_flags(self, model: str, backend: str) -> list[str]:
-        return flags(
-            backend=self.config.backends[backend].model_copy(update={"data": (), "center": None}),
-            data=Selection.union(each.selection for each in self.backend_data(model, backend)),
-            center=next((each.selection for each in self.backend_center(backend)), None),
-        )
 
     def feature_shards(self, dataset: str) -> list[str]:
         """Return the clean shards of a dataset's sources, from every front end."""
@@ -116,26 +80,22 @@ class Plan:
         stores = next(iter(self.models.values())).stores
         return [s for source in self.trials[trials].test.sources for s in stores[source.key].shards]
 
-    def per_system(self, pattern: str, model: str, **names: str) -> list[str]:
-        """Fill in a pattern for the back ends of each of a model's layers in turn."""
+    def per_result(self, pattern: str, lists: Iterable[str] | None = None) -> list[str]:
+        """Fill in a pattern for each system of each model, on these lists or else on all."""
         return [
-            pattern.format(model=model, layer=layer, backend=backend, **names)
-            for layer in self.models[model].layers
-            for backend in self.config.backends
+            system.path(pattern, trials)
+            for model in self.models.values()
+            for trials in (self.trials if lists is None else lists)
+            for system in model.systems
         ]
 
-    def per_result(self, pattern: str) -> list[str]:
-        return [
-            path
-            for model in self.models
-            for trials in self.trials
-            for path in self.per_system(pattern, model, trials=trials)
-        ]
+    def per_result_or_fusion(self, pattern: str) -> list[str]:
+        fused = [each.system for each in self.fusions.values()]
+        return self.per_result(pattern) + [s.path(pattern, t) for s in fused for t in self.trials]
 
     def choosing_evaluations(self, model: str) -> list[str]:
-        if CHOOSING_LIST not in self.trials:
-            return []
-        return self.per_system(paths.EVALUATION, model, trials=CHOOSING_LIST)
+        systems = self.models[model].systems if DEV_LIST in self.trials else []
+        return [system.path(paths.EVALUATION, DEV_LIST) for system in systems]
 
     def _trained_on(self) -> list[Dataset]:
         return [self.datasets[name] for name in self.config.training_datasets]
@@ -143,20 +103,21 @@ class Plan:
     def _spare(self) -> list[Dataset]:
         """Return the datasets that no model, back end or other dataset is built from."""
         used = {dataset.name for dataset in self._trained_on()}
-        used.update(backend.center or "" for backend in self.config.backends.values())
+        for backend in self.config.backends.values():
+            used.update(backend.other_datasets.values())
         used.update(name for each in self.config.datasets.values() for name in each.parents)
         return [dataset for name, dataset in self.datasets.items() if name not in used]
 
     def _lists_to_make(self) -> dict[str, TrialSettings]:
         if "trials" in self.config.model_fields_set:
             return {}
-        sources, speakers = _source_keys(self._trained_on()), known_speakers(self._trained_on())
+        sources, speakers = source_keys(self._trained_on()), known_speakers(self._trained_on())
         return {
             name: TrialSettings()
             for name, data in self.datasets.items()
             if data.has_speakers_to_tell_apart
             and (
-                sources.isdisjoint(_source_keys([data]))
+                sources.isdisjoint(source_keys([data]))
                 or (data.speakers and speakers.isdisjoint(data.speakers))
             )
         }
@@ -164,18 +125,17 @@ class Plan:
     def _add_model(self, name: str, training: Training, layers: list[str]) -> None:
         evaluated = [side for each in self.trials.values() for side in each.sides]
         datasets = evaluated + self._spare()
-        for backend in self.config.backends:
-            datasets += self.backend_data(name, backend) + self.backend_center(backend)
-        quantised = _source_keys(self._trained_on()) - _source_keys(evaluated)
         settings = self.config.models[name]
+        backends = {
+            backend: plan_backend(each, settings.data, self.datasets)
+            for backend, each in self.config.backends.items()
+        }
+        datasets += [dataset for each in backends.values() for dataset in each.datasets]
+        quantised = source_keys(self._trained_on()) - source_keys(evaluated)
         stores = {
             source.key: self.preparation.store(source, settings.features, source.key in quantised)
             for dataset in datasets
             for source in dataset.sources
         }
         distinct = list({dataset.name: dataset for dataset in datasets}.values())
-        self.models[name] = Model(name, settings, training, layers, stores, distinct)
-
-
-def _source_keys(datasets: Iterable[Dataset]) -> set[str]:
-    return {source.key for dataset in datasets for source in dataset.sources}
+        self.models[name] = Model(name, settings, training, layers, stores, distinct, backends)

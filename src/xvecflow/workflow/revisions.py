@@ -18,8 +18,8 @@ REVISIONS = {
     "extract": 1,
     "backend": 1,
     "score": 1,
-    "evaluate": 1,
-    "report": 1,
+    "evaluate": 2,
+    "report": 2,
 }
 
 _ENTRY_MODULES = {
@@ -32,7 +32,7 @@ _ENTRY_MODULES = {
     "extract": "extraction.stage",
     "backend": "backend.stage",
     "score": "backend.stage",
-    "evaluate": "report.evaluate",
+    "evaluate": "report.fuse",
     "report": "report.stage",
 }
 

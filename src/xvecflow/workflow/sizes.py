@@ -1,5 +1,6 @@
 """How large a plan's stages will be, from the amounts of audio."""
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest
 from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.workflow import paths
+from xvecflow.workflow.backends import Copies
 from xvecflow.workflow.checks import known_speakers
 from xvecflow.workflow.durations import Amount, measure
 from xvecflow.workflow.plan import Plan
@@ -38,6 +40,22 @@ class Sizes:
 
     def of_copies(self, store: AugmentedStore) -> Amount:
         return copies_of(self.of_store(store.clean), store.augment)
+
+    def of_chosen_copies(self, copies: Copies) -> Amount:
+        """A dataset's longest utterances are guessed to be twice the mean length."""
+        store, choice = copies.augmented, copies.choice
+        clean, most = self.of_store(store.clean), choice.per_utterance or math.inf
+        speeds = store.augment.speeds if choice.other_speeds else ()
+        corrupted, per_speed = min(store.augment.copies, most), min(store.augment.copies + 1, most)
+        count = corrupted + per_speed * len(speeds)
+        stretch, share = corrupted + per_speed * sum(1 / speed for speed in speeds), 1.0
+        if choice.within and (kept := choice.within.most_utterances):
+            sources = (self._plan.catalogue.sources[key] for key in choice.within.sources())
+            whole = total(self.of_source(source, store.clean.features) for source in sources)
+            share = min(1, kept / whole.utterances)
+        stretch *= min(1, 2 * share)
+        utterances = round(clean.utterances * count * share)
+        return Amount(utterances, clean.seconds * stretch, clean.frames * stretch)
 
     def of_egs(self, egs: Egs) -> Amount:
         whole = total([*map(self.of_store, egs.clean), *map(self.of_copies, egs.augmented)])

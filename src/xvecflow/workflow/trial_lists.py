@@ -28,6 +28,8 @@ class Trials:
     enrollments: Path | None = None
     content: str = ""
     """A hash of what the files say, whatever their path, encoding or layout."""
+    has_both_kinds: bool = True
+    """Whether it labels same-speaker and different-speaker trials."""
 
     @property
     def sides(self) -> list[Dataset]:
@@ -71,19 +73,20 @@ def load_trials(name: str, settings: TrialSettings, datasets: dict[str, Dataset]
     file = absolute(settings.file)
     enrollments = absolute(settings.enrollments) if settings.enrollments else None
     with under_key(f"trials.{name}"):
-        count, content = _read_once(file, enrollments)
-    return Trials(name, enroll, test, count, file, enrollments, content)
+        count, content, both = _read_once(file, enrollments)
+    return Trials(name, enroll, test, count, file, enrollments, content, both)
 
 
-def _read_once(file: Path, enrollments: Path | None) -> tuple[int, str]:
-    """Check a list, and return its length and hash. Long lists take seconds, so that is kept."""
+def _read_once(file: Path, enrollments: Path | None) -> tuple[int, str, bool]:
+    """Check a list, and return its facts. Long lists take seconds, so those are kept."""
     record = None
-    with suppress(OSError, ValueError, InputError):
+    with suppress(OSError, ValueError, KeyError, InputError):
         checksums = [file_digest(each) for each in (file, enrollments) if each]
         record = paths.LAST_LOOKS / f"trials-{digest(checksums)}.json"
         known = read_json(record, READING_FORMAT)
-        return known["count"], known["content"]
+        return known["count"], known["content"], known["both"]
     listed, _, content = read_lists(file, enrollments)
+    count, both = len(listed.lines), len(set(listed.labels or ())) == 2
     if record:
-        write_json(record, READING_FORMAT, {"count": len(listed.lines), "content": content})
-    return len(listed.lines), content
+        write_json(record, READING_FORMAT, {"count": count, "content": content, "both": both})
+    return count, content, both

@@ -46,8 +46,8 @@ def det_charts(lists: list[ListResults]) -> DetCharts:
     only_chosen = len(systems) > _FEW_SYSTEMS and len({each.model for each in systems}) > 1
     total_eer: dict[tuple[bool, System], float] = defaultdict(float)
     for each in results:
-        if each.eer and (each.chosen or not only_chosen):
-            total_eer[not each.chosen, each.system] += each.eer.value
+        if each.eer and (each.leading or not only_chosen):
+            total_eer[not each.leading, each.system] += each.eer.value
     ranked = sorted(total_eer, key=lambda key: (key[0], total_eer[key]))[:MOST_CURVES]
     pens = {system: _pen(number) for number, (_, system) in enumerate(ranked)}
     return DetCharts([(each, _chart(each, pens)) for each in lists], len(pens), only_chosen)

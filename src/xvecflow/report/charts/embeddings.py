@@ -61,14 +61,15 @@ def draw_sample(xvectors: XvectorSet) -> Xvectors:
         for utterance in heapq.nsmallest(MOST_POINTS // len(speakers), spoken[speaker], key=_lot)
     }
     found = {
-        utterance: (speaker, vector.copy())
+        utterance: (speaker, vector.copy(), seconds)
         for part in xvectors.by_shard()
-        for utterance, speaker, vector in zip(*part, strict=True)
+        for utterance, speaker, vector, seconds in zip(*part, strict=True)
         if utterance in wanted
     }
     names = sorted(found)
     vectors = np.array([found[name][1] for name in names], dtype=np.float32)
-    return Xvectors(names, [found[name][0] for name in names], vectors)
+    lengths = np.array([found[name][2] for name in names])
+    return Xvectors(names, [found[name][0] for name in names], vectors, lengths)
 
 
 def _lot(name: str) -> bytes:

@@ -1,4 +1,4 @@
-"""A model's history: loss, accuracy, and where each epoch's time went."""
+"""A model's history: loss, accuracy, dev EER, and where each epoch's time went."""
 
 import math
 from pathlib import Path
@@ -58,10 +58,12 @@ def read_history(path: Path) -> History:
 def training_charts(model: str, history: History) -> list[Chart]:
     if not history:
         return []
+    watched = np.isfinite(history.get("dev_eer", [])).any()
     return [
         _curve_chart(model, history, "loss", "Cross entropy", 1),
         _curve_chart(model, history, "accuracy", "Chunks classified correctly (%)", 100),
         _time_chart(model, history),
+        *([_dev_chart(model, history)] if watched else []),
     ]
 
 
@@ -82,6 +84,19 @@ def _curve_chart(model: str, history: History, measure: str, axis: str, scale: i
     ends = ", ".join(label for label, _ in key)
     description = f"The {measure} of {model} in each epoch. At the end: {ends}."
     return Chart(measure.capitalize(), image, description, key)
+
+
+def _dev_chart(model: str, history: History) -> Chart:
+    known, pen = np.isfinite(history["dev_eer"]), Pen(GREEN, SOLID, "o")
+    epochs, eers = history["epoch"][known], history["dev_eer"][known]
+    marked = slice(None, None, -math.ceil(len(epochs) / _MOST_MARKED_EPOCHS))
+    with canvas() as axes:
+        axes.plot(epochs, eers, markevery=marked, ms=3.5, clip_on=False, **pen.options())
+        axes.set_ylim(0, 1.1 * eers.max() or 1)
+        _label(axes, history["epoch"], "EER (%)")
+        image = data_url(axes)
+    label = f"last {eers[-1]:.2f}%, lowest {eers.min():.2f}%"
+    return Chart("Dev EER", image, f"The dev EER of {model} by epoch: {label}.", [(label, pen)])
 
 
 def _time_chart(model: str, history: History) -> Chart:

@@ -1,0 +1,78 @@
+"""A model as planned: its training, and the x-vectors and back ends that follow."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from xvecflow.config.schema import ModelSettings
+from xvecflow.workflow import paths
+from xvecflow.workflow.backends import Copies, PlannedBackend
+from xvecflow.workflow.paths import System
+from xvecflow.workflow.sources import Dataset
+from xvecflow.workflow.step import flags
+from xvecflow.workflow.stores import Store, Training
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    settings: ModelSettings
+    training: Training
+    layers: list[str]
+    stores: dict[str, Store]
+    """By source: the features from which its x-vectors are extracted."""
+    datasets: list[Dataset]
+    """Those whose x-vectors are extracted."""
+    backends: dict[str, PlannedBackend]
+
+    @property
+    def embedding_values(self) -> int:
+        """The sizes of all its embedding layers, added up."""
+        return sum(node.dim for node in map(self.training.graph.find, self.layers) if node)
+
+    @property
+    def extract_configs(self) -> list[str]:
+        return [paths.EXTRACT_CONFIG.format(model=self.name, layer=each) for each in self.layers]
+
+    @property
+    def systems(self) -> list[System]:
+        """The back ends of each layer in turn."""
+        return [System(self.name, layer, each) for layer in self.layers for each in self.backends]
+
+    @cached_property
+    def backend_copies(self) -> dict[str, list[Copies]]:
+        augmented = self.training.egs.augmented
+        return {name: each.copies(augmented, self.stores) for name, each in self.backends.items()}
+
+    @cached_property
+    def copies(self) -> dict[str, Copies]:
+        """By the name that stands for a store in their x-vectors' path."""
+        return {each.name: each for own in self.backend_copies.values() for each in own}
+
+    def xvector_shards(self, datasets: Iterable[Dataset]) -> list[str]:
+        keys = sorted(source_keys(datasets) & self.stores.keys())
+        return [shard for key in keys for shard in self.stores[key].xvector_shards(self.name)]
+
+    def copy_shards(self, copies: Iterable[Copies]) -> list[str]:
+        return [shard for each in copies for shard in each.xvector_shards(self.name)]
+
+    def extraction_inputs(self, store: str, shard: str, shards: str) -> dict[str, list[str]]:
+        if copies := self.copies.get(store):
+            features = copies.augmented.shards[int(shard) - 1]
+            return {"features": [features], "clean": copies.clean_shards}
+        return {"features": [paths.CLEAN_SHARD.format(store=store, shard=shard, shards=shards)]}
+
+    def extraction_flags(self, store: str) -> list[str]:
+        of_copies = self.copies[store].flags if store in self.copies else []
+        return flags(layers=self.layers, device=self.settings.train.device) + of_copies
+
+    def backend_shards(self, backend: str) -> list[str]:
+        clean = self.xvector_shards(self.backends[backend].datasets)
+        return clean + self.copy_shards(self.backend_copies[backend])
+
+    def backend_flags(self, backend: str) -> list[str]:
+        return self.backends[backend].flags(self.copy_shards(self.backend_copies[backend]))
+
+
+def source_keys(datasets: Iterable[Dataset]) -> set[str]:
+    return {source.key for dataset in datasets for source in dataset.sources}
