@@ -2,11 +2,12 @@
 # again. So once a training has finished, its gate is a plain file that no rule makes.
 # ancient() cannot do this: while the checks are due to run, Snakemake would overlook the changes
 # in all that lies beyond the ancient file, and report stale scores as up to date.
-# The dev trials that a training watches, and their features, are made before its gate opens.
+# Nor must the dev trials that a training watches, or packed archives, so the gate waits for those.
 rule open_gate:
     input:
         paths.CHECKED,
         expand(paths.RESOLVED_TRIALS, trials=plan.trials),
+        lambda w: plan.trainings[w.training].packed_folders,
     output:
         paths.GATE,
     log:
@@ -16,6 +17,9 @@ rule open_gate:
     localrule: True
     conda:
         CPU_ENV
+    params:
+        # Until training has finished, each run makes sure afresh of what the gate waits for.
+        run=this_run.started,
     shell:
         "touch {output:q} {log:q}"
 
@@ -24,7 +28,6 @@ rule train_network:
     input:
         egs=lambda w: plan.trainings[w.training].egs.folder,
         shards=lambda w: plan.trainings[w.training].egs.shards,
-        packed=lambda w: plan.trainings[w.training].packed_folders,
         init=lambda w: plan.trainings[w.training].earlier_trainings,
         gate=paths.GATE,
     output:
@@ -41,7 +44,7 @@ rule train_network:
         nodes=untracked(lambda w: placement.nodes(plan.trainings[w.training].settings)),
     shell:
         'sh "$XVECFLOW_STEP" train_network --egs {input.egs:q}'
-        " --shards {input.shards:q} --packed {input.packed:q} --finished {output:q} --log {log:q}"
+        " --shards {input.shards:q} --finished {output:q} --log {log:q}"
         " --nodes {params.nodes} {params.flags:q}"
 
 

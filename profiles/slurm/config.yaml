@@ -1,5 +1,5 @@
 # snakemake --profile profiles/slurm --configfile my.yaml
-# Partitions and limits are set in the workflow's config, under `cluster`.
+# Partitions, the account and limits are set in the workflow's config, under `cluster`.
 executor: slurm
 jobs: 200
 # A retry asks for more memory and time, and training goes on from its checkpoint.
@@ -15,4 +15,3 @@ slurm-init-seconds-before-status-checks: 5
 default-resources:
   # Tells the workflow to size its jobs, and to expect GPUs that the head node cannot see.
   on_cluster: 1
-  # slurm_account: my-project

@@ -72,7 +72,8 @@ def egs(
     from xvecflow.egs.describe import describe_egs
     from xvecflow.egs.folder import EgsFolder
 
-    found = folders or sorted((directory / "results" / "egs").glob("[!.]*"))
+    stored = sorted((directory / "results" / "egs").glob("[!.]*"))
+    found = folders or [each for each in stored if not each.name.endswith("-packed")]
     if not found:
         raise InputError(f"{directory / 'results/egs'}: holds no egs. Run 'snakemake egs' first.")
     for folder in found:

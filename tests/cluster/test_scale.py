@@ -14,9 +14,10 @@ from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
 from xvecflow.workflow import catalogue, surveyor
 from xvecflow.workflow.disk import disk_items, refuse_what_cannot_fit
-from xvecflow.workflow.placement import Placement
+from xvecflow.workflow.placement import Placement, doubts_about_cluster
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.requests import requests
+from xvecflow.workflow.run import Run
 from xvecflow.workflow.sizes import Sizes
 from xvecflow.workflow.surveyor import Invocation
 
@@ -55,6 +56,7 @@ def plan(changes=None, **invocation):
 def asked(planned, rule, attempt=1):
     wildcards = SimpleNamespace(
         model="default",
+        shards=next(iter(planned.stores.values())).source.shards,
         training=next(iter(planned.trainings)),
         store=next(iter(planned.stores)),
         augmented=next(iter(planned.augmented)),
@@ -201,6 +203,57 @@ def test_a_first_dry_run_does_not_read_a_huge_table_and_leaves_no_trace(monkeypa
     assert len(plan().datasets["train"].speakers) == 700
 
 
+def test_a_first_dry_run_does_not_walk_all_of_a_huge_folder(monkeypatch):
+    for speaker in range(9):
+        Path(f"big/{speaker}").mkdir(parents=True)
+        Path(f"big/{speaker}/a.wav").touch()
+    monkeypatch.setattr(surveyor, "QUICK_UTTERANCES", 3)
+    (source,) = plan({"datasets": {"train": "big"}}, dry_run=True).catalogue.sources.values()
+    assert (source.facts.utterances, source.facts.speakers) == (4, None)
+
+
+def test_a_look_during_a_run_leaves_its_jobs_alone():
+    head = plan(on_cluster=True)
+    head.catalogue.surveyor.hold_for_jobs()
+    write_table(1399)
+    assert plan(forecast=True).trainings.keys() != head.trainings.keys()
+    assert plan(cluster_job=True).trainings.keys() == head.trainings.keys()
+
+
+def test_a_download_is_sized_by_its_stated_hours():
+    download = {"url": "https://example.org/a.tgz", "checksum": "md5:" + "0" * 32}
+    unsized = plan({"datasets": {"train": {"download": download}}}, on_cluster=True)
+    assert "set 'hours'" in " ".join(doubts_about_cluster(unsized.config, unsized.invocation, True))
+    sized = plan({"datasets": {"train": {"download": download | {"hours": 900}}}}, on_cluster=True)
+    assert Sizes(sized).of_store(next(iter(sized.stores.values()))).seconds == 900 * 3600
+    assert asked(sized, "augment")["runtime"] > asked(unsized, "augment")["runtime"]
+    assert sized.trainings.keys() == unsized.trainings.keys()
+
+
+@pytest.mark.parametrize(("device", "warned"), [("auto", True), ("cpu", False)])
+def test_asking_for_gpus_that_torch_cannot_use_is_warned_of(monkeypatch, device, warned):
+    monkeypatch.setattr("xvecflow.workflow.placement.torch_is_cpu_only", lambda: True)
+    planned = plan({"train": {"device": device}}, on_cluster=True)
+    assert bool(list(doubts_about_cluster(planned.config, planned.invocation, False))) == warned
+
+
+def test_the_account_is_a_setting_and_an_unmarked_cluster_is_refused(monkeypatch):
+    assert (
+        asked(plan({"cluster": {"account": "x"}}, on_cluster=True), "augment")["slurm_account"]
+        == "x"
+    )
+    monkeypatch.setattr("xvecflow.workflow.run._show_warnings", lambda: None)
+    with pytest.raises(SystemExit, match="on_cluster=1"):
+        Run(REFERENCE, [], ROOT, Invocation()).start(locally=False, due=[])
+    assert not Path("results/pinned.yaml").exists()
+
+
+def test_placement_that_a_shared_training_overrules_is_named():
+    planned = plan({"models": {"a": {}, "b": {"train": {"ranks": 4}}, "c": {}}})
+    (warning,) = planned.preparation.warnings
+    assert "a and b are the same training" in warning
+
+
 def test_plan_foretells_a_run_of_the_workflow_as_a_module(folder):
     voices(folder / "train", 10)
     voices(folder / "test", 4, 100)
@@ -220,9 +273,13 @@ def test_plan_foretells_a_run_of_the_workflow_as_a_module(folder):
     assert "dataset train: 0.02 hours, 10 speakers, 40 utterances" in printed
     assert not project.results.exists()
 
+    project.config = {"xvecflow": config, "a_key_of_the_host": 1}
     assert "Report: " in project.run()
+    assert "archives" in subprocess.check_output([xvecflow, "egs"], text=True)
     assert (folder / "table.tsv").read_text() == (project.results / "metrics.tsv").read_text()
     assert (project.results / "pinned.yaml").exists()
+    config["egs"] = {"packed": False}
+    assert not project.would_run("mine")
     used = sum(path.stat().st_size for path in project.results.rglob("*") if path.is_file())
     assert float(re.search(r"total +([\d.]+) MB", printed)[1]) == pytest.approx(
         used / 1e6, rel=0.15

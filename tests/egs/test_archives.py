@@ -1,5 +1,7 @@
 import os
+import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -48,6 +50,27 @@ def test_every_example_is_used_once_before_any_twice(tmp_path, size):
         )
         read = np.concatenate([batches.examples_at(step) for step in range(stream, 60, 2)])
         assert read[:200].tolist() == np.tile(written, (2, 1)).tolist()
+
+
+def test_reading_every_archive_keeps_few_in_memory(tmp_path):
+    shards = store(tmp_path, utterances_of(SPEAKERS))
+    egs = egs_of(tmp_path / "egs", shards, archives=40, lengths=1, examples_per_archive=5000)
+    batches = Batches(egs, shards, 5000)
+    tracemalloc.start()
+    try:
+        assert sum(len(batches.examples_at(step)) for step in range(40)) == 40 * 5000
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * 5000 * 16
+
+
+def test_the_kernel_is_told_not_to_read_ahead_of_a_chunk(tmp_path):
+    shards = store(tmp_path, utterances_of(SPEAKERS))
+    batches = Batches(egs_of(tmp_path / "egs", shards, **CHUNKS), shards, 16)
+    batches.at_step(0)
+    mapping = Path("/proc/self/smaps").read_text().partition(str(shards[0]))[2]
+    assert "rr" in mapping.partition("VmFlags:")[2].splitlines()[0].split()
 
 
 def test_sharding_changes_no_batch(tmp_path):

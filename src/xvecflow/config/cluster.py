@@ -12,6 +12,8 @@ class ClusterSettings(Settings):
     """For all that needs no GPU."""
     gpu_partition: str = Field("gpu", min_length=1)
     """For training and extraction, unless `train.device` is `cpu`."""
+    account: str | None = Field(None, min_length=1)
+    """The Slurm account to charge."""
     ranks_per_node: int = Field(8, ge=1)
     """The most of `train.ranks` that one node takes: its number of GPUs."""
     training_cores: int = Field(4, ge=1)

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from xvecflow.config.base import Settings
 
@@ -18,6 +18,8 @@ class DownloadSettings(Settings):
     """As its publisher gives it: `md5:...` or `sha256:...`."""
     folder: str = ""
     """The folder in the archive that holds the speakers."""
+    hours: float | None = Field(None, gt=0, le=1e7)
+    """About how much audio it holds, by which jobs and disk are sized before it has arrived."""
 
     @field_validator("url")
     @classmethod

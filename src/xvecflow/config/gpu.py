@@ -21,12 +21,12 @@ def gpu_count() -> int:
     except OSError:
         return 0
     count = ctypes.c_int(0)
-    if _torch_is_cpu_only() or driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+    if torch_is_cpu_only() or driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
         return 0
     return count.value
 
 
-def _torch_is_cpu_only() -> bool:
+def torch_is_cpu_only() -> bool:
     try:
         return metadata.version("torch").endswith("+cpu")
     except metadata.PackageNotFoundError:

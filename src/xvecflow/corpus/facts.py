@@ -11,6 +11,9 @@ from xvecflow.corpus.stage import whereabouts
 from xvecflow.corpus.utterances import Listing
 from xvecflow.formats.digests import digest
 
+# For audio of which nothing can be read yet: about a VoxCeleb utterance.
+USUAL_SECONDS = 8.0
+
 _SAMPLE = 300
 
 

@@ -1,5 +1,6 @@
 """A folder of speaker/session/.../file audio."""
 
+import math
 import os
 from collections import deque
 from dataclasses import dataclass, field
@@ -47,6 +48,11 @@ def _listing(walk: "_Walk", channel: int | None) -> Listing:
     return Listing(utterances, left_out)
 
 
+def count_audio(folder: Path, most: int) -> int:
+    """Count the audio files, stopping soon after `most`."""
+    return _Walk.through(folder, most=most).count
+
+
 def audio_files(folder: Path) -> list[Path]:
     """Return every audio file below a folder, sorted. A folder with none is an error."""
     listing = list_folder(folder, None)
@@ -61,15 +67,17 @@ class _Walk:
     audio: dict[str, list[str]] = field(default_factory=dict)
     """File names by folder, which is relative and ends in a slash unless it is the root."""
     left_out: list[tuple[str, str]] = field(default_factory=list)
+    count: int = 0
+    """Audio files found so far."""
     _folders: list[str] = field(default_factory=lambda: [""])
     _links: deque[str] = field(default_factory=deque)
     _visited: dict[tuple[int, int], str] = field(default_factory=dict)
 
     @classmethod
-    def through(cls, folder: Path, only: set[str] | None = None) -> "_Walk":
+    def through(cls, folder: Path, only: set[str] | None = None, most: float = math.inf) -> "_Walk":
         walk = cls(absolute(str(folder)).rstrip("/") + "/", only)
         # Links come last, so that a folder reached both ways keeps its real name.
-        while walk._folders or walk._links:
+        while (walk._folders or walk._links) and walk.count <= most:
             prefix = walk._folders.pop() if walk._folders else walk._links.popleft()
             try:
                 walk._visit(prefix)
@@ -109,6 +117,7 @@ class _Walk:
                 )
             elif is_file:
                 self.audio.setdefault(prefix, []).append(name)
+                self.count += 1
             elif not entry.is_symlink():
                 self._folders.append(f"{prefix}{name}/")
             elif not self._leads_up(entry.path):

@@ -27,7 +27,7 @@ class Chunks:
     """The bytes that examples point to."""
 
     def __init__(self, folder: EgsFolder, shards: Sequence[Path]) -> None:
-        self._shards = [Shard(path) for path in shards]
+        self._shards = [Shard(path, scattered=True) for path in shards]
         if [len(shard) for shard in self._shards] != folder.summary().shard_entries:
             raise InputError(
                 f"{folder.path}: was made from other feature shards. "

@@ -100,7 +100,9 @@ def write_shard(path: Path, source: str, dim: int, encoding: Encoding) -> Iterat
 class Shard:
     """A shard opened for reading. Rows are mapped on first use, and never loaded whole."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, scattered: bool = False) -> None:
+        """`scattered` says that short stretches will be read from all over it."""
+        self._scattered = scattered
         self.path = path
         self._row_bytes, index = _read_index(path)
         arrays, description = decode_arrays(path, SHARD_FORMAT, index)
@@ -150,7 +152,8 @@ class Shard:
 
     @cached_property
     def _rows(self) -> NDArray[np.uint8 | np.float32]:
-        return map_bytes(self.path, self._row_bytes).view(self._dtype).reshape(-1, self.dim)
+        mapped = map_bytes(self.path, self._row_bytes, self._scattered)
+        return mapped.view(self._dtype).reshape(-1, self.dim)
 
     def _names(self, kind: str) -> list[str]:
         """Read them afresh: a trainer has no use for millions of names, nor room."""

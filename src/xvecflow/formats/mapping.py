@@ -16,15 +16,21 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _FAILED = ctypes.c_void_p(-1).value
 
 
-def map_bytes(path: Path, length: int) -> NDArray[np.uint8]:
-    """Map the first `length` bytes, read-only, for as long as any view of them lives."""
+def map_bytes(path: Path, length: int, scattered: bool = False) -> NDArray[np.uint8]:
+    """Map the first `length` bytes, read-only, for as long as any view of them lives.
+
+    With `scattered` the kernel reads nothing ahead, which would be many times a chunk's size.
+    """
     with path.open("rb") as file:
         address = _libc.mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
     if address == _FAILED:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
+    if scattered:
+        _libc.madvise(address, length, mmap.MADV_RANDOM)
     memory = (ctypes.c_uint8 * length).from_address(address)
     weakref.finalize(memory, _libc.munmap, address, length).atexit = False
     mapped = np.frombuffer(memoryview(memory), dtype=np.uint8)

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -31,8 +32,8 @@ def open_device(wanted: Device, gpu: int | None = None) -> Iterator[torch.device
         return
     if wanted == "cuda":
         raise InputError(NO_GPU)
-    if wanted == "auto" and gpu_count():
-        logger.warning("There is a GPU, but torch cannot use it; the driver may be too old.")
+    if wanted == "auto" and (gpu_count() or "SLURM_GPUS_ON_NODE" in os.environ):
+        logger.warning("There is a GPU, but torch cannot use it: check its build and the driver.")
     _reuse_freed_memory()
     # Before any thread starts, so that all inherit it: denormals slow a CPU many times over.
     torch.set_flush_denormal(True)

@@ -11,7 +11,7 @@ from xvecflow.config.datasets import DatasetSettings
 from xvecflow.config.download import DownloadSettings
 from xvecflow.config.schema import Config
 from xvecflow.config.synthesis import SynthesisSettings
-from xvecflow.corpus.facts import Facts, facts_of_listing
+from xvecflow.corpus.facts import USUAL_SECONDS, Facts, facts_of_listing
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.source import SourceSettings, list_source, speakers_to_exclude
 from xvecflow.corpus.speaker_list import read_speakers
@@ -32,7 +32,7 @@ class Catalogue:
         self, config: Config, revisions: Mapping[str, str], invocation: Invocation
     ) -> None:
         self._config, self._revisions = config, revisions
-        self._surveyor = Surveyor(invocation, config.watch_audio)
+        self.surveyor = Surveyor(invocation, config.watch_audio)
         self.sources: dict[str, Source] = {}
         self.datasets: dict[str, Dataset] = {}
         self.synthesis_flags: dict[str, list[str]] = {}
@@ -50,7 +50,7 @@ class Catalogue:
     def clips(self, kind: Corruption, folder: Path) -> str:
         """Return the key of an augmentation folder's files."""
         if (kind, folder) not in self._clip_keys:
-            facts = self._surveyor.facts(folder, kind, lambda: Listing(clips_of(kind, folder), []))
+            facts = self.surveyor.facts(folder, kind, lambda: Listing(clips_of(kind, folder), []))
             self._clip_keys[kind, folder] = facts.fingerprint
             arguments = flags(kind=kind, folder=folder) + self._memory_flags(facts)
             self.clip_flags[facts.fingerprint] = arguments
@@ -106,7 +106,7 @@ class Catalogue:
         elif dataset.download:
             made_in, settings, facts = self._downloaded(dataset.download, settings)
         else:
-            facts = self._surveyor.facts(
+            facts = self.surveyor.facts(
                 Path(settings.path), settings.changed(), lambda: list_source(settings), *lists
             )
         key = digest(facts.fingerprint, self._revisions["data"])
@@ -138,14 +138,18 @@ class Catalogue:
         self, download: DownloadSettings, settings: SourceSettings
     ) -> tuple[str, SourceSettings, Facts]:
         key = digest(download.checksum)
-        self.download_flags[key] = flags(download=download)
+        self.download_flags[key] = flags(download=download.model_copy(update={"hours": None}))
         folder = paths.DOWNLOAD.format(download=key)
         settings = settings.model_copy(update={"path": str(Path(folder, download.folder))})
         excluded = settings.exclude_speakers and read_speakers(Path(settings.exclude_speakers))
         name = digest(
             settings.changed("exclude_speakers", "allow_commands"), sorted(excluded or [])
         )
-        return folder, settings, Facts(fingerprint=name, whereabouts=digest(str(Path.cwd())))
+        facts = Facts(fingerprint=name, whereabouts=digest(str(Path.cwd())))
+        if download.hours:
+            facts.seconds = 3600 * download.hours
+            facts.utterances = math.ceil(facts.seconds / USUAL_SECONDS)
+        return folder, settings, facts
 
     def _shard_count(self, facts: Facts) -> int:
         by_size = min(math.ceil((facts.utterances or 0) / _UTTERANCES_PER_SHARD), _MOST_SHARDS)

@@ -8,11 +8,10 @@ from typing import NamedTuple
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.config.features import FeatureSettings
-from xvecflow.corpus.facts import Facts
+from xvecflow.corpus.facts import USUAL_SECONDS, Facts
 from xvecflow.features.front_end import FrontEnd
 
-# For audio of which nothing can be read yet: about a VoxCeleb utterance, and a small corpus.
-_USUAL_SECONDS = 8.0
+# For a download that states no size.
 _USUAL_UTTERANCES = 2000
 _DECODED = 24
 _MOST_DECODED_SECONDS = 30.0
@@ -42,7 +41,7 @@ def measure(facts: Facts, features: FeatureSettings) -> Amount:
 
 def _total_seconds(lengths: dict[AudioSource, float], count: int, file_bytes: int | None) -> float:
     if not lengths:
-        return count * _USUAL_SECONDS
+        return count * USUAL_SECONDS
     if file_bytes:
         # Seconds per byte vary far less than seconds per file.
         sampled_bytes = sum(Path(audio.location).stat().st_size for audio in lengths)

@@ -26,7 +26,7 @@ def forecast(plan: Plan) -> Iterator[str]:
 
 def _dataset_figures(plan: Plan, sizes: Sizes, dataset: Dataset) -> str:
     if dataset.speakers is None:
-        return "to be downloaded; its size is a guess below, and leaves out the download itself"
+        return "to be downloaded; sized by download.hours or a guess, without the download itself"
     stores = {store.source.key: store for store in plan.stores.values()}
     amount = total(sizes.of_store(stores[source.key]) for source in dataset.sources)
     longest = dataset.selection.longest
@@ -42,8 +42,9 @@ def _model_lines(sizes: Sizes, model: Model) -> Iterator[str]:
     amount, layout = sizes.of_egs(training.egs), sizes.layout(training.egs)
     parameters, speakers = sizes.parameters(training), sizes.speakers(training)
     yield f"\nmodel {model.name}: {model.settings.network}, {parameters:,} parameters"
+    known = f"{speakers:,} speakers, " if speakers else ""
     yield (
-        f"  with copies: {amount.seconds / 3600:,.1f} hours, {speakers:,} speakers, "
+        f"  with copies: {amount.seconds / 3600:,.1f} hours, {known}"
         f"{amount.utterances:,} utterances, {amount.frames / 1e6:,.1f} million frames of speech"
     )
     yield f"  {layout.archives:,} archives, {layout.examples_per_archive:,} examples per archive"

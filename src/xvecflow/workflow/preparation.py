@@ -49,6 +49,7 @@ class Preparation:
         self.augmented: dict[str, AugmentedStore] = {}
         self.egs: dict[str, Egs] = {}
         self.trainings: dict[str, Training] = {}
+        self.warnings: list[str] = []
 
     def training(self, model: str) -> Training:
         settings = self._config.models[model]
@@ -56,7 +57,13 @@ class Preparation:
         egs, network = self._plan_egs(settings), self._networks[model]
         packed, revision = settings.egs.packed, self._revisions["train"]
         wanted = Training(model, egs, packed, *network, settings.train, revision, init, dev)
-        return _share(self.trainings, wanted)
+        shared = _share(self.trainings, wanted)
+        if _placing(shared) != _placing(wanted):
+            self.warnings.append(
+                f"Models {shared.model} and {model} are the same training, which takes "
+                f"egs.packed and train.device, ranks and scratch from {shared.model}."
+            )
+        return shared
 
     def store(self, source: Source, features: FeatureSettings, quantised: bool) -> Store:
         return _share(self.stores, self._store(source, features, quantised))
@@ -114,6 +121,11 @@ class Preparation:
             self.augmented,
             AugmentedStore(clean, located, clips, excluded, self._revisions["augment"]),
         )
+
+
+def _placing(training: Training) -> tuple[object, ...]:
+    settings = training.settings
+    return training.packed, settings.device, settings.ranks, settings.scratch
 
 
 def _share(known: dict[str, Shared], wanted: Shared) -> Shared:

@@ -39,7 +39,9 @@ def requests(plan: Plan, placement: Placement, rule: str) -> Mapping[str, Callab
             name
         )
 
-    return {"mem_mb": memory, "runtime": runtime} | {name: placing(name) for name in RESOURCES}
+    # Named only if set, or it would hide an account that a profile gives.
+    placed = [*RESOURCES, *(["slurm_account"] if cluster.account else [])]
+    return {"mem_mb": memory, "runtime": runtime} | {name: placing(name) for name in placed}
 
 
 def _train_settings(plan: Plan, rule: str, wildcards: Any) -> TrainSettings | None:

@@ -19,6 +19,7 @@ from xvecflow.formats.atomic import write_text
 from xvecflow.report.closing import closing_lines
 from xvecflow.workflow import paths
 from xvecflow.workflow.outputs import all_outputs, users_files
+from xvecflow.workflow.placement import doubts_about_cluster
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.revisions import PACKAGE
 from xvecflow.workflow.step import FAILURE_MARK
@@ -28,6 +29,11 @@ from xvecflow.workflow.unused import record_in_use
 logger = logging.getLogger(__name__)
 
 _PACKAGE_LINKS = Path(".snakemake/xvecflow/package")
+_UNMARKED_CLUSTER = (
+    "Jobs would go to a cluster with no partition, GPU or size of their own. Use --profile "
+    "profiles/slurm, and where you give --default-resources, which replaces the profile's, add "
+    "on_cluster=1 to it."
+)
 
 
 @contextmanager
@@ -45,7 +51,7 @@ class Run:
     ) -> None:
         """`written` is what Snakemake read from `files`, and `root` holds the Snakefile."""
         self._root = root
-        self._started = time.time()
+        self.started = time.time()
         _show_warnings()
         with plain_errors():
             for file in files:
@@ -60,11 +66,15 @@ class Run:
             is_run = not (invocation.dry_run or invocation.cluster_job or invocation.forecast)
             if is_run and all(each.is_finished for each in self.plan.trainings.values()):
                 record_in_use(all_outputs(self.plan), users_files(self.plan))
-        for warning in dict.fromkeys(self.plan.warnings + self.plan.caveats):
+        for warning in dict.fromkeys(
+            [*self.plan.warnings, *self.plan.preparation.warnings, *self.plan.caveats]
+        ):
             logger.warning("%s", warning)
 
     def prepare_jobs(self, in_conda: bool) -> None:
         """Tell jobs what to run. In their commands, a new path would be a reason to rerun."""
+        for warning in doubts_about_cluster(self.plan.config, self.plan.invocation, in_conda):
+            logger.warning("%s", warning)
         if not paths.RECORDS_MARK.exists():
             write_text(paths.RECORDS_MARK, "")
         os.environ["XVECFLOW_STEP"] = str(self._root / "scripts" / "step.sh")
@@ -82,6 +92,8 @@ class Run:
     def start(self, locally: bool, due: Collection[str]) -> None:
         """`due` holds the outputs of the jobs that are about to run."""
         with plain_errors():
+            if not locally and not self.plan.invocation.on_cluster:
+                raise InputError(_UNMARKED_CLUSTER)
             devices = {model.settings.train.device for model in self.plan.models.values()}
             if locally and "cuda" in devices and not gpu_count():
                 raise InputError(NO_GPU)
@@ -91,6 +103,8 @@ class Run:
 
                 refuse_what_cannot_fit(self.plan, due)
             pin_preset(self._preset, paths.PIN)
+            if not locally:
+                self.plan.catalogue.surveyor.hold_for_jobs()
             record_in_use(all_outputs(self.plan), users_files(self.plan))
             for source in self.plan.catalogue.sources.values():
                 state = source.facts.state if self.plan.config.watch_audio else None
@@ -115,7 +129,7 @@ class Run:
                 print(f"\nError: {message.strip()}\n(from {log})", file=sys.stderr)
 
     def _is_new(self, path: Path) -> bool:
-        return path.exists() and path.stat().st_mtime >= self._started
+        return path.exists() and path.stat().st_mtime >= self.started
 
 
 def _show_warnings() -> None:

@@ -189,6 +189,7 @@ class Training:
             xconfig=self.xconfig,
             features=self.egs.clean[0].features,
             train=self.settings,
+            packed=self.packed_folders,
             dev=self.dev,
             init=self.init and self.init.folder,
             init_key=self.init.key if self.init and not self.init.finished else None,
