@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from xvecflow.metrics.detection import P_TARGET, lowest_cost
 from xvecflow.metrics.ranking import rank_trials
 
-Llrs, Labels = NDArray[np.float64], NDArray[np.bool_]
+Llrs = NDArray[np.float64]
+Labels = NDArray[np.bool_]
 
 
 def bayes_threshold(p_target: float) -> float:

@@ -1,6 +1,7 @@
 """Fitting a calibration to the score files of a labelled list."""
 
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -52,6 +53,6 @@ def first_durations(files: Sequence[Path]) -> Durations | None:
 
 
 def _speakers(resolved: ResolvedTrials) -> float:
-    """Count the enrolled speakers or, without labels, guess as if each had as many enrollments."""
+    """Count the enrolled speakers. For n enrollments without labels, guess the root of n."""
     speakers = resolved.enroll.speakers
-    return len(set(speakers) - {""}) + speakers.count("") ** 0.5
+    return len(set(speakers) - {""}) + math.sqrt(speakers.count(""))

@@ -28,7 +28,8 @@ class Sizes:
 
     def of_source(self, source: Source, features: FeatureSettings) -> Amount:
         # Kept on disk, so that cluster jobs don't each open audio to learn their own size.
-        record = paths.LAST_LOOKS / f"amount-{digest(source.key, features.changed())}.json"
+        key = digest(source.key, source.facts.seconds, features.changed())
+        record = paths.LAST_LOOKS / f"amount-{key}.json"
         with suppress(InputError):
             return Amount(*read_json(record, AMOUNT_FORMAT)["amount"])
         amount = measure(source.facts, features)
