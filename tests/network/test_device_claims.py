@@ -98,3 +98,9 @@ def test_a_job_opens_a_gpu_that_is_free_and_then_gives_it_back(start, monkeypatc
         waiting = start(1, 2)
         assert "waiting" in said(waiting)
     assert said(waiting) == "1"
+
+
+def test_jobs_share_gpus_evenly_when_asked_to(start):
+    names = [said(start(1, 2, XVECFLOW_JOBS_PER_GPU="2")) for _ in range(4)]
+    assert names == ["0", "1", "0", "1"]
+    assert "waiting" in said(start(1, 2, XVECFLOW_JOBS_PER_GPU="2"))

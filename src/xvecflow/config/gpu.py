@@ -1,8 +1,11 @@
 """Whether this machine has a GPU, found without the seconds that importing torch takes."""
 
 import ctypes
+import os
 from functools import cache
 from importlib import metadata
+
+from xvecflow.errors import InputError
 
 NO_GPU = (
     "train.device is 'cuda', but this machine has no GPU that torch can use. "
@@ -12,6 +15,14 @@ NO_GPU = (
 
 def means_gpu(device: str) -> bool:
     return device == "cuda" or (device == "auto" and gpu_count() > 0)
+
+
+def jobs_per_gpu() -> int:
+    """How many local jobs may share a GPU, which small networks leave mostly idle."""
+    asked = os.environ.get("XVECFLOW_JOBS_PER_GPU") or "1"
+    if not asked.isdecimal() or int(asked) < 1:
+        raise InputError(f"XVECFLOW_JOBS_PER_GPU is '{asked}'. Set it to a whole number from 1.")
+    return int(asked)
 
 
 @cache

@@ -6,10 +6,12 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
+
+from xvecflow.config.gpu import jobs_per_gpu
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +52,9 @@ def _gather(folder: Path, gpus: list[Gpu], needed: int, held: ExitStack) -> list
         has_turn = False
         for tries in count():
             has_turn = has_turn or _try_lock(folder / "turn", turn)
-            for gpu in gpus if has_turn else ():
-                file = folder / f"gpu-{quote(gpu.name, safe='')}"
+            # Every GPU gets one job before any gets two.
+            for place, gpu in product(range(jobs_per_gpu()), gpus) if has_turn else ():
+                file = folder / f"gpu-{quote(gpu.name, safe='')}-{place}"
                 if len(claimed) < needed and gpu not in claimed and _try_lock(file, held):
                     claimed.append(gpu)
             if len(claimed) == needed:
