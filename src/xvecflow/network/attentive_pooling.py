@@ -22,11 +22,16 @@ class AttentivePooling(nn.Module):
         self.plain = StatsPooling(stddev=True)
         self.score = nn.Linear(hidden, operation.heads)
 
-    def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+    def scores(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+        """[batch, time, head]: the weights before their softmax."""
         hidden = self.hidden(frames)
         if self.context is not None:
             hidden = hidden + self.context(self.plain(frames, lengths)).unsqueeze(1)
-        scores = self.score(hidden.tanh())
+        scores: Tensor = self.score(hidden.tanh())
+        return scores
+
+    def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+        scores = self.scores(frames, lengths)
         if lengths is not None:
             scores = scores.masked_fill(padding_mask(frames, lengths), -torch.inf)
         by_head = torch.unflatten(frames, 2, (self.score.out_features, -1))

@@ -40,7 +40,7 @@ class Network(nn.Module):
         # From larger random weights, training starts by collapsing the embedding to a few
         # directions, and a short schedule never recovers.
         self.classifier.weight.data *= 0.1
-        self._plans: dict[tuple[str, ...], list[_Step]] = {}
+        self._plans: dict[tuple[tuple[str, ...], ...], list[_Step]] = {}
         self._constraints = {
             f"{module_name(node.name)}.weight": node.operation.orthonormal
             for node in graph.nodes.values()
@@ -73,6 +73,17 @@ class Network(nn.Module):
             return [self._gather(self.graph.output, values)]
         return [values[name] for name in wanted]
 
+    def frames_to_pool(self, known: Mapping[str, Tensor], poolings: Sequence[Node]) -> list[Tensor]:
+        """Return each pooling's input, given the unpadded features and perhaps later nodes."""
+        values = self._continue(known, [term.node for node in poolings for term in node.terms])
+        return [self._gather(node, values) for node in poolings]
+
+    def after_pooling(self, pooled: Mapping[str, Tensor], nodes: Sequence[str]) -> list[Tensor]:
+        """Return the named segment-level nodes, given the values of the poolings before them."""
+        wanted = list(map(self._segment_node, nodes))
+        values = self._continue(pooled, wanted)
+        return [values[name] for name in wanted]
+
     def constrain(self) -> None:
         """Move constrained weights towards semi-orthogonality. Call it every few training steps."""
         for name, scale in self._constraints.items():
@@ -94,16 +105,26 @@ class Network(nn.Module):
             raise ValueError(f"'{name}' is no segment-level hidden node of {self.graph.origin}")
         return node.name
 
-    def _plan(self, wanted: tuple[str, ...]) -> list[_Step]:
-        if wanted not in self._plans:
-            nodes = needed_for(wanted, self.graph.nodes)[1:]
+    def _continue(self, known: Mapping[str, Tensor], wanted: Sequence[str]) -> dict[str, Tensor]:
+        values = dict(known)
+        for node, spent in self._plan(tuple(wanted), tuple(known)):
+            values[node.name] = self._compute(node, values, None)
+            for name in spent:
+                del values[name]
+        return values
+
+    def _plan(self, wanted: tuple[str, ...], known: tuple[str, ...] = ()) -> list[_Step]:
+        if (wanted, known) not in self._plans:
+            given = (self.graph.input.name, *known)
+            unknown = {name: node for name, node in self.graph.nodes.items() if name not in given}
+            nodes = needed_for(wanted, unknown)
             last_user = {term.node: node.name for node in nodes for term in node.terms}
             spent: dict[str, list[str]] = {node.name: [] for node in nodes}
             for name, user in last_user.items():
                 if name not in wanted:
                     spent[user].append(name)
-            self._plans[wanted] = [(node, spent[node.name]) for node in nodes]
-        return self._plans[wanted]
+            self._plans[wanted, known] = [(node, spent[node.name]) for node in nodes]
+        return self._plans[wanted, known]
 
     def _compute(self, node: Node, values: Mapping[str, Tensor], lengths: Tensor | None) -> Tensor:
         inputs = self._gather(node, values)
