@@ -47,6 +47,8 @@ rule evaluate_scores:
     input:
         scores=paths.SCORES,
         trials=paths.RESOLVED_TRIALS,
+        # Asked for even if unused: Snakemake overlooks changes to a job with an output never made.
+        durations=paths.DURATIONS,
         tuning=lambda w: plan.tuning.inputs(w.trials, [system_of(w)]),
     output:
         evaluation=paths.EVALUATION,
