@@ -14,6 +14,7 @@ from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
 from xvecflow.workflow import catalogue, surveyor
 from xvecflow.workflow.disk import disk_items, refuse_what_cannot_fit
+from xvecflow.workflow.forecast import forecast
 from xvecflow.workflow.placement import Placement, doubts_about_cluster
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.requests import requests
@@ -252,6 +253,19 @@ def test_placement_that_a_shared_training_overrules_is_named():
     planned = plan({"models": {"a": {}, "b": {"train": {"ranks": 4}}, "c": {}}})
     (warning,) = planned.preparation.warnings
     assert "a and b are the same training" in warning
+
+
+def test_a_derived_dataset_is_sized_without_what_it_leaves_out():
+    Path("out.txt").write_text("".join(f"s{number}\n" for number in range(525)))
+    datasets = {
+        "all": "train.csv",
+        "train": {"from": ["all"], "exclude_speakers": "out.txt"},
+        "long": {"from": ["train"], "longest": 100},
+    }
+    lines = "\n".join(forecast(plan({"datasets": datasets})))
+    assert "train: 729.17 hours, 175 speakers, about 350 utterances" in lines
+    assert "175 speakers, about 100 utterances" in lines
+    assert "175 speakers, 1,750 utterances" in lines
 
 
 def test_plan_foretells_a_run_of_the_workflow_as_a_module(folder):

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from xvecflow.workflow import paths
 from xvecflow.workflow.disk import STAGES, disk_items, free_space, in_units, packed_bytes
-from xvecflow.workflow.plan import Model, Plan
+from xvecflow.workflow.models import Model
+from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.sizes import Sizes, total
 from xvecflow.workflow.sources import Dataset
 
@@ -28,12 +29,11 @@ def _dataset_figures(plan: Plan, sizes: Sizes, dataset: Dataset) -> str:
     if dataset.speakers is None:
         return "to be downloaded; sized by download.hours or a guess, without the download itself"
     stores = {store.source.key: store for store in plan.stores.values()}
-    amount = total(sizes.of_store(stores[source.key]) for source in dataset.sources)
-    longest = dataset.selection.longest
+    own = [stores[source.key] for source in dataset.sources]
+    amount = sizes.cut(total(map(sizes.of_store, own)), dataset.selection, own[0].features)
     return (
         f"{amount.seconds / 3600:,.2f} hours, {len(dataset.speakers):,} speakers, "
-        f"{amount.utterances:,} utterances"
-        + (f", cut to the {longest:,} longest" if longest else "")
+        f"{'about ' * dataset.selection.has_cuts}{amount.utterances:,} utterances"
     )
 
 

@@ -36,7 +36,8 @@ class Needs:
         source = self._plan.catalogue.sources[wildcards.source]
         # Checksums read every file: allow 20 MB a second.
         reading = (source.facts.file_bytes or 3e5 * _count([source])) / 20e6 / 60
-        return Need(2 * _table_mb([source]), reading)
+        # And 50 files a second, for opening them on a network file system.
+        return Need(2 * _table_mb([source]), reading + _count([source]) / 50 / 60)
 
     def list_clips(self, _: Wildcards) -> Need:
         return Need(minutes=30)
@@ -98,12 +99,10 @@ class Needs:
             if on_gpu
             else _CORE_FLOPS * self._placement.training_cores(train)
         )
-        # Backward takes twice the forward's multiply and add for each weight and frame.
-        seconds = 6 * graph.parameters * amount.frames * train.epochs / rate
+        # Backward takes twice the forward's multiplications and additions.
+        seconds = 6 * graph.multiply_adds * amount.frames * train.epochs / rate
         values = (
-            train.batch_size
-            * training.egs.settings.max_frames
-            * sum(n.dim for n in graph.nodes.values())
+            train.largest_batch_size * training.egs.settings.max_frames * graph.values_per_frame
         )
         megabytes = (
             ranks * (amount.utterances / 1e4 + graph.parameters * 40e-6)
@@ -119,7 +118,7 @@ class Needs:
         else:
             amount = self._sizes.of_store(self._plan.stores[wildcards.store])
         rate = _GPU_FLOPS / 4 if self._placement.uses_gpu(model.settings.train) else _CORE_FLOPS
-        seconds = 2 * model.training.graph.parameters * amount.frames / shards / rate
+        seconds = 2 * model.training.graph.multiply_adds * amount.frames / shards / rate
         vectors = amount.utterances / shards * model.embedding_values * 16e-6
         return Need(vectors + indexes, seconds / 60)
 

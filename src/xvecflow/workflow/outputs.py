@@ -39,7 +39,7 @@ def users_files(plan: Plan) -> Iterator[str]:
     for trials in plan.trials.values():
         yield from (str(file) for file in (trials.file, trials.enrollments) if file)
     for model in plan.config.models.values():
-        yield from (model.network, *model.extract)
+        yield from filter(None, (model.network, *model.extract, model.init))
 
 
 def all_outputs(plan: Plan) -> Iterator[str]:

@@ -25,8 +25,6 @@ from xvecflow.workflow.surveyor import Invocation
 from xvecflow.workflow.trial_lists import load_trials
 from xvecflow.workflow.tuning import DEV_LIST, Tuning
 
-__all__ = ["Model", "Plan"]
-
 
 class Plan:
     def __init__(self, config: Config, networks: Path, invocation: Invocation) -> None:

@@ -15,9 +15,9 @@ from xvecflow.workflow.initial_weights import InitialWeights, stored_weights
 from xvecflow.workflow.sources import Source, absolute
 from xvecflow.workflow.stores import AugmentedStore, Egs, Store, Training
 from xvecflow.workflow.trial_lists import Trials
+from xvecflow.workflow.tuning import DEV_LIST
 from xvecflow.xconfig.graph import Graph
 
-_WATCHED_LIST = "dev"
 _CLIP_SETTINGS: dict[Corruption, str] = {
     "reverb": "rirs",
     "noise": "noise",
@@ -85,14 +85,14 @@ class Preparation:
         return weights
 
     def _dev_list(self, features: FeatureSettings) -> DevList | None:
-        trials = self._trials.get(_WATCHED_LIST)
+        trials = self._trials.get(DEV_LIST)
         if trials is None:
             return None
         # The stores from which the model's x-vectors will be extracted.
         sources = {source.key: source for side in trials.sides for source in side.sources}
         stores = [self._store(source, features, quantised=False) for source in sources.values()]
         return DevList(
-            trials=paths.RESOLVED_TRIALS.format(trials=_WATCHED_LIST),
+            trials=paths.RESOLVED_TRIALS.format(trials=DEV_LIST),
             shards=tuple(shard for store in stores for shard in store.shards),
             enroll=trials.enroll.selection,
             test=trials.test.selection,

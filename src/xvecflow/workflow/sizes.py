@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.features import FeatureSettings
+from xvecflow.corpus.selection import Selection
 from xvecflow.egs.sampler import Layout, lay_out
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest
@@ -60,9 +61,20 @@ class Sizes:
 
     def of_egs(self, egs: Egs) -> Amount:
         whole = total([*map(self.of_store, egs.clean), *map(self.of_copies, egs.augmented)])
-        clean = sum(self.of_store(store).utterances for store in egs.clean)
-        share = min(1, (egs.data.longest or clean) / clean)
-        return Amount(round(whole.utterances * share), whole.seconds * share, whole.frames * share)
+        return self.cut(whole, egs.data, egs.clean[0].features)
+
+    def cut(self, whole: Amount, selection: Selection, features: FeatureSettings) -> Amount:
+        """Return what is left of its sources. Speakers are taken to have equal shares, and the
+        longest utterances to be twice the mean length."""
+        sources = [self._plan.catalogue.sources[key] for key in selection.sources()]
+        speakers = {name for source in sources for name in source.facts.speakers or ()}
+        kept = 1 - len(speakers & _excluded(selection)) / max(1, len(speakers))
+        clean = kept * sum(self.of_source(source, features).utterances for source in sources)
+        longest = min(1, (selection.most_utterances or math.inf) / max(1, clean))
+        count, length = kept * longest, kept * min(1, 2 * longest)
+        return Amount(
+            round(whole.utterances * count), whole.seconds * length, whole.frames * length
+        )
 
     def layout(self, egs: Egs) -> Layout:
         return lay_out(egs.settings, max(1, round(self.of_egs(egs).frames)))
@@ -76,6 +88,12 @@ class Sizes:
     def parameters(self, training: Training) -> int:
         dim, speakers = training.egs.clean[0].features.dim, max(2, self.speakers(training))
         return build_graph(training.xconfig, "", feat_dim=dim, num_targets=speakers).parameters
+
+
+def _excluded(selection: Selection) -> set[str]:
+    """The speakers whom no part of a selection keeps."""
+    of_parts = [_excluded(part) for part in selection.parts]
+    return set(selection.exclude_speakers) | (set.intersection(*of_parts) if of_parts else set())
 
 
 def copies_of(clean: Amount, augment: AugmentSettings) -> Amount:
