@@ -8,7 +8,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[slurm,test,lint]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[onnx,slurm,test,lint]'
 	touch $@
 
 demo: install
