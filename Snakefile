@@ -11,6 +11,7 @@ include: "rules/egs.smk"
 include: "rules/train.smk"
 include: "rules/extract.smk"
 include: "rules/score.smk"
+include: "rules/diarize.smk"
 include: "rules/report.smk"
 
 

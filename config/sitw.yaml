@@ -9,11 +9,45 @@ datasets:
   voxceleb2: $voxceleb2#voxceleb2-dev
   train: {from: [voxceleb1, voxceleb2]}
   long: {from: [train], longest: 100000}
-  dev: $sitw/dev#sitw-core
-  eval: $sitw/eval#sitw-core
-trials:
+  dev: $sitw/dev#sitw
+  eval: $sitw/eval#sitw
+trials:  # dev and eval are the core-core condition
   dev: {list: $sitw/dev/keys/core-core.lst, enrollments: $sitw/dev/lists/enroll-core.lst}
+  dev-core-multi:
+    list: $sitw/dev/keys/core-multi.lst
+    test: dev
+    enrollments: $sitw/dev/lists/enroll-core.lst
+    diarize: [test]
+    tune_on: dev-core-multi
+  dev-assist-core:
+    list: $sitw/dev/keys/assist-core.lst
+    test: dev
+    assist: $sitw/dev/lists/enroll-assist.lst
+    tune_on: dev-assist-core
+  dev-assist-multi:
+    list: $sitw/dev/keys/assist-multi.lst
+    test: dev
+    assist: $sitw/dev/lists/enroll-assist.lst
+    diarize: [test]
+    tune_on: dev-assist-multi
   eval: {list: $sitw/eval/keys/core-core.lst, enrollments: $sitw/eval/lists/enroll-core.lst}
+  eval-core-multi:
+    list: $sitw/eval/keys/core-multi.lst
+    test: eval
+    enrollments: $sitw/eval/lists/enroll-core.lst
+    diarize: [test]
+    tune_on: dev-core-multi
+  eval-assist-core:
+    list: $sitw/eval/keys/assist-core.lst
+    test: eval
+    assist: $sitw/eval/lists/enroll-assist.lst
+    tune_on: dev-assist-core
+  eval-assist-multi:
+    list: $sitw/eval/keys/assist-multi.lst
+    test: eval
+    assist: $sitw/eval/lists/enroll-assist.lst
+    diarize: [test]
+    tune_on: dev-assist-multi
 network: etdnn
 augment:
   copies: 4  # one of every kind

@@ -82,7 +82,11 @@ rule make_trials:
     log:
         "results/logs/make_trials/{trials}.log",
     wildcard_constraints:
-        trials=one_of(name for name, each in plan.trials.items() if not each.file),
+        trials=one_of(
+            name
+            for name, each in plan.trials.items()
+            if not (each.file or each.is_made_from_reference)
+        ),
     conda:
         CPU_ENV
     resources:

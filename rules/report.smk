@@ -25,6 +25,8 @@ rule write_report:
         systems=expand(paths.SYSTEM, model=plan.models),
         summaries=expand(rules.summarise_data.output.summary, dataset=plan.datasets),
         xvectors=[model.xvector_shards([plan.shown_dataset]) for model in plan.models.values()],
+        diarized=plan.diarization.per_dataset(paths.DIARIZATION_OUTCOME),
+        rttm=plan.diarization.results,
         # Last of all, so that the closing lines are printed after any change.
         others=rules.xvectors.input,
     output:
@@ -41,6 +43,7 @@ rule write_report:
             shown=plan.shown_dataset.name,
             selection=plan.shown_dataset.selection,
             caveats=plan.caveats,
+            diarized=plan.diarization.per_dataset(paths.DIARIZATION_OUTCOME) or None,
         ),
     shell:
         'sh "$XVECFLOW_STEP" write_report --metrics {input.metrics:q}'

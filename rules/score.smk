@@ -27,6 +27,8 @@ rule score_trials:
         durations=paths.DURATIONS,
     log:
         "results/logs/score_trials/{model}/{layer}/{backend}/{trials}.log",
+    wildcard_constraints:
+        trials=one_of(name for name, each in plan.trials.items() if not each.diarized),
     conda:
         CPU_ENV
     resources:
@@ -110,6 +112,7 @@ rule choose_system:
         configs=lambda w: plan.models[w.model].extract_configs,
         backends=lambda w: [system.path(paths.BACKEND) for system in plan.models[w.model].systems],
         evaluations=lambda w: plan.choosing_evaluations(w.model),
+        thresholds=lambda w: plan.diarization.rttm_thresholds(w.model),
     output:
         directory(paths.SYSTEM),
     log:
@@ -120,7 +123,8 @@ rule choose_system:
     params:
         flags=lambda w: flags(
             layers=plan.models[w.model].layers, backends=list(plan.config.backends)
-        ),
+        )
+        + plan.diarization.system_flags(w.model),
     shell:
         'sh "$XVECFLOW_STEP" choose_system --weights {input.weights:q}'
         " --extract-configs {input.configs:q} --backend-files {input.backends:q}"

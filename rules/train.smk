@@ -7,6 +7,7 @@ rule open_gate:
     input:
         paths.CHECKED,
         expand(paths.RESOLVED_TRIALS, trials=plan.trials),
+        expand(paths.RECORDINGS, dataset=plan.diarization.datasets),
         lambda w: plan.trainings[w.training].packed_folders,
     output:
         paths.GATE,

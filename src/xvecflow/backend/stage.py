@@ -69,7 +69,7 @@ def score_trials(
     resolved = ResolvedTrials.load(trials)
     enroll_set = XvectorSet(shards, enroll, layer).whole()
     test_set = enroll_set if test == enroll else XvectorSet(shards, test, layer).whole()
-    models, tests = _average(resolved.enroll, enroll_set), _average(resolved.test, test_set)
+    models, tests = average_side(resolved.enroll, enroll_set), average_side(resolved.test, test_set)
     model_of, test_of = resolved.enroll.of_trial, resolved.test.of_trial
     scorable = (models.counts[model_of] > 0) & (tests.counts[test_of] > 0)
     scores = np.full(len(scorable), UNSCORED)
@@ -87,13 +87,13 @@ def score_trials(
     logger.info("scored %d trials", len(scores))
 
 
-class _Averages(NamedTuple):
+class Averages(NamedTuple):
     vectors: NDArray[np.float32]
     counts: NDArray[np.int64]
     seconds: NDArray[np.float64]
 
 
-def _average(side: Side, xvectors: Xvectors) -> _Averages:
+def average_side(side: Side, xvectors: Xvectors) -> Averages:
     rows = {utterance: row for row, utterance in enumerate(xvectors.utterances)}
     vectors = np.zeros((len(side.names), xvectors.vectors.shape[1]), dtype=np.float32)
     counts, seconds = np.zeros(len(side.names), dtype=np.int64), np.zeros(len(side.names))
@@ -104,4 +104,4 @@ def _average(side: Side, xvectors: Xvectors) -> _Averages:
     wanted = np.array([len(utterances) for utterances in side.utterances])
     if reduced := np.count_nonzero((counts > 0) & (counts < wanted)):
         logger.warning("%d models are enrolled without some audio that was skipped.", reduced)
-    return _Averages(vectors, counts, seconds)
+    return Averages(vectors, counts, seconds)

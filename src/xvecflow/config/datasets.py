@@ -5,10 +5,22 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from xvecflow.config.base import Names, Settings
+from xvecflow.config.diarization import RttmSettings
 from xvecflow.config.download import DownloadSettings
 from xvecflow.config.synthesis import SynthesisSettings
 
 Part = Literal["train", "dev", "test"]
+SideName = Literal["enroll", "test"]
+
+
+def _true_means_defaults(value: object) -> object:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
+def _sides(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("name the sides to diarize: [test], [enroll] or [enroll, test]")
+    return [value] if isinstance(value, str) else value or []
 
 
 class DatasetSettings(Settings):
@@ -33,6 +45,10 @@ class DatasetSettings(Settings):
     """The channel to read, counted from 1. By default the channels are mixed."""
     allow_commands: bool = False
     """Run the commands in this dataset's `wav.scp`."""
+    diarize: Annotated[
+        RttmSettings | None,
+        BeforeValidator(_true_means_defaults, json_schema_input_type=RttmSettings | bool | None),
+    ] = None
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -56,7 +72,8 @@ class TrialSettings(Settings):
     """A list of pairs to score. A plain string is short for `{list: ...}`."""
 
     file: str | None = Field(None, alias="list", min_length=1)
-    """A list in VoxCeleb or Kaldi form. Without one, a balanced list is made."""
+    """A list in VoxCeleb or Kaldi form. Without one, a balanced list is made: within one
+    dataset, or against a test dataset that is diarized and has a reference."""
     enroll: str | None = None
     """Dataset of the enrollment side. By default that of the test side."""
     test: str | None = None
@@ -66,13 +83,31 @@ class TrialSettings(Settings):
     tune_on: Annotated[str | Literal[False] | None, BeforeValidator(_name_or_false)] = None
     """The labelled list on which this one's calibration and fusions are fitted, or `false` for
     none. By default `dev`, where there is one with labels."""
+    diarize: Annotated[
+        tuple[SideName, ...],
+        BeforeValidator(_sides, json_schema_input_type=list[SideName] | SideName),
+    ] = ()
+    """The sides on which several people may speak: `[test]`, `[enroll]` or both."""
+    assist: str | None = Field(None, min_length=1)
+    """Instead of `enrollments`: a table of `model recording start end`. The recording is diarized,
+    and the model enrolled on whoever speaks in that stretch."""
+    stop: Literal["candidates", "threshold"] = "candidates"
+    """With `candidates`, every cluster of every cut is tried. With `threshold`, clustering stops
+    where it gives `tune_on` its lowest EER."""
 
     @model_validator(mode="after")
-    def _made_lists_have_one_side(self) -> Self:
-        two_sides = self.enroll and self.test and self.enroll != self.test
-        if self.file is None and (two_sides or self.enrollments):
+    def _parts_agree(self) -> Self:
+        if self.file is None and (self.enrollments or self.assist):
             raise ValueError("a list can be made only within one dataset; add 'list: FILE'")
+        if self.enrollments and self.assist:
+            raise ValueError("give 'enrollments' or 'assist', not both")
+        if self.stop == "threshold" and not self.diarized:
+            raise ValueError("'stop' does nothing without 'diarize'; add that, or remove it")
         return self
+
+    @property
+    def diarized(self) -> frozenset[str]:
+        return frozenset([*self.diarize, *(["enroll"] if self.assist else [])])
 
     def sides(self, name: str) -> tuple[str, str]:
         """Return the enrollment and test datasets of the list called `name`."""

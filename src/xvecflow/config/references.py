@@ -22,6 +22,13 @@ def check_references(config: Config, origin: str) -> None:
         raise InputError(
             f"{origin}: datasets: 'from' goes in a circle ({circle}). Give one of them a path."
         ) from error
+    for name, trials in config.trials.items():
+        enroll, test = trials.sides(name)
+        if trials.file is None and enroll != test and config.datasets[test].diarize is None:
+            raise InputError(
+                f"{origin}: trials.{name}: a list can be made only within one dataset, or against "
+                "a diarized one with a reference; add 'list: FILE'."
+            )
     if not config.backends:
         raise InputError(f"{origin}: backends: is empty. Remove it to get plda and cosine.")
 

@@ -10,6 +10,7 @@ from xvecflow.config.base import Names, Settings
 from xvecflow.config.calibration import CalibrationSettings, FusionSettings
 from xvecflow.config.cluster import ClusterSettings
 from xvecflow.config.datasets import DatasetSettings, TrialSettings
+from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.egs import EgsSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.training import TrainSettings
@@ -73,6 +74,7 @@ class Config(Recipe):
     backends: dict[Name, BackendSettings] = Field(default_factory=dict)
     calibration: CalibrationSettings = CalibrationSettings()
     fusions: dict[Name, Fusion] = Field(default_factory=dict)
+    diarization: DiarizationSettings = DiarizationSettings()
     cluster: ClusterSettings = ClusterSettings()
     corpora: dict[Name, str] = Field(default_factory=dict)
     """Folders, by the names under which paths refer to them as `$name/...`."""

@@ -1,6 +1,8 @@
 """Settings of a corpus of synthetic voices."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from xvecflow.config.base import Settings
 
@@ -20,3 +22,12 @@ class SynthesisSettings(Settings):
     """Number of the first voice. Datasets with disjoint ranges have disjoint speakers."""
     seed: int = Field(0, ge=0)
     """With the numbers of the voice, session and recording, decides every draw."""
+    conversations: int = Field(0, ge=0, le=100_000)
+    """Make this many conversations instead, with a `reference.rttm`. Each has 2 to 4 of the
+    voices, who take `utterances` turns each."""
+
+    @model_validator(mode="after")
+    def _someone_to_talk_to(self) -> Self:
+        if self.conversations and self.speakers < 2:
+            raise ValueError("'conversations' need 2 or more 'speakers'")
+        return self

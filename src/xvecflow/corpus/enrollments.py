@@ -45,7 +45,7 @@ def read_enrollments(path: Path) -> dict[str, list[tuple[str, int]]]:
     if "start" in table.positions:
         raise InputError(
             f"{path}: has a column of times, but models are enrolled on whole utterances. "
-            "List the stretches in the dataset's table, and give their ids here."
+            "Name it under 'assist', or list the stretches in the dataset and give their ids here."
         )
     rows = [_model_and_ids(table, index) for index in range(len(table.rows))]
     names = speaker_names(table, [model for model, _ in rows])

@@ -29,6 +29,8 @@ class Side:
     speakers: list[str]
     """Empty where unknown."""
     of_trial: NDArray[np.int64]
+    marks: NDArray[np.float64] | None = None
+    """For assisted enrollment: a start and an end for each of `utterances`, one after another."""
 
     def name_per_trial(self) -> list[str]:
         return [self.names[position] for position in self.of_trial.tolist()]
@@ -50,6 +52,8 @@ class ResolvedTrials:
                 f"{name}/speakers": pack_strings(side.speakers),
                 f"{name}/of_trial": side.of_trial,
             }
+        if self.enroll.marks is not None:
+            arrays["enroll/marks"] = self.enroll.marks
         write_arrays(path, TRIALS_FORMAT, arrays)
 
     @classmethod
@@ -63,6 +67,7 @@ class ResolvedTrials:
                 [[next(flat) for _ in range(count)] for count in arrays[f"{name}/counts"]],
                 unpack_strings(arrays[f"{name}/speakers"]),
                 arrays[f"{name}/of_trial"],
+                arrays.get(f"{name}/marks"),
             )
 
         return cls(side("enroll"), side("test"), arrays.get("labels"))
@@ -97,7 +102,7 @@ def _resolve_side(
     models = (
         {composed(name): each for name, each in enrollments.models.items()} if enrollments else {}
     )
-    utterances = []
+    utterances, marks = [], []
     for name, line in first_lines.items():
         origin, named = trials.path, [(name, line)]
         if enrollments:
@@ -107,6 +112,7 @@ def _resolve_side(
                     + (did_you_mean(name, models) or " Add it there.")
                 )
             origin, named = enrollments.path, models[composed(name)]
+            marks += [enrollments.marks[at] for _, at in named] if enrollments.marks else []
         utterances.append([ids[resolver.resolve(each, origin, at)] for each, at in named])
     positions = {name: position for position, name in enumerate(first_lines)}
     return Side(
@@ -114,4 +120,5 @@ def _resolve_side(
         utterances,
         [roster.speakers[each[0]] for each in utterances],
         np.array([positions[name] for name in written], dtype=np.int64),
+        np.array(marks, dtype=np.float64) if marks else None,
     )

@@ -9,16 +9,23 @@ from xvecflow.errors import InputError
 from xvecflow.formats.text import read_text
 
 _ENROLL = ("model", "file")
+_ASSIST = ("model", "file", "start", "end")
 _TEST = ("file",)
+_CORE_LISTS = {"enroll-core": _ENROLL, "test-core": _TEST}
+_LISTS = {"core": _CORE_LISTS, "all": _CORE_LISTS | {"enroll-assist": _ASSIST, "test-multi": _TEST}}
 _META = ("file", "speaker", "gender", "microphone", "session")
 
 
-def list_sitw_core(folder: Path, channel: int | None) -> Listing:
-    """List the single-speaker recordings of `dev/` or `eval/`, with ids like `audio/abcde.flac`."""
+def list_sitw(conditions: str, folder: Path, channel: int | None) -> Listing:
+    """List the recordings of `dev/` or `eval/`, with ids like `audio/abcde.flac`.
+
+    One that holds several people is labelled with its person of interest.
+    """
     if not (folder / "lists").is_dir():
         raise InputError(f"{folder}: has no lists/. Name SITW's dev or eval folder.")
-    rows = _rows(folder / "lists" / "enroll-core.lst", _ENROLL)
-    rows += _rows(folder / "lists" / "test-core.lst", _TEST)
+    rows = []
+    for name, columns in _LISTS[conditions].items():
+        rows += _rows(folder / "lists" / f"{name}.lst", columns)
     meta = folder / "keys" / "meta.lst"
     labels = {row["file"]: row for row in _rows(meta, _META)} if meta.exists() else {}
     utterances = []

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from xvecflow.corpus.sitw import list_sitw_core
+from xvecflow.corpus.sitw import list_sitw
 from xvecflow.corpus.utterances import Listing
 from xvecflow.corpus.voxceleb import list_voxceleb
 from xvecflow.errors import InputError
@@ -17,7 +17,8 @@ SUBSETS: dict[str, Callable[[Path, int | None], Listing]] = {
     "voxceleb2": partial(list_voxceleb, 2, "all"),
     "voxceleb2-dev": partial(list_voxceleb, 2, "dev"),
     "voxceleb2-test": partial(list_voxceleb, 2, "test"),
-    "sitw-core": list_sitw_core,
+    "sitw": partial(list_sitw, "all"),
+    "sitw-core": partial(list_sitw, "core"),
 }
 
 

@@ -20,12 +20,13 @@ def resolve_trials(
     test: str,
     enrollments: Path | None = None,
     content: str | None = None,
+    assisted: bool = False,
 ) -> None:
     """Match every id of a list, or stop at the first that is unknown.
 
     The tables include those of files left out, whose trials are kept and marked unscored.
     """
-    listed, models, found = read_lists(trials, enrollments)
+    listed, models, found = read_lists(trials, enrollments, assisted)
     if content not in (None, found):
         raise InputError(f"{trials}: has changed since this run began. Repeat the command.")
     resolved = resolve(listed, _roster(enroll, enroll_tables), _roster(test, test_tables), models)

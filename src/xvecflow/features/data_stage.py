@@ -4,11 +4,13 @@ import logging
 from collections import Counter
 from pathlib import Path
 
+from xvecflow.corpus.conversation_trials import make_conversation_trials
+from xvecflow.corpus.recordings import read_recordings
 from xvecflow.corpus.resolved_trials import Roster, resolve
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.stage import SKIPPED_COLUMNS
 from xvecflow.corpus.summary import AudioWarning, DatasetSummary, read_summary, write_summary
-from xvecflow.corpus.trial_maker import make_trials
+from xvecflow.corpus.trial_maker import MadeTrials, make_trials
 from xvecflow.corpus.trials import TrialList
 from xvecflow.corpus.utterances import COLUMNS, to_row
 from xvecflow.errors import InputError
@@ -92,11 +94,38 @@ def make_trial_list(
 ) -> None:
     """Make a balanced list from the usable utterances of the dataset called `name`."""
     utterances = find_usable(dataset, tables, shards).utterances
-    made = make_trials(utterances, name)
+    roster = Roster(name, {each.id: each.speaker for each in utterances})
+    _write_list(make_trials(utterances, name), roster, roster, output, text)
+
+
+def make_conversation_list(
+    tables: list[Path],
+    shards: list[Path],
+    recordings: Path,
+    output: Path,
+    text: Path,
+    name: str,
+    enroll: Selection,
+) -> None:
+    """Make a balanced list of labelled utterances against the conversations called `name`."""
+    utterances, talks = find_usable(enroll, tables, shards).utterances, {}
+    for each in read_recordings(recordings):
+        if len(each.utterances) > 1:
+            raise InputError(
+                f"datasets.{name}: no list can be made, since '{each.name}' is in segments. "
+                "Add 'list: FILE'."
+            )
+        if each.reference is not None:
+            talks[each.utterances[0]] = {turn.speaker for turn in each.reference}
+    enrolled = Roster("", {each.id: each.speaker for each in utterances})
+    made = make_conversation_trials(utterances, talks, name)
+    _write_list(made, enrolled, Roster(name, dict.fromkeys(talks, "")), output, text)
+
+
+def _write_list(made: MadeTrials, enroll: Roster, test: Roster, output: Path, text: Path) -> None:
     for note in made.notes:
         logger.warning("%s", note)
     lines = zip(made.labels, map(encode_key, made.enroll), map(encode_key, made.test), strict=True)
     write_text(text, "".join(f"{label:d} {enroll} {test}\n" for label, enroll, test in lines))
     trials = TrialList(text, made.enroll, made.test, made.labels, [*range(1, len(made.test) + 1)])
-    roster = Roster(name, {each.id: each.speaker for each in utterances})
-    resolve(trials, roster, roster).save(output)
+    resolve(trials, enroll, test).save(output)

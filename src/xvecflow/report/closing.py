@@ -11,7 +11,9 @@ _FIGURES = ("EER %", "95% interval", "minDCF", "actDCF", "Cllr")
 _NUMERIC = range(len(_NAMES), len(_NAMES) + len(_FIGURES))
 
 
-def closing_lines(metrics: Path, summaries: Iterable[Path], report: Path) -> list[str]:
+def closing_lines(
+    metrics: Path, summaries: Iterable[Path], report: Path, diarized: Iterable[str] = ()
+) -> list[str]:
     rows = sorted(read_tsv(metrics), key=lambda row: row["trials"])
     lines = ["There are no trial lists."]
     if rows:
@@ -19,6 +21,7 @@ def closing_lines(metrics: Path, summaries: Iterable[Path], report: Path) -> lis
         lines.append("* the model's system, in results/systems/")
     if fitted := sorted({row["trials"] for row in rows if row["calibrated_on"] == row["trials"]}):
         lines.append(f"Calibration was fitted on {', '.join(fitted)}: optimistic there.")
+    lines += diarized
     if synthetic := sorted({row["trials"] for row in rows if row["synthetic"] == "yes"}):
         lines.append(f"Synthetic voices ({', '.join(synthetic)}): no guide to real speech.")
     for trials, count in {row["trials"]: int(row["unscored"]) for row in rows}.items():

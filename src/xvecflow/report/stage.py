@@ -1,10 +1,12 @@
 """The job that writes the report: one page that needs no other file, network or script."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 
 from xvecflow.corpus.selection import Selection
+from xvecflow.diarization.outcome import read_outcome
 from xvecflow.formats.atomic import write_bytes
 from xvecflow.metrics.bootstrap import FEWEST_SPEAKERS
 from xvecflow.report.charts.det import det_charts
@@ -12,6 +14,7 @@ from xvecflow.report.charts.spectrogram import example_utterance
 from xvecflow.report.datasets import describe_dataset
 from xvecflow.report.models import describe_model
 from xvecflow.report.results import read_results
+from xvecflow.report.timelines import timeline
 from xvecflow.report.wording import counted, duration
 from xvecflow.system.choice import read_choice
 
@@ -26,6 +29,7 @@ def write_report(
     shown: str,
     selection: Selection,
     caveats: list[str],
+    diarized: Sequence[Path] = (),
 ) -> None:
     """Write the HTML page. The embeddings and audio drawn are of the dataset called `shown`."""
     lists = read_results(metrics, evaluations, [read_choice(system) for system in systems])
@@ -45,6 +49,7 @@ def write_report(
         fewest_speakers=FEWEST_SPEAKERS,
         det=det_charts(lists),
         models=models,
+        diarized=list(map(read_outcome, diarized)),
         datasets=datasets,
         shown=shown,
         shown_is_synthetic=bool(shown_data and shown_data.summary.synthetic),
@@ -63,5 +68,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(counted=counted, duration=duration, thousands="{:,}".format)
+    environment.filters.update(
+        counted=counted, timeline=timeline, duration=duration, thousands="{:,}".format
+    )
     return environment.get_template("page.html")

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from xvecflow.config.synthesis import SynthesisSettings
 
+FEWEST_VOICES, MOST_VOICES = 2, 4
+"""In a conversation."""
+
 
 @dataclass(frozen=True, slots=True)
 class Recording:
@@ -13,7 +16,7 @@ class Recording:
 
     @property
     def speaker(self) -> str:
-        return f"voice{self.voice_number:03d}"
+        return speaker_name(self.voice_number)
 
     @property
     def session(self) -> str:
@@ -24,6 +27,29 @@ class Recording:
         """Relative to the corpus's folder. The file name alone is unique too."""
         name = f"{self.speaker}-{self.session_number}-{self.number}.wav"
         return f"{self.speaker}/{self.session}/{name}"
+
+
+def speaker_name(voice_number: int) -> str:
+    return f"voice{voice_number:03d}"
+
+
+def conversation_names(settings: SynthesisSettings) -> list[str]:
+    """Each is a WAV file in the corpus's folder."""
+    return [
+        f"talk{settings.first_speaker}-{number:03d}" for number in range(settings.conversations)
+    ]
+
+
+def listed_files(settings: SynthesisSettings) -> list[tuple[str, str, str]]:
+    """Return the path, speaker and session of each file, in order of path."""
+    if settings.conversations:
+        return sorted((f"{name}.wav", "", "") for name in conversation_names(settings))
+    return sorted((each.path, each.speaker, each.session) for each in recordings(settings))
+
+
+def mean_seconds(settings: SynthesisSettings) -> float:
+    voices = (FEWEST_VOICES + min(MOST_VOICES, settings.speakers)) / 2
+    return settings.seconds * (voices * settings.utterances if settings.conversations else 1)
 
 
 def recordings(settings: SynthesisSettings) -> list[Recording]:

@@ -1,13 +1,17 @@
 """The job that gathers all that recognition needs into one movable folder."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
+from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.model_card import MODEL_FILES
+from xvecflow.diarization.thresholds import read_threshold
 from xvecflow.formats.atomic import atomic_path, copy_file
 from xvecflow.metrics.evaluation import read_evaluation
 from xvecflow.system.calibration import write_calibration
 from xvecflow.system.choice import Choice, write_choice
+from xvecflow.system.diarization import SystemDiarization, write_diarization
 
 logger = logging.getLogger(__name__)
 
@@ -20,11 +24,13 @@ def choose_system(
     output: Path,
     layers: list[str],
     backends: list[str],
+    diarization: DiarizationSettings | None = None,
+    thresholds: Sequence[Path] = (),
 ) -> None:
     """Keep the layer and back end with the lowest EER in `evaluations`, or else the first.
 
-    `backend_files` and `evaluations` run through the back ends of each layer in turn. The system
-    takes the calibration of its evaluation.
+    `backend_files`, `evaluations` and `thresholds` run through the back ends of each layer in turn.
+    The system takes the calibration of its evaluation.
     """
     judged = [read_evaluation(path) for path in evaluations]
     ranked = [
@@ -48,4 +54,7 @@ def choose_system(
         copy_file(backend_files[best], folder / "backend.safetensors")
         if calibration:
             write_calibration(folder, calibration)
+        if diarization:
+            threshold = read_threshold(thresholds[best]) if thresholds else None
+            write_diarization(folder, SystemDiarization(settings=diarization, threshold=threshold))
         write_choice(folder, choice)

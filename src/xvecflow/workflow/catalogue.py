@@ -17,7 +17,7 @@ from xvecflow.corpus.source import SourceSettings, list_source, speakers_to_excl
 from xvecflow.corpus.speaker_list import read_speakers
 from xvecflow.corpus.utterances import Listing, Utterance
 from xvecflow.formats.digests import digest
-from xvecflow.synthesis.layout import recordings
+from xvecflow.synthesis.layout import listed_files, mean_seconds
 from xvecflow.workflow import paths
 from xvecflow.workflow.sources import Dataset, Source, absolute, under_key
 from xvecflow.workflow.step import flags
@@ -120,18 +120,13 @@ class Catalogue:
         folder = paths.SYNTHETIC.format(voices=key)
         settings = settings.model_copy(update={"path": folder})
         future = [
-            Utterance(
-                each.path,
-                each.speaker,
-                each.session,
-                AudioSource(str(absolute(folder) / each.path)),
-            )
-            for each in sorted(recordings(voices), key=lambda each: each.path)
+            Utterance(path, speaker, session, AudioSource(str(absolute(folder) / path)))
+            for path, speaker, session in listed_files(voices)
         ]
         listing = list_source(settings, Listing(future, []))
         name = digest(folder, settings.channel, [each.id for each in listing.utterances])
         facts = facts_of_listing(listing, name)
-        facts.seconds, facts.sample = voices.seconds * len(listing.utterances), []
+        facts.seconds, facts.sample = mean_seconds(voices) * len(listing.utterances), []
         return folder, settings, facts
 
     def _downloaded(

@@ -18,11 +18,23 @@ from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.sizes import Sizes, copies_of
 from xvecflow.workflow.stores import AugmentedStore, Training
 
-STAGES = ("data", "features", "augment", "egs", "packed egs", "train", "xvectors", "scores")
+STAGES = (
+    "data",
+    "features",
+    "augment",
+    "egs",
+    "packed egs",
+    "train",
+    "xvectors",
+    "diarization",
+    "scores",
+)
 
 # Bytes of ids, paths and other text, as found with LibriSpeech's names.
 _TABLE_BYTES, _INDEX_BYTES, _SCP_BYTES, _TRIAL_BYTES = 420, 70, 160, 85
 _REPORT_BYTES = 700_000
+# A window's share of the times of speech, and of RTTM.
+_TIMES_BYTES = 40
 
 
 @dataclass(frozen=True)
@@ -64,7 +76,18 @@ def disk_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
         for chosen in model.copies.values():
             size = sizes.of_chosen_copies(chosen).utterances * _shard_row_bytes(model)
             yield Item("xvectors", size, chosen.xvector_shards(model.name))
+    yield from _diarization_items(plan, sizes)
     yield Item("scores", _score_bytes(plan) + _REPORT_BYTES, [paths.REPORT])
+
+
+def _diarization_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
+    for name, model in plan.models.items():
+        for store in plan.diarization.stores(name):
+            systems = len(plan.diarization.clustering_systems(name, store))
+            per_candidate = systems * (4 * model.embedding_values / len(model.layers) + 24)
+            size = sizes.windows(store) * (4 * model.embedding_values + _TIMES_BYTES)
+            size += sizes.candidates(store) * per_candidate
+            yield Item("diarization", size, store.files(paths.WINDOWS, name))
 
 
 def packed_bytes(sizes: Sizes, training: Training) -> float:

@@ -6,6 +6,8 @@ from xvecflow.workflow.placement import Placement
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.sizes import Sizes
 from xvecflow.workflow.sources import Dataset, Source
+from xvecflow.workflow.stores import Store
+from xvecflow.xconfig.locality import locality
 
 Wildcards = Any
 
@@ -142,6 +144,60 @@ class Needs:
             3 * vectors.megabytes + listed.megabytes + cohort.megabytes,
             vectors.minutes + listed.minutes + cohort.minutes,
         )
+
+    def list_recordings(self, wildcards: Wildcards) -> Need:
+        return self.summarise_data(wildcards)
+
+    def diarize_shard(self, wildcards: Wildcards) -> Need:
+        model, store = self._plan.models[wildcards.model], self._plan.stores[wildcards.store]
+        settings, shards = self._plan.config.diarization, int(wildcards.shards)
+        systems = len(self._plan.diarization.clustering_systems(model.name, store))
+        passes = 2.0
+        if not (settings.share_frames and locality(model.training.graph, model.layers)):
+            passes = settings.window / settings.shift + systems * settings.max_speakers
+        rows = self._sizes.windows(store) + systems * self._sizes.candidates(store)
+        clustering = self._clustering([store], shards)
+        return Need(
+            rows / shards * model.embedding_values * 16e-6 + 2 * clustering.megabytes,
+            passes * self.extract_xvectors(wildcards).minutes + systems * clustering.minutes,
+        )
+
+    def score_diarized(self, wildcards: Wildcards) -> Need:
+        model, trials = self._plan.models[wildcards.model], self._plan.trials[wildcards.trials]
+        each_side, plain = (
+            2 * self._plan.config.diarization.max_speakers,
+            self.score_trials(wildcards),
+        )
+        stores = [model.stores[source.key] for source in _sources(trials.sides)]
+        rows = sum(map(self._sizes.candidates, stores)) * (len(model.backends) + 4)
+        rows += sum(self._sizes.windows(s) / s.source.shards for s in stores) * 2 * trials.assisted
+        return Need(
+            500 + plain.megabytes + rows * model.embedding_values * 4e-6,
+            plain.minutes * each_side ** len(trials.diarized),
+        )
+
+    def tune_stop(self, wildcards: Wildcards) -> Need:
+        megabytes, minutes = self.score_diarized(wildcards)
+        return Need(megabytes, 10 * minutes)
+
+    def write_rttm(self, wildcards: Wildcards, dataset: str | None = None) -> Need:
+        model = self._plan.models[wildcards.model]
+        sources = self._plan.datasets[dataset or wildcards.dataset].sources
+        stores = [model.stores[source.key] for source in sources]
+        vectors = sum(map(self._sizes.windows, stores)) * model.embedding_values * 8e-6
+        megabytes, minutes = self._clustering(stores, 1)
+        return Need(megabytes + vectors + 2 * _table_mb(sources), minutes)
+
+    def tune_rttm(self, wildcards: Wildcards) -> Need:
+        megabytes, minutes = self.write_rttm(wildcards, self._plan.config.diarization.tune_on)
+        return Need(megabytes, 3 * minutes)
+
+    def _clustering(self, stores: list[Store], shards: int) -> Need:
+        """Recordings are not measured one by one, so allow for one of four hours."""
+        windows = sum(map(self._sizes.windows, stores))
+        mean = windows / max(1, _count([store.source for store in stores]))
+        longest = min(windows, max(mean, 4 * 3600 / self._plan.config.diarization.shift))
+        return Need(5e-6 * longest**2, windows / shards / 10_000)
 
     def write_report(self, _: Wildcards) -> Need:
         shown = self._plan.shown_dataset

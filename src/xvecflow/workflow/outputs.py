@@ -30,7 +30,15 @@ def documented_results(plan: Plan) -> list[str]:
     systems = [paths.SYSTEM.format(model=model) for model in plan.models]
     arks = [str(Path(scp).with_suffix(".ark")) for scp in xvector_files(plan)]
     tables = xvector_files(plan) + arks + score_files(plan)
-    return [*of_data, *of_models, *tables, *systems, paths.METRICS, paths.REPORT]
+    return [
+        *of_data,
+        *of_models,
+        *tables,
+        *systems,
+        *plan.diarization.results,
+        paths.METRICS,
+        paths.REPORT,
+    ]
 
 
 def users_files(plan: Plan) -> Iterator[str]:
@@ -38,6 +46,7 @@ def users_files(plan: Plan) -> Iterator[str]:
     yield from (each.settings.path for each in plan.catalogue.sources.values())
     for trials in plan.trials.values():
         yield from (str(file) for file in (trials.file, trials.enrollments) if file)
+    yield from (file for each in plan.diarization.datasets.values() for file in each.files)
     for model in plan.config.models.values():
         yield from filter(None, (model.network, *model.extract, model.init))
 
@@ -61,6 +70,7 @@ def all_outputs(plan: Plan) -> Iterator[str]:
         yield from _of_model(model)
     yield from map(_folder, xvector_files(plan))
     yield from score_files(plan)
+    yield from plan.diarization.outputs()
     yield from plan.per_result_or_fusion(paths.EVALUATION) + plan.per_result(paths.DURATIONS)
 
 

@@ -12,6 +12,8 @@ XVECTORS = "results/xvectors/{model}/{layer}/{dataset}/{file}"
 MODEL = "results/models/{model}/{file}"
 SYSTEM = "results/systems/{model}"
 DATA = "results/data/{dataset}/{file}"
+RTTM = "results/diarization/{model}/{dataset}"
+DER_TABLE = "results/diarization.tsv"
 MADE_LIST = "results/trials/{trials}.txt"
 PIN = Path("results/pinned.yaml")
 LOGS = Path("results/logs")
@@ -28,6 +30,7 @@ EGS = "results/egs/{egs}"
 GATE = "results/trained/{training}/gate"
 PACKED = "results/egs/{egs}-packed/{shard}-of-{shards}"
 TRAINED = "results/trained/{training}/finished"
+SPEECH = "results/work/speech/{store}/{shard}-of-{shards}.safetensors"
 
 # Named by the config, and replaced when it changes.
 RESOLVED_TRIALS = "results/work/trials/{trials}.safetensors"
@@ -37,6 +40,12 @@ XVECTOR_SHARD = "results/work/xvectors/{model}/{store}/{shard}-of-{shards}.safet
 BACKEND = "results/work/backends/{model}/{layer}/{backend}.safetensors"
 EVALUATION = "results/work/evaluations/{model}/{layer}/{backend}/{trials}.json"
 DURATIONS = "results/work/evaluations/{model}/{layer}/{backend}/{trials}.durations"
+RECORDINGS = "results/work/recordings/{dataset}.json"
+WINDOWS = "results/work/windows/{model}/{store}/{shard}-of-{shards}.safetensors"
+CANDIDATES = "results/work/candidates/{model}/{store}/{shard}-of-{shards}.safetensors"
+STOP_THRESHOLD = "results/work/thresholds/trials/{model}/{layer}/{backend}/{trials}.json"
+RTTM_THRESHOLD = "results/work/thresholds/rttm/{model}/{layer}/{backend}.json"
+DIARIZATION_OUTCOME = "results/work/diarization/{model}/{dataset}.json"
 
 IN_USE = Path("results/work/in-use.json")
 RECORDS_MARK = Path(".snakemake/xvecflow/records-began")

@@ -6,6 +6,7 @@ from pathlib import Path
 from xvecflow.config.datasets import TrialSettings
 from xvecflow.config.schema import Config
 from xvecflow.workflow import paths
+from xvecflow.workflow.annotated import annotated_datasets
 from xvecflow.workflow.backends import missing_copies, plan_backend
 from xvecflow.workflow.catalogue import Catalogue
 from xvecflow.workflow.checks import (
@@ -14,6 +15,7 @@ from xvecflow.workflow.checks import (
     known_speakers,
     overlap_warnings,
 )
+from xvecflow.workflow.diarization import Diarization
 from xvecflow.workflow.fusions import plan_fusion
 from xvecflow.workflow.models import Model, source_keys
 from xvecflow.workflow.networks import embedding_layers, load_network
@@ -39,8 +41,10 @@ class Plan:
         self.catalogue = Catalogue(config, self.revisions, invocation)
         self.datasets = {name: self.catalogue.datasets[name] for name in config.datasets}
         check_labels(config, self.datasets)
+        self._annotated = annotated_datasets(config, self.datasets)
+        referenced = [name for name, each in self._annotated.items() if each.settings.reference]
         self.trials = {
-            name: load_trials(name, settings, self.datasets)
+            name: load_trials(name, settings, self.datasets, referenced)
             for name, settings in (config.trials or self._lists_to_make()).items()
         }
         self.tuning = Tuning(config, self.trials)
@@ -50,12 +54,16 @@ class Plan:
         self.models: dict[str, Model] = {}
         for name in config.models:
             self._add_model(name, self.preparation.training(name), layers[name])
+        self.diarization = Diarization(
+            config, self._annotated, self.trials, self.tuning, self.models
+        )
         systems = {name: model.systems for name, model in self.models.items()}
         self.fusions = {
             name: plan_fusion(name, settings, systems) for name, settings in config.fusions.items()
         }
         self.caveats = list(overlap_warnings(config, self.datasets, self.trials.values()))
         self.warnings = [each for _, graph in loaded.values() for each in graph.warnings]
+        self.warnings += self.diarization.warnings
         self.warnings += doubtful_settings(config, self.trials.values())
         for name, model in self.models.items():
             self.warnings += missing_copies(name, model.backends, model.backend_copies)
@@ -76,7 +84,9 @@ class Plan:
     def shards_for_made_list(self, trials: str) -> list[str]:
         """One front end decides what is usable, so that another model leaves the list alone."""
         stores = next(iter(self.models.values())).stores
-        return [s for source in self.trials[trials].test.sources for s in stores[source.key].shards]
+        return [
+            s for source in self.trials[trials].enroll.sources for s in stores[source.key].shards
+        ]
 
     def per_result(self, pattern: str, lists: Iterable[str] | None = None) -> list[str]:
         """Fill in a pattern for each system of each model, on these lists or else on all."""
@@ -132,7 +142,7 @@ class Plan:
         quantised = source_keys(self._trained_on()) - source_keys(evaluated)
         stores = {
             source.key: self.preparation.store(source, settings.features, source.key in quantised)
-            for dataset in datasets
+            for dataset in (*datasets, *(each.dataset for each in self._annotated.values()))
             for source in dataset.sources
         }
         distinct = list({dataset.name: dataset for dataset in datasets}.values())

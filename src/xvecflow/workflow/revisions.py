@@ -18,6 +18,9 @@ REVISIONS = {
     "extract": 1,
     "backend": 1,
     "score": 1,
+    "diarize": 1,
+    "score_diarized": 1,
+    "rttm": 1,
     "evaluate": 2,
     "report": 2,
 }
@@ -32,6 +35,9 @@ _ENTRY_MODULES = {
     "extract": "extraction.stage",
     "backend": "backend.stage",
     "score": "backend.stage",
+    "diarize": "diarization.stage",
+    "score_diarized": "diarization.score_stage",
+    "rttm": "system.rttm_stage",
     "evaluate": "report.fuse",
     "report": "report.stage",
 }

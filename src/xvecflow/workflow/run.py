@@ -17,6 +17,7 @@ from xvecflow.corpus.stage import follow_moved_audio
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
 from xvecflow.report.closing import closing_lines
+from xvecflow.report.der_table import der_lines
 from xvecflow.workflow import paths
 from xvecflow.workflow.outputs import all_outputs, users_files
 from xvecflow.workflow.placement import doubts_about_cluster
@@ -119,7 +120,9 @@ class Run:
                 Path(paths.DATA.format(dataset=name, file="summary.json"))
                 for name in self.plan.datasets
             ]
-            print("", *closing_lines(Path(paths.METRICS), summaries, report), sep="\n", flush=True)
+            diarized = der_lines(Path(paths.DER_TABLE)) if self.plan.diarization.datasets else []
+            lines = closing_lines(Path(paths.METRICS), summaries, report, diarized)
+            print("", *lines, sep="\n", flush=True)
 
     def print_failures(self) -> None:
         """Repeat the cause, which Snakemake's own account has scrolled away."""

@@ -59,6 +59,18 @@ class Sizes:
         utterances = round(clean.utterances * count * share)
         return Amount(utterances, clean.seconds * stretch, clean.frames * stretch)
 
+    def windows(self, store: Store) -> float:
+        amount, shift = self.of_store(store), self._plan.config.diarization.shift
+        return max(amount.utterances, amount.frames * store.features.frame_shift / 1000 / shift)
+
+    def candidates(self, store: Store) -> float:
+        """For one system."""
+        most, utterances = (
+            self._plan.config.diarization.max_speakers,
+            self.of_store(store).utterances,
+        )
+        return 2 * min(most * utterances, self.windows(store)) - utterances
+
     def of_egs(self, egs: Egs) -> Amount:
         whole = total([*map(self.of_store, egs.clean), *map(self.of_copies, egs.augmented)])
         return self.cut(whole, egs.data, egs.clean[0].features)

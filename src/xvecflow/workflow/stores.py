@@ -44,7 +44,11 @@ class Store:
         return _shard_files(paths.CLEAN_SHARD, self.source.shards, store=self.name)
 
     def xvector_shards(self, model: str) -> list[str]:
-        return _shard_files(paths.XVECTOR_SHARD, self.source.shards, model=model, store=self.name)
+        return self.files(paths.XVECTOR_SHARD, model)
+
+    def files(self, pattern: str, model: str) -> list[str]:
+        """Fill in a pattern for each shard."""
+        return _shard_files(pattern, self.source.shards, model=model, store=self.name)
 
     def flags(self, shard: str) -> list[str]:
         return flags(

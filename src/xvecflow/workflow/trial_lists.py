@@ -1,5 +1,7 @@
 """The trial lists of a run: the user's, checked, and those to be made."""
 
+import math
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +32,14 @@ class Trials:
     """A hash of what the files say, whatever their path, encoding or layout."""
     has_both_kinds: bool = True
     """Whether it labels same-speaker and different-speaker trials."""
+    diarized: frozenset[str] = frozenset()
+    """Of `enroll` and `test`."""
+    assisted: bool = False
+    """Whether `enrollments` marks stretches."""
+
+    @property
+    def is_made_from_reference(self) -> bool:
+        return self.file is None and self.enroll.name != self.test.name
 
     @property
     def sides(self) -> list[Dataset]:
@@ -56,11 +66,24 @@ class Trials:
             content=self.content,
             enroll=self.enroll.name,
             test=self.test.name,
+            assisted=self.assisted or None,
         )
 
 
-def load_trials(name: str, settings: TrialSettings, datasets: dict[str, Dataset]) -> Trials:
+def load_trials(
+    name: str, settings: TrialSettings, datasets: dict[str, Dataset], referenced: Collection[str]
+) -> Trials:
+    """`referenced` names the datasets that have a reference RTTM."""
     enroll, test = (datasets[side] for side in settings.sides(name))
+    if settings.file is None and enroll is not test:
+        if test.name not in referenced or enroll.speakers == set():
+            raise InputError(
+                f"trials.{name}: a list can be made only if '{enroll.name}' is labelled and "
+                f"'{test.name}' has a reference. Add 'list: FILE'."
+            )
+        counts = (sum(each.facts.utterances or 1 for each in x.sources) for x in (enroll, test))
+        about = min(_MOST_MADE_TRIALS, 6 * math.prod(counts) // len(enroll.speakers or [""]))
+        return Trials(name, enroll, test, about, diarized=settings.diarized)
     if settings.file is None:
         if not test.has_speakers_to_tell_apart:
             raise InputError(
@@ -69,23 +92,26 @@ def load_trials(name: str, settings: TrialSettings, datasets: dict[str, Dataset]
             )
         utterances = sum(source.facts.utterances or _MOST_MADE_TRIALS for source in test.sources)
         about = min(_MOST_MADE_TRIALS, utterances**2 // len(test.speakers or [""]))
-        return Trials(name, enroll, test, about)
+        return Trials(name, enroll, test, about, diarized=settings.diarized)
     file = absolute(settings.file)
-    enrollments = absolute(settings.enrollments) if settings.enrollments else None
+    models, assisted = settings.enrollments or settings.assist, bool(settings.assist)
+    enrollments = absolute(models) if models else None
     with under_key(f"trials.{name}"):
-        count, content, both = _read_once(file, enrollments)
-    return Trials(name, enroll, test, count, file, enrollments, content, both)
+        count, content, both = _read_once(file, enrollments, assisted)
+    return Trials(
+        name, enroll, test, count, file, enrollments, content, both, settings.diarized, assisted
+    )
 
 
-def _read_once(file: Path, enrollments: Path | None) -> tuple[int, str, bool]:
+def _read_once(file: Path, enrollments: Path | None, assisted: bool) -> tuple[int, str, bool]:
     """Check a list, and return its facts. Long lists take seconds, so those are kept."""
     record = None
     with suppress(OSError, ValueError, KeyError, InputError):
         checksums = [file_digest(each) for each in (file, enrollments) if each]
-        record = paths.LAST_LOOKS / f"trials-{digest(checksums)}.json"
+        record = paths.LAST_LOOKS / f"trials-{digest(checksums, assisted)}.json"
         known = read_json(record, READING_FORMAT)
         return known["count"], known["content"], known["both"]
-    listed, _, content = read_lists(file, enrollments)
+    listed, _, content = read_lists(file, enrollments, assisted)
     count, both = len(listed.lines), len(set(listed.labels or ())) == 2
     if record:
         write_json(record, READING_FORMAT, {"count": count, "content": content, "both": both})

@@ -17,6 +17,8 @@ _OUR_FOLDERS = (
     *("data", "egs", "features", "models", "scores", "synthetic", "systems", "trained", "trials"),
     *("xvectors", "work/backends", "work/clips", "work/evaluations", "work/extract"),
     *("downloads", "work/sources", "work/trials", "work/xvectors"),
+    *("diarization", "work/candidates", "work/diarization", "work/recordings", "work/speech"),
+    *("work/thresholds", "work/windows"),
 )
 
 
@@ -36,6 +38,8 @@ def find_unused(directory: Path) -> list[Path]:
     unused: list[Path] = []
     for folder in _OUR_FOLDERS:
         unused += _outside(directory / "results" / folder, used, holding)
+    if (table := directory / paths.DER_TABLE).exists() and table not in used:
+        unused.append(table)
     for path in (each for each in used if directory / "results" in each.parents):
         unused += path.glob(f".*{PARTIAL_SUFFIX}")
         if (path / "model").is_dir():

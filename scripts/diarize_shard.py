@@ -1,0 +1,4 @@
+from xvecflow.diarization.stage import diarize_shard
+from xvecflow.workflow.step import run
+
+run(diarize_shard)

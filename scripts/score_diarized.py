@@ -1,0 +1,4 @@
+from xvecflow.diarization.score_stage import score_diarized
+from xvecflow.workflow.step import run
+
+run(score_diarized)

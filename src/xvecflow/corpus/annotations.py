@@ -1,0 +1,123 @@
+"""What a user's files say of a dataset's recordings: who speaks when, what to score, how many."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple, Self, TypeVar
+
+from xvecflow.config.diarization import FROM_REFERENCE, RttmSettings
+from xvecflow.corpus.names import composed
+from xvecflow.corpus.recordings import Recording, group_recordings, write_recordings
+from xvecflow.corpus.utterances import Utterance, read_utterances
+from xvecflow.errors import InputError
+from xvecflow.formats.digests import digest
+from xvecflow.formats.rttm import Span, Turn, read_rttm, read_speaker_counts, read_uem
+from xvecflow.formats.tsv import read_tsv
+
+logger = logging.getLogger(__name__)
+
+Value = TypeVar("Value")
+
+
+class Annotations(NamedTuple):
+    """Each by the recording's name in that file. Empty if there is no such file."""
+
+    turns: dict[str, list[Turn]]
+    scored: dict[str, list[Span]]
+    counts: dict[str, int]
+
+    @classmethod
+    def read(cls, files: RttmSettings) -> Self:
+        counts = counts_file(files)
+        found = cls(
+            read_rttm(Path(files.reference)) if files.reference else {},
+            read_uem(Path(files.uem)) if files.uem else {},
+            read_speaker_counts(Path(counts)) if counts else {},
+        )
+        for file, content in zip((files.reference, files.uem, counts), found, strict=True):
+            if file and not content:
+                raise InputError(f"{file}: names no recording. Check the path.")
+        return found
+
+    @property
+    def content(self) -> str:
+        return digest(*self)
+
+
+def counts_file(settings: RttmSettings) -> str | None:
+    speakers = settings.speakers
+    return speakers if isinstance(speakers, str) and speakers != FROM_REFERENCE else None
+
+
+def list_recordings(
+    tables: list[Path],
+    output: Path,
+    name: str,
+    settings: RttmSettings,
+    content: str | None = None,
+    kept: Path | None = None,
+) -> None:
+    """Match the dataset called `name` to its annotations. `kept` is its table after any cuts."""
+    annotations = Annotations.read(settings)
+    if content not in (None, annotations.content):
+        raise InputError(f"datasets.{name}: an annotation changed during this run. Repeat it.")
+    utterances = [each for table in tables for each in read_utterances(table)]
+    if kept:
+        ids = {row["utterance"] for row in read_tsv(kept)}
+        utterances = [each for each in utterances if each.id in ids]
+    write_recordings(output, annotate(utterances, annotations, settings))
+
+
+def annotate(
+    utterances: Iterable[Utterance], annotations: Annotations, settings: RttmSettings
+) -> list[Recording]:
+    grouped = group_recordings(utterances)
+    recordings = [recording for recording, _ in grouped]
+    places = {composed(name): n for n, (_, names) in enumerate(grouped) for name in names}
+    turns = _matched(annotations.turns, places, settings.reference)
+    scored = _matched(annotations.scored, places, settings.uem)
+    counts = _matched(annotations.counts, places, counts_file(settings))
+    for written in annotations.turns:
+        # So that other tools can score our RTTM against the same reference.
+        if composed(written) in places:
+            recordings[places[composed(written)]].name = written
+    for n, recording in enumerate(recordings):
+        if n in (scored or turns):
+            recording.reference, recording.scored = turns.get(n, []), scored.get(n)
+        if settings.speakers == FROM_REFERENCE:
+            recording.speakers = len({turn.speaker for turn in turns.get(n, ())}) or None
+        else:
+            recording.speakers = (
+                settings.speakers if type(settings.speakers) is int else counts.get(n)
+            )
+    if turns and (left := [each.name for each in recordings if each.reference is None]):
+        file = settings.uem or settings.reference
+        logger.warning("%s: lacks %d recordings, such as %s: not scored.", file, len(left), left[0])
+    if settings.speakers and (left := [each.name for each in recordings if not each.speakers]):
+        logger.warning(
+            "%d recordings, such as %s, have their speakers estimated.", len(left), left[0]
+        )
+    return recordings
+
+
+def _matched(
+    values: Mapping[str, Value], places: Mapping[str, int], file: str | None
+) -> dict[int, Value]:
+    found: dict[int, Value] = {}
+    for name, value in values.items():
+        place = places.get(composed(name))
+        if place in found:
+            raise InputError(f"{file}: '{name}' is a second name for one recording. Use one.")
+        if place is not None:
+            found[place] = value
+    unknown = [name for name in values if composed(name) not in places]
+    if unknown and not found:
+        raise InputError(
+            f"{file}: names none of its dataset's recordings: it has names like '{unknown[0]}', "
+            f"and the dataset like '{next(iter(places), '')}'. Make them agree."
+        )
+    if unknown:
+        logger.warning(
+            "%s: %d recordings, such as %s, are not in its dataset.", file, len(unknown), unknown[0]
+        )
+    return found

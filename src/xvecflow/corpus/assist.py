@@ -1,0 +1,46 @@
+"""Assisted enrollment's table: `model recording start end`, a stretch in which the model speaks."""
+
+import math
+import re
+from pathlib import Path
+
+from xvecflow.corpus import columns
+from xvecflow.corpus.times import read_spans
+from xvecflow.errors import InputError
+from xvecflow.formats.delimited.reader import read_table
+from xvecflow.formats.delimited.table import Cells, Layout
+from xvecflow.formats.rttm import Span
+
+_COLUMNS = {
+    "model": (*columns.MODEL, *columns.SPEAKER),
+    "recording": ("recording", "recordingid", *columns.UTTERANCE[:-2], *columns.PATH),
+    "start": columns.START,
+    "end": columns.END,
+}
+_NUMBER = re.compile(r"-?[\d.,]+")
+
+
+def _grade(row: Cells) -> int:
+    return 0 if len(row) != len(_COLUMNS) else 1 + all(map(_NUMBER.fullmatch, row[2:]))
+
+
+_LAYOUT = Layout(_COLUMNS, is_header=lambda named, _: len(named) > 2, grade=_grade)
+
+
+def read_marks(path: Path) -> tuple[dict[str, list[tuple[str, int]]], dict[int, Span]]:
+    """Return each model's recordings with their line numbers, and the stretch on each line."""
+    table = read_table(path, _LAYOUT)
+    expected = f"'{' '.join(_COLUMNS)}'"
+    if not table.rows:
+        raise InputError(f"{path}: marks nothing. Each line should be {expected}.")
+    if table.header and (missing := [name for name in _COLUMNS if name not in table.positions]):
+        raise InputError(f"{path}: has no column '{missing[0]}'. Its header should be {expected}.")
+    rows = list(zip(*map(table.column, _COLUMNS), strict=True) if table.header else table.rows)
+    models: dict[str, list[tuple[str, int]]] = {}
+    for index, row in enumerate(rows):
+        if len(row) != len(_COLUMNS) or not all(row):
+            raise table.misfit(index, expected)
+        models.setdefault(row[0], []).append((row[1], table.lines[index]))
+    spans = read_spans(table, [row[2] for row in rows], [row[3] for row in rows])
+    lines = zip(table.lines, spans, strict=True)
+    return models, {line: (start, end or math.inf) for line, (start, end) in lines}

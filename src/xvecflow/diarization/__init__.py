@@ -1,0 +1,1 @@
+"""Who speaks when, and trials of recordings in which several people do."""

@@ -1,0 +1,85 @@
+"""Diarizing a dataset's recordings from stored windows, and tuning the threshold on one."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from xvecflow.backend.backend import Backend
+from xvecflow.config.diarization import RttmSettings
+from xvecflow.corpus.recordings import Recording, read_recordings
+from xvecflow.diarization.shards import read_segments
+from xvecflow.diarization.speakers import Segment, cluster, to_turns
+from xvecflow.diarization.thresholds import best_threshold, write_threshold
+from xvecflow.errors import InputError
+from xvecflow.formats.rttm import Turn
+from xvecflow.metrics.der import Comparison, compare
+
+Heard = tuple[Recording, list[Segment]]
+
+# A threshold is looked for among each recording's last merges: this many for each speaker.
+_MERGES_PER_SPEAKER = 3
+
+
+def with_segments(
+    recordings: Sequence[Recording], windows: Sequence[Path], speech: Sequence[Path], layer: str
+) -> Iterator[Heard]:
+    """Yield each recording once its segments have been read. Skipped ones have none to read."""
+    place = {utterance: n for n, each in enumerate(recordings) for utterance in each.utterances}
+    waiting: dict[int, list[Segment]] = {n: [] for n in range(len(recordings))}
+
+    def finished(n: int) -> Heard:
+        return recordings[n], sorted(waiting.pop(n), key=lambda each: each.times.starts[0])
+
+    for utterance, segment in read_segments(windows, speech, layer):
+        if (n := place.get(utterance)) is not None:
+            waiting[n].append(segment)
+            if len(waiting[n]) == len(recordings[n].utterances):
+                yield finished(n)
+    yield from map(finished, list(waiting))
+
+
+def against_reference(recording: Recording, turns: list[Turn], scoring: RttmSettings) -> Comparison:
+    reference = recording.reference or []
+    return compare(reference, turns, recording.scored, scoring.collar, scoring.score_overlap)
+
+
+def tune_threshold(
+    heard: Iterator[Heard], backend: Backend, max_pause: float, scoring: RttmSettings
+) -> float | None:
+    """Return the threshold with the lowest DER, or None if no scored recording has speech."""
+    scored = [(each, segments) for each, segments in heard if each.reference and segments]
+    trees = [cluster(segments, backend) for _, segments in scored]
+
+    @cache
+    def wrong_seconds(n: int, count: int) -> float:
+        recording, segments = scored[n]
+        turns = to_turns(segments, trees[n].labels(count), max_pause)
+        return against_reference(recording, turns, scoring).errors.wrong
+
+    def error(threshold: float) -> float:
+        return sum(wrong_seconds(n, tree.count_at(threshold)) for n, tree in enumerate(trees))
+
+    speakers = (len({turn.speaker for turn in each.reference or ()}) for each, _ in scored)
+    merges = [t.scores[-_MERGES_PER_SPEAKER * n :] for t, n in zip(trees, speakers, strict=True)]
+    return best_threshold(merges, error)[0] if scored else None
+
+
+def tune_rttm(
+    recordings: Path,
+    windows: list[Path],
+    speech: list[Path],
+    backend: Path,
+    output: Path,
+    layer: str,
+    max_pause: float,
+    settings: RttmSettings,
+) -> None:
+    """Find the clustering threshold that gives a dataset with a reference its lowest DER."""
+    heard = with_segments(read_recordings(recordings), windows, speech, layer)
+    threshold = tune_threshold(heard, Backend.load(backend), max_pause, settings)
+    if threshold is None:
+        raise InputError(
+            f"diarization.tune_on: no recording of '{recordings.stem}' has both speech and turns "
+            "in its reference. Name another dataset."
+        )
+    write_threshold(output, threshold)

@@ -1,0 +1,47 @@
+"""How one model's diarization of one dataset turned out, for the table and the report."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from xvecflow.formats.rttm import Turn
+from xvecflow.formats.versioned import Format, read_json, write_json
+from xvecflow.metrics.der import Errors
+
+OUTCOME_FORMAT = Format("diarization-outcome", 1)
+
+
+class Example(BaseModel):
+    recording: str
+    role: str
+    """Why it is shown."""
+    reference: list[Turn] | None
+    found: list[Turn]
+    """A speaker who was matched to one of the reference has that one's name."""
+    errors: Errors | None
+
+
+class Outcome(BaseModel):
+    model: str
+    dataset: str
+    stop: Literal["given count", "given threshold", "tuned threshold", "own threshold"]
+    tuned_on: str | None
+    recordings: int
+    empty: int
+    """Recordings with no turns."""
+    scored: int
+    right_count: int
+    """Scored recordings with as many speakers as their reference."""
+    errors: Errors | None
+    collar: float
+    score_overlap: bool
+    examples: list[Example]
+
+
+def write_outcome(path: Path, outcome: Outcome) -> None:
+    write_json(path, OUTCOME_FORMAT, outcome.model_dump())
+
+
+def read_outcome(path: Path) -> Outcome:
+    return Outcome(**read_json(path, OUTCOME_FORMAT))

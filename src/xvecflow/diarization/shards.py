@@ -1,0 +1,108 @@
+"""What diarizing a shard of features leaves: the x-vectors of windows, and of candidates."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xvecflow.diarization.speakers import Segment
+from xvecflow.diarization.windows import Spacing
+from xvecflow.features.speech import read_speech_times
+from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
+from xvecflow.formats.versioned import Format
+
+WINDOWS_FORMAT = Format("windows", 1)
+CANDIDATES_FORMAT = Format("candidates", 1)
+
+
+class SystemKey(NamedTuple):
+    layer: str
+    backend: str
+
+
+class Candidates(NamedTuple):
+    """The clusters that may each be one of a recording's speakers. See `tree.Cluster`."""
+
+    vectors: NDArray[np.float32]
+    shares: NDArray[np.float64]
+    """Of the recording's speech."""
+    formed: NDArray[np.float64]
+    absorbed: NDArray[np.float64]
+
+    def at(self, threshold: float | None) -> "Candidates":
+        """Keep those that a threshold leaves standing, or with None all."""
+        if threshold is None:
+            return self
+        kept = (self.absorbed < threshold) & (threshold <= self.formed)
+        return Candidates(
+            self.vectors[kept], self.shares[kept], self.formed[kept], self.absorbed[kept]
+        )
+
+
+def write_windows(
+    path: Path, spacing: Spacing, utterances: Mapping[str, Mapping[str, NDArray[np.float32]]]
+) -> None:
+    """`utterances` holds each one's x-vectors by layer."""
+    _write_rows(path, WINDOWS_FORMAT, utterances, {"spacing": spacing})
+
+
+def read_segments(
+    windows: Sequence[Path], speech: Sequence[Path], layer: str
+) -> Iterator[tuple[str, Segment]]:
+    """Yield each utterance, a shard at a time. The two lists of files are in step."""
+    for vectors_file, times_file in zip(windows, speech, strict=True):
+        arrays, description = read_arrays(vectors_file, WINDOWS_FORMAT)
+        times, spacing = read_speech_times(times_file), Spacing(*description["spacing"])
+        for utterance, rows in _rows(arrays):
+            yield utterance, Segment(arrays[f"rows/{layer}"][rows], times[utterance], spacing)
+
+
+def write_candidates(
+    path: Path, utterances: Mapping[str, Mapping[SystemKey, Candidates]], seconds: Sequence[float]
+) -> None:
+    flat = {
+        utterance: {
+            "/".join((*key, field)): values
+            for key, candidates in systems.items()
+            for field, values in candidates._asdict().items()
+        }
+        for utterance, systems in utterances.items()
+    }
+    _write_rows(path, CANDIDATES_FORMAT, flat, {"seconds": seconds})
+
+
+def read_candidates(paths: Sequence[Path], key: SystemKey) -> dict[str, tuple[Candidates, float]]:
+    """Return each utterance's candidates, and its seconds of audio."""
+    found = {}
+    names = ["/".join(("rows", *key, field)) for field in Candidates._fields]
+    for path in paths:
+        arrays, description = read_arrays(path, CANDIDATES_FORMAT)
+        for (utterance, rows), seconds in zip(_rows(arrays), description["seconds"], strict=True):
+            found[utterance] = Candidates(*(arrays[name][rows] for name in names)), seconds
+    return found
+
+
+def _write_rows(
+    path: Path,
+    file_format: Format,
+    utterances: Mapping[str, Mapping[str, NDArray[Any]]],
+    description: dict[str, Any],
+) -> None:
+    """Store arrays of which all that belong to an utterance have as many rows."""
+    parts = list(utterances.values())
+    counts = [max(map(len, each.values()), default=0) for each in parts]
+    arrays: Arrays = {
+        "utterances": pack_strings(list(utterances)),
+        "counts": np.array(counts, dtype=np.int64),
+    }
+    for name in parts[0] if parts else ():
+        arrays[f"rows/{name}"] = np.concatenate([each[name] for each in parts])
+    write_arrays(path, file_format, arrays, description)
+
+
+def _rows(arrays: Arrays) -> Iterator[tuple[str, slice]]:
+    ends = np.cumsum(arrays["counts"])
+    rows = map(slice, ends - arrays["counts"], ends)
+    return zip(unpack_strings(arrays["utterances"]), rows, strict=True)

@@ -1,0 +1,35 @@
+"""The job that finds when the frames of one shard of features were spoken."""
+
+from pathlib import Path
+
+from xvecflow.audio.loader import AudioLoader
+from xvecflow.audio.source import UnusableAudio
+from xvecflow.config.features import FeatureSettings
+from xvecflow.corpus.unchanged import Unchanged
+from xvecflow.corpus.utterances import read_utterances
+from xvecflow.errors import InputError
+from xvecflow.features.front_end import FrontEnd
+from xvecflow.features.speech import SpeechTimes, write_speech_times
+from xvecflow.features.store import Shard
+
+
+def locate_speech(table: Path, shard: Path, output: Path, features: FeatureSettings) -> None:
+    """Decode the shard's audio again, and store the times of what was kept as speech."""
+    stored, listed = Shard(shard), {each.id: each for each in read_utterances(table)}
+    utterances = [listed[name] for name in stored.utterances]
+    loader, front_end = AudioLoader(features.sample_rate), FrontEnd(features)
+    unchanged, times = Unchanged(table, utterances), {}
+    for utterance, frames in zip(utterances, stored.frames, strict=True):
+        audio = utterance.audio
+        unchanged.check(audio)
+        try:
+            speech = front_end.speech(loader.load(audio).samples)
+        except UnusableAudio as reason:
+            raise InputError(f"{audio.location}: {reason}. Restore the audio.") from reason
+        if speech.sum() != frames:
+            raise InputError(
+                f"{audio.location}: is not the audio that {shard} was made from. "
+                "Delete that file, and repeat the command."
+            )
+        times[utterance.id] = SpeechTimes.of(speech, features, audio.start)
+    write_speech_times(output, times)

@@ -1,0 +1,93 @@
+"""NIST's RTTM files, which say who speaks when, and UEM files, which say what to score."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from xvecflow.errors import InputError
+from xvecflow.formats.keys import decode_key, encode_key
+from xvecflow.formats.text import read_text
+
+Span = tuple[float, float]
+
+REFERENCE_FILE = "reference.rttm"
+
+_RTTM_LINE = "SPEAKER recording 1 start duration <NA> <NA> speaker <NA> <NA>"
+# The format's other kinds of line, which say nothing of turns.
+_OTHER_KINDS = {
+    *("SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH"),
+    *("FILLER", "EDIT", "IP", "CB", "A/P", "SU"),
+}
+
+
+class Turn(NamedTuple):
+    start: float
+    end: float
+    speaker: str
+
+
+def format_rttm(recording: str, turns: Iterable[Turn], channel: int = 1) -> str:
+    lines = []
+    for turn in turns:
+        # Rounded first, so that turns which meet still do.
+        start, end = round(turn.start, 3), round(turn.end, 3)
+        lines.append(
+            f"SPEAKER {encode_key(recording)} {channel} {start:.3f} {end - start:.3f} "
+            f"<NA> <NA> {encode_key(turn.speaker)} <NA> <NA>\n"
+        )
+    return "".join(lines)
+
+
+def read_rttm(path: Path) -> dict[str, list[Turn]]:
+    """Return the turns of each recording."""
+    turns: dict[str, list[Turn]] = {}
+    for place, cells in _lines(path):
+        if cells[0] in _OTHER_KINDS:
+            continue
+        if cells[0] != "SPEAKER" or not 8 <= len(cells) <= 10:
+            raise InputError(f"{place}: should be '{_RTTM_LINE}'.")
+        start, duration = (_seconds(place, cell) for cell in cells[3:5])
+        turn = Turn(start, round(start + duration, 9), decode_key(cells[7]))
+        turns.setdefault(decode_key(cells[1]), []).append(turn)
+    return {recording: sorted(each) for recording, each in turns.items()}
+
+
+def read_uem(path: Path) -> dict[str, list[Span]]:
+    """Return the stretches to score in each recording."""
+    spans: dict[str, list[Span]] = {}
+    for place, cells in _lines(path):
+        if len(cells) != 4:
+            raise InputError(f"{place}: should be 'recording channel start end'.")
+        start, end = (_seconds(place, cell) for cell in cells[2:])
+        if end < start:
+            raise InputError(f"{place}: ends before it starts. Give the end, not a duration.")
+        spans.setdefault(decode_key(cells[0]), []).append((start, end))
+    return spans
+
+
+def read_speaker_counts(path: Path) -> dict[str, int]:
+    """Read Kaldi's `reco2num_spk`."""
+    counts = {}
+    for place, cells in _lines(path):
+        if len(cells) != 2 or not cells[1].isdecimal() or not int(cells[1]):
+            raise InputError(f"{place}: should be 'recording speakers', with 1 or more speakers.")
+        counts[decode_key(cells[0])] = int(cells[1])
+    return counts
+
+
+def _lines(path: Path) -> Iterator[tuple[str, list[str]]]:
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        cells = line.split()
+        if cells and not cells[0].startswith(";;") and cells[0] != "#":
+            yield f"{path}, line {number}", cells
+
+
+def _seconds(place: str, cell: str) -> float:
+    try:
+        seconds = float(cell)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise InputError(f"{place}: '{cell}' is not a time. Write seconds, like 12.5.")
+    return seconds

@@ -1,0 +1,119 @@
+"""What is diarized: sides of trial lists, and datasets whose RTTM is wanted."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+
+from xvecflow.config.schema import Config
+from xvecflow.diarization.side_files import SideFiles
+from xvecflow.errors import InputError
+from xvecflow.workflow import paths
+from xvecflow.workflow.annotated import Annotated
+from xvecflow.workflow.models import Model, source_keys
+from xvecflow.workflow.paths import System
+from xvecflow.workflow.sources import Dataset
+from xvecflow.workflow.step import flags
+from xvecflow.workflow.stores import Store
+from xvecflow.workflow.trial_lists import Trials
+from xvecflow.workflow.tuning import Tuning
+
+
+class Diarization:
+    def __init__(
+        self,
+        config: Config,
+        datasets: Mapping[str, Annotated],
+        trials: Mapping[str, Trials],
+        tuning: Tuning,
+        models: Mapping[str, Model],
+    ) -> None:
+        self.settings, self.datasets, self._models = config.diarization, datasets, models
+        self.lists = {name: each for name, each in trials.items() if each.diarized}
+        self.stop_tuned_on = {
+            name: self._stop_list(name, tuning)
+            for name in self.lists
+            if config.trials[name].stop == "threshold"
+        }
+        self._clustered = source_keys(
+            getattr(each, side) for each in self.lists.values() for side in each.diarized
+        )
+        self._sources = self._clustered | source_keys(each.dataset for each in datasets.values())
+        self.warnings = [
+            f"trials.{name}: is calibrated on '{other}', which is not diarized in the same way, so "
+            "its ratios will be off. Set tune_on to a list that is, or to false."
+            for name, other in tuning.tune_on.items()
+            if trials[name].diarized != trials[other].diarized and name in self.lists
+        ]
+
+    def stores(self, model: str) -> Iterator[Store]:
+        return (store for key, store in self._models[model].stores.items() if key in self._sources)
+
+    def clustering_systems(self, model: str, store: Store) -> list[System]:
+        """Those whose candidates a store's job finds: none, if no trial list needs them."""
+        return self._models[model].systems if store.source.key in self._clustered else []
+
+    def shard_flags(self, model: str, store: Store) -> list[str]:
+        own, clusters = self._models[model], bool(self.clustering_systems(model, store))
+        changed = self.settings.changed("max_pause", "tune_on", "" if clusters else "max_speakers")
+        backends = list(own.backends) if clusters else []
+        return flags(layers=own.layers, backends=backends, settings=type(self.settings)(**changed))
+
+    def shards(self, pattern: str, model: str, dataset: Dataset) -> list[str]:
+        stores = (self._models[model].stores[source.key] for source in dataset.sources)
+        return [shard for store in stores for shard in store.files(pattern, model)]
+
+    def sides(self, model: str, name: str) -> dict[str, SideFiles]:
+        trials, found = self.lists[name], {}
+        for side, dataset in zip(("enroll", "test"), trials.sides, strict=True):
+            patterns = {"candidates": paths.CANDIDATES}
+            if side == "enroll" and trials.assisted:
+                patterns |= {"windows": paths.WINDOWS, "speech": paths.SPEECH}
+            files = {key: self.shards(each, model, dataset) for key, each in patterns.items()}
+            whole = {
+                "dataset": dataset.selection,
+                "shards": self._models[model].xvector_shards([dataset]),
+            }
+            found[side] = SideFiles.model_validate(files if side in trials.diarized else whole)
+        return found
+
+    def side_inputs(self, model: str, name: str) -> list[str]:
+        return [str(file) for side in self.sides(model, name).values() for file in side.files]
+
+    def stop_threshold(self, system: System, name: str) -> list[str]:
+        other = self.stop_tuned_on.get(name)
+        return [system.path(paths.STOP_THRESHOLD, other)] if other else []
+
+    def rttm_thresholds(self, model: str) -> list[str]:
+        systems = self._models[model].systems if self.settings.tune_on else []
+        return [system.path(paths.RTTM_THRESHOLD) for system in systems]
+
+    def system_flags(self, model: str) -> list[str]:
+        settings = self.settings if self.settings.changed() else None
+        return flags(diarization=settings, thresholds=self.rttm_thresholds(model) or None)
+
+    def per_dataset(self, pattern: str) -> list[str]:
+        return [pattern.format(model=m, dataset=d) for m in self._models for d in self.datasets]
+
+    @property
+    def results(self) -> list[str]:
+        return [*self.per_dataset(paths.RTTM), paths.DER_TABLE] if self.datasets else []
+
+    def outputs(self) -> Iterator[str]:
+        yield from (paths.RECORDINGS.format(dataset=name) for name in self.datasets)
+        yield from self.results + self.per_dataset(paths.DIARIZATION_OUTCOME)
+        for name, model in self._models.items():
+            yield from self.rttm_thresholds(name)
+            for system, trials in product(model.systems, self.stop_tuned_on):
+                yield from self.stop_threshold(system, trials)
+            for store, pattern in product(
+                self.stores(name), (paths.SPEECH, paths.WINDOWS, paths.CANDIDATES)
+            ):
+                yield from store.files(pattern, name)
+
+    def _stop_list(self, name: str, tuning: Tuning) -> str:
+        other = tuning.tune_on.get(name)
+        if other is None or other not in self.lists:
+            raise InputError(
+                f"trials.{name}.stop: a threshold is tuned on a labelled list that is diarized "
+                f"too, and {f'{other!r} is not' if other else 'there is none'}. Name one as 'tune_on'."
+            )
+        return other
