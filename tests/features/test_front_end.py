@@ -203,3 +203,13 @@ def test_settings_are_refused_exactly_when_a_filter_is_empty(kind, bins, length,
     else:
         with pytest.raises(ValidationError, match="would be empty"):
             FeatureSettings(**options)
+
+
+def test_taking_off_only_the_level_keeps_the_spectrum_and_ignores_gain():
+    samples = np.random.default_rng(0).normal(0, 0.1, 64_000).astype(np.float32)
+    each, level = (FrontEnd(FeatureSettings(kind="fbank", cmn=cmn)) for cmn in ("each", "level"))
+    raw = each.frames(samples)
+    expected = raw - (raw - each(samples).values).mean(axis=1, keepdims=True)
+    np.testing.assert_allclose(level(samples).values, expected, atol=1e-4)
+    np.testing.assert_allclose(level(samples / 8).values, expected, atol=1e-4)
+    assert np.ptp(expected.mean(axis=0)) > 5

@@ -65,6 +65,9 @@ class FeatureSettings(Settings):
     """Put the energy or C0 of Kaldi's kinds last, as HTK does."""
     cmn_window: int = Field(300, ge=0, le=10**9)
     """Frames in the centred sliding mean that is subtracted. 0 subtracts nothing."""
+    cmn: Literal["each", "level"] = "each"
+    """`each` feature loses its own mean, as in Kaldi. With `level`, for `fbank`, all lose one mean,
+    which keeps the long-term spectrum; use it with `train.colouring`."""
     vad: VadSettings = VadSettings()
     """Speech detection."""
 
@@ -84,6 +87,11 @@ class FeatureSettings(Settings):
         if self.use_energy is None:
             return self.kind == "mfcc"
         return self.use_energy and self.is_kaldi
+
+    @property
+    def keeps_colouring(self) -> bool:
+        """Whether a microphone's response is still there, as an offset to each bin."""
+        return self.kind == "fbank" and (self.cmn == "level" or not self.cmn_window)
 
     @property
     def highest_frequency(self) -> float:
@@ -108,6 +116,8 @@ class FeatureSettings(Settings):
     def _check(self) -> Self:
         self._check_frames()
         self._check_band()
+        if self.cmn == "level" and self.kind != "fbank":
+            raise ValueError(f"cmn: level is for fbank, not {self.kind}. Set cmn: each.")
         if self.dim > self.num_mel_bins + (self.kind == "fbank"):
             raise ValueError(
                 f"num_ceps ({self.num_ceps}) is more than num_mel_bins ({self.num_mel_bins}). "

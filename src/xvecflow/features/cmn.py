@@ -8,9 +8,12 @@ from xvecflow.features.framing import Floats
 _BLOCK_FRAMES = 8192
 
 
-def normalise_and_select(values: Floats, window: int, keep: NDArray[np.bool_]) -> Floats:
+def normalise_and_select(
+    values: Floats, window: int, keep: NDArray[np.bool_], level_only: bool = False
+) -> Floats:
     """Subtract the sliding mean of all frames, and return the frames to keep.
 
+    With `level_only`, that is one mean for all bins, so the shape of the spectrum remains.
     The result overwrites `values`, so that a long recording is held only once.
     """
     step = max(_BLOCK_FRAMES, window)
@@ -20,7 +23,8 @@ def normalise_and_select(values: Floats, window: int, keep: NDArray[np.bool_]) -
         rows = first + np.flatnonzero(keep[first : first + step])
         block = values[rows]
         if window and len(rows):
-            block -= _sliding_means(values, rows, min(window, len(values)))
+            means = _sliding_means(values, rows, min(window, len(values)))
+            block -= means.mean(axis=1, keepdims=True) if level_only else means
         values[written : written + len(waiting)] = waiting
         waiting, written = block, written + len(waiting)
     values[written : written + len(waiting)] = waiting

@@ -45,7 +45,8 @@ class FrontEnd:
             speech = detect_speech(log_energy, self.settings.vad)
         elif speech.shape != (len(values),):
             raise ValueError(f"{len(speech)} speech decisions were given for {len(values)} frames")
-        return Features(normalise_and_select(values, self.settings.cmn_window, speech), speech)
+        window, level_only = self.settings.cmn_window, self.settings.cmn == "level"
+        return Features(normalise_and_select(values, window, speech, level_only), speech)
 
 
 def _mono(samples: Floats) -> Floats:
