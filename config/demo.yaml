@@ -5,7 +5,9 @@ datasets:
   dev: {synthetic: {speakers: 30, first_speaker: 500}}
   test: {synthetic: {speakers: 40, first_speaker: 600}}
   # Conversations among the test voices.
-  talks: {synthetic: {speakers: 40, first_speaker: 600, conversations: 16}, diarize: true}
+  talks:
+    synthetic: {speakers: 40, first_speaker: 600, conversations: 12, seconds: 5}
+    diarize: true
 trials:
   dev: {}
   test: {}

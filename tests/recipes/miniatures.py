@@ -26,6 +26,7 @@ VOX1_TRIALS = [
     (False, "id10270/x6uYqmx31kE/00001.wav", "id10309/x6uYqmx31kE/00001.wav"),
 ]
 SITW_SPEAKERS = {"dev": ("ZPYJ", "PNTR", "UZCG"), "eval": ("ABCD", "EFGH", "IJKL")}
+SITW_CONDITIONS = ("core-core", "core-multi", "assist-core", "assist-multi")
 LIBRISPEECH = {
     "train-clean-100": ("19", "26", "27"),
     "train-clean-360": ("14", "16"),
@@ -96,34 +97,52 @@ def sitw_file(speaker, use):
     return f"audio/{speaker.lower()}{use}.flac"
 
 
-def sitw_models(part):
-    return {f"0{1200 + n}": speaker for n, speaker in enumerate(SITW_SPEAKERS[part])}
+def sitw_models(part, enrolled="core"):
+    first = 1200 if enrolled == "core" else 4500
+    return {f"0{first + n}": speaker for n, speaker in enumerate(SITW_SPEAKERS[part])}
 
 
-def sitw_trials(part):
+def sitw_trials(part, condition="core-core"):
+    enroll, test = condition.split("-")
     return [
         (model, sitw_file(speaker, use), speaker == enrolled)
-        for model, enrolled in sitw_models(part).items()
+        for model, enrolled in sitw_models(part, enroll).items()
         for speaker in SITW_SPEAKERS[part]
-        for use in "tu"
+        for use in ("tu" if test == "core" else "tum")
     ]
 
 
+def conversation(path, *speakers):
+    """Write turns of 2.5 s. A speaker of None is silence."""
+    turns = []
+    for speaker in speakers:
+        sound(path, speaker or "", 2.5)
+        turns.append(soundfile.read(path)[0] * bool(speaker))
+    soundfile.write(path, np.concatenate(turns), RATE)
+
+
 def sitw(root):
-    """Each speaker has a file to enroll (e), two to test (t, u) and one with others in it (m)."""
+    """Each speaker has a file to enroll (e), two to test (t, u) and two with others (m, a)."""
     for part, speakers in SITW_SPEAKERS.items():
         folder, meta = root / part, []
         for speaker in speakers:
-            for session, use in enumerate("etum", 605273):
+            for session, use in enumerate("etuma", 605273):
                 sound(folder / sitw_file(speaker, use), speaker)
                 extras = "1 codec,reverb 3 interview laughter" if use == "m" else "1+ clean 0 stage"
                 meta.append(
                     f"{sitw_file(speaker, use)} {speaker} m video {session} 96 120 {extras}"
                 )
+            conversation(folder / sitw_file(speaker, "m"), speaker, "host")
+            conversation(folder / sitw_file(speaker, "a"), "host", speaker)
         models = [f"{model} {sitw_file(each, 'e')}" for model, each in sitw_models(part).items()]
-        keys = [f"{a} {b} {'tgt' if same else 'imp'}" for a, b, same in sitw_trials(part)]
+        assisted = sitw_models(part, "assist").items()
+        marks = [f"{model} {sitw_file(each, 'a')} 3.500 5.000" for model, each in assisted]
+        for condition in SITW_CONDITIONS:
+            trials = sitw_trials(part, condition)
+            keys = [f"{a} {b} {'tgt' if same else 'imp'}" for a, b, same in trials]
+            text(folder / "keys" / f"{condition}.lst", keys)
         text(folder / "keys" / "meta.lst", meta)
-        text(folder / "keys" / "core-core.lst", keys)
+        text(folder / "lists" / "enroll-assist.lst", marks)
         text(folder / "lists" / "enroll-core.lst", models)
         for name, uses in (("core", "tu"), ("multi", "tum")):
             files = [sitw_file(speaker, use) for speaker in speakers for use in uses]

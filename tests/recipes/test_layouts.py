@@ -119,6 +119,8 @@ def test_sitw_core_is_labelled_and_leaves_out_the_other_conditions(tmp_path):
     dev = miniatures.sitw(tmp_path) / "dev"
     found = listed(dev, "sitw-core")
     assert len(found) == 9
+    others = set(listed(dev, "sitw")) - set(found)
+    assert sorted(name[-6] for name, _, _ in others) == [*"aaammm"]
     assert found[:3] == [
         ("audio/pntre.flac", "PNTR", "605273"),
         ("audio/pntrt.flac", "PNTR", "605274"),

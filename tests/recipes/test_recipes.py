@@ -1,17 +1,33 @@
 """Each recipe as shipped, with a second config file that says where the miniature corpora are."""
 
-from dataclasses import dataclass
+import shutil
+from ast import literal_eval
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 import pytest
+import soundfile
+import torch
 from projects import QUICK, ROOT, Project, jobs_in
 from recipes import miniatures
 from recipes.miniatures import IN_SITW, LIBRISPEECH, VOX1_DEV, VOX1_TEST, VOX2_DEV, VOX2_TEST
 from recipes.mirror import archive, checksum, serving
 
 from xvecflow.augment.sources import clip_files
+from xvecflow.backend.backend import Backend
+from xvecflow.config.model_card import read_features
 from xvecflow.config.resolve import resolve_config
-from xvecflow.config.yaml_files import read_yaml
+from xvecflow.config.yaml_files import merge, read_yaml
+from xvecflow.diarization.recording import Diarizer
+from xvecflow.extraction.extractor import Extractor
+from xvecflow.formats.rttm import Turn, format_rttm, read_rttm
+from xvecflow.metrics.der import compare
+from xvecflow.network.weights import load_network
+from xvecflow.system.choice import read_choice
+from xvecflow.system.diarization import read_diarization
+from xvecflow.workflow.unused import find_unused
 
 CONFIG = ROOT / "config"
 TINY = QUICK | {"network": "tiny", "egs": {"archives": 2, "examples_per_archive": 32}}
@@ -23,7 +39,8 @@ class RecipeProject(Project):
 
     def command(self, *arguments, **options):
         command = super().command(*arguments, **options)
-        command.insert(command.index("--configfile") + 1, CONFIG / f"{self.recipe}.yaml")
+        if self.recipe:
+            command.insert(command.index("--configfile") + 1, CONFIG / f"{self.recipe}.yaml")
         return command
 
     def speakers(self, dataset):
@@ -97,19 +114,103 @@ def test_librispeech_takes_further_subsets_from_the_second_file(corpora, tmp_pat
     assert project.would_run()["make_trials"] == 2
 
 
-def test_sitw_from_the_corpora_to_scores(corpora, tmp_path):
-    config = TINY | {"corpora": corpora, "datasets": {"long": {"longest": 10}}}
-    project = RecipeProject(tmp_path, config, recipe="sitw")
-    project.run()
+def test_each_sitw_condition_of_eval_is_like_devs_and_is_tuned_on_it():
+    lists = read_yaml(CONFIG / "sitw.yaml")["trials"]
+    for condition in miniatures.SITW_CONDITIONS[1:]:
+        mirrored = literal_eval(str(lists[f"dev-{condition}"]).replace("dev", "eval"))
+        assert lists[f"eval-{condition}"] == mirrored | {"tune_on": f"dev-{condition}"}
+        assert ("diarize" in mirrored) == condition.endswith("multi")
+
+
+def write_meeting(folder):
+    """A Kaldi directory with a recording in two segments, and a silent one."""
+    miniatures.conversation(folder / "meeting.wav", "host", "guest", "host", None, "guest")
+    miniatures.conversation(folder / "hush.wav", None)
+    miniatures.text(folder / "wav.scp", [f"m1 {folder}/meeting.wav", f"m2 {folder}/hush.wav"])
+    miniatures.text(folder / "segments", ["a m1 1 7.5", "b m1 9 12.5", "c m2 0 2"])
+    turns = [Turn(1, 2.5, "h"), Turn(2.5, 5, "g"), Turn(5, 7.5, "h"), Turn(10, 12.5, "g")]
+    (folder / "reference.rttm").write_text(format_rttm("m1", turns))
+
+
+@pytest.fixture(scope="module")
+def sitw(corpora, tmp_path_factory):
+    """The recipe, with a threshold for one of its lists, and a dataset to diarize."""
+    folder = tmp_path_factory.mktemp("sitw")
+    write_meeting(folder / "meeting")
+    config = TINY | {
+        "corpora": corpora,
+        "datasets": {"long": {"longest": 10}, "meeting": {"path": "meeting", "diarize": True}},
+        "trials": {"dev-assist-multi": {"stop": "threshold"}},
+        "diarization": {"tune_on": "meeting"},
+        "max_skipped": 0.5,
+    }
+    config = merge(read_yaml(CONFIG / "sitw.yaml"), config)
+    # These mirror dev's, as another test shows.
+    config["trials"] = {name: x for name, x in config["trials"].items() if "eval-" not in name}
+    project = RecipeProject(folder, config, recipe="")
+    return project, project.run()
+
+
+@pytest.mark.xdist_group("sitw")
+def test_sitw_from_the_corpora_to_scores(sitw):
+    project, _ = sitw
     assert project.speakers("train") == (VOX1_DEV | VOX1_TEST | VOX2_DEV) - IN_SITW
     assert len(project.table("data/long/utterances.tsv")) == 10
     scores = {path.stem: text for path, text in project.scores().items()}
-    for part in ("dev", "eval"):
+    for part, condition in [("eval", "core-core"), *product(["dev"], miniatures.SITW_CONDITIONS)]:
         assert project.speakers(part) == set(miniatures.SITW_SPEAKERS[part])
-        pairs = [tuple(line.split()[:2]) for line in scores[part].splitlines()]
-        assert pairs == [(model, test) for model, test, _ in miniatures.sitw_trials(part)]
+        lines = scores[f"{part}-{condition}".removesuffix("-core-core")].splitlines()
+        pairs = [tuple(line.split()[:2]) for line in lines]
+        assert pairs == [trial[:2] for trial in miniatures.sitw_trials(part, condition)]
     rows = project.table("metrics.tsv")
-    assert [(row["backend"], row["trials"]) for row in rows] == [("plda", "dev"), ("plda", "eval")]
+    assert sorted(row["trials"] for row in rows) == sorted(scores)
+    assert {(row["backend"], row["unscored"]) for row in rows} == {("plda", "0")}
+    assert [row["calibrated_on"] for row in rows] == [
+        r["trials"].replace("eval", "dev") for r in rows
+    ]
+
+    def lines(name):
+        return [line.split() for line in scores[name].splitlines()]
+
+    # One window has one candidate, which is the plain x-vector.
+    multi = {(a, b): float(score) for a, b, score in lines("dev-core-multi")}
+    for a, b, score in lines("dev"):
+        assert multi[a, b] == pytest.approx(float(score), rel=1e-3, abs=1e-3)
+
+
+@pytest.mark.xdist_group("sitw")
+def test_a_dataset_gets_rttm_in_its_recordings_times_and_so_does_a_moved_system(sitw, tmp_path):
+    project, output = sitw
+    folder = project.results / "diarization/default/meeting"
+    assert (folder / "m2.rttm").read_text() == ""
+    turns = read_rttm(folder / "m1.rttm")["m1"]
+    assert (turns[0].start, turns[-1].end) == (1, 12.5)
+    assert sum(turn.end - turn.start for turn in turns) == pytest.approx(9, abs=0.05)
+    (row,) = project.table("diarization.tsv")
+    reference = read_rttm(project.folder / "meeting/reference.rttm")["m1"]
+    assert float(row["der"]) == pytest.approx(100 * compare(reference, turns).errors.rate, abs=0.02)
+    assert f"DER {row['der']}% (collar 0.25 s each side, overlap scored, tuned" in output
+    page = (project.results / "report.html").read_text()
+    assert page.index("<small>Reference<") < page.index("<small>Ours<")
+
+    system = shutil.copytree(project.results / "systems/default", tmp_path / "moved")
+    own, backend = read_diarization(system), Backend.load(system / "backend.safetensors")
+    extractor = Extractor(load_network(system), [read_choice(system).layer], torch.device("cpu"))
+    samples, _ = soundfile.read(project.folder / "meeting/meeting.wav", dtype="float32")
+    diarizer = Diarizer(extractor, read_features(system), own.settings)
+    found = diarizer.turns(samples, backend, threshold=own.threshold)
+    assert own.threshold is not None
+    assert sum(turn.end - turn.start for turn in found) == pytest.approx(10, abs=0.1)
+
+
+@pytest.mark.xdist_group("sitw")
+def test_prune_keeps_diarization_and_a_new_pause_reruns_no_network(sitw):
+    project, _ = sitw
+    assert {path.name for path in find_unused(project.folder)} <= {"checkpoints"}
+    changed = replace(project, config=deepcopy(project.config))
+    changed.config["diarization"]["max_pause"] = 0.2
+    rules = ("tune_rttm", "choose_system", "write_rttm", "write_der_table", "write_metrics")
+    assert changed.would_run() == dict.fromkeys((*rules, "write_report"), 1)
 
 
 def test_mini_librispeech_from_a_mirror_to_scores(tmp_path):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -8,8 +9,9 @@ import soundfile
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.synthesis import SynthesisSettings
 from xvecflow.features.front_end import FrontEnd
+from xvecflow.formats.rttm import read_rttm
 from xvecflow.synthesis.corpus import synthesise_corpus
-from xvecflow.synthesis.layout import recordings
+from xvecflow.synthesis.layout import listed_files, recordings
 
 SETTINGS = SynthesisSettings(speakers=20, sessions=3, utterances=2, first_speaker=5)
 
@@ -92,3 +94,16 @@ def test_identity_survives_mean_normalisation_without_being_obvious(audio):
     targets, others = scores[is_target[across_sessions]], scores[~is_target[across_sessions]]
     eer = min(max(np.mean(targets < limit), np.mean(others >= limit)) for limit in targets)
     assert 0.03 < eer < 0.25
+
+
+def test_conversations_are_listed_beforehand_and_their_reference_spans_them(tmp_path):
+    settings = SynthesisSettings(speakers=3, first_speaker=7, conversations=3, seconds=0.5)
+    synthesise_corpus(settings, tmp_path / "talks")
+    files = sorted(tmp_path.glob("talks/*.wav"))
+    assert [file.name for file in files] == [path for path, _, _ in listed_files(settings)]
+    reference = read_rttm(tmp_path / "talks" / "reference.rttm")
+    for file in files:
+        turns = reference[file.stem]
+        assert turns[-1].end == pytest.approx(soundfile.info(file).duration, abs=1e-3)
+        assert {turn.speaker for turn in turns} <= {"voice007", "voice008", "voice009"}
+        assert all(a.end == b.start and a.speaker != b.speaker for a, b in pairwise(turns))

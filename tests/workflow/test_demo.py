@@ -3,20 +3,31 @@
 import pytest
 from projects import QUICK, Project, voices
 
+from xvecflow.corpus.trials import read_trials
+from xvecflow.formats.scores import read_scores
+from xvecflow.metrics.detection import equal_error_rate
+
 
 @pytest.mark.xdist_group("demo")
 def test_training_clearly_beats_an_untrained_network(tmp_path):
-    models = {"trained": {}, "untrained": {"train": {"epochs": 0}}}
-    project = Project(tmp_path, {"models": models, "shards": 1})
+    project = Project(tmp_path, {"models": {"trained": {}}, "shards": 1})
     output = project.run()
-    rows = [row for row in project.table("metrics.tsv") if row["trials"] == "test"]
-    eer = {(row["model"], row["backend"]): float(row["eer"]) for row in rows}
-    for backend in ("cosine", "plda"):
-        assert 0 < eer["trained", backend] < eer["untrained", backend] / 2
+    rows = project.table("metrics.tsv")
+    eer = {(row["trials"], row["backend"]): float(row["eer"]) for row in rows}
     assert {row["synthetic"] for row in rows} == {"yes"}
     assert "Synthetic voices" in output[-400:]
     assert "synthetic" in (project.results / "report.html").read_text().lower()
+    assert float(project.table("diarization.tsv")[0]["der"]) < 30
     assert project.would_run() == {}
+
+    project.config["models"]["untrained"] = {"train": {"epochs": 0}}
+    files = {b: f"results/scores/untrained/tdnn6.affine/{b}/test.txt" for b in ("cosine", "plda")}
+    project.run(*files.values())
+    labels = read_trials(project.results / "trials/test.txt").labels
+    for backend, file in files.items():
+        untrained = 100 * equal_error_rate(read_scores(tmp_path / file), labels)
+        assert 0 < eer["test", backend] < untrained / 2
+        assert eer["talks", backend] < 0.7 * eer["talks-undiarized", backend]
 
 
 def test_a_single_folder_is_split_by_speaker_and_gets_balanced_lists(tmp_path):

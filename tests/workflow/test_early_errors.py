@@ -29,6 +29,10 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+def diarized(**settings):
+    return {"datasets": {"train": "train", "talks": {"path": "flat", "diarize": settings}}}
+
+
 def plan(config):
     resolved, _ = resolve_config(QUICK | DATA | config, "my.yaml", ROOT / "config", Path("pin"))
     return Plan(resolved, ROOT / "config/networks", Invocation())
@@ -73,6 +77,19 @@ def test_a_frame_level_layer_fails_the_dry_run_in_a_few_lines(folder, extract):
             },
             "backends.cosine.data: '1.wav' in the dataset 'flat' has no speaker",
         ),
+        ({"trials": {"test": {"diarize": True}}}, "name the sides to diarize: [test]"),
+        ({"trials": {"test": {"diarize": ["tset"]}}}, "should be 'enroll' or 'test'"),
+        ({"trials": {"test": {"stop": "threshold"}}}, "does nothing without 'diarize'"),
+        ({"trials": {"test": {"diarize": "test", "stop": "threshold"}}}, "and there is none"),
+        ({"trials": {"test": {"list": "blind.txt", "assist": "bad.txt"}}}, "bad.txt, line 1"),
+        ({"trials": {"test": {"enroll": "train", "test": "test"}}}, "add 'list: FILE'"),
+        ({"diarization": {"shift": 2}}, "would skip speech"),
+        ({"diarization": {"tune_on": "test"}}, "'test' is no dataset with 'diarize' and a"),
+        (diarized(reference="bad.txt"), "bad.txt, line 1: should be 'SPEAKER"),
+        (diarized(refrence="x"), "Did you mean 'reference'?"),
+        (diarized(speakers="reference"), "need a 'reference'"),
+        (diarized(speakers=0), "should be a number from 1"),
+        (diarized(speakers="counts"), "counts: no such file"),
         ({"fusions": {"f": ["default"]}}, "fusions.f.systems: name two or more"),
         ({"fusions": {"default": ["a", "b"]}}, "a model has this name too"),
         (

@@ -228,6 +228,14 @@ def test_other_cores_and_a_reinstalled_upgrade_rerun_nothing(project, tmp_path):
     assert project.would_run(env=upgraded) == dict(EGS)
 
 
+def test_adding_diarization_neither_trains_nor_extracts_again(project):
+    project.config["trials"]["test"] = {"list": "in/test.txt", "diarize": ["test"]}
+    project.config["datasets"]["train"] = {"path": "in/train", "diarize": True}
+    jobs = Counter(locate_speech=1, diarize_shard=2, score_diarized=1, evaluate_scores=1)
+    jobs += Counter(list_recordings=1, write_rttm=1, write_der_table=1)
+    assert project.would_run() == dict(REPORT + jobs)
+
+
 @pytest.mark.parametrize(
     ("target", "last"),
     [

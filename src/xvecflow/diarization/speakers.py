@@ -16,6 +16,7 @@ from xvecflow.formats.rttm import Turn
 
 # Chosen on development conversations: see docs/diarization.md.
 _SHARE_OF_NEIGHBOURS = 0.5
+_SNAP_SHIFTS = 0.6
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def _change_times(segment: Segment, changes: NDArray[np.int64]) -> NDArray[np.fl
     """Windows place a change only to within their shift, so it goes to the longest pause nearby."""
     times, frames = segment.times, segment.windows.edges[changes]
     pause_at, pause_starts = np.cumsum(times.frames)[:-1], times.ends[:-1]
-    pauses, reach = times.starts[1:] - pause_starts, segment.spacing.shift / 2
+    pauses, reach = times.starts[1:] - pause_starts, _SNAP_SHIFTS * segment.spacing.shift
     found = times.time_of(frames)
     nearby = np.searchsorted(pause_at, [frames - reach, frames + reach])
     for change, (first, last) in enumerate(nearby.T):

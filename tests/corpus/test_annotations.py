@@ -1,0 +1,86 @@
+"""Assist tables, and references matched to a dataset's recordings."""
+
+import math
+
+import pytest
+
+from xvecflow.audio.source import AudioSource
+from xvecflow.config.diarization import RttmSettings
+from xvecflow.corpus.annotations import Annotations, annotate
+from xvecflow.corpus.assist import read_marks
+from xvecflow.corpus.conversation_trials import make_conversation_trials
+from xvecflow.corpus.recordings import group_recordings
+from xvecflow.corpus.utterances import Utterance
+from xvecflow.errors import InputError
+from xvecflow.formats.rttm import Turn
+
+
+def utterance(name, path=None, session="", speaker="", **audio):
+    return Utterance(name, speaker, session, AudioSource(f"/data/{path or name}", **audio))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "007 audio/a.flac 88.000 97.990\n007 b.flac 3 -1\n",
+        "model\trecording\tstart\tend\n007\taudio/a.flac\t88\t97.99\n007\tb.flac\t3\t-1\n",
+        "Start;End;File;Speaker\n88;97,99;audio/a.flac;007\n3;-1;b.flac;007\n",
+    ],
+)
+def test_marks_are_read_in_any_layout(tmp_path, text):
+    (tmp_path / "marks").write_text(text)
+    models, marks = read_marks(tmp_path / "marks")
+    found = [(name, *marks[line]) for name, line in models["007"]]
+    assert found == [("audio/a.flac", 88, 97.99), ("b.flac", 3, math.inf)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "marks nothing"),
+        ("m a.wav 1 2\nm a.wav\n", "line 2: expected 'model recording start end'"),
+        ("m a.wav 5 2\n", "is not after the start"),
+        ("model,recording,start\nm,a.wav,1\n", "no column 'end'"),
+    ],
+)
+def test_bad_marks_are_refused(tmp_path, text, message):
+    (tmp_path / "marks").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_marks(tmp_path / "marks")
+
+
+def test_segments_are_gathered_by_file_and_channel_under_distinct_names():
+    utterances = [
+        *map(utterance, ("x/a.wav", "y/a.wav", "b.wav", "b.flac")),
+        *(utterance(f"k{n}", "long.sph", "reco1", start=n, end=n + 1) for n in range(2)),
+        *(utterance(f"t{n}", "call.wav", "call.wav", end=5, channel=n) for n in range(2)),
+    ]
+    found = {each.name: each.utterances for each, _ in group_recordings(utterances)}
+    assert list(found) == ["x/a", "y/a", "b.wav", "b.flac", "reco1", "call-1", "call-2"]
+    assert found["reco1"] == ["k0", "k1"]
+
+
+def test_what_is_scored_and_what_is_said_to_be_missing(caplog):
+    utterances, turns = [utterance(f"day/{name}.wav") for name in "abc"], [Turn(0, 1, "ann")]
+    settings = RttmSettings(reference="ref", speakers="reference")
+    found = annotate(utterances, Annotations({"a": turns, "z": turns}, {}, {}), settings)
+    assert [(x.name, x.reference, x.speakers) for x in found[:2]] == [
+        ("a", turns, 1),
+        ("day/b", None, None),
+    ]
+    assert "ref: 1 recordings, such as z, are not in its dataset" in caplog.text
+    assert "ref: lacks 2 recordings, such as day/b: not scored" in caplog.text
+    found = annotate(utterances, Annotations({"a": turns}, {"b": [(0, 9)]}, {}), settings)
+    assert [each.reference for each in found] == [None, [], None]
+    with pytest.raises(InputError, match="names like 'z', and the dataset like 'day/a'"):
+        annotate(utterances, Annotations({"z": turns}, {}, {}), settings)
+
+
+def test_a_list_made_from_a_reference_is_balanced_and_labelled_by_it():
+    enroll = [utterance(f"{speaker}{n}", speaker=speaker) for speaker in "abcde" for n in range(3)]
+    talks = {"t1": {"a", "b"}, "t2": {"b", "stranger"}, "t3": {"c"}}
+    made = make_conversation_trials(enroll, talks, "talks")
+    assert len(set(zip(made.enroll, made.test, strict=True))) == 2 * sum(made.labels) == 24
+    assert made.labels == [a[0] in talks[b] for a, b in zip(made.enroll, made.test, strict=True)]
+    with pytest.raises(InputError, match="none of the enrolled speakers"):
+        make_conversation_trials(enroll, {"t": {"stranger"}}, "talks")

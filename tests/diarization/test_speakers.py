@@ -1,0 +1,115 @@
+"""From windows to turns, on x-vectors whose speakers are known."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from network.example_networks import DIM, random_network, shipped
+
+from xvecflow.backend.backend import Backend
+from xvecflow.backend.cosine import Cosine
+from xvecflow.config.diarization import DiarizationSettings, RttmSettings
+from xvecflow.config.features import FeatureSettings
+from xvecflow.corpus.recordings import Recording
+from xvecflow.diarization.dataset import tune_threshold
+from xvecflow.diarization.recording import Diarizer
+from xvecflow.diarization.speakers import Segment, find_turns
+from xvecflow.diarization.windows import Spacing, Windows
+from xvecflow.extraction.extractor import Extractor
+from xvecflow.features.front_end import FrontEnd
+from xvecflow.features.speech import SpeechTimes
+from xvecflow.formats.rttm import Turn
+from xvecflow.metrics.der import compare
+
+COSINE, SPACING = Backend(64, (), Cosine()), Spacing(150, 75)
+
+
+def segment_of(turns, offset=0.0):
+    """A window's x-vector is the mean of its frames' speakers, each an axis, with some noise."""
+    speaker = np.full(round(100 * (turns[-1].end - offset)), -1)
+    for turn in turns:
+        speaker[round(100 * (turn.start - offset)) : round(100 * (turn.end - offset))] = (
+            turn.speaker
+        )
+    frames, random = np.eye(64)[speaker[speaker >= 0]], np.random.default_rng(0)
+    windows = Windows(len(frames), SPACING)
+    means = np.array(
+        [frames[a:b].mean(0) for a, b in zip(windows.starts, windows.ends, strict=True)]
+    )
+    vectors = (means + random.normal(0, 0.05, means.shape)).astype(np.float32)
+    return Segment(vectors, SpeechTimes.of(speaker >= 0, FeatureSettings(), offset), SPACING)
+
+
+def talk(speakers, offset=0.0):
+    return [Turn(offset + 5.2 * n, offset + 5.2 * n + 4, each) for n, each in enumerate(speakers)]
+
+
+@given(st.integers(1, 2000), st.integers(1, 200), st.floats(0.01, 1))
+def test_windows_cover_the_speech_and_each_speaks_for_a_part_of_itself(frames, length, share):
+    windows = Windows(frames, Spacing(length, max(1, round(share * length))))
+    assert set(windows.ends - windows.starts) == {min(frames, length)}
+    assert (windows.edges[0], windows.edges[-1]) == (0, frames)
+    assert (np.diff(windows.edges) > 0).all()
+    assert (windows.starts <= windows.edges[:-1]).all()
+    assert (windows.edges[1:] <= windows.ends).all()
+
+
+@pytest.mark.parametrize("speakers", ["0000", "0101", "012301"])
+@pytest.mark.parametrize("stop", ["count", "threshold", "neither"])
+def test_each_way_to_stop_finds_the_turns(speakers, stop):
+    turns = talk(speakers, offset=100)
+    given = {"count": {"speakers": len(set(speakers))}, "threshold": {"threshold": 0.4}}
+    found = find_turns([segment_of(turns, 97)], COSINE, 1.0, **given.get(stop, {}))
+    assert [turn.speaker for turn in found] == [f"speaker{int(each) + 1}" for each in speakers]
+    np.testing.assert_allclose([x[:2] for x in found], [x[:2] for x in turns], atol=1e-9)
+
+
+def test_short_pauses_are_shared_between_the_turns_around_them():
+    found = find_turns([segment_of(talk("001"))], COSINE, 1.5, speakers=2)
+    np.testing.assert_allclose([turn[:2] for turn in found], [(0, 9.8), (9.8, 14.4)])
+
+
+def test_segments_of_a_recording_are_clustered_together():
+    parts = [talk("01"), talk("1", 50), talk("20", 80)]
+    segments = [segment_of(turns, turns[0].start) for turns in parts]
+    found = find_turns(segments, COSINE, 1.0, threshold=0.4)
+    assert compare([turn for turns in parts for turn in turns], found, collar=0).errors.rate < 1e-9
+
+
+def test_the_tuned_threshold_separates_the_speakers():
+    talks = [talk(speakers) for speakers in ("0000", "0101", "012301")]
+    heard = [(Recording(name="r", utterances=[], reference=x), [segment_of(x)]) for x in talks]
+    threshold = tune_threshold(iter(heard), COSINE, 1.0, RttmSettings())
+    found = [find_turns(segments, COSINE, 1.0, threshold=threshold) for _, segments in heard]
+    assert [len({turn.speaker for turn in turns}) for turns in found] == [1, 2, 4]
+
+
+def bursts(seconds, *spans):
+    samples = np.zeros(round(16000 * seconds), np.float32)
+    for start, end in spans:
+        loud = samples[round(16000 * start) : round(16000 * end)]
+        loud[:] = np.random.default_rng(0).normal(0, 0.1, len(loud))
+    return samples
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"frame_shift": 12.5}, {"snip_edges": True, "frame_length": 100}]
+)
+def test_speech_frames_map_back_to_the_time_of_the_sound(more):
+    features = FeatureSettings(vad={"frames_context": 0}, **more)
+    speech = FrontEnd(features)(bursts(60, (1, 2), (55, 58))).speech
+    times = SpeechTimes.of(speech, features, offset=10)
+    np.testing.assert_allclose((times.starts + times.ends) / 2, [11.5, 66.5], atol=0.01)
+    assert times.time_of(round(times.frames_before(66.0))) == pytest.approx(66, abs=0.01)
+
+
+def test_silence_one_window_and_fewer_windows_than_speakers():
+    extractor = Extractor(random_network(shipped("tiny")), ["tdnn6.affine"], torch.device("cpu"))
+    diarizer = Diarizer(extractor, FeatureSettings(num_mel_bins=DIM), DiarizationSettings())
+    assert diarizer.turns(bursts(3), COSINE) == diarizer.turns(bursts(0), COSINE, 2) == []
+    for stop in ({}, {"speakers": 3}, {"threshold": 2.0}):
+        for end in (1.02, 2.2):
+            (turn,) = diarizer.turns(bursts(3, (1, end)), COSINE, **stop)
+            assert turn[:2] == pytest.approx((1, end), abs=0.05)
+    assert len(diarizer.turns(bursts(4, (1, 3.2)), COSINE, speakers=5)) == 2

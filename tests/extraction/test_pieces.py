@@ -1,0 +1,86 @@
+"""Frame layers that run once for many stretches, against the network run in the plain way."""
+
+import numpy as np
+import pytest
+import torch
+from network.example_networks import DIM, TANGLED, random_network, shipped
+
+from xvecflow.diarization.windows import Spacing, Windows
+from xvecflow.extraction.extractor import Extractor
+from xvecflow.extraction.pieces import PieceExtractor
+from xvecflow.xconfig.embedding import choose_layers
+from xvecflow.xconfig.graph import build_graph
+from xvecflow.xconfig.locality import locality
+
+STRIDED = """
+input name=input dim=${feat_dim}
+conv2d-layer name=conv channels=3
+resnet-layer name=stage1 channels=4 blocks=1 stride=2
+resnet-layer name=stage2 channels=4 blocks=1 stride=2
+conv1d-layer name=wide dim=8 kernel-size=3 dilation=2
+attentive-stats-layer name=stats
+affine-layer name=embedding dim=6
+output-layer name=output dim=${num_targets}
+"""
+CENTRED = STRIDED.replace("conv2d-layer", "mean-norm-layer name=centred\nconv2d-layer")
+WITH_CONTEXT = STRIDED.replace("name=stats", "name=stats global-context=true")
+
+
+def extractor_of(text):
+    network = random_network(text)
+    extractor = Extractor(network, choose_layers(network.graph, ["auto"], ""), torch.device("cpu"))
+    extractor.batch_frames = 200
+    return extractor
+
+
+def features(frames):
+    return np.random.default_rng(0).normal(0.5, 2, (frames, DIM)).astype(np.float32)
+
+
+def plain(extractor, *stretches):
+    return np.array([each[extractor.layers[0]] for each in extractor.extract(stretches)])
+
+
+def embedded(extractor, frames, cuts, groups, mean_frames=150):
+    embed = PieceExtractor(extractor, mean_frames).prepare(frames, np.array(cuts))
+    return embed(list(map(np.array, groups)))[extractor.layers[0]]
+
+
+@pytest.mark.parametrize("text", [TANGLED, STRIDED, CENTRED], ids=["tangled", "strided", "centred"])
+@pytest.mark.parametrize("length", [3, 140, 1999])
+def test_all_the_pieces_give_the_plain_xvector(text, length):
+    extractor, frames = extractor_of(text), features(length)
+    cuts = Windows(length, Spacing(150, 75)).cuts
+    found = embedded(extractor, frames, cuts, [range(len(cuts) - 1)], mean_frames=2000)
+    np.testing.assert_allclose(found, plain(extractor, frames), atol=2e-5)
+
+
+def test_a_stretch_has_its_neighbours_as_context_and_the_frames_are_computed_once():
+    extractor, frames, seen = extractor_of(shipped("tiny")), features(4000), []
+    first_layer = extractor.network.get_submodule("nodes/tdnn1/affine")
+    hook = first_layer.register_forward_hook(lambda _, x, y: seen.append(y.shape[:2].numel()))
+    found = embedded(extractor, frames, [0, 5, 200, 300, 390, 4000], [[2], [2, 3], [0], range(5)])
+    hook.remove()
+    # The first piece lies within the context of 7 frames, so it is run alone.
+    expected = plain(extractor, frames[193:307], frames[193:397], frames[:5], frames)
+    np.testing.assert_allclose(found, expected, atol=2e-5)
+    assert 4000 < sum(seen) < 4600
+
+
+def test_frames_that_depend_on_the_whole_input_are_not_shared():
+    extractor, frames = extractor_of(WITH_CONTEXT), features(400)
+    found = embedded(extractor, frames, [0, 100, 250, 400], [[1], [0, 2]])
+    expected = plain(extractor, frames[100:250], np.concatenate([frames[:100], frames[250:]]))
+    np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "shared"),
+    [
+        *((name, True) for name in ("small", "tdnn", "etdnn", "ftdnn", "resnet34")),
+        *((name, False) for name in ("ecapa512", "tdnn-lstm", "tdnn-attention")),
+    ],
+)
+def test_which_shipped_networks_share(name, shared):
+    graph = build_graph(shipped(name), name, feat_dim=40, num_targets=5)
+    assert (locality(graph, choose_layers(graph, ["auto"], "")) is not None) == shared
