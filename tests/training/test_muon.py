@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from xvecflow.training.muon import Muon
+from xvecflow.training.muon import Muon, orthogonalise, orthogonalise_together
 
 
 @pytest.mark.parametrize("shape", [(12, 40), (40, 12)])
@@ -36,3 +36,12 @@ def test_a_convolution_moves_as_its_flattened_matrix_does():
     kernel.grad, matrix.grad = gradient.clone(), gradient.flatten(1).clone()
     Muon({"kernel": kernel, "matrix": matrix}, weight_decay=0.05).step(0.1)
     torch.testing.assert_close(kernel.flatten(1), matrix)
+
+
+def test_stacking_and_padding_change_no_matrix():
+    torch.manual_seed(0)
+    shapes = [(6, 20), (13, 6), (6, 6), (4, 9), (30, 1)]
+    matrices = [10.0**number * torch.randn(shape) for number, shape in enumerate(shapes)]
+    expected = [orthogonalise(each) for each in matrices]
+    together = orthogonalise_together(matrices, torch.float32)
+    torch.testing.assert_close(together, expected, atol=1e-4, rtol=0)

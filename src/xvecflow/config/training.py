@@ -33,6 +33,10 @@ class TrainSettings(Settings):
 
     device: Device = "auto"
     """Where training and extraction run. `auto` takes a GPU if there is one."""
+    gpu_step: Literal["auto", "eager", "graph", "compiled"] = "auto"
+    """How a single rank runs a step on a GPU: kernel by kernel (`eager`), as a CUDA `graph`, or
+    `compiled` as well, which is fastest but slow to start. `auto` is `graph` if the card has
+    bf16, and otherwise `eager`."""
     epochs: float = Field(6.0, ge=0, le=10_000)
     """An epoch is as many frames as the training features hold, copies included. May be a
     fraction; 0 leaves the network untrained."""
@@ -126,7 +130,7 @@ class TrainSettings(Settings):
 
     def of_result(self) -> dict[str, Any]:
         """Return the changed values that decide what is learnt, not where or how safely."""
-        unused = ["device", "checkpoint_minutes", "scratch", "ranks", "dev_utterances"]
+        unused = ["device", "gpu_step", "checkpoint_minutes", "scratch", "ranks", "dev_utterances"]
         if self.loss == "softmax":
             unused += ["margin", "margin_delay", "margin_warmup", "margin_growth"]
             unused += ["scale", "subcenters"]

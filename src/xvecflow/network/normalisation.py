@@ -39,8 +39,8 @@ class BatchNorm(nn.Module):
                 self.running_var,
                 self.scale,
                 self.offset,
-                # A batch of one has no variance of its own.
-                training=self.training and rows.shape[0] > 1,
+                # A batch of one has no variance. torch.compile needs the branch, for a real bool.
+                training=self.training if rows.shape[0] > 1 else False,
                 momentum=self.momentum,
                 eps=self.epsilon,
             ).view(values.shape)

@@ -1,5 +1,6 @@
 """A network with its optimiser: one step of learning, and all the state that steps change."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,12 +13,16 @@ from xvecflow.network.device import training_dtype
 from xvecflow.network.network import Network
 from xvecflow.training.averaging import Average, measure_batch_norms
 from xvecflow.training.checkpoints import named_under, under
+from xvecflow.training.compiled import CompiledObjective, Objective
+from xvecflow.training.graphs import GraphedStep
 from xvecflow.training.losses import classify
 from xvecflow.training.optimiser import Optimiser
 from xvecflow.training.prefetch import HostBatch
 from xvecflow.training.ranks import Ranks
 from xvecflow.training.step_values import Scalar, StepValues
 from xvecflow.training.subcentres import Subcentres
+
+logger = logging.getLogger(__name__)
 
 _SUBCENTRES = "subcentres"
 
@@ -45,6 +50,18 @@ class _Objective(nn.Module):
         return classify(hidden.float(), classifier, speakers, settings, margin, self.subcentres)
 
 
+def step_manner(settings: TrainSettings, device: torch.device, dtype: torch.dtype) -> str:
+    """Return what `gpu_step` comes to on this device."""
+    if device.type != "cuda":
+        return "eager"
+    if settings.gpu_step == "auto":
+        return "graph" if settings.ranks == 1 and dtype == torch.bfloat16 else "eager"
+    if settings.ranks > 1 and settings.gpu_step != "eager":
+        logger.warning("train.gpu_step: several ranks can only take eager steps.")
+        return "eager"
+    return settings.gpu_step
+
+
 class Learner:
     def __init__(
         self,
@@ -60,7 +77,7 @@ class Learner:
         self.dtype = training_dtype(device)
         self._settings, self._ranks = settings, ranks
         self._objective = _Objective(network, settings, self.dtype, trained).train()
-        self._shared_objective = ranks.replicate(self._objective, device)
+        self._shared_objective: Objective = ranks.replicate(self._objective, device)
         self._subcentres = self._objective.subcentres
         parameters = dict(network.named_parameters())
         if self._subcentres is not None:
@@ -69,6 +86,10 @@ class Learner:
         centres = ("classifier.weight", _SUBCENTRES)
         self._optimiser = Optimiser(parameters, centres, settings, scaler)
         self._average = Average(parameters if settings.average else {})
+        manner = step_manner(settings, device, self.dtype)
+        if manner == "compiled":
+            self._shared_objective = CompiledObjective(self._objective, network)
+        self.graphed = None if manner == "eager" else GraphedStep(self._step, device)
 
     def seed_dropout(self, step: int) -> None:
         """Give each of several ranks masks of its own, with no state for checkpoints to hold."""
@@ -81,12 +102,13 @@ class Learner:
                 torch.default_generator.manual_seed(seed)
 
     def step(self, batch: HostBatch, values: StepValues) -> Tensor:
-        """Learn from a batch. Its loss and accuracy stay on the device: reading them waits.
-
-        Nothing here reads a tensor's value, and what runs depends only on the settings.
-        """
+        """Learn from a batch. Its loss and accuracy stay on the device: reading them waits."""
         if not self.network.training:
             self._objective.train()
+        return (self.graphed or self._step)(batch, values)
+
+    def _step(self, batch: HostBatch, values: StepValues) -> Tensor:
+        """Nothing here reads a tensor's value, and what runs depends only on the settings."""
         loss, accuracy = self._shared_objective(*batch.expand_on(self.device), values.margin)
         self._optimiser.descend(loss * values.loss_weight, values.learning_rate)
         self._average.add(values.averaging_weight)
@@ -126,6 +148,7 @@ class Learner:
         return tensors, scaler
 
     def restore(self, tensors: dict[str, Tensor], scaler: dict[str, Any]) -> None:
+        """Call before the first step: a graph would go on with the optimiser's old tensors."""
         self.network.load_state_dict(under("network/", tensors))
         self._optimiser.restore(tensors, scaler)
         for name, mean in self._average.means.items():

@@ -33,6 +33,8 @@ class Optimiser:
     def descend(self, loss: Tensor, learning_rate: Scalar) -> None:
         for group in self._torch.param_groups:
             group["lr"] = learning_rate
+            # The fused kernels are the same either way, but torch objects to each mismatch.
+            group["capturable"] = loss.is_cuda and torch.cuda.is_current_stream_capturing()
         self._torch.zero_grad()
         torch.autograd.backward(self._scaler.scale(loss))
         self._scaler.unscale_(self._torch)

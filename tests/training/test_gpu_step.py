@@ -1,0 +1,56 @@
+"""What a CPU can check of the faster steps. tests/gpu has the rest."""
+
+from functools import partial
+
+import pytest
+import torch
+from training.jobs import XCONFIG
+
+from xvecflow.config.training import TrainSettings
+from xvecflow.network.network import Network
+from xvecflow.training.compiled import CompiledObjective
+from xvecflow.training.learner import step_manner
+from xvecflow.training.losses import classify
+from xvecflow.xconfig.graph import build_graph
+
+
+@pytest.mark.parametrize(
+    ("settings", "device", "dtype", "manner"),
+    [
+        ({}, "cuda", torch.bfloat16, "graph"),
+        ({}, "cuda", torch.float16, "eager"),
+        ({"ranks": 2}, "cuda", torch.bfloat16, "eager"),
+        ({"gpu_step": "compiled"}, "cuda", torch.float16, "compiled"),
+        ({"gpu_step": "compiled", "ranks": 2}, "cuda", torch.bfloat16, "eager"),
+        ({"gpu_step": "graph"}, "cpu", torch.float32, "eager"),
+    ],
+)
+def test_only_what_was_tried_is_on_by_default(settings, device, dtype, manner):
+    settings = TrainSettings(**settings)
+    assert step_manner(settings, torch.device(device), dtype) == manner
+    assert settings.of_result() == {}
+
+
+@pytest.mark.parametrize("broken", [False, True])
+def test_one_compilation_serves_all_lengths_or_training_goes_on(monkeypatch, caplog, broken):
+    text = XCONFIG.replace("-dropout", "").replace("dropout-proportion=0.1", "")
+    network = Network(build_graph(text, "test", feat_dim=8, num_targets=4))
+    settings, graphs = TrainSettings(loss="aam"), []
+
+    def objective(features, speakers, margin):
+        return classify(network(features)[0], network.classifier, speakers, settings, margin)
+
+    def backend(graph, _):
+        graphs.append(graph)
+        if broken:
+            raise OSError("no C compiler")
+        return graph
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    compiled = CompiledObjective(objective, network)
+    for frames in (20, 30, 40):
+        given = torch.randn(4, frames, 8), torch.arange(4), torch.tensor(frames / 100)
+        torch.testing.assert_close(compiled(*given), objective(*given))
+    assert len(graphs) == 1
+    assert caplog.text.count("goes on without compiling") == broken
