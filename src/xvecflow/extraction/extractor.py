@@ -28,6 +28,9 @@ class _Chunk:
     ends_utterance: bool
 
 
+_Embedded = tuple[_Chunk, dict[str, Floats]]
+
+
 class Extractor:
     """Moves the network to `device`, and runs it in float32 and evaluation mode.
 
@@ -56,13 +59,22 @@ class Extractor:
     def extract(self, utterances: Iterable[Floats]) -> Iterator[dict[str, Floats]]:
         """Yield each layer's x-vector for every [frames, dim] array, in the order given."""
         totals: dict[str, NDArray[np.float64]] = {}
+        for chunk, vectors in self._embedded(utterances):
+            for layer, vector in vectors.items():
+                totals[layer] = totals.get(layer, 0.0) + chunk.share * vector.astype(np.float64)
+            if chunk.ends_utterance:
+                yield {layer: total.astype(np.float32) for layer, total in totals.items()}
+                totals = {}
+
+    def _embedded(self, utterances: Iterable[Floats]) -> Iterator[_Embedded]:
+        """A GPU works on one window while the next is read."""
+        under_way: Iterator[_Embedded] = iter(())
         for window in self._windows(utterances):
-            for chunk, vectors in zip(window, self._embed(window), strict=True):
-                for layer, vector in vectors.items():
-                    totals[layer] = totals.get(layer, 0.0) + chunk.share * vector.astype(np.float64)
-                if chunk.ends_utterance:
-                    yield {layer: total.astype(np.float32) for layer, total in totals.items()}
-                    totals = {}
+            yield from under_way
+            under_way = self._embed(window)
+            if self.device.type == "cpu":
+                yield from under_way
+        yield from under_way
 
     def _windows(self, utterances: Iterable[Floats]) -> Iterator[list[_Chunk]]:
         window: list[_Chunk] = []
@@ -91,16 +103,20 @@ class Extractor:
                 frames = np.pad(frames, ((missing // 2, missing - missing // 2), (0, 0)), "edge")
             yield _Chunk(frames, share, ends_utterance=start + self.max_chunk >= length)
 
-    def _embed(self, window: Sequence[_Chunk]) -> list[dict[str, Floats]]:
+    def _embed(self, window: Sequence[_Chunk]) -> Iterator[_Embedded]:
+        """Start the work at once, and wait for it only when a result is asked for."""
         order = sorted(range(len(window)), key=lambda index: -len(window[index].frames))
         with _evaluating(self.network, self.device):
             outputs = [self._run(batch) for batch in self._batches(window[i].frames for i in order)]
             # One copy from the device for each layer of the whole window.
-            by_layer = [torch.cat(batches).cpu().numpy() for batches in zip(*outputs, strict=True)]
-        return [
-            {layer: rows[row] for layer, rows in zip(self.layers, by_layer, strict=True)}
-            for row in np.argsort(order)
-        ]
+            joined = [torch.cat(batches) for batches in zip(*outputs, strict=True)]
+
+        def results() -> Iterator[_Embedded]:
+            by_layer = dict(zip(self.layers, (each.cpu().numpy() for each in joined), strict=True))
+            for chunk, row in zip(window, np.argsort(order), strict=True):
+                yield chunk, {layer: rows[row] for layer, rows in by_layer.items()}
+
+        return results()
 
     def _batches(self, longest_first: Iterable[Floats]) -> Iterator[list[Floats]]:
         batch: list[Floats] = []
@@ -114,11 +130,13 @@ class Extractor:
 
     def _run(self, longest_first: Sequence[Floats]) -> list[torch.Tensor]:
         counts = [len(frames) for frames in longest_first]
-        batch = np.zeros((len(counts), *longest_first[0].shape), np.float32)
-        for row, frames in zip(batch, longest_first, strict=True):
-            row[: len(frames)] = frames
-        lengths = None if counts[0] == counts[-1] else torch.tensor(counts)
-        features = torch.from_numpy(batch).to(self.device, non_blocking=True)
+        # A copy from pageable memory would wait for the batch before.
+        shape, pinned = (len(counts), *longest_first[0].shape), self.device.type == "cuda"
+        batch = torch.empty(shape, dtype=torch.float32, pin_memory=pinned)
+        for row, frames in zip(batch.numpy(), longest_first, strict=True):
+            row[: len(frames)], row[len(frames) :] = frames, 0
+        lengths = None if counts[0] == counts[-1] else torch.tensor(counts, pin_memory=pinned)
+        features = batch.to(self.device, non_blocking=True)
         outputs: list[torch.Tensor] = self.network(features, lengths, self.layers)
         return outputs
 

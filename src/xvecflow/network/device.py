@@ -22,6 +22,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 @contextmanager
 def open_device(wanted: Device, gpu: int | None = None) -> Iterator[torch.device]:
     """Yield the CPU, or a GPU that no other job has; `gpu` is one that is already claimed."""
+    _reuse_freed_memory()
     if wanted != "cpu" and torch.cuda.is_available():
         with ExitStack() as claim:
             if gpu is None:
@@ -34,7 +35,6 @@ def open_device(wanted: Device, gpu: int | None = None) -> Iterator[torch.device
         raise InputError(NO_GPU)
     if wanted == "auto" and (gpu_count() or "SLURM_GPUS_ON_NODE" in os.environ):
         logger.warning("There is a GPU, but torch cannot use it: check its build and the driver.")
-    _reuse_freed_memory()
     # Before any thread starts, so that all inherit it: denormals slow a CPU many times over.
     torch.set_flush_denormal(True)
     try:
@@ -51,7 +51,7 @@ def training_dtype(device: torch.device) -> torch.dtype:
 
 
 def _reuse_freed_memory() -> None:
-    """Stop glibc returning each large activation to the kernel, to be zeroed again next step."""
+    """Stop glibc returning each large array to the kernel, to be zeroed again next step."""
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
     if mallopt is not None:
         mallopt(_M_MMAP_THRESHOLD, 1 << 30)
