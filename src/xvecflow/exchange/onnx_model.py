@@ -1,0 +1,90 @@
+"""The extractor as an ONNX model: a loop over chunks around the network.
+
+It is written from the graph, not traced, so that it does not vary with torch's version.
+"""
+
+from collections.abc import Mapping
+
+import onnx
+from onnx import TensorProto, helper
+
+from xvecflow.exchange.node_weights import weights_by_node
+from xvecflow.exchange.onnx_builder import IR_VERSION, OPSET, OnnxBuilder
+from xvecflow.exchange.onnx_layers import add_operation
+from xvecflow.extraction.extractor import Extractor
+from xvecflow.network.network import Network
+from xvecflow.xconfig.descriptors import Term
+from xvecflow.xconfig.nodes import Node, needed_for
+from xvecflow.xconfig.operations import Pooling
+
+INPUT = "features"
+OUTPUT = "xvector"
+
+
+def build_model(extractor: Extractor, metadata: Mapping[str, str]) -> onnx.ModelProto:
+    """From [batch, frames, features] to the x-vectors of the extractor's one layer."""
+    graph, (layer,) = extractor.network.graph, extractor.layers
+    wanted = graph.nodes[graph.layers.get(layer, layer)]
+    add = OnnxBuilder("utterance")
+    frames = add("Gather", add("Shape", INPUT), 1)
+    chunks = add("Add", add("Div", add("Sub", frames, 1), extractor.max_chunk), 1)
+    shares = add("Loop", chunks, "", body=_chunk_graph(extractor, wanted, frames))
+    add("ReduceSum", shares, [0], keepdims=0, name=OUTPUT)
+    whole = add.graph(
+        [_value(INPUT, TensorProto.FLOAT, ["batch", "frames", graph.input.dim])],
+        [_value(OUTPUT, TensorProto.FLOAT, ["batch", wanted.dim])],
+    )
+    opsets = [helper.make_opsetid("", OPSET)]
+    model = helper.make_model(
+        whole, opset_imports=opsets, ir_version=IR_VERSION, producer_name="xvecflow"
+    )
+    helper.set_model_props(model, dict(metadata))
+    return model
+
+
+def _value(name: str, element: int, shape: list[str | int]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, element, shape)
+
+
+def _chunk_graph(extractor: Extractor, wanted: Node, frames: str) -> onnx.GraphProto:
+    """One chunk's x-vector, times its share of all the frames."""
+    add = OnnxBuilder("chunk")
+    start = add("Mul", "number", extractor.max_chunk)
+    length = add("Min", add("Sub", frames, start), extractor.max_chunk)
+    padded = add("Max", length, extractor.min_chunk)
+    before = add("Div", add("Sub", padded, length), 2)
+    times = add("Sub", add("Range", 0, padded, 1), before)
+    times = add("Max", add("Min", times, add("Sub", length, 1)), 0)
+    chunk = add("Gather", INPUT, add("Add", times, start), axis=1)
+    xvector = _add_network(add, extractor.network, wanted, chunk)
+    share = add("Div", *(add("Cast", each, to=TensorProto.FLOAT) for each in (length, frames)))
+    return add.graph(
+        [_value("number", TensorProto.INT64, []), _value("going", TensorProto.BOOL, [])],
+        [
+            _value(add("Identity", "going"), TensorProto.BOOL, []),
+            _value(add("Mul", xvector, share), TensorProto.FLOAT, ["batch", wanted.dim]),
+        ],
+    )
+
+
+def _add_network(add: OnnxBuilder, network: Network, wanted: Node, features: str) -> str:
+    graph, weights = network.graph, weights_by_node(network)
+    values = {graph.input.name: features}
+
+    def value_of(term: Term, node: Node) -> str:
+        value, source = values[term.node], graph.nodes[term.node]
+        before = node.left + term.offset - source.left
+        after = node.right - term.offset - source.right
+        if source.level == "frame" and (before or after):
+            value = add.slice(value, 1, before, -after or None)
+        return value if term.scale == 1 else add("Mul", value, term.scale)
+
+    for node in needed_for([wanted.name], graph.nodes)[1:]:
+        parts = [[value_of(term, node) for term in part] for part in node.inputs]
+        given = add.concat([add("Sum", *part) if part[1:] else part[0] for part in parts])
+        if isinstance(node.operation, Pooling):
+            first = max(-node.left, 0) // node.input_stride
+            last = (node.operation.last_frame - node.left) // node.input_stride
+            given = add.slice(given, 1, first, last + 1)
+        values[node.name] = add_operation(add, node, weights[node.name], given)
+    return values[wanted.name]

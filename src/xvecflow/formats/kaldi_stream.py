@@ -1,0 +1,188 @@
+"""The tokens, numbers and arrays of which Kaldi's files consist, in binary or as text."""
+
+import math
+import re
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xvecflow.errors import InputError
+
+BINARY_MARK = b"\0B"
+
+_TOKEN = re.compile(rb"\s*([!-~]{1,200})(?:\s|\Z)")
+_SPACE = re.compile(rb"\s*")
+_ARRAY_TYPES = {b"FV ": ("<f4", 1), b"DV ": ("<f8", 1), b"FM ": ("<f4", 2), b"DM ": ("<f8", 2)}
+_MAX_BYTES = 16 << 30
+
+
+def cut_or_damaged(path: Path, detail: str) -> InputError:
+    return InputError(f"{path}: is truncated or damaged ({detail}). Copy it again.")
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array whose shape is known. Its numbers are parsed on request, as text is slow."""
+
+    path: Path
+    shape: tuple[int, ...]
+    content: memoryview
+    binary_type: str | None
+
+    def values(self) -> NDArray[Any]:
+        try:
+            if self.binary_type:
+                flat = np.frombuffer(self.content, self.binary_type)
+            else:
+                flat = np.array(bytes(self.content).split(), dtype=np.float64)
+            values = flat.reshape(self.shape)
+        except ValueError:
+            raise cut_or_damaged(self.path, "an array is not a table of numbers") from None
+        if not (abs(values) <= np.finfo(np.float32).max).all():
+            raise InputError(
+                f"{self.path}: holds numbers that are not finite. Copy it again or, if its "
+                "training diverged, use an earlier one."
+            )
+        return values
+
+
+# A binary number has a size but no type, so it stays bytes until its reader knows which it is.
+Value = StoredArray | bytes | str | int | float | bool | tuple[int, ...] | NDArray[Any]
+
+
+class KaldiReader:
+    """Reads one file from its start. Nothing is allocated from a size that the file states."""
+
+    def __init__(self, path: Path, what: str) -> None:
+        self.path = path
+        self._what = what
+        self._content = _read(path)
+        self.binary = self._content.startswith(BINARY_MARK)
+        self._start = self._at = len(BINARY_MARK) * self.binary
+
+    def error(self, expected: str) -> InputError:
+        if self._at == self._start and len(self._content) > 16:
+            return InputError(
+                f"{self.path}: is not {self._what} in Kaldi's format. Check the file."
+            )
+        return cut_or_damaged(self.path, f"expected {expected} at byte {self._at:,}")
+
+    def token(self) -> str:
+        found = _TOKEN.match(self._content, self._at)
+        if not found:
+            raise self.error("a word")
+        self._at = found.end()
+        return found[1].decode()
+
+    def expect(self, token: str) -> None:
+        found = _TOKEN.match(self._content, self._at)
+        if not found or found[1] != token.encode():
+            raise self.error(token)
+        self._at = found.end()
+
+    def text_before(self, token: str) -> str:
+        end = self._content.find(token.encode(), self._at)
+        if end < 0:
+            raise self.error(f"lines and then {token}")
+        text, self._at = self._content[self._at : end], end
+        return text.decode(errors="replace")
+
+    def values(self) -> list[Value]:
+        """Everything up to the next <Token>."""
+        values: list[Value] = []
+        while (ahead := self._ahead())[:1] != b"<":
+            if len(values) > 8:
+                raise self.error("a <Token>")
+            values.append(self._binary_value(ahead) if self.binary else self._text_value(ahead))
+        return values
+
+    def array(self, dimensions: int) -> NDArray[np.float64]:
+        array = self._binary_array() if self.binary else self._text_array()
+        values = array.values().astype(np.float64)
+        if not self.binary and dimensions == 2:
+            values = np.atleast_2d(values)
+        if values.ndim != dimensions or not values.size:
+            raise InputError(
+                f"{self.path}: is not {self._what}, as it holds an array of shape "
+                f"{list(values.shape)}. Check the file."
+            )
+        return values
+
+    def _ahead(self) -> bytes:
+        if not self.binary and (space := _SPACE.match(self._content, self._at)):
+            self._at = space.end()
+        return self._content[self._at : self._at + 3]
+
+    def _take(self, count: int) -> memoryview:
+        if not 0 <= count <= len(self._content) - self._at:
+            raise self.error(f"{count:,} more bytes")
+        self._at += count
+        return memoryview(self._content)[self._at - count : self._at]
+
+    def _binary_value(self, ahead: bytes) -> Value:
+        if ahead[:1] in (b"\4", b"\x08"):
+            return bytes(self._take(1 + ahead[0])[1:])
+        if ahead[:2] in (b"T<", b"F<"):
+            return bytes(self._take(1)).decode()
+        return self._binary_array()
+
+    def _text_value(self, ahead: bytes) -> Value:
+        return self._text_array() if ahead[:1] == b"[" else self.token()
+
+    def _binary_array(self) -> StoredArray:
+        if self._ahead() not in _ARRAY_TYPES:
+            raise self.error("numbers")
+        binary_type, dimensions = _ARRAY_TYPES[bytes(self._take(3))]
+        shape = tuple(struct.unpack("<xI", self._take(5))[0] for _ in range(dimensions))
+        content = self._take(math.prod(shape) * np.dtype(binary_type).itemsize)
+        return StoredArray(self.path, shape, content, binary_type)
+
+    def _text_array(self) -> StoredArray:
+        if self._ahead()[:1] != b"[":
+            raise self.error("[")
+        self._take(1)
+        end = self._content.find(b"]", self._at)
+        if end < 0:
+            raise self.error("numbers and then ]")
+        content = self._take(end - self._at)
+        self._take(1)
+        lines = bytes(content).split(b"\n")
+        rows = [line for line in lines if line.strip()]
+        columns = len(rows[0].split()) if rows else 0
+        shape = (columns,) if len(lines) == 1 else (len(rows), columns)
+        return StoredArray(self.path, shape, content, None)
+
+
+def encode(*values: Value) -> bytes:
+    """Kaldi's binary form of each value in turn. A string is a token."""
+    return b"".join(map(_encode, values))
+
+
+def _encode(value: Value) -> bytes:
+    if isinstance(value, str):
+        return value.encode() + b" "
+    if isinstance(value, bool):
+        return b"T" if value else b"F"
+    if isinstance(value, int | float):
+        return struct.pack("<bi" if isinstance(value, int) else "<bf", 4, value)
+    if isinstance(value, tuple):
+        return encode(*value)
+    if isinstance(value, bytes):
+        return bytes([len(value)]) + value
+    array = value.values() if isinstance(value, StoredArray) else value
+    form = ("<f8" if array.dtype == np.float64 else "<f4", array.ndim)
+    (mark,) = (mark for mark, known in _ARRAY_TYPES.items() if known == form)
+    return mark + encode(*array.shape) + array.astype(form[0]).tobytes()
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if not path.is_file() or path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path}: is missing, or is not a file of a model. Check the path.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
