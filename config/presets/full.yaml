@@ -1,9 +1,17 @@
-# For a GPU. Not yet run at full size.
-network: etdnn
-features: {kind: fbank, num_mel_bins: 64}
-augment: {copies: 2, speeds: [0.9, 1.1]}
-egs: {min_frames: 200, max_frames: 400, passes: 6}
-train: {epochs: 6, batch_size: 128, loss: aam, lr: 0.002, weight_decay: 0.05}
+# For a GPU: the recipe of `small` with a full-size network. Not yet run on a large corpus.
+network: resnet34
+features: {kind: fbank, num_mel_bins: 80, cmn: level}
+augment: {copies: 1, speeds: [0.9, 1.1], kinds: [reverb, noise, music, babble, telephone]}
+egs: {min_frames: 200, max_frames: 300, lengths: 2, passes: 6, speaker_balance: 0.5}
+train:
+  epochs: 6
+  batch_size: 128
+  loss: am
+  optimizer: muon
+  lr: 0.003
+  lr_decay: linear
+  weight_decay: 0.05
+  colouring: 2.5
 backends:
+  cosine: {kind: cosine, whiten: true, cohort: true, cohort_top: 100}
   plda: {kind: plda}
-  cosine: {kind: cosine}

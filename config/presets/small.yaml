@@ -1,9 +1,16 @@
 # For CPUs, and hours rather than thousands of hours of speech.
-network: small
-features: {kind: fbank, num_mel_bins: 48}
-augment: {copies: 1, speeds: [0.9, 1.1]}
-egs: {min_frames: 100, max_frames: 200}
-train: {epochs: 1.5, loss: aam, scale: 20, optimizer: muon, lr: 0.004, weight_decay: 0.05}
+network: resnet6
+features: {kind: fbank, num_mel_bins: 48, cmn: level}
+augment: {copies: 1, speeds: [0.9, 1.1], kinds: [reverb, noise, music, babble, telephone]}
+egs: {min_frames: 100, max_frames: 200, speaker_balance: 0.5}
+train:
+  epochs: 4
+  loss: am
+  optimizer: muon
+  lr: 0.01
+  lr_decay: linear
+  weight_decay: 0.15
+  colouring: 2.5
 backends:
-  cosine: {kind: cosine}
-  plda: {kind: plda, lda_dim: 150}
+  cosine: {kind: cosine, whiten: true, cohort: true, cohort_top: 100}
+  plda: {kind: plda}

@@ -41,6 +41,7 @@ EVERYTHING = {
     "final_batch_size": 25,
     "spec_augment": {"time_masks": 2, "frequency_masks": 1, "max_bins": 1},
     "average": 0.5,
+    "colouring": 1,
 }
 
 

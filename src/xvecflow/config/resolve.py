@@ -20,7 +20,7 @@ DEFAULT_MODEL = "default"
 _NAMED_SECTIONS = ("datasets", "trials", "models", "backends", "fusions")
 _RECIPE_SECTIONS = ("features", "augment", "egs", "train")
 # These say what a kind of feature looks like, so another kind must not inherit them.
-_SHAPE_OF_KIND = ("num_mel_bins", "num_ceps")
+_SHAPE_OF_KIND = ("num_mel_bins", "num_ceps", "cmn")
 
 
 def resolve_config(

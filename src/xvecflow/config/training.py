@@ -79,6 +79,9 @@ class TrainSettings(Settings):
     less, such as 0.0001."""
     max_gradient_norm: float = Field(5.0, gt=0)
     """Longer gradients are scaled down to this."""
+    colouring: float = Field(0.0, ge=0, le=20)
+    """Strength, in dB, of a random microphone response for each chunk. It needs `fbank` features
+    with `cmn: level` or `cmn_window: 0`, and is left out for others."""
     spec_augment: SpecAugmentSettings = SpecAugmentSettings()
     average: float = Field(0.0, ge=0, le=1)
     """The model is the mean of the weights over this last share of training."""

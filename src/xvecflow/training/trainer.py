@@ -13,6 +13,7 @@ from xvecflow.egs.batches import Batches
 from xvecflow.egs.folder import HELD_OUT, TRAIN_SUBSET
 from xvecflow.errors import InputError
 from xvecflow.training.checkpoints import Checkpoints
+from xvecflow.training.colouring import draw_colouring
 from xvecflow.training.diagnostics import Diagnostics
 from xvecflow.training.history import EpochRow, EpochTally, close_epoch, write_history
 from xvecflow.training.interrupts import deferred_interrupts
@@ -102,13 +103,17 @@ class Trainer:
         with self.position.tally.timing("compute"):
             return self._ranks.on_any(stopping, due)
 
-    def _read(self, step: int, masked: bool = True) -> HostBatch:
+    def _read(self, step: int, augmented: bool = True) -> HostBatch:
         """Return this rank's share of a step's batch."""
         settings, size = self._schedule.settings, self._schedule.batch_sizes.at(step)
         rows = self._ranks.rows(size)
         batch, masks = self._batches.at_step(step, rows), None
-        if masked and settings.spec_augment.enabled:
-            _, frames, bins = batch.levels.shape
+        _, frames, bins = batch.levels.shape
+        if augmented and settings.colouring:
+            curves = draw_colouring(settings.colouring, settings.seed, step, size, bins)
+            # Each bin's lowest value, to which the device adds the bytes.
+            batch.scales[:, 0] += curves[rows.start : rows.stop]
+        if augmented and settings.spec_augment.enabled:
             masks = draw_masks(settings.spec_augment, settings.seed, step, (size, frames, bins))
             masks = masks[rows.start : rows.stop]
         return HostBatch.of(batch, self._learner.device, masks)
@@ -154,7 +159,7 @@ class Trainer:
         if position.step == schedule.steps and schedule.settings.average:
             with position.tally.timing("compute"):
                 steps = range(position.step)[-_MEASURING_STEPS:]
-                self._learner.adopt_average(self._read(step, masked=False) for step in steps)
+                self._learner.adopt_average(self._read(step, augmented=False) for step in steps)
         with position.tally.timing("validation"):
             train_subset, heldout = map(self._diagnostics.assess, (TRAIN_SUBSET, HELD_OUT))
             if not all(math.isfinite(loss or 0) for loss, _ in (train_subset, heldout)):

@@ -56,7 +56,10 @@ class Preparation:
         init, dev = self._initial_weights(model), self._dev_list(settings.features)
         egs, network = self._plan_egs(settings), self._networks[model]
         packed, revision = settings.egs.packed, self._revisions["train"]
-        wanted = Training(model, egs, packed, *network, settings.train, revision, init, dev)
+        train = settings.train
+        if not settings.features.keeps_colouring:
+            train = train.model_copy(update={"colouring": 0.0})
+        wanted = Training(model, egs, packed, *network, train, revision, init, dev)
         shared = _share(self.trainings, wanted)
         if _placing(shared) != _placing(wanted):
             self.warnings.append(

@@ -1,0 +1,112 @@
+"""The models that the accuracy benchmark trains, as changes from one to the next."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from xvecflow.config.yaml_files import merge, read_yaml
+
+PRESETS = Path(__file__).resolve().parents[1] / "config" / "presets"
+_SMALL = read_yaml(PRESETS / "small.yaml")
+_BEST = _SMALL["backends"]["cosine"]
+
+BACKENDS = {
+    "plda": {"kind": "plda", "lda_dim": 150},
+    "cosine": {"kind": "cosine"},
+    "whitened": {"kind": "cosine", "whiten": True},
+    "default": _BEST,
+    "centred": _BEST | {"center": "accent_unlabelled"},
+    "adapted": _BEST | {"adapt": "accent_unlabelled"},
+    "plda_copies": {"kind": "plda", "lda_dim": 0, "copies": "corrupted"},
+    "plda_adapted": {"kind": "plda", "lda_dim": 0, "copies": "corrupted"}
+    | {"adapt": "accent_unlabelled"},
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    model: str
+    backend: str
+    changes: dict[str, Any] = field(default_factory=dict)
+
+
+# Epochs keep the work about equal. Kaldi's own run saw 6 million frames, which is two here.
+LADDER = (
+    Row("Kaldi's settings, with AdamW", "kaldi", "plda", {"train": {"epochs": 2}}),
+    Row(
+        "A narrow TDNN on filterbanks, all speakers, short chunks",
+        "narrow",
+        "plda",
+        {
+            "network": "small",
+            "features": {"kind": "fbank", "num_mel_bins": 48},
+            "egs": _SMALL["egs"] | {"min_utterance_frames": 0, "min_speaker_utterances": 1},
+            "train": {"epochs": 6, "lr": 0.003},
+        },
+    ),
+    Row("Additive margin, cosine scoring", "margin", "cosine", {"train": {"loss": "am"}}),
+    Row(
+        "Speeds as new speakers",
+        "speeds",
+        "cosine",
+        {"augment": {"speeds": [0.9, 1.1]}, "train": {"epochs": 2}},
+    ),
+    Row("Muon", "muon", "cosine", {"train": _SMALL["train"] | {"epochs": 2, "colouring": 0}}),
+    Row(
+        "A small ResNet with attentive pooling",
+        "resnet",
+        "cosine",
+        {"network": _SMALL["network"], "train": {"epochs": _SMALL["train"]["epochs"]}},
+    ),
+    Row("Telephone copies", "telephone", "cosine", {"augment": _SMALL["augment"]}),
+    Row("The long-term spectrum, randomly coloured", "default", "cosine", _SMALL),
+    Row("Whitening", "default", "whitened"),
+    Row("Adaptive S-norm: the default", "default", "default"),
+)
+
+# Each is one change to the default.
+LEFT_OUT = (
+    Row("No colouring", "uncoloured", "default", {"train": {"colouring": 0}}),
+    Row(
+        "SpecAugment",
+        "masked",
+        "default",
+        {"train": {"spec_augment": {"time_masks": 1, "frequency_masks": 1}}},
+    ),
+    Row("Three sub-centres", "subcentres", "default", {"train": {"subcenters": 3}}),
+    Row("Averaging the last fifth", "averaged", "default", {"train": {"average": 0.2}}),
+    Row("A batch that grows to 128", "growing", "default", {"train": {"final_batch_size": 128}}),
+    Row("PLDA on corrupted copies too", "default", "plda_copies"),
+)
+
+# Those that the ladder does not train.
+NETWORKS = tuple(
+    Row(name, name, "default", {"network": name, "train": {"epochs": 1, "lr": 0.004}})
+    for name in (
+        *("tiny", "etdnn", "ftdnn", "tdnn-lstm", "tdnn-attention"),
+        *("ecapa512", "ecapa1024", "resnet34"),
+    )
+)
+
+ACCENT = (
+    Row("The narrow TDNN with Muon", "muon", "cosine"),
+    Row("The default", "default", "default"),
+    Row("The default, centred on the unlabelled speech", "default", "centred"),
+    Row("The default, adapted by CORAL", "default", "adapted"),
+    Row("PLDA on corrupted copies too", "default", "plda_copies"),
+    Row("That PLDA, adapted", "default", "plda_adapted"),
+)
+
+
+def recipes() -> dict[str, dict[str, Any]]:
+    """Return each model's settings, to be laid over the preset `kaldi`."""
+    models, reached = {}, {}
+    for row in LADDER:
+        reached = models[row.model] = merge(reached, row.changes)
+    for row in (*LEFT_OUT, *NETWORKS):
+        models[row.model] = merge(reached, row.changes)
+    return {
+        name: {key: value for key, value in model.items() if key != "backends"}
+        for name, model in models.items()
+    }
