@@ -70,7 +70,8 @@ def link(scores: NDArray[np.floating[Any]]) -> Tree:
     size = len(scores)
     np.fill_diagonal(scores, -np.inf)
     members, gone = np.ones(size), np.zeros(size, scores.dtype)
-    pairs, merged_at, chain = [], [], [0]
+    pairs: list[tuple[int, int]] = []
+    merged_at, chain = [], [0]
     while len(pairs) < size - 1:
         row = scores[chain[-1]] + gone
         nearest = int(row.argmax())

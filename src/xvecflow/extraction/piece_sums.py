@@ -39,7 +39,9 @@ class PieceSums:
             weights = (
                 (scores - self._score_origin).clamp_(-_MOST_LOG_WEIGHT, _MOST_LOG_WEIGHT).exp_()
             )
-            weighted = (centred.unflatten(1, (self._heads, -1)) * weights[:, :, None]).flatten(1)
+            weighted = (
+                torch.unflatten(centred, 1, (self._heads, -1)) * weights[:, :, None]
+            ).flatten(1)
         pieces = np.searchsorted(self._cuts[1:-1], times, side="right")
         count, rows = pieces[-1] - pieces[0] + 1, torch.tensor(pieces - pieces[0]).to(frames.device)
         totals = [
@@ -59,6 +61,8 @@ class PieceSums:
         choice = csr_array((np.ones(len(pieces), np.float32), pieces, ends), shape)
         sums = torch.from_numpy(choice @ self._sums)
         weights, moments = sums[:, None, : self._heads, None], sums[:, self._heads :]
-        mean, square = (moments.unflatten(1, (2, self._heads, -1)) / weights).flatten(2).unbind(1)
+        mean, square = (
+            (torch.unflatten(moments, 1, (2, self._heads, -1)) / weights).flatten(2).unbind(1)
+        )
         deviation = (square - mean.square()).clamp_min_(VARIANCE_FLOOR).sqrt_()
         return torch.cat([mean + self._origin.cpu(), deviation], 1)[:, : self.node.dim]

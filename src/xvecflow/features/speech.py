@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from xvecflow.config.features import FeatureSettings
-from xvecflow.formats.arrays import pack_strings, read_arrays, unpack_strings, write_arrays
+from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
 from xvecflow.formats.versioned import Format
 
 SPEECH_FORMAT = Format("speech-times", 1)
@@ -50,7 +50,7 @@ class SpeechTimes:
 
 
 def write_speech_times(path: Path, times: Mapping[str, SpeechTimes]) -> None:
-    arrays = {
+    arrays: Arrays = {
         "utterances": pack_strings(list(times)),
         "runs": np.array([len(each.starts) for each in times.values()], dtype=np.int64),
         "frame_seconds": np.array([each.frame_seconds for each in times.values()]),
