@@ -106,7 +106,7 @@ class Extractor:
     def _embed(self, window: Sequence[_Chunk]) -> Iterator[_Embedded]:
         """Start the work at once, and wait for it only when a result is asked for."""
         order = sorted(range(len(window)), key=lambda index: -len(window[index].frames))
-        with _evaluating(self.network, self.device):
+        with evaluating(self.network, self.device):
             outputs = [self._run(batch) for batch in self._batches(window[i].frames for i in order)]
             # One copy from the device for each layer of the whole window.
             joined = [torch.cat(batches) for batches in zip(*outputs, strict=True)]
@@ -142,7 +142,7 @@ class Extractor:
 
 
 @contextmanager
-def _evaluating(network: Network, device: torch.device) -> Iterator[None]:
+def evaluating(network: Network, device: torch.device) -> Iterator[None]:
     """Evaluation mode and true float32, leaving a trainer's settings as they were."""
     backends: Any = torch.backends
     kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from xvecflow.extraction.extractor import Extractor, Floats, _evaluating
+from xvecflow.extraction.extractor import Extractor, Floats, evaluating
 from xvecflow.extraction.piece_sums import PieceSums
 from xvecflow.features.cmn import normalise_and_select
 from xvecflow.network.attentive_pooling import AttentivePooling
@@ -45,7 +45,7 @@ class PieceExtractor:
         a row each for every layer."""
         if self._locality is None or len(frames) < self._extractor.min_chunk:
             return partial(self._alone, frames, cuts)
-        with _evaluating(self._extractor.network, self._extractor.device):
+        with evaluating(self._extractor.network, self._extractor.device):
             sums = self._sums(self._locality, frames, cuts)
         return partial(self._from_sums, sums, frames, cuts)
 
@@ -87,7 +87,7 @@ class PieceExtractor:
         self, sums: list[PieceSums], frames: Floats, cuts: Indexes, groups: Sequence[Indexes]
     ) -> dict[str, Floats]:
         extractor, blocks = self._extractor, []
-        with _evaluating(extractor.network, extractor.device):
+        with evaluating(extractor.network, extractor.device):
             for first in range(0, len(groups), _GROUPS_PER_BLOCK):
                 block = groups[first : first + _GROUPS_PER_BLOCK]
                 pooled = {each.node.name: each.pool(block).to(extractor.device) for each in sums}
