@@ -1,7 +1,8 @@
 """What a folder to import holds, found without torch."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -79,6 +80,16 @@ def describe_import(folder: Path) -> ImportDescription:
     )
 
 
+@contextmanager
+def reading_a_copy() -> Iterator[None]:
+    """No rule would make a damaged file of the folder again, so never advise deleting it."""
+    try:
+        yield
+    except InputError as error:
+        fault, deleting, _ = str(error).partition(" Delete it")
+        raise InputError(fault + " Copy the folder again." * bool(deleting)) from error
+
+
 def _describe_kaldi(folder: Path) -> ImportDescription:
     extracted = _extracted(folder)
     network = translate_nnet3(folder / NNET3, extracted)
@@ -132,13 +143,9 @@ def _describe_ours(folder: Path) -> ImportDescription:
             "Name a whole folder from results/models or results/systems."
         )
     backend_files = _present(folder, BACKEND)
-    try:
+    with reading_a_copy():
         graph, card = model_card.read_graph(folder), model_card.read_card(folder)
         backend = Backend.load(folder / BACKEND) if backend_files else None
-    except InputError as error:
-        # No rule would make these files again.
-        fault, deleting, _ = str(error).partition(" Delete it")
-        raise InputError(fault + " Copy the folder again." * bool(deleting)) from error
     return ImportDescription(
         kind="xvecflow",
         features=model_card.read_features(folder),

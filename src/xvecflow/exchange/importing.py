@@ -14,6 +14,7 @@ from xvecflow.exchange.description import (
     EXTRACT_CONFIG,
     ImportDescription,
     describe_import,
+    reading_a_copy,
 )
 from xvecflow.exchange.nnet3_components import read_weights
 from xvecflow.exchange.node_weights import module_of
@@ -78,7 +79,8 @@ def import_system(source: Path, folder: Path) -> ImportDescription:
 
 def network_of(source: Path, described: ImportDescription) -> Network:
     if described.kind == "xvecflow":
-        return load_network(source)
+        with reading_a_copy():
+            return load_network(source)
     # The seed decides only the one class of a model that has no output layer.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)

@@ -9,13 +9,13 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.errors import InputError
 from xvecflow.exchange import description as names
 from xvecflow.exchange.description import ImportDescription, describe_import
+from xvecflow.exchange.importing import network_of
 from xvecflow.exchange.kaldi_backend import MEAN, PLDA, TRANSFORM, WHITEN, write_kaldi_backend
 from xvecflow.exchange.kaldi_features import ENERGY_CONF, starts_with_energy, write_front_end
 from xvecflow.exchange.nnet3_export import write_network
 from xvecflow.exchange.node_weights import weights_by_node
 from xvecflow.formats.atomic import atomic_path, write_text
 from xvecflow.formats.keys import encode_key
-from xvecflow.network.weights import load_network
 from xvecflow.xconfig.embedding import format_extract_config
 
 _README = """\
@@ -37,8 +37,9 @@ def export_kaldi(system: Path, folder: Path) -> list[str]:
     graph, card = described.graph, described.card
     smallest = max(card.min_chunk_size, graph.receptive_field)
     largest = min(card.max_chunk_size, graph.max_chunk)
+    weights = weights_by_node(network_of(system, described))
     with _filling(folder) as scratch:
-        write_network(scratch / names.NNET3, graph, weights_by_node(load_network(system)))
+        write_network(scratch / names.NNET3, graph, weights)
         write_front_end(scratch / "conf", described.features)
         files = write_kaldi_backend(scratch, described.backend) if described.backend else []
         warnings = _warnings(described, files)

@@ -117,7 +117,7 @@ def as_component(node: Node, weights: Weights) -> tuple[str, Fields] | None:
         case op.Affine(orthonormal=0, bias=True) | op.Classifier():
             return "Affine", {**learning, **arrays("affine")}
         case op.Affine(orthonormal=0):
-            optimiser = {"RankInOut": (20, 80), "Alpha": 4.0, "NumSamplesHistory": 2e3}
+            optimiser: Fields = {"RankInOut": (20, 80), "Alpha": 4.0, "NumSamplesHistory": 2e3}
             rest = {"UseNaturalGradient": True, **optimiser, "UpdatePeriod": 4}
             return "Linear", {**learning, **arrays("linear"), **rest}
         case op.Activation(function):

@@ -55,7 +55,7 @@ def _classifier(wiring: Wiring, extracted: str | None) -> WiredNode | None:
     softmaxes = [node.source for node in nodes if node.stage == "log-softmax"]
     plain = extracted not in (None, wiring.output) or wiring.output == "output.affine"
     for name in softmaxes or [wiring.output] * plain:
-        if name in wiring.nodes and wiring.nodes[name].stage == "affine":
+        if name and name in wiring.nodes and wiring.nodes[name].stage == "affine":
             return wiring.nodes[name]
     return None
 
