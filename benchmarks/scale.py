@@ -11,7 +11,6 @@ import os
 import resource
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +27,7 @@ SOURCE = {"source": "reference"}
 
 
 def cost(*command: object) -> tuple[float, float]:
-    """Return a command's seconds and peak gigabytes. It may open at most 1,024 files."""
-    started = time.monotonic()
+    """Return a command's CPU seconds and peak gigabytes. It may open at most 1,024 files."""
     process = subprocess.Popen(
         [str(word) for word in command],
         env=os.environ | {"OMP_NUM_THREADS": "1"},
@@ -39,7 +37,7 @@ def cost(*command: object) -> tuple[float, float]:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {command[:3]}")
-    return time.monotonic() - started, usage.ru_maxrss * 1024 / 1e9
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
 
 
 def job(script: str, *files: object, **flags: object) -> tuple[float, float]:
@@ -73,6 +71,15 @@ def write_config(utterances: int, archives: int) -> None:
     Path("config.json").write_text(json.dumps(config))
 
 
+def write_folder(share: float) -> str:
+    """Empty files. Past 50,000 a dry run stops looking, so more would cost it no more."""
+    for row in map(entry, range(round(70_000 * share))):
+        path = Path("folder", row.utterance)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    return "folder"
+
+
 def write_shards(name: str, utterances: int, corruptions: tuple[str, ...]) -> list[str]:
     description = SOURCE | {"dim": DIM, "encoding": "byte", "skipped": {}, "warnings": {}}
     paths = [f"{name}-{shard}.feats" for shard in range(SHARDS)]
@@ -99,9 +106,9 @@ def write_xvectors(count: int) -> list[str]:
     return paths
 
 
-def dry_run() -> tuple[float, float]:
+def dry_run(*options: str) -> tuple[float, float]:
     snakemake = (sys.executable, "-m", "snakemake", "-s", ROOT / "Snakefile")
-    return cost(*snakemake, "-n", "--configfile", "config.json")
+    return cost(*snakemake, "-n", *options, "--configfile", "config.json")
 
 
 def first_steps(egs: str, shards: list[str]) -> tuple[float, float]:
@@ -122,6 +129,7 @@ def measure(share: float) -> dict[str, tuple[float, float]]:
     utterances, archives = round(1_400_000 * share), round(800 * share)
     write_config(utterances, archives)
     costs = {"first snakemake -n": dry_run()}
+    costs["the same, of a folder"] = dry_run(f"--config=datasets={{train: {write_folder(share)}}}")
     xvecflow = Path(sys.executable).with_name("xvecflow")
     started = ("sh", "-c", '"$0" plan --configfile config.json > plan.txt', xvecflow)
     costs["xvecflow plan, or the start of a run"] = cost(*started)
@@ -129,6 +137,13 @@ def measure(share: float) -> dict[str, tuple[float, float]]:
     source = {"path": "train.csv"}
     costs["utterance table"] = job("list_audio", source=source, table="table", left_out="left-out")
     clean = write_shards("clean", utterances, ("",))
+    costs["data summary"] = job(
+        "summarise_data",
+        *("--tables", "table", "--left-out", "left-out", "--shards", *clean),
+        **{name: f"data/{name}" for name in ("utterances", "skipped", "summary")},
+        name="train",
+        dataset=SOURCE,
+    )
     copies = write_shards("copies", utterances, CORRUPTIONS)
     for name, count in (("all", archives), ("few", 5)):
         files = ("--clean", *clean, "--augmented", *copies)
@@ -140,6 +155,9 @@ def measure(share: float) -> dict[str, tuple[float, float]]:
     costs["PLDA training"] = job(
         "train_backend", *shards, output="plda", layer="x", backend={"kind": "plda"}, data=SOURCE
     )
+    Path("x.config").write_text("output-node name=output input=x\n")
+    tables = {"ark": "x/xvector.ark", "scp": "x/xvector.scp", "extract_config": "x.config"}
+    costs["ark and scp"] = job("write_xvectors", *shards, **tables, layer="x", dataset=SOURCE)
     return costs
 
 

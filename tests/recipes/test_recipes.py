@@ -82,6 +82,16 @@ def test_the_systems_are_kaldis(corpora, tmp_path, recipe, network, copies, lda_
     }
 
 
+def test_wespeakers_recipe_fine_tunes_a_resnet_on_voxceleb2_dev(corpora, tmp_path):
+    voxceleb1 = tmp_path / "voxceleb1"
+    shutil.copytree(corpora["voxceleb1"], voxceleb1)
+    shutil.copy(voxceleb1 / "voxceleb1_test_v2.txt", voxceleb1 / "veri_test2.txt")
+    config = {"corpora": corpora | {"voxceleb1": str(voxceleb1)}}
+    planned = RecipeProject(tmp_path, config, recipe="wespeaker").run("-n")
+    assert jobs_in(planned)["train_network"] == jobs_in(planned)["make_egs"] == 2
+    assert "results/scores/tuned/embedding/cosine/test.txt" in planned
+
+
 def test_unset_corpora_are_one_error_whose_advice_works(corpora, tmp_path):
     project = RecipeProject(tmp_path, {"corpora": {"musan": corpora["musan"]}}, recipe="voxceleb")
     message = project.run("-n", succeeds=False).partition("Error:")[2]

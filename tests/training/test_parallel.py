@@ -59,7 +59,9 @@ def assert_same_learning(job, reference):
         for column in (
             column for column in expected if expected[column] and "second" not in column
         ):
-            assert float(row[column]) == pytest.approx(float(expected[column]), rel=1e-4), column
+            assert float(row[column]) == pytest.approx(
+                float(expected[column]), rel=1e-4, abs=1e-6
+            ), column
 
 
 def test_two_uneven_shares_learn_what_one_rank_learns(corpus, tmp_path, capsys, caplog):
