@@ -10,6 +10,7 @@ from exchange.model_folders import (
     DIM,
     FEATURES,
     SPEAKERS,
+    as_text,
     narrowed,
     our_model,
     our_xvectors,
@@ -40,6 +41,7 @@ batchnorm-component name=norm
 output-layer name=output
 """
 FBANK = {"kind": "fbank", "num_mel_bins": DIM}
+LEVEL = FeatureSettings(**FBANK, cmn="level", cmn_window=80)
 NETWORKS = {
     "tdnn": (narrowed("tdnn"), FEATURES),
     "etdnn": (narrowed("etdnn"), FeatureSettings(**FBANK, snip_edges=True, cmn_window=50)),
@@ -47,6 +49,11 @@ NETWORKS = {
     "tiny": (narrowed("tiny"), FeatureSettings(num_mel_bins=DIM, htk_compat=True, cmn_window=0)),
     "tangled": (TANGLED, FeatureSettings(num_mel_bins=DIM, vad={"enabled": False})),
     "dropouts": (DROPOUTS, FeatureSettings(kind="fbank", num_mel_bins=DIM - 1, use_energy=True)),
+    "level": (narrowed("small"), LEVEL),
+    "level and energy": (
+        narrowed("tiny"),
+        FeatureSettings(kind="fbank", num_mel_bins=DIM - 1, use_energy=True, cmn="level"),
+    ),
 }
 MANY, FEW = [8] * 30, [3] * 4
 BACKENDS = {
@@ -129,6 +136,13 @@ def test_kaldi_gives_our_scores(kaldi, tmp_path, name):
     )
 
 
+def test_another_transform_of_the_features_is_not_taken_for_the_level(tmp_path):
+    export_kaldi(our_model(tmp_path / "model", DROPOUTS, LEVEL), out := tmp_path / "out")
+    (out / "conf" / "level.mat").write_text(as_text(np.eye(DIM, 2 * DIM)))
+    with pytest.raises(InputError, match=r"level\.mat: is not the matrix"):
+        describe_import(out)
+
+
 def test_a_cohort_is_left_out_with_a_warning(tmp_path):
     world, system = make_world(8), our_model(tmp_path / "system", DROPOUTS)
     train(*world.draw(MANY), cohort=world.draw(MANY)).save(system / "backend.safetensors")
@@ -143,6 +157,7 @@ def test_a_cohort_is_left_out_with_a_warning(tmp_path):
         ("ftdnn", FEATURES, "the tdnnf-layer 'tdnnf2' cannot"),
         ("ecapa512", FEATURES, "the conv1d-layer 'conv' cannot"),
         ("tdnn-lstm", FEATURES, "the plain-blstm-layer 'lstm4' cannot"),
+        ("resnet6", LEVEL, "train with 'network: tdnn', 'etdnn' or 'small'; or export .* ONNX"),
         ("tiny", FeatureSettings(kind="pcen", num_mel_bins=DIM), "of kind pcen"),
     ],
 )

@@ -11,7 +11,7 @@ from xvecflow.exchange import description as names
 from xvecflow.exchange.description import ImportDescription, describe_import
 from xvecflow.exchange.importing import network_of
 from xvecflow.exchange.kaldi_backend import MEAN, PLDA, TRANSFORM, WHITEN, write_kaldi_backend
-from xvecflow.exchange.kaldi_features import ENERGY_CONF, starts_with_energy, write_front_end
+from xvecflow.exchange.kaldi_features import ENERGY_CONF, LEVEL, starts_with_energy, write_front_end
 from xvecflow.exchange.nnet3_export import write_network
 from xvecflow.exchange.node_weights import weights_by_node
 from xvecflow.formats.atomic import atomic_path, write_text
@@ -100,7 +100,8 @@ def _warnings(described: ImportDescription, files: Sequence[str]) -> list[str]:
             f"{TRANSFORM}. Use the commands in README.md: those of Kaldi's recipes lack that step."
         )
     features = described.features
-    if features.cmn_window != FeatureSettings().cmn_window or not starts_with_energy(features):
+    as_in_recipes = features.cmn == "each" and features.cmn_window == FeatureSettings().cmn_window
+    if not (as_in_recipes and starts_with_energy(features)):
         warnings.append(
             "Kaldi's recipes detect speech or subtract the mean in another way than this system. "
             "Use the commands in README.md."
@@ -119,6 +120,12 @@ def _extraction(features: FeatureSettings, smallest: int, largest: int) -> list[
     if features.cmn_window:
         frames = "cmn.ark"
         commands.append(f"apply-cmvn-sliding --config=conf/cmn.conf ark:feats.ark ark:{frames}")
+    if features.cmn_window and features.cmn == "level":
+        frames = "level.ark"
+        commands.append(
+            "paste-feats ark:feats.ark ark:cmn.ark ark:- |\n"
+            f"  transform-feats conf/{LEVEL} ark:- ark:{frames}"
+        )
     return [
         *commands,
         f"select-voiced-frames ark:{frames} ark:vad.ark ark:speech.ark",

@@ -4,9 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.config.validation import validate
 from xvecflow.errors import InputError
+from xvecflow.formats import kaldi_arrays
 from xvecflow.formats.kaldi_conf import Option, format_option, read_conf, write_conf
 
 Options = Mapping[str, Option]
@@ -14,6 +18,7 @@ Options = Mapping[str, Option]
 VAD_CONF = "vad.conf"
 CMN_CONF = "cmn.conf"
 ENERGY_CONF = "energy.conf"
+LEVEL = "level.mat"
 
 # All values are Kaldi's defaults. These have a setting of the same name here.
 _FRAMING: Options = {
@@ -94,6 +99,8 @@ def read_front_end(folder: Path, dim: int) -> KaldiFrontEnd:
     if cmn:
         window = _read_checked(cmn, _CMN, _CMN_FIXED)["cmn-window"]
         settings = validate(FeatureSettings, settings.changed() | {"cmn_window": window}, str(cmn))
+    if level := _find(folder, LEVEL):
+        settings, files = _with_level(settings, level), [*files, level]
     if not starts_with_energy(settings) and not _find(folder, ENERGY_CONF):
         warnings.append(
             f"{path}: the first feature is not the raw log energy, by which speech is detected "
@@ -114,11 +121,32 @@ def write_front_end(conf: Path, settings: FeatureSettings) -> None:
     write_conf(conf / VAD_CONF, _named(_VAD, vad.model_dump()))
     window = {"cmn-window": settings.cmn_window, "min-cmn-window": min(100, settings.cmn_window)}
     write_conf(conf / CMN_CONF, {**_CMN, **window})
+    if settings.cmn == "level":
+        kaldi_arrays.write_array(conf / LEVEL, _level_matrix(settings.dim))
 
 
 def starts_with_energy(settings: FeatureSettings) -> bool:
     """Whether compute-vad, which reads the first feature, would find our log energy there."""
     return settings.has_energy and settings.raw_energy and not settings.htk_compat
+
+
+def _level_matrix(dim: int) -> NDArray[np.float64]:
+    """Takes a frame, followed by the same frame less each bin's sliding mean.
+
+    Their difference is those means, whose average it subtracts from the first.
+    """
+    average = np.full((dim, dim), 1 / dim)
+    return np.hstack([np.eye(dim) - average, average])
+
+
+def _with_level(settings: FeatureSettings, path: Path) -> FeatureSettings:
+    found, wanted = kaldi_arrays.read_matrix(path), _level_matrix(settings.dim)
+    if found.shape != wanted.shape or not np.allclose(found, wanted, atol=1e-5):
+        raise InputError(
+            f"{path}: is not the matrix that is exported for 'cmn: level', and no other transform "
+            "of features is supported. Export the model again."
+        )
+    return validate(FeatureSettings, settings.changed() | {"cmn": "level"}, str(path))
 
 
 def _places(folder: Path) -> Sequence[Path]:

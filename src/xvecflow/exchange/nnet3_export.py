@@ -54,5 +54,5 @@ def _refusal(graph: Graph, node: Node, fault: str) -> InputError:
     kinds = {line.options.get("name", "").strip("\"'"): line.kind for line in lines}
     return InputError(
         f"{graph.origin}: the {kinds[node.layer]} '{node.layer}' {fault}. "
-        "A TDNN or E-TDNN can be exported to Kaldi, and any network to ONNX."
+        "For Kaldi, train with 'network: tdnn', 'etdnn' or 'small'; or export this one to ONNX."
     )
