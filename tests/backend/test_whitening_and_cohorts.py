@@ -94,13 +94,23 @@ def test_cohorts_that_are_unlabelled_small_large_or_all_alike():
     thinned = trained(vectors, [""] * 80, cohort_size=20)
     np.testing.assert_array_equal(thinned.cohort.vectors, vectors[::4])
     two_speakers = trained(vectors, ["a", "b"] * 40)
-    assert len(two_speakers.cohort.vectors) == 80
+    assert two_speakers.cohort is None
     assert "only 2 speakers" in two_speakers.notes[0]
+    assert len(trained(vectors, ["a", "b"] * 40, cohort_of="utterances").cohort.vectors) == 80
     tiny = trained(vectors[:3], [""] * 3)
     assert tiny.cohort is None
-    assert "not normalised" in tiny.notes[0]
+    assert "only 3 utterances, so scores are not normalised" in tiny.notes[0]
     alike = trained(vectors[[0] * 20], [""] * 20)
     assert np.isfinite(score_all(alike, ENROLL, TEST)).all()
+
+
+@pytest.mark.parametrize("speakers", [2, 4])
+def test_a_few_training_speakers_as_the_cohort_cost_no_accuracy(speakers):
+    world = make_world(64, "channels")
+    training, test = world.draw([20] * speakers), world.draw([5] * 30)
+    plain = train(*training, kind="cosine", whiten=True)
+    preset = train(*training, kind="cosine", whiten=True, cohort=training, cohort_top=100)
+    assert eer_of(preset, *test) <= 1.1 * eer_of(plain, *test)
 
 
 def test_normalising_never_holds_every_score_against_the_cohort():

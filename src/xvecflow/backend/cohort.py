@@ -52,13 +52,12 @@ def gather_cohort(
     settings: BackendSettings, batches: Batches, dim: int
 ) -> tuple[Cohort | None, tuple[str, ...]]:
     """Return the cohort, if it is large enough to use, and a sentence for any fallback."""
-    by_speaker, notes = settings.cohort_of == "speakers", []
-    names = _distinct_members(batches, dim, by_speaker)
-    if by_speaker and len(names) < FEWEST_MEMBERS:
-        notes = [f"The cohort has only {len(names)} speakers, so it is made of their utterances."]
-        by_speaker, names = False, _distinct_members(batches, dim, by_speaker=False)
+    by_speaker = settings.cohort_of == "speakers"
+    names = sorted({name for name, _ in _members(batches, dim, by_speaker)})
+    # A few speakers' utterances are no substitute: so few directions make S-norm add errors.
     if len(names) < FEWEST_MEMBERS:
-        return None, (f"The cohort has only {len(names)} members, so scores are not normalised.",)
+        kind = "speakers" if by_speaker and any(speaker for speaker, _ in names) else "utterances"
+        return None, (f"The cohort has only {len(names)} {kind}, so scores are not normalised.",)
 
     size = min(len(names), settings.cohort_size)
     rows = {names[row * len(names) // size]: row for row in range(size)}
@@ -68,11 +67,7 @@ def gather_cohort(
             sums[row] += vector
             counts[row] += 1
     top = min(settings.cohort_top or size, size)
-    return Cohort((sums / counts).astype(np.float32), np.array([top])), tuple(notes)
-
-
-def _distinct_members(batches: Batches, dim: int, by_speaker: bool) -> list[tuple[str, int]]:
-    return sorted({name for name, _ in _members(batches, dim, by_speaker)})
+    return Cohort((sums / counts).astype(np.float32), np.array([top])), ()
 
 
 def _members(
