@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 import scipy.fft
+from training.jobs import Job, small_corpus
 
+from xvecflow.egs.pack_stage import pack_egs
 from xvecflow.training.colouring import draw_colouring
+from xvecflow.training.learner import Learner
 
 
 def test_curves_are_smooth_as_strong_as_asked_and_follow_seed_and_step():
@@ -16,3 +19,25 @@ def test_curves_are_smooth_as_strong_as_asked_and_follow_seed_and_step():
     )
     assert first == again
     assert len({first, later, other}) == 3
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_each_frame_of_a_chunk_gets_that_steps_curve_once(tmp_path, monkeypatch, packed):
+    corpus, seen, step = small_corpus(tmp_path), [], Learner.step
+    if packed:
+        corpus["packed"] = [tmp_path / "packed"]
+        pack_egs(corpus["egs"], corpus["shards"], tmp_path / "packed", 1, 1)
+
+    def watched(learner, batch, values):
+        seen.append(batch.expand_on(learner.device)[0].numpy())
+        return step(learner, batch, values)
+
+    monkeypatch.setattr(Learner, "step", watched)
+    # Long enough to read the archives twice, which would show a curve left in them.
+    for decibels in (0, 3):
+        Job(tmp_path / f"{decibels}", corpus, colouring=decibels, seed=7).run_here()
+    plain, coloured = seen[: len(seen) // 2], seen[len(seen) // 2 :]
+    assert sum(map(len, plain)) > 3 * 101
+    for number, (before, after) in enumerate(zip(plain, coloured, strict=True)):
+        curves = draw_colouring(3, 7, number, len(before), 8)
+        np.testing.assert_allclose(after, before + curves[:, None], atol=1e-5)
