@@ -1,4 +1,4 @@
-"""The `xvecflow` command. Each subcommand imports what it needs, so that --help is quick."""
+"""The commands that run the workflow, and look after its results."""
 
 import os
 import sys
@@ -9,30 +9,17 @@ import typer
 
 from xvecflow.errors import InputError
 
-app = typer.Typer(
-    help="From labelled speech to an evaluated speaker recognition system.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
 Directory = Annotated[
     Path, typer.Option("--directory", "-d", help="The working directory, which holds results/.")
 ]
 
 
-@app.command(
-    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
-    add_help_option=False,
-)
 def run(context: typer.Context) -> None:
     """Run the workflow. Takes Snakemake's arguments."""
-    snakefile = str(_workflow_root() / "Snakefile")
+    snakefile = str(workflow_root() / "Snakefile")
     os.execv(sys.executable, [sys.executable, "-m", "snakemake", "-s", snakefile, *context.args])
 
 
-@app.command()
 def plan(
     configfile: Annotated[list[Path] | None, typer.Option(help="Repeat to merge several.")] = None,
     config: Annotated[list[str] | None, typer.Option(help="KEY=VALUE, over the files.")] = None,
@@ -51,7 +38,7 @@ def plan(
     directory.mkdir(parents=True, exist_ok=True)
     os.chdir(directory)
     planned = Run(
-        written, files, _workflow_root(), Invocation(on_cluster=cluster, forecast=True)
+        written, files, workflow_root(), Invocation(on_cluster=cluster, forecast=True)
     ).plan
     print(*forecast(planned), sep="\n")
     try:
@@ -60,7 +47,6 @@ def plan(
         print(f"\n{refusal}")
 
 
-@app.command()
 def egs(
     folders: Annotated[
         list[Path] | None, typer.Argument(help="Egs folders. By default, all in results/egs.")
@@ -86,7 +72,6 @@ def egs(
                 print(f"{name}\t{count}")
 
 
-@app.command()
 def prune(
     delete: Annotated[bool, typer.Option("--delete", help="Delete what is listed.")] = False,
     directory: Directory = Path(),
@@ -112,16 +97,9 @@ def prune(
         print(f"Deleted {total}." if delete else f"{total} is unused. Add --delete to remove it.")
 
 
-def _workflow_root() -> Path:
-    package = Path(__file__).parent
+def workflow_root() -> Path:
+    package = Path(__file__).parents[1]
     # An editable install also holds a copy of the workflow, which goes stale.
     checkout = package.parents[1]
     is_checkout = package.parent.name == "src" and (checkout / "Snakefile").exists()
     return checkout if is_checkout else package / "workflow_files"
-
-
-def main() -> None:
-    try:
-        app()
-    except (InputError, OSError) as error:
-        sys.exit(f"Error: {error}")

@@ -1,0 +1,50 @@
+"""The `xvecflow` command. Each subcommand imports what it needs, so that --help is quick."""
+
+import os
+import sys
+
+import typer
+
+from xvecflow.cli import diarize, embed, export, identify, init, network, terminal, verify, workflow
+from xvecflow.errors import InputError
+
+app = typer.Typer(
+    help="From labelled speech to an evaluated speaker recognition system.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+app.command()(init.init)
+app.command(
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+    add_help_option=False,
+)(workflow.run)
+for _command in (
+    *(verify.verify, identify.identify, diarize.diarize, embed.embed, export.export),
+    *(network.network, workflow.plan, workflow.egs, workflow.prune),
+):
+    app.command()(_command)
+
+
+def main() -> None:
+    try:
+        with terminal.showing_warnings():
+            try:
+                app()
+            finally:
+                sys.stdout.flush()
+    except (InputError, OSError) as error:
+        if not isinstance(error, BrokenPipeError):
+            terminal.complain(error)
+        _drop_unwritable_output()
+        sys.exit(1)
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try once more as it exits, and print a traceback."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

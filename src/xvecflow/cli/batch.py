@@ -1,0 +1,118 @@
+"""Asking a system about many files, of which some may be bad."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+
+import typer
+
+from xvecflow.cli import terminal
+from xvecflow.cli.progress import showing_progress
+from xvecflow.errors import InputError
+
+if TYPE_CHECKING:
+    from xvecflow.recognition.system import System
+
+Answer = TypeVar("Answer")
+
+
+class File(NamedTuple):
+    path: str
+    id: str
+    """The path as it was given or, as in the workflow, from inside the folder that was."""
+    fault: str | None = None
+
+
+def list_files(given: Sequence[str]) -> list[File]:
+    from xvecflow.corpus.folder import list_folder
+
+    files = []
+    for path in given:
+        if not os.path.isdir(path):  # noqa: PTH112 (never raises)
+            files.append(File(path, path))
+            continue
+        try:
+            listing = list_folder(Path(path), None)
+        except InputError as error:
+            files.append(File(path, path, str(error)))
+            continue
+        reasons = {each.id: "" for each in listing.utterances}
+        reasons |= {name: reason for name, _, reason in listing.left_out}
+        for name, reason in sorted(reasons.items()):
+            whole = str(Path(path, name))
+            files.append(File(whole, name, f"{whole}: {reason}." if reason else None))
+    return files
+
+
+def require_distinct(files: Sequence[File], name_of: Callable[[File], str], output: Path) -> None:
+    first: dict[str, File] = {}
+    for file in files:
+        if not file.fault and (other := first.setdefault(name_of(file), file)) is not file:
+            raise InputError(
+                f"{output}: {other.path} and {file.path} would both be called '{name_of(file)}' "
+                "there. Give them once each, by the folder above both."
+            )
+
+
+@contextmanager
+def open_system(folder: Path, device: str, min_speech: float) -> Iterator["System"]:
+    with showing_progress("Loading the system"):
+        from xvecflow.recognition.system import System
+
+        system = System(folder, device=device, min_speech=min_speech)
+        from xvecflow.network.device import open_device
+    # For its settings of the allocator and of denormals, which a library must not impose.
+    with open_device("cpu"):
+        yield system
+
+
+@dataclass(frozen=True)
+class Batch(Generic[Answer]):
+    outcomes: list[tuple[File, Answer | InputError]]
+
+    @property
+    def answers(self) -> list[tuple[File, Answer]]:
+        return [(file, each) for file, each in self.outcomes if not isinstance(each, InputError)]
+
+    def print_json(self, fields: Callable[[Answer], Mapping[str, object]]) -> None:
+        terminal.print_json(
+            [
+                {"file": file.path}
+                | ({"error": str(each)} if isinstance(each, InputError) else {**fields(each)})
+                for file, each in self.outcomes
+            ]
+        )
+
+    def finish(self) -> None:
+        if failed := len(self.outcomes) - len(self.answers):
+            if len(self.outcomes) > 1:
+                terminal.note(f"Error: {failed} of {len(self.outcomes)} files could not be used.")
+            raise typer.Exit(1)
+
+
+def ask(doing: str, files: Sequence[File], answer: Callable[[str], Answer]) -> Batch[Answer]:
+    outcomes: list[tuple[File, Answer | InputError]] = []
+    with showing_progress(doing) as progress:
+        for file in files:
+            try:
+                if file.fault:
+                    raise InputError(file.fault)
+                outcomes.append((file, answer(file.path)))
+            except InputError as error:
+                terminal.complain(error)
+                # A new one, as the traceback would keep the samples in memory.
+                outcomes.append((file, InputError(str(error))))
+            progress(len(outcomes), len(files))
+    return Batch(outcomes)
+
+
+def warn_if_uncalibrated(system: "System", threshold: float | None) -> None:
+    if not system.calibrated:
+        advice = " Give --threshold for a decision, or train with a 'dev' trial list."
+        terminal.note(
+            f"Warning: {system.folder} is uncalibrated, so there are scores and no likelihood "
+            f"ratios.{advice * (threshold is None)}"
+        )

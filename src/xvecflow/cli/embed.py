@@ -1,0 +1,68 @@
+"""`xvecflow embed`."""
+
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from xvecflow.cli import batch, options
+from xvecflow.cli.terminal import note, say
+from xvecflow.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+def embed(
+    folder: options.SystemFolder,
+    files: options.Files,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            *("--output", "-o"),
+            metavar="FILE",
+            help="Write NAME.ark with NAME.scp, or NAME.npy with its rows' ids in NAME.ids.",
+        ),
+    ] = None,
+    as_json: options.Json = False,
+    min_speech: options.MinSpeech = 0.5,
+    device: options.Device = "auto",
+) -> None:
+    """Print x-vectors, as Kaldi's text, or write them to a file."""
+    from xvecflow.formats.keys import encode_key
+
+    listed = batch.list_files(files)
+    if output:
+        if output.suffix not in (".ark", ".npy") or output.is_dir():
+            raise InputError(f"{output}: --output takes a file that ends in .ark or .npy.")
+        batch.require_distinct(listed, attrgetter("id"), output)
+    with batch.open_system(folder, device, min_speech) as system:
+        found = batch.ask("Embedding", listed, system.embed)
+    if output and found.answers:
+        _write(output, {file.id: xvector for file, xvector in found.answers})
+    if as_json:
+        found.print_json(lambda xvector: {"xvector": xvector.tolist()})
+    elif not output:
+        for file, xvector in found.answers:
+            say(f"{encode_key(file.id)}  [ {' '.join(map(str, xvector))} ]")
+    found.finish()
+
+
+def _write(output: Path, xvectors: dict[str, "NDArray[Any]"]) -> None:
+    import numpy as np
+
+    from xvecflow.formats.atomic import atomic_path, write_text
+    from xvecflow.formats.kaldi_ark import write_vectors
+    from xvecflow.formats.keys import encode_key
+
+    index = output.with_suffix(".scp" if output.suffix == ".ark" else ".ids")
+    if output.suffix == ".ark":
+        write_vectors(output, index, xvectors.items())
+    else:
+        with atomic_path(output) as scratch, scratch.open("wb") as file:
+            np.save(file, np.array(list(xvectors.values())))
+            # Earlier ids would name the wrong rows.
+            index.unlink(missing_ok=True)
+        write_text(index, "".join(f"{encode_key(name)}\n" for name in xvectors))
+    note(f"Wrote {len(xvectors)} x-vector{'s' * (len(xvectors) > 1)} to {output}, with {index}.")

@@ -1,0 +1,50 @@
+"""`xvecflow export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xvecflow.cli.progress import showing_progress
+from xvecflow.cli.terminal import note, say
+from xvecflow.errors import InputError
+
+
+def export(
+    system: Annotated[
+        Path,
+        typer.Argument(metavar="SYSTEM", help="A folder of results/systems or results/models."),
+    ],
+    kaldi: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write Kaldi's files to this new folder.")
+    ] = None,
+    onnx: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the network here, as ONNX.")
+    ] = None,
+    layer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For ONNX: a layer but the system's own.")
+    ] = None,
+) -> None:
+    """Export a system to Kaldi or to ONNX."""
+    if not (kaldi or onnx):
+        raise InputError("Say what to write: --kaldi DIR or --onnx FILE.")
+    if layer and kaldi:
+        raise InputError("--layer is only for --onnx: Kaldi's files have the back end's own layer.")
+    if kaldi:
+        with showing_progress("Exporting to Kaldi"):
+            from xvecflow.exchange.kaldi_export import export_kaldi
+
+            warnings = export_kaldi(system, kaldi)
+        for warning in warnings:
+            note(f"Warning: {warning}")
+        say(f"Wrote {kaldi}. The commands that run it are in {kaldi / 'README.md'}.")
+    if onnx:
+        with showing_progress("Exporting to ONNX"):
+            from xvecflow.exchange.onnx_export import export_onnx
+
+            errors = export_onnx(system, onnx, layer)
+        say(f"Wrote {onnx}, and its front-end settings to {onnx}.json.")
+        say(
+            f"From {min(errors)} to {max(errors):,} frames, onnxruntime's x-vectors are ours to "
+            f"{max(errors.values()):.0e} of their length."
+        )

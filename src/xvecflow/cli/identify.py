@@ -1,0 +1,75 @@
+"""`xvecflow identify`."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xvecflow.cli import batch, options
+from xvecflow.cli.progress import showing_progress
+from xvecflow.cli.terminal import percent, print_table, say
+
+if TYPE_CHECKING:
+    from xvecflow.recognition.answers import Identification
+
+
+def identify(
+    folder: options.SystemFolder,
+    files: options.Files,
+    enrolled: Annotated[
+        Path,
+        typer.Option(
+            metavar="FOLDER", help="Holds a folder of audio, or a file, for each speaker."
+        ),
+    ],
+    prior: Annotated[
+        float,
+        typer.Option(
+            metavar="P", help="The probability, beforehand, that the speaker is enrolled."
+        ),
+    ] = 0.5,
+    threshold: options.Threshold = None,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="Candidates to list.")] = 3,
+    as_json: options.Json = False,
+    min_speech: options.MinSpeech = 0.5,
+    device: options.Device = "auto",
+) -> None:
+    """Say which of the enrolled speakers is speaking, if any."""
+    from xvecflow.recognition.answers import Rule
+    from xvecflow.recognition.enrollment import list_enrolled
+
+    Rule(prior, threshold)
+    speakers = list_enrolled(enrolled)
+    with batch.open_system(folder, device, min_speech) as system:
+        with showing_progress("Enrolling") as progress:
+            voices = system.enroll_speakers(speakers, progress=progress)
+        batch.warn_if_uncalibrated(system, threshold)
+
+        def search(path: str) -> "Identification":
+            answer = system.identify(voices, path, prior=prior, threshold=threshold)
+            return replace(answer, candidates=answer.candidates[:top])
+
+        found = batch.ask("Identifying", batch.list_files(files), search)
+    if as_json:
+        found.print_json(lambda answer: {"calibrated": system.calibrated} | asdict(answer))
+    elif found.answers:
+        terms = [f"at a prior of {prior:g} that it is one of them"] * system.calibrated
+        terms += [] if threshold is None else [f"decided by a score of {threshold:g} or more"]
+        say(", ".join([f"Among the {len(voices)} enrolled in {enrolled}", *terms]) + ":")
+        numbers = ["score", *["LLR", "probability"] * system.calibrated]
+        rows = [row for file, answer in found.answers for row in _rows(file.path, answer)]
+        print_table(["file", "answer", "candidate", *numbers], rows, "<<<" + ">" * len(numbers))
+    found.finish()
+
+
+def _rows(path: str, answer: "Identification") -> list[list[str]]:
+    rows = []
+    for each in answer.candidates:
+        rows.append(["", "", each.speaker, f"{each.score:.3f}"])
+        if each.llr is not None and each.probability is not None:
+            rows[-1] += [f"{each.llr:+.2f}", percent(each.probability)]
+    if answer.probability_of_none is not None:
+        rows.append(["", "", "(none of them)", "", "", percent(answer.probability_of_none)])
+    rows[0][:2] = path, answer.speaker or ("(none of them)" if answer.decided else "(uncalibrated)")
+    return rows

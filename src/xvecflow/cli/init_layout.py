@@ -1,0 +1,169 @@
+"""What a user's folder holds, found without opening any audio."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from xvecflow.config.datasets import Part
+from xvecflow.corpus.folder import count_audio
+from xvecflow.corpus.ids import IdResolver
+from xvecflow.corpus.listing import list_dataset
+from xvecflow.corpus.paths import absolute
+from xvecflow.corpus.split import split_speakers
+from xvecflow.corpus.trials import read_trials
+from xvecflow.corpus.utterances import Utterance
+from xvecflow.errors import InputError
+
+_PARTS = {
+    "train": ("train", "training"),
+    "dev": ("dev", "development", "val", "valid", "validation"),
+    "test": ("test", "testing", "eval", "evaluation"),
+}
+_SOUNDS = {"noise": ("noise", "noises"), "music": ("music",), "rirs": ("rirs", "rir")}
+_LIST_NAMES = ("trials/{}", "{}_trials", "{}-trials", "trials_{}", "trials-{}", "{}/trials", "{}")
+_LIST_SUFFIXES = ("", ".txt", ".lst", ".tsv", ".csv")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: Path
+    utterances: Sequence[Utterance]
+    part: Part | None = None
+
+    @property
+    def speakers(self) -> set[str]:
+        return {each.speaker for each in self.utterances if each.speaker}
+
+    @property
+    def summary(self) -> str:
+        return f"{len(self.utterances):,} utterances of {len(self.speakers):,} labelled speakers"
+
+
+@dataclass
+class Layout:
+    datasets: dict[str, Dataset]
+    trials: dict[str, Path | None] = field(default_factory=dict)
+    """None for a list that is to be made."""
+    sounds: dict[str, Path] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def has_commands(self) -> bool:
+        return any(u.audio.is_command for each in self.datasets.values() for u in each.utterances)
+
+
+def find_layout(folder: Path, allow_commands: bool) -> Layout:
+    root = Path(absolute(str(folder)))
+    parts = {} if os.path.lexists(root / "wav.scp") else _subfolders(root, _PARTS)
+    layout = _of_parts(root, parts) if "train" in parts else _of_one(root)
+    if layout.has_commands and not allow_commands:
+        raise InputError(
+            f"{folder}: lists shell commands, which a run would execute with your permissions. "
+            "If you trust them, add --allow-commands."
+        )
+    return layout
+
+
+def _subfolders(root: Path, wanted: dict[str, tuple[str, ...]]) -> dict[str, Path]:
+    present = {path.name.lower(): path for path in sorted(root.glob("*/"))}
+    found = {key: [present[n] for n in names if n in present] for key, names in wanted.items()}
+    return {key: paths[0] for key, paths in found.items() if paths}
+
+
+def _dataset(path: Path) -> Dataset:
+    """Listing runs no command."""
+    return Dataset(path, list_dataset(path, allow_commands=True).utterances)
+
+
+def _labelled(path: Path) -> Dataset:
+    """Go down through folders like wav/, which would otherwise be the only speaker."""
+    dataset = _dataset(path)
+    if len(dataset.speakers) == 1 and not os.path.lexists(path / "wav.scp"):
+        below = path / dataset.utterances[0].id.partition("/")[0]
+        if below.is_dir() and all(each.session for each in dataset.utterances):
+            return _labelled(below)
+    return dataset
+
+
+def _of_one(root: Path) -> Layout:
+    whole = _labelled(root)
+    try:
+        split_speakers(whole.utterances)
+    except InputError as error:
+        raise InputError(f"{root}: {error}") from error
+    return Layout({"all": whole})
+
+
+def _of_parts(root: Path, parts: dict[str, Path]) -> Layout:
+    if len(parts) == 1:
+        layout = _of_one(parts["train"])
+    else:
+        layout = Layout({name: _labelled(path) for name, path in parts.items()})
+        if len(layout.datasets["train"].speakers) < 2:
+            raise InputError(
+                f"{parts['train']}: training needs two speakers or more. "
+                "Put each speaker's files in a folder of their own."
+            )
+        for name in ("dev", "test"):
+            if name in parts:
+                _add_trials(layout, root, name, parts[name].name)
+        if "dev" not in parts:
+            _hold_out_dev(layout)
+        if "dev" not in layout.trials:
+            layout.remarks.append("With no dev trials, the system will be uncalibrated.")
+    sounds = _subfolders(root, _SOUNDS)
+    layout.sounds = {name: path for name, path in sounds.items() if count_audio(path, 0)}
+    used = {*parts.values(), *sounds.values()}
+    if rest := [p.name for p in sorted(root.glob("[!.]*/")) if p not in used and count_audio(p, 0)]:
+        shown = ", ".join(rest[:5]) + ", ..." * (len(rest) > 5)
+        layout.remarks.append(f"The audio in these folders is not used: {shown}.")
+    return layout
+
+
+def _add_trials(layout: Layout, root: Path, name: str, written: str) -> None:
+    dataset = layout.datasets[name]
+    ids = IdResolver([each.id for each in dataset.utterances], name)
+    for path in _possible_lists(root, written, name):
+        try:
+            listed = read_trials(path)
+            for enroll, test, line in zip(listed.enroll, listed.test, listed.lines, strict=True):
+                ids.resolve(enroll, path, line)
+                ids.resolve(test, path, line)
+        except InputError as error:
+            layout.remarks.append(f"This is not used as the {name} trials. {error}")
+        else:
+            layout.trials[name] = path
+            return
+    labelled = sum(bool(each.speaker) for each in dataset.utterances)
+    if 1 < len(dataset.speakers) < labelled:
+        layout.trials[name] = None
+    else:
+        layout.remarks.append(
+            f"{dataset.path}: has no trial list, and too few labelled files to make one. "
+            "It will only get x-vectors."
+        )
+
+
+def _possible_lists(root: Path, written: str, name: str) -> Iterator[Path]:
+    stems = [form.format(each) for form in _LIST_NAMES for each in (written, name)]
+    stems += ["trials", "veri_test2", "veri_test"] * (name == "test")
+    paths = (root / f"{stem}{suffix}" for stem in dict.fromkeys(stems) for suffix in _LIST_SUFFIXES)
+    return filter(Path.is_file, paths)
+
+
+def _hold_out_dev(layout: Layout) -> None:
+    """Calibration needs speakers that are in neither the training nor the test."""
+    whole = layout.datasets["train"]
+    try:
+        parts = split_speakers(whole.utterances)
+    except InputError:
+        return
+    held: tuple[Part, ...] = ("train", "dev")
+    layout.datasets |= {part: Dataset(whole.path, parts[part], part) for part in held}
+    layout.trials = {"dev": None} | layout.trials
+    unused = len({each.speaker for each in parts["test"]})
+    layout.remarks.append(
+        f"There is no dev folder, so {whole.path} is split by speaker to have one for calibration. "
+        f"That leaves {unused} of its speakers unused."
+    )

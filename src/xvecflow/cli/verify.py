@@ -1,0 +1,63 @@
+"""`xvecflow verify`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xvecflow.cli import batch, options
+from xvecflow.cli.progress import showing_progress
+from xvecflow.cli.terminal import percent, print_table, say
+
+if TYPE_CHECKING:
+    from xvecflow.recognition.answers import Verification
+
+_DECISIONS = {True: "same speaker", False: "different speakers", None: "none: uncalibrated"}
+
+
+def verify(
+    folder: options.SystemFolder,
+    enrolled: Annotated[
+        str,
+        typer.Argument(metavar="ENROLLED", help="A recording of one speaker, or a folder of them."),
+    ],
+    files: options.Files,
+    prior: Annotated[
+        float, typer.Option(metavar="P", help="The probability, beforehand, of the same speaker.")
+    ] = 0.5,
+    threshold: options.Threshold = None,
+    as_json: options.Json = False,
+    min_speech: options.MinSpeech = 0.5,
+    device: options.Device = "auto",
+) -> None:
+    """Say whether recordings are of the same speaker."""
+    from xvecflow.recognition.answers import Rule
+
+    Rule(prior, threshold)
+    with batch.open_system(folder, device, min_speech) as system:
+        with showing_progress("Enrolling") as progress:
+            voice = system.enroll(enrolled, progress=progress)
+        batch.warn_if_uncalibrated(system, threshold)
+        found = batch.ask(
+            "Verifying",
+            batch.list_files(files),
+            lambda path: system.verify(voice, path, prior=prior, threshold=threshold),
+        )
+    if as_json:
+        shared = {"enrolled": enrolled, "calibrated": system.calibrated}
+        found.print_json(lambda answer: shared | asdict(answer))
+    elif found.answers:
+        header = ["file", "score", *["LLR", "P(same)"] * system.calibrated, "decision"]
+        rows = [[file.path, *_cells(answer)] for file, answer in found.answers]
+        terms = [f"at a prior of {prior:g}"] * system.calibrated
+        terms += [] if threshold is None else [f"decided by a score of {threshold:g} or more"]
+        say(", ".join([f"Against {enrolled}", *terms]) + ":")
+        print_table(header, rows, "<" + ">" * (len(header) - 2) + "<")
+    found.finish()
+
+
+def _cells(answer: "Verification") -> list[str]:
+    cells = [f"{answer.score:.3f}"]
+    if answer.llr is not None and answer.probability is not None:
+        cells += [f"{answer.llr:+.2f}", percent(answer.probability)]
+    return [*cells, _DECISIONS[answer.same]]

@@ -1,0 +1,1 @@
+"""Using a trained system on recordings, with no workflow around it."""
