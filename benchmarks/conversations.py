@@ -138,7 +138,7 @@ def other_stops(results: Path, model: str, audio: Path) -> tuple[float, float, f
         times = SpeechTimes.of(heard[name].speech, features)
         segment = Segment(analyses[name].windows[choice.layer], times, diarizer.spacing)
         for errors, count in ((own, None), (counted, len(speakers))):
-            turns = find_turns([segment], backend, settings.max_pause, count)
+            turns = find_turns([segment], backend, settings, count)
             errors.append(against_reference(recording, turns, RttmSettings()).errors)
     return 100 * total_errors(own).rate, 100 * total_errors(counted).rate, ratio
 

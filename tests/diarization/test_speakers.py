@@ -23,6 +23,7 @@ from xvecflow.formats.rttm import Turn
 from xvecflow.metrics.der import compare
 
 COSINE, SPACING = Backend(64, (), Cosine()), Spacing(150, 75)
+SETTINGS = DiarizationSettings(max_pause=1, min_speaker=2)
 
 
 def segment_of(turns, offset=0.0):
@@ -60,28 +61,39 @@ def test_windows_cover_the_speech_and_each_speaks_for_a_part_of_itself(frames, l
 def test_each_way_to_stop_finds_the_turns(speakers, stop):
     turns = talk(speakers, offset=100)
     given = {"count": {"speakers": len(set(speakers))}, "threshold": {"threshold": 0.4}}
-    found = find_turns([segment_of(turns, 97)], COSINE, 1.0, **given.get(stop, {}))
+    found = find_turns([segment_of(turns, 97)], COSINE, SETTINGS, **given.get(stop, {}))
     assert [turn.speaker for turn in found] == [f"speaker{int(each) + 1}" for each in speakers]
     np.testing.assert_allclose([x[:2] for x in found], [x[:2] for x in turns], atol=1e-9)
 
 
 def test_short_pauses_are_shared_between_the_turns_around_them():
-    found = find_turns([segment_of(talk("001"))], COSINE, 1.5, speakers=2)
+    found = find_turns([segment_of(talk("001"))], COSINE, DiarizationSettings(), speakers=2)
     np.testing.assert_allclose([turn[:2] for turn in found], [(0, 9.8), (9.8, 14.4)])
+
+
+def test_a_brief_speaker_is_kept_only_if_asked_for():
+    segments = [segment_of([Turn(0, 6, "0"), Turn(8, 10, "1"), Turn(12, 18, "0")])]
+    for least, stop, count in [
+        (3, {"threshold": 0.4}, 1),
+        (0, {"threshold": 0.4}, 2),
+        (3, {"speakers": 2}, 2),
+    ]:
+        found = find_turns(segments, COSINE, DiarizationSettings(min_speaker=least), **stop)
+        assert len({turn.speaker for turn in found}) == count
 
 
 def test_segments_of_a_recording_are_clustered_together():
     parts = [talk("01"), talk("1", 50), talk("20", 80)]
     segments = [segment_of(turns, turns[0].start) for turns in parts]
-    found = find_turns(segments, COSINE, 1.0, threshold=0.4)
+    found = find_turns(segments, COSINE, SETTINGS, threshold=0.4)
     assert compare([turn for turns in parts for turn in turns], found, collar=0).errors.rate < 1e-9
 
 
 def test_the_tuned_threshold_separates_the_speakers():
     talks = [talk(speakers) for speakers in ("0000", "0101", "012301")]
     heard = [(Recording(name="r", utterances=[], reference=x), [segment_of(x)]) for x in talks]
-    threshold = tune_threshold(iter(heard), COSINE, 1.0, RttmSettings())
-    found = [find_turns(segments, COSINE, 1.0, threshold=threshold) for _, segments in heard]
+    threshold = tune_threshold(iter(heard), COSINE, SETTINGS, RttmSettings())
+    found = [find_turns(segments, COSINE, SETTINGS, threshold=threshold) for _, segments in heard]
     assert [len({turn.speaker for turn in turns}) for turns in found] == [1, 2, 4]
 
 

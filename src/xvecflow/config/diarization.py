@@ -21,8 +21,10 @@ class DiarizationSettings(Settings):
     share_frames: bool = True
     """With `false`, every window and cluster goes through the whole network on its own, as it
     does anyway where frames cannot be shared."""
-    max_pause: float = Field(1.0, ge=0)
+    max_pause: float = Field(1.5, ge=0)
     """In RTTM, a pause of up to this many seconds belongs to the turns around it."""
+    min_speaker: float = Field(3.0, ge=0)
+    """In RTTM with an estimated count, a cluster with fewer seconds of speech joins the others."""
     tune_on: str | None = None
     """The diarized dataset, with a reference, on which the threshold for RTTM is tuned. Without
     one, each recording sets its own."""

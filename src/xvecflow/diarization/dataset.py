@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from xvecflow.backend.backend import Backend
-from xvecflow.config.diarization import RttmSettings
+from xvecflow.config.diarization import DiarizationSettings, RttmSettings
 from xvecflow.corpus.recordings import Recording, read_recordings
 from xvecflow.diarization.shards import read_segments
 from xvecflow.diarization.speakers import Segment, cluster, to_turns
@@ -44,7 +44,7 @@ def against_reference(recording: Recording, turns: list[Turn], scoring: RttmSett
 
 
 def tune_threshold(
-    heard: Iterator[Heard], backend: Backend, max_pause: float, scoring: RttmSettings
+    heard: Iterator[Heard], backend: Backend, settings: DiarizationSettings, scoring: RttmSettings
 ) -> float | None:
     """Return the threshold with the lowest DER, or None if no scored recording has speech."""
     scored = [(each, segments) for each, segments in heard if each.reference and segments]
@@ -53,7 +53,7 @@ def tune_threshold(
     @cache
     def wrong_seconds(n: int, count: int) -> float:
         recording, segments = scored[n]
-        turns = to_turns(segments, trees[n].labels(count), max_pause)
+        turns = to_turns(segments, trees[n].labels(count), backend, settings)
         return against_reference(recording, turns, scoring).errors.wrong
 
     def error(threshold: float) -> float:
@@ -71,12 +71,12 @@ def tune_rttm(
     backend: Path,
     output: Path,
     layer: str,
-    max_pause: float,
+    diarization: DiarizationSettings,
     settings: RttmSettings,
 ) -> None:
     """Find the clustering threshold that gives a dataset with a reference its lowest DER."""
     heard = with_segments(read_recordings(recordings), windows, speech, layer)
-    threshold = tune_threshold(heard, Backend.load(backend), max_pause, settings)
+    threshold = tune_threshold(heard, Backend.load(backend), diarization, settings)
     if threshold is None:
         raise InputError(
             f"diarization.tune_on: no recording of '{recordings.stem}' has both speech and turns "

@@ -52,7 +52,7 @@ class Diarizer:
             return []
         vectors = self.analyse(features.values, {}).windows[self._layer]
         segment = Segment(vectors, SpeechTimes.of(features.speech, self._features), self.spacing)
-        return find_turns([segment], backend, self._settings.max_pause, speakers, threshold)
+        return find_turns([segment], backend, self._settings, speakers, threshold)
 
     def analyse(self, frames: Floats, backends: Mapping[SystemKey, Backend]) -> Analysis:
         """Embed the windows of some speech frames, and the candidates that each back end finds."""

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
+from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.diarization.tree import Tree, link, pair_scores
 from xvecflow.diarization.windows import Spacing, Windows
 from xvecflow.features.speech import SpeechTimes
 from xvecflow.formats.rttm import Turn
 
 # Chosen on development conversations: see docs/diarization.md.
-_SHARE_OF_NEIGHBOURS = 0.5
+_SHARE_OF_NEIGHBOURS, _NEIGHBOUR_QUANTILE = 0.6, 0.75
 _SNAP_SHIFTS = 0.6
 
 
@@ -36,7 +37,7 @@ class Segment:
 def find_turns(
     segments: Sequence[Segment],
     backend: Backend,
-    max_pause: float,
+    settings: DiarizationSettings,
     speakers: int | None = None,
     threshold: float | None = None,
 ) -> list[Turn]:
@@ -48,7 +49,7 @@ def find_turns(
     else:
         tree = cluster(segments, backend)
     count = speakers or tree.count_at(threshold or 0.0)
-    return to_turns(segments, tree.labels(count), max_pause)
+    return to_turns(segments, tree.labels(count), backend, settings, keep_all=bool(speakers))
 
 
 def cluster(segments: Sequence[Segment], backend: Backend) -> Tree:
@@ -56,15 +57,39 @@ def cluster(segments: Sequence[Segment], backend: Backend) -> Tree:
 
 
 def to_turns(
-    segments: Sequence[Segment], labels: NDArray[np.int64], max_pause: float
+    segments: Sequence[Segment],
+    labels: NDArray[np.int64],
+    backend: Backend,
+    settings: DiarizationSettings,
+    keep_all: bool = False,
 ) -> list[Turn]:
     """`labels` runs through the windows of each segment in turn."""
+    fewest = 1 if keep_all else math.ceil(settings.min_speaker / settings.shift)
+    moved = _reassign(np.concatenate([each.vectors for each in segments]), labels, backend, fewest)
+    if not keep_all or moved.max() == labels.max():
+        labels = moved
     parts = np.split(labels, np.cumsum([len(each.vectors) for each in segments])[:-1])
     return sorted(
         turn
         for segment, part in zip(segments, parts, strict=True)
-        for turn in _turns(segment, part, max_pause)
+        for turn in _turns(segment, part, settings.max_pause)
     )
+
+
+def _reassign(
+    vectors: NDArray[np.float32], labels: NDArray[np.int64], backend: Backend, fewest: int
+) -> NDArray[np.int64]:
+    """Give each window to the nearest mean of a cluster of `fewest` windows, or of the largest.
+
+    Early merges are never undone, and windows that span a change form small clusters of their own.
+    """
+    sizes = np.bincount(labels)
+    kept = np.flatnonzero(sizes >= min(fewest, sizes.max()))
+    means = np.array([vectors[labels == label].mean(axis=0) for label in kept])
+    nearest = backend.without_cohort().score_matrix(means, np.ones(len(kept)), vectors).argmax(0)
+    _, firsts, distinct = np.unique(nearest, return_index=True, return_inverse=True)
+    in_order: NDArray[np.int64] = firsts.argsort().argsort()[distinct]
+    return in_order
 
 
 def _turns(segment: Segment, labels: NDArray[np.int64], max_pause: float) -> Iterator[Turn]:
@@ -105,7 +130,7 @@ def _cluster_untuned(segments: Sequence[Segment], backend: Backend) -> tuple[Tre
     scores = pair_scores(replace(backend, scorer=Cosine()), vectors)
     length, shift = segments[0].spacing
     neighbours = np.diagonal(scores, min(math.ceil(length / shift), len(scores) - 1))
-    threshold = _SHARE_OF_NEIGHBOURS * float(np.median(neighbours))
+    threshold = _SHARE_OF_NEIGHBOURS * float(np.quantile(neighbours, _NEIGHBOUR_QUANTILE))
     # With no two windows apart, nothing shows how alike one voice is.
     is_judged = len(scores) > math.ceil(length / shift)
     return link(scores), threshold if is_judged else -np.inf

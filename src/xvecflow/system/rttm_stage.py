@@ -54,7 +54,7 @@ def write_rttm(
     threshold = own.threshold if settings.threshold is None else settings.threshold
     results = []
     for each, segments in with_segments(read_recordings(recordings), windows, speech, choice.layer):
-        turns = find_turns(segments, backend, own.settings.max_pause, each.speakers, threshold)
+        turns = find_turns(segments, backend, own.settings, each.speakers, threshold)
         compared = None if each.reference is None else against_reference(each, turns, settings)
         results.append(_Result(each, turns, compared))
     results.sort(key=lambda each: each.recording.name)
