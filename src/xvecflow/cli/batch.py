@@ -113,6 +113,6 @@ def warn_if_uncalibrated(system: "System", threshold: float | None) -> None:
     if not system.calibrated:
         advice = " Give --threshold for a decision, or train with a 'dev' trial list."
         terminal.note(
-            f"Warning: {system.folder} is uncalibrated, so there are scores and no likelihood "
+            f"WARNING: {system.folder} is uncalibrated, so there are scores and no likelihood "
             f"ratios.{advice * (threshold is None)}"
         )

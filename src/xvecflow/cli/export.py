@@ -36,7 +36,7 @@ def export(
 
             warnings = export_kaldi(system, kaldi)
         for warning in warnings:
-            note(f"Warning: {warning}")
+            note(f"WARNING: {warning}")
         say(f"Wrote {kaldi}. The commands that run it are in {kaldi / 'README.md'}.")
     if onnx:
         with showing_progress("Exporting to ONNX"):

@@ -39,7 +39,7 @@ def init(
     layout = find_layout(folder, allow_commands)
     write_text(output, config_text(layout))
     for remark in layout.remarks:
-        note(f"Warning: {remark}")
+        note(f"WARNING: {remark}")
     for name, dataset in layout.datasets.items():
         say(f"{name}: {dataset.summary}, in {dataset.path}")
     for name, path in layout.trials.items():

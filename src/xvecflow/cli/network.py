@@ -49,7 +49,7 @@ def network(
             + did_you_mean(name, shipped)
         )
     for warning in graph.warnings:
-        note(f"Warning: {warning}")
+        note(f"WARNING: {warning}")
     rows = layer_rows(graph, own)
     if as_json:
         layers = [row._asdict() for row in rows]

@@ -10,7 +10,7 @@ SystemFolder = Annotated[
     typer.Argument(metavar="SYSTEM", help="A folder of results/systems, or a Kaldi model's."),
 ]
 Files = Annotated[
-    list[str], typer.Argument(metavar="FILES...", help="Audio files, or folders of them.")
+    list[str], typer.Argument(metavar="FILES", help="Audio files, or folders of them.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON: an object for each file.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]

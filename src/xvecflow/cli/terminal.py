@@ -65,7 +65,7 @@ def percent(probability: float) -> str:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        note(f"Warning: {record.getMessage()}")
+        note(f"WARNING: {record.getMessage()}")
 
 
 @contextmanager

@@ -61,4 +61,6 @@ def _is_steady(samples: Samples, centres: NDArray[np.intp], rate: int) -> bool:
     )
     usual = np.median(power, axis=0)
     rising = power[:, :-1] > 10 ** (_RISE_DB / 10) * (usual[:-1] + _FLOOR * usual[-1])
-    return bool(rising.any(axis=1).sum() < min(_RISING_PROBES, _RISING_SHARE * len(starts)))
+    # Where a tone starts or stops it splashes into other bands, but is no louder.
+    rises = rising.any(axis=1) & (power[:, -1] > usual[-1])
+    return bool(rises.sum() < min(_RISING_PROBES, _RISING_SHARE * len(starts)))
