@@ -12,6 +12,7 @@ from xvecflow.workflow.requests import requests
 from xvecflow.workflow.run import Run
 from xvecflow.workflow.step import flags
 from xvecflow.workflow.surveyor import Invocation
+from xvecflow.workflow.usage import usage_flags
 
 ROOT = Path(str(workflow.current_basedir)).absolute().parent
 
@@ -67,12 +68,13 @@ wildcard_constraints:
     model=one_of(plan.models),
     dataset=one_of(plan.datasets),
     trials=one_of(plan.trials),
-    backend=one_of(plan.config.backends),
+    backend=one_of([*plan.config.backends, *plan.ready_backends]),
     fusion=one_of(plan.fusions),
     store=one_of(plan.stores),
     augmented=one_of(plan.augmented),
     egs=one_of(plan.egs),
     training=one_of(plan.trainings),
+    imported=one_of(plan.imports.by_name),
     voices=one_of(plan.catalogue.synthesis_flags),
     download=one_of(plan.catalogue.download_flags),
     layer=r"[^/]+",

@@ -27,6 +27,8 @@ rule write_report:
         xvectors=[model.xvector_shards([plan.shown_dataset]) for model in plan.models.values()],
         diarized=plan.diarization.per_dataset(paths.DIARIZATION_OUTCOME),
         rttm=plan.diarization.results,
+        trials=expand(paths.RESOLVED_TRIALS, trials=plan.trials),
+        scores=plan.per_result_or_fusion(paths.SCORES),
         # Last of all, so that the closing lines are printed after any change.
         others=rules.xvectors.input,
     output:
@@ -44,9 +46,12 @@ rule write_report:
             selection=plan.shown_dataset.selection,
             caveats=plan.caveats,
             diarized=plan.diarization.per_dataset(paths.DIARIZATION_OUTCOME) or None,
+            imported=[name for name, model in plan.models.items() if not model.training],
         ),
+        usage=untracked(lambda w: usage_flags(plan)),
     shell:
         'sh "$XVECFLOW_STEP" write_report --metrics {input.metrics:q}'
         " --evaluations {input.evaluations:q} --systems {input.systems:q}"
         " --summaries {input.summaries:q} --xvectors {input.xvectors:q} --output {output:q}"
-        " --log {log:q} {params.flags:q}"
+        " --trials {input.trials:q} --scores {input.scores:q} --log {log:q} {params.flags:q}"
+        " {params.usage:q}"

@@ -5,6 +5,8 @@ rule train_backend:
         paths.BACKEND,
     log:
         "results/logs/train_backend/{model}/{layer}/{backend}.log",
+    wildcard_constraints:
+        backend=one_of(plan.config.backends),
     conda:
         CPU_ENV
     resources:
@@ -121,10 +123,7 @@ rule choose_system:
     conda:
         CPU_ENV
     params:
-        flags=lambda w: flags(
-            layers=plan.models[w.model].layers, backends=list(plan.config.backends)
-        )
-        + plan.diarization.system_flags(w.model),
+        flags=lambda w: plan.models[w.model].choice_flags + plan.diarization.system_flags(w.model),
     shell:
         'sh "$XVECFLOW_STEP" choose_system --weights {input.weights:q}'
         " --extract-configs {input.configs:q} --backend-files {input.backends:q}"

@@ -51,7 +51,7 @@ rule train_network:
 
 rule publish_model:
     input:
-        finished=lambda w: plan.models[w.model].training.finished,
+        finished=lambda w: plan.models[w.model].origin.finished,
         records=RECORDS,
     output:
         weights=paths.named(paths.MODEL, model_card.WEIGHTS),

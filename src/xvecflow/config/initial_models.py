@@ -7,9 +7,12 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from xvecflow.config.imported_models import is_import
 from xvecflow.config.model_card import CARD, FEATURES, WEIGHTS, XCONFIG, read_features, read_graph
 from xvecflow.config.yaml_files import merge
 from xvecflow.errors import InputError, did_you_mean
+
+NNET3 = "final.raw"
 
 _INHERITED = ("network", "features", "extract")
 
@@ -20,7 +23,8 @@ def inherit(
     """Put the initial model's network, features and layers in place of the defaults.
 
     `written` holds the models, and `top` the rest of the config, as the user gave them. What a
-    model says itself is kept, to be compared with the initial model once both are parsed.
+    model says itself is kept, to be compared with the initial model once both are parsed. What
+    comes from an import is left unset, for the workflow to read.
     """
     inits = {
         name: model["init"]
@@ -28,11 +32,13 @@ def inherit(
         if isinstance(model, dict) and isinstance(model.get("init"), str) and model["init"]
     }
     # With no model that starts afresh, the top level can only be meant for these.
-    meant = top if len(inits) == len(models) else {}
+    meant = top if len(inits) + sum(map(is_import, models.values())) >= len(models) else {}
     models = dict(models)
     for name in _initial_first(inits, origin):
         if inits[name] in models:
             initial = models[inits[name]]
+        elif is_kaldi_folder(initial_folder(inits[name])):
+            initial = {}
         else:
             initial = _stored(
                 inits[name], f"{origin}: models.{name}.init", sorted({*models} - {name})
@@ -50,6 +56,10 @@ def inherit(
 
 def initial_folder(init: str) -> Path:
     return Path(os.path.expanduser(init)).absolute()  # noqa: PTH111 (never raises)
+
+
+def is_kaldi_folder(folder: Path) -> bool:
+    return os.path.lexists(folder / NNET3)
 
 
 def _initial_first(inits: dict[str, str], origin: str) -> list[str]:

@@ -7,6 +7,12 @@ from typing import Any, get_args
 from xvecflow.config.backends import BackendSettings
 from xvecflow.config.corpora import expand_corpora
 from xvecflow.config.datasets import Part, TrialSettings
+from xvecflow.config.imported_models import (
+    only_evaluates,
+    require_data_of_backends,
+    with_optional_data,
+    without_recipe,
+)
 from xvecflow.config.initial_models import inherit
 from xvecflow.config.presets import Preset, choose_preset
 from xvecflow.config.references import check_references
@@ -35,16 +41,20 @@ def resolve_config(
     if "datasets" not in values:
         values = read_yaml(config_folder / "demo.yaml") | values
     preset = _preset_of(values, origin, config_folder / "presets", pin, on_cluster)
-    models = values.pop("models", None) or {DEFAULT_MODEL: {}}
+    models = own = values.pop("models", None) or {DEFAULT_MODEL: {}}
+    names_backends = "backends" in values
     if isinstance(models, dict):
         filled = {name: _model_over(preset, values, model) for name, model in models.items()}
-        models = inherit(filled, models, values, origin)
+        models = inherit(without_recipe(filled, own, values, origin), own, values, origin)
     values = _over_preset(preset, values)
     values["backends"] = _name_kinds(values.get("backends", {}))
     # Validated without the models, so that a fault is named once and where it stands.
     validate(Config, values, origin)
     config = _split_single_dataset(validate(Config, values | {"models": models}, origin))
+    config = with_optional_data(config, own)
     check_references(config, origin)
+    if names_backends:
+        require_data_of_backends(config, origin)
     return config, preset
 
 
@@ -105,7 +115,7 @@ def _split_single_dataset(config: Config) -> Config:
     if len(config.datasets) != 1 or "trials" in config.model_fields_set:
         return config
     ((whole, dataset),) = config.datasets.items()
-    if dataset.parents or dataset.part:
+    if dataset.parents or dataset.part or only_evaluates(config, whole):
         return config
 
     def renamed(user: ModelSettings | BackendSettings) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import BeforeValidator, Field, StringConstraints, ValidationInfo, field_validator
 
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.backends import BackendSettings
@@ -52,14 +52,25 @@ class Recipe(Settings):
 
 
 class ModelSettings(Recipe):
-    """A network to train. Also takes `network`, `extract`, `features`, `augment`, `egs` and
-    `train`, which override those at the top level key by key."""
+    """A network to train or import. Also takes `network`, `extract`, `features`, `augment`, `egs`
+    and `train`, which override those at the top level key by key."""
 
-    data: Names = Field(("train",), min_length=1)
-    """Datasets to train on. Speakers of the same name are one speaker."""
+    imported: str | None = Field(None, alias="import", min_length=1)
+    """Train nothing, and take the model in this folder: Kaldi's, or a model or system of ours. It
+    keeps its own network, features and layer, and its back end is called `imported`."""
+    data: Names = ("train",)
+    """Datasets to train on. Speakers of the same name are one speaker. An imported model trains
+    only back ends on them, and has none with `[]` or where there is no dataset `train`."""
     init: str | None = Field(None, min_length=1)
-    """Start from these weights: another model's name, or a model or system folder. `network` and
-    `features` then come from there."""
+    """Start from these weights: another model's name, or a folder such as `import` takes. `network`
+    and `features` then come from there."""
+
+    @field_validator("data")
+    @classmethod
+    def _has_data(cls, data: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        if not data and not info.data.get("imported"):
+            raise ValueError("should hold something")
+        return data
 
 
 class Config(Recipe):

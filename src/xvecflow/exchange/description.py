@@ -4,13 +4,16 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from xvecflow.backend.backend import Backend
+from xvecflow.backend.cosine import Cosine
 from xvecflow.backend.plda import Plda
 from xvecflow.config import model_card
 from xvecflow.config.features import FeatureSettings
+from xvecflow.config.initial_models import NNET3, is_kaldi_folder
 from xvecflow.config.model_card import ModelCard
 from xvecflow.config.training import TrainSettings
 from xvecflow.errors import InputError
@@ -18,13 +21,13 @@ from xvecflow.exchange.kaldi_backend import find_backend, read_kaldi_backend
 from xvecflow.exchange.kaldi_features import read_front_end
 from xvecflow.exchange.nnet3_components import lacks_statistics
 from xvecflow.exchange.nnet3_import import translate_nnet3
+from xvecflow.formats.digests import digest, file_digest
 from xvecflow.formats.kaldi_nnet3 import Component
 from xvecflow.formats.keys import decode_key
 from xvecflow.formats.text import read_text
 from xvecflow.xconfig.embedding import choose_layers, parse_extract_config
 from xvecflow.xconfig.graph import Graph
 
-NNET3 = "final.raw"
 EXTRACT_CONFIG = "extract.config"
 MIN_CHUNK = "min_chunk_size"
 MAX_CHUNK = "max_chunk_size"
@@ -61,9 +64,21 @@ class ImportDescription:
             return None
         return "plda" if isinstance(self.backend.scorer, Plda) else "cosine"
 
+    @cached_property
+    def model_key(self) -> str:
+        """Stands for the model: for what its settings say, wherever and however they are kept."""
+        large = (NNET3, model_card.WEIGHTS, model_card.HISTORY)
+        checksums = [file_digest(path) for path in self.model_files if path.name in large]
+        return digest(
+            checksums, self.graph.canonical(), self.features.changed(), self.card.changed()
+        )
 
-def is_kaldi_folder(folder: Path) -> bool:
-    return os.path.lexists(folder / NNET3)
+    @cached_property
+    def backend_key(self) -> str:
+        return digest({path.name: file_digest(path) for path in self.backend_files})
+
+    def plain_cosine(self, layer: str) -> Backend:
+        return Backend(self.graph.nodes[self.graph.layers.get(layer, layer)].dim, (), Cosine())
 
 
 def describe_import(folder: Path) -> ImportDescription:

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import torch
 
-from xvecflow.backend.backend import Backend
-from xvecflow.backend.cosine import Cosine
 from xvecflow.config.model_card import HISTORY, MODEL_FILES, XCONFIG, write_description
 from xvecflow.errors import InputError
 from xvecflow.exchange.description import (
@@ -36,6 +34,14 @@ def import_model(source: Path, folder: Path, backend: Path | None = None) -> Imp
     described = describe_import(source)
     if folder.resolve() == source.resolve():
         raise InputError(f"{source}: cannot be imported into itself. Import a copy of it.")
+    write_model(source, described, folder)
+    remove(backend or folder / BACKEND)
+    if described.backend:
+        described.backend.save(backend or folder / BACKEND)
+    return described
+
+
+def write_model(source: Path, described: ImportDescription, folder: Path) -> None:
     network = network_of(source, described)
     if described.kind == "kaldi":
         save_weights(folder, network)
@@ -47,10 +53,6 @@ def import_model(source: Path, folder: Path, backend: Path | None = None) -> Imp
                 copy_file(path, folder / path.name)
     if source / HISTORY not in described.model_files:
         write_history(folder / HISTORY, [])
-    remove(backend or folder / BACKEND)
-    if described.backend:
-        described.backend.save(backend or folder / BACKEND)
-    return described
 
 
 def import_system(source: Path, folder: Path) -> ImportDescription:
@@ -64,8 +66,7 @@ def import_system(source: Path, folder: Path) -> ImportDescription:
         logger.warning("%s", warning)
     if described.backend is None:
         logger.warning("%s: has no back end, so scores are plain cosines, which are poor.", source)
-        dim = graph.nodes[graph.layers.get(layer, layer)].dim
-        Backend(dim, (), Cosine()).save(folder / BACKEND)
+        described.plain_cosine(layer).save(folder / BACKEND)
     write_text(folder / EXTRACT_CONFIG, format_extract_config(graph, layer))
     if described.kind == "xvecflow" and (source / SYSTEM_FILE).exists():
         for path in source.glob("*.json"):

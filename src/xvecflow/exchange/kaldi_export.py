@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from xvecflow.config.features import FeatureSettings
+from xvecflow.config.initial_models import NNET3
 from xvecflow.errors import InputError
 from xvecflow.exchange import description as names
 from xvecflow.exchange.description import ImportDescription, describe_import
@@ -39,7 +40,7 @@ def export_kaldi(system: Path, folder: Path) -> list[str]:
     largest = min(card.max_chunk_size, graph.max_chunk)
     weights = weights_by_node(network_of(system, described))
     with _filling(folder) as scratch:
-        write_network(scratch / names.NNET3, graph, weights)
+        write_network(scratch / NNET3, graph, weights)
         write_front_end(scratch / "conf", described.features)
         files = write_kaldi_backend(scratch, described.backend) if described.backend else []
         warnings = _warnings(described, files)
@@ -129,7 +130,7 @@ def _extraction(features: FeatureSettings, smallest: int, largest: int) -> list[
     return [
         *commands,
         f"select-voiced-frames ark:{frames} ark:vad.ark ark:speech.ark",
-        f"nnet3-copy --nnet-config={names.EXTRACT_CONFIG} {names.NNET3} extract.raw",
+        f"nnet3-copy --nnet-config={names.EXTRACT_CONFIG} {NNET3} extract.raw",
         f"nnet3-xvector-compute --min-chunk-size={smallest} --chunk-size={largest} "
         "extract.raw ark:speech.ark ark:xvector.ark",
     ]

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.config.calibration import CalibrationSettings
-from xvecflow.corpus.resolved_trials import ResolvedTrials, Side
+from xvecflow.corpus.resolved_trials import ResolvedTrials
 from xvecflow.formats.atomic import write_text
 from xvecflow.formats.scores import UNSCORED, write_scores
 from xvecflow.metrics.evaluation import Evaluation, costs, error_rates, histogram, write_evaluation
+from xvecflow.report.speakers import number_speakers
 from xvecflow.report.tuning import first_durations, score_columns, tune
 
 logger = logging.getLogger(__name__)
@@ -62,11 +63,11 @@ def measure(
 ) -> Evaluation:
     labels, rates = resolved.labels, None
     numbers: dict[str, int] = {}
-    enroll_speakers = _number_speakers(resolved.enroll, numbers)
+    enroll_speakers = number_speakers(resolved.enroll, numbers)
     speakers = len(numbers) if enroll_speakers is not None else None
     if labels is not None and labels.any() and not labels.all():
         rates = error_rates(
-            scores, labels, enroll_speakers, _number_speakers(resolved.test, numbers)
+            scores, labels, enroll_speakers, number_speakers(resolved.test, numbers)
         )
     elif labels is not None:
         logger.warning("The list '%s' has only one kind of trial, so no error rates.", name)
@@ -84,11 +85,3 @@ def measure(
         histogram=histogram(scores, labels),
         costs=None if llrs is None or labels is None else costs(llrs, labels),
     )
-
-
-def _number_speakers(side: Side, numbers: dict[str, int]) -> NDArray[np.int64] | None:
-    """Return each trial's speaker, or None for a side that is mostly unlabelled."""
-    if 2 * side.speakers.count("") > len(side.speakers):
-        return None
-    numbered = [numbers.setdefault(speaker, len(numbers)) for speaker in side.speakers]
-    return np.array(numbered, dtype=np.int64)[side.of_trial]

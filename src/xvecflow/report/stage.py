@@ -12,10 +12,12 @@ from xvecflow.metrics.bootstrap import FEWEST_SPEAKERS
 from xvecflow.report.charts.det import det_charts
 from xvecflow.report.charts.spectrogram import example_utterance
 from xvecflow.report.datasets import describe_dataset
+from xvecflow.report.findings import read_findings
 from xvecflow.report.models import describe_model
 from xvecflow.report.results import read_results
 from xvecflow.report.timelines import timeline
-from xvecflow.report.wording import counted, duration
+from xvecflow.report.usage import read_usage
+from xvecflow.report.wording import counted, duration, in_units
 from xvecflow.system.choice import read_choice
 
 
@@ -30,8 +32,16 @@ def write_report(
     selection: Selection,
     caveats: list[str],
     diarized: Sequence[Path] = (),
+    trials: Sequence[Path] = (),
+    scores: Sequence[Path] = (),
+    imported: Sequence[str] = (),
+    logs: Sequence[str] = (),
+    stored: Sequence[str] = (),
 ) -> None:
-    """Write the HTML page. The embeddings and audio drawn are of the dataset called `shown`."""
+    """Write the HTML page. The embeddings and audio drawn are of the dataset called `shown`.
+
+    `imported` names models. `logs` and `stored` are as for `read_usage`.
+    """
     lists = read_results(metrics, evaluations, [read_choice(system) for system in systems])
     models = [describe_model(system, lists, xvectors, shown, selection) for system in systems]
     if lists:
@@ -42,13 +52,18 @@ def write_report(
     example = None
     if shown_data and models:
         example = example_utterance(shown_data.folder / "utterances.tsv", models[0].features)
+    findings = read_findings(lists, trials, scores)
     page = _template().render(
         metrics=metrics,
         caveats=caveats,
         lists=lists,
         fewest_speakers=FEWEST_SPEAKERS,
         det=det_charts(lists),
+        compared=[each for each in findings if each.comparison],
+        erring=[each for each in findings if each.mistakes],
+        usage=read_usage(logs, stored),
         models=models,
+        imported=imported,
         diarized=list(map(read_outcome, diarized)),
         datasets=datasets,
         shown=shown,
@@ -69,6 +84,10 @@ def _template() -> jinja2.Template:
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        counted=counted, timeline=timeline, duration=duration, thousands="{:,}".format
+        counted=counted,
+        timeline=timeline,
+        duration=duration,
+        in_units=in_units,
+        thousands="{:,}".format,
     )
     return environment.get_template("page.html")

@@ -13,3 +13,10 @@ def time_unit(seconds: float) -> tuple[str, int]:
 def duration(seconds: float) -> str:
     unit, seconds_each = time_unit(seconds)
     return f"{seconds / seconds_each:,.1f}\N{NO-BREAK SPACE}{unit}"
+
+
+def in_units(size: float) -> str:
+    unit, scale = next(
+        (pair for pair in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if size >= pair[1]), ("kB", 1e3)
+    )
+    return f"{size / scale:.1f} {unit}"

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 from xvecflow.config.diarization import DiarizationSettings
@@ -26,10 +27,12 @@ def choose_system(
     backends: list[str],
     diarization: DiarizationSettings | None = None,
     thresholds: Sequence[Path] = (),
+    pairs: Sequence[str] = (),
 ) -> None:
     """Keep the layer and back end with the lowest EER in `evaluations`, or else the first.
 
     `backend_files`, `evaluations` and `thresholds` run through the back ends of each layer in turn.
+    Where not every layer has every back end, `pairs` lists them as layer/backend.
     The system takes the calibration of its evaluation.
     """
     judged = [read_evaluation(path) for path in evaluations]
@@ -37,12 +40,12 @@ def choose_system(
         (each.rates.eer, each.rates.min_dcf, n) for n, each in enumerate(judged) if each.rates
     ]
     best = min(ranked)[-1] if ranked else 0
-    layer, backend = divmod(best, len(backends))
+    layer, backend = ([each.split("/") for each in pairs] or list(product(layers, backends)))[best]
     calibration = judged[best].calibration if judged else None
     choice = Choice(
         model=output.name,
-        layer=layers[layer],
-        backend=backends[backend],
+        layer=layer,
+        backend=backend,
         chosen_on=judged[best].trials if ranked else None,
         calibrated=calibration is not None,
     )
@@ -50,7 +53,7 @@ def choose_system(
     with atomic_path(output) as folder:
         for name in MODEL_FILES:
             copy_file(weights.parent / name, folder / name)
-        copy_file(extract_configs[layer], folder / "extract.config")
+        copy_file(extract_configs[layers.index(layer)], folder / "extract.config")
         copy_file(backend_files[best], folder / "backend.safetensors")
         if calibration:
             write_calibration(folder, calibration)

@@ -10,7 +10,9 @@ from xvecflow.workflow.trial_lists import Trials
 
 def check_labels(config: Config, datasets: Mapping[str, Dataset]) -> None:
     for name, model in config.models.items():
-        _require_labels(f"models.{name}.data", [datasets[each] for each in model.data])
+        learners = (each for each in config.backends.values() if not each.data)
+        if not model.imported or (model.data and any(each.needs_speakers for each in learners)):
+            _require_labels(f"models.{name}.data", [datasets[each] for each in model.data])
     for name, backend in config.backends.items():
         if backend.data and backend.needs_speakers:
             _require_labels(f"backends.{name}.data", [datasets[each] for each in backend.data])

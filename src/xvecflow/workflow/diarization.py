@@ -48,13 +48,22 @@ class Diarization:
         return (store for key, store in self._models[model].stores.items() if key in self._sources)
 
     def clustering_systems(self, model: str, store: Store) -> list[System]:
-        """Those whose candidates a store's job finds: none, if no trial list needs them."""
-        return self._models[model].systems if store.source.key in self._clustered else []
+        """Those whose candidates a store's job finds: none, if no trial list needs them.
+
+        The job takes every back end for every layer. Where an imported one does not serve a layer,
+        another of that layer fills its place, and gives candidates that are never read.
+        """
+        own = self._models[model]
+        systems = own.systems if store.source.key in self._clustered else []
+        fillers = {each.layer: each for each in systems}
+        grid = (System(model, *pair) for pair in product(fillers, own.backend_names))
+        return [each if each in systems else fillers[each.layer] for each in grid]
 
     def shard_flags(self, model: str, store: Store) -> list[str]:
         own, clusters = self._models[model], bool(self.clustering_systems(model, store))
-        changed = self.settings.changed("max_pause", "tune_on", "" if clusters else "max_speakers")
-        backends = list(own.backends) if clusters else []
+        unused = ("max_pause", "min_speaker", "tune_on", *(() if clusters else ["max_speakers"]))
+        changed = self.settings.changed(*unused)
+        backends = own.backend_names if clusters else []
         return flags(layers=own.layers, backends=backends, settings=type(self.settings)(**changed))
 
     def shards(self, pattern: str, model: str, dataset: Dataset) -> list[str]:
@@ -112,8 +121,9 @@ class Diarization:
     def _stop_list(self, name: str, tuning: Tuning) -> str:
         other = tuning.tune_on.get(name)
         if other is None or other not in self.lists:
+            fault = f"{other!r} is not" if other else "there is none"
             raise InputError(
                 f"trials.{name}.stop: a threshold is tuned on a labelled list that is diarized "
-                f"too, and {f'{other!r} is not' if other else 'there is none'}. Name one as 'tune_on'."
+                f"too, and {fault}. Name one as 'tune_on'."
             )
         return other

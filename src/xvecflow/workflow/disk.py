@@ -11,6 +11,7 @@ from pathlib import Path
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.training import TrainSettings
 from xvecflow.errors import InputError
+from xvecflow.report.wording import in_units
 from xvecflow.workflow import paths
 from xvecflow.workflow.durations import Amount
 from xvecflow.workflow.models import Model
@@ -24,6 +25,7 @@ STAGES = (
     "augment",
     "egs",
     "packed egs",
+    "import",
     "train",
     "xvectors",
     "diarization",
@@ -68,6 +70,9 @@ def disk_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
     packing = {each.egs.name: each for each in plan.trainings.values() if each.packed}
     for training in packing.values():
         yield Item("packed egs", packed_bytes(sizes, training), training.packed_folders)
+    for each in plan.imports.by_name.values():
+        # In imported/, models/ and systems/.
+        yield Item("import", 3 * 4 * each.described.graph.parameters, [each.finished])
     for training in plan.trainings.values():
         size = 4 * _copies_of_weights(training.settings) * sizes.parameters(training)
         yield Item("train", size, [training.finished])
@@ -100,13 +105,6 @@ def free_space(output: str) -> tuple[int, int]:
     """Return the file system that will hold an output, and its free bytes."""
     folder = next(each for each in Path(output).absolute().parents if each.exists())
     return folder.stat().st_dev, shutil.disk_usage(folder).free
-
-
-def in_units(size: float) -> str:
-    unit, scale = next(
-        (pair for pair in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if size >= pair[1]), ("kB", 1e3)
-    )
-    return f"{size / scale:.1f} {unit}"
 
 
 def refuse_what_cannot_fit(plan: Plan, due: Collection[str] | None = None) -> None:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from xvecflow.report.wording import in_units
 from xvecflow.workflow import paths
-from xvecflow.workflow.disk import STAGES, disk_items, free_space, in_units, packed_bytes
+from xvecflow.workflow.disk import STAGES, disk_items, free_space, packed_bytes
+from xvecflow.workflow.imports import Import
 from xvecflow.workflow.models import Model
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.sizes import Sizes, total
@@ -38,10 +40,15 @@ def _dataset_figures(plan: Plan, sizes: Sizes, dataset: Dataset) -> str:
 
 
 def _model_lines(sizes: Sizes, model: Model) -> Iterator[str]:
-    training = model.training
+    training = model.origin
+    if isinstance(training, Import):
+        parameters = training.described.graph.parameters
+        yield f"\nmodel {model.name}: imported from {training.source}, {parameters:,} parameters"
+        yield f"  back ends: {', '.join(model.backend_names)}"
+        return
     amount, layout = sizes.of_egs(training.egs), sizes.layout(training.egs)
     parameters, speakers = sizes.parameters(training), sizes.speakers(training)
-    yield f"\nmodel {model.name}: {model.settings.network}, {parameters:,} parameters"
+    yield f"\nmodel {model.name}: {training.graph.origin}, {parameters:,} parameters"
     known = f"{speakers:,} speakers, " if speakers else ""
     yield (
         f"  with copies: {amount.seconds / 3600:,.1f} hours, {known}"

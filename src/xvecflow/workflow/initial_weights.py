@@ -39,18 +39,25 @@ class InitialWeights:
 
 def stored_weights(name: str, config: Config) -> InitialWeights:
     key, folder = f"models.{name}.init", initial_folder(config.models[name].init or "")
-    for model in config.models:
-        results = (paths.MODEL.format(model=model, file=""), paths.SYSTEM.format(model=model))
-        if folder.resolve() in (Path(each).resolve() for each in results):
-            fix = "Copy it elsewhere" if model == name else f"Write 'init: {model}'"
-            raise InputError(f"{key}: {folder} is a result that this run replaces. {fix}.")
-    _require_whole(key, folder)
+    refuse_own_result(name, "init", folder, config)
+    require_whole(key, folder)
     features, xconfig = read_features(folder), folder / XCONFIG
     graph = build_graph(read_text(xconfig), str(xconfig), feat_dim=features.dim, num_targets=None)
     return InitialWeights(weights_key(folder), folder, features, graph)
 
 
-def _require_whole(key: str, folder: Path) -> None:
+def refuse_own_result(name: str, setting: str, folder: Path, config: Config) -> None:
+    for model in config.models:
+        results = (paths.MODEL.format(model=model, file=""), paths.SYSTEM.format(model=model))
+        if folder.resolve() in (Path(each).resolve() for each in results):
+            by_name = model != name and setting == "init"
+            fix = f"Write 'init: {model}'" if by_name else "Copy it elsewhere"
+            raise InputError(
+                f"models.{name}.{setting}: {folder} is a result that this run replaces. {fix}."
+            )
+
+
+def require_whole(key: str, folder: Path) -> None:
     # Imported here, since most runs with nothing to do need no numpy.
     from safetensors import SafetensorError, safe_open
 

@@ -1,4 +1,4 @@
-"""A model as planned: its training, and the x-vectors and back ends that follow."""
+"""A model as planned: its training or import, and the x-vectors and back ends that follow."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from functools import cached_property
 from xvecflow.config.schema import ModelSettings
 from xvecflow.workflow import paths
 from xvecflow.workflow.backends import Copies, PlannedBackend
+from xvecflow.workflow.imports import Import
 from xvecflow.workflow.paths import System
 from xvecflow.workflow.sources import Dataset
 from xvecflow.workflow.step import flags
@@ -17,18 +18,28 @@ from xvecflow.workflow.stores import Store, Training
 class Model:
     name: str
     settings: ModelSettings
-    training: Training
+    origin: Training | Import
     layers: list[str]
     stores: dict[str, Store]
     """By source: the features from which its x-vectors are extracted."""
     datasets: list[Dataset]
     """Those whose x-vectors are extracted."""
     backends: dict[str, PlannedBackend]
+    ready: dict[str, list[str]]
+    """An imported model's back ends that are not trained, with the layers that each serves."""
+
+    @property
+    def training(self) -> Training | None:
+        return self.origin if isinstance(self.origin, Training) else None
+
+    @property
+    def backend_names(self) -> list[str]:
+        return [*self.ready, *self.backends]
 
     @property
     def embedding_values(self) -> int:
         """The sizes of all its embedding layers, added up."""
-        return sum(node.dim for node in map(self.training.graph.find, self.layers) if node)
+        return sum(node.dim for node in map(self.origin.graph.find, self.layers) if node)
 
     @property
     def extract_configs(self) -> list[str]:
@@ -37,11 +48,21 @@ class Model:
     @property
     def systems(self) -> list[System]:
         """The back ends of each layer in turn."""
-        return [System(self.name, layer, each) for layer in self.layers for each in self.backends]
+        return [
+            System(self.name, layer, each)
+            for layer in self.layers
+            for each in self.backend_names
+            if layer in self.ready.get(each, self.layers)
+        ]
+
+    @property
+    def choice_flags(self) -> list[str]:
+        pairs = [f"{each.layer}/{each.backend}" for each in self.systems] if self.ready else None
+        return flags(layers=self.layers, backends=self.backend_names, pairs=pairs)
 
     @cached_property
     def backend_copies(self) -> dict[str, list[Copies]]:
-        augmented = self.training.egs.augmented
+        augmented = self.training.egs.augmented if self.training else []
         return {name: each.copies(augmented, self.stores) for name, each in self.backends.items()}
 
     @cached_property

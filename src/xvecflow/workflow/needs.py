@@ -112,6 +112,10 @@ class Needs:
         )
         return Need(megabytes + (0 if on_gpu else 4e-6 * values), seconds / 60)
 
+    def import_network(self, wildcards: Wildcards) -> Need:
+        graph = self._plan.imports.by_name[wildcards.imported].described.graph
+        return Need(1500 + graph.parameters * 40e-6)
+
     def extract_xvectors(self, wildcards: Wildcards) -> Need:
         model, shards, indexes = self._plan.models[wildcards.model], int(wildcards.shards), 0.0
         if copies := model.copies.get(wildcards.store):
@@ -120,7 +124,7 @@ class Needs:
         else:
             amount = self._sizes.of_store(self._plan.stores[wildcards.store])
         rate = _GPU_FLOPS / 4 if self._placement.uses_gpu(model.settings.train) else _CORE_FLOPS
-        seconds = 2 * model.training.graph.multiply_adds * amount.frames / shards / rate
+        seconds = 2 * model.origin.graph.multiply_adds * amount.frames / shards / rate
         vectors = amount.utterances / shards * model.embedding_values * 16e-6
         return Need(vectors + indexes, seconds / 60)
 
@@ -153,7 +157,7 @@ class Needs:
         settings, shards = self._plan.config.diarization, int(wildcards.shards)
         systems = len(self._plan.diarization.clustering_systems(model.name, store))
         passes = 2.0
-        if not (settings.share_frames and locality(model.training.graph, model.layers)):
+        if not (settings.share_frames and locality(model.origin.graph, model.layers)):
             passes = settings.window / settings.shift + systems * settings.max_speakers
         rows = self._sizes.windows(store) + systems * self._sizes.candidates(store)
         clustering = self._clustering([store], shards)
@@ -169,7 +173,7 @@ class Needs:
             self.score_trials(wildcards),
         )
         stores = [model.stores[source.key] for source in _sources(trials.sides)]
-        rows = sum(map(self._sizes.candidates, stores)) * (len(model.backends) + 4)
+        rows = sum(map(self._sizes.candidates, stores)) * (len(model.backend_names) + 4)
         rows += sum(self._sizes.windows(s) / s.source.shards for s in stores) * 2 * trials.assisted
         return Need(
             500 + plain.megabytes + rows * model.embedding_values * 4e-6,
@@ -206,9 +210,12 @@ class Needs:
 
     def _cohort(self, wildcards: Wildcards, scored: int = 0) -> Need:
         """For the largest cohort allowed, and `scored` vectors against it on each side."""
-        settings = self._plan.config.backends[wildcards.backend]
-        members = settings.cohort_size if settings.cohort else 0
-        values = members * self._plan.models[wildcards.model].embedding_values
+        model = self._plan.models[wildcards.model]
+        if wildcards.backend in model.ready:
+            # An imported cohort, if there is one, fits in what any job gets.
+            return Need()
+        settings = model.backends[wildcards.backend].settings
+        values = (settings.cohort_size if settings.cohort else 0) * model.embedding_values
         return Need(values * 30e-6, 4 * scored * values / _CORE_FLOPS / 60)
 
     def _holding_xvectors(self, model: str, datasets: list[Dataset]) -> Need:

@@ -5,6 +5,7 @@ from pathlib import Path
 from xvecflow.config.schema import ModelSettings
 from xvecflow.errors import InputError, did_you_mean
 from xvecflow.formats.text import read_text
+from xvecflow.workflow.imports import Import
 from xvecflow.workflow.sources import absolute
 from xvecflow.xconfig.embedding import choose_layers, parse_extract_config
 from xvecflow.xconfig.graph import Graph, build_graph
@@ -13,7 +14,24 @@ from xvecflow.xconfig.graph import Graph, build_graph
 _MOST_XCONFIG_BYTES = 100_000
 
 
-def load_network(name: str, model: ModelSettings, shipped: Path) -> tuple[str, Graph]:
+def load_network(
+    name: str, model: ModelSettings, shipped: Path, imported: Import | None = None
+) -> tuple[str, Graph]:
+    """`imported` is the model itself, or the one from which it is fine-tuned."""
+    if imported and "network" not in model.model_fields_set:
+        text, graph = imported.described.xconfig, imported.graph
+    else:
+        text = _read_xconfig(name, model, shipped)
+        graph = build_graph(text, model.network, feat_dim=model.features.dim, num_targets=None)
+    if not model.imported and model.egs.min_frames < graph.receptive_field:
+        raise InputError(
+            f"models.{name}: egs.min_frames is {model.egs.min_frames}, but {graph.origin} needs "
+            f"{graph.receptive_field} frames for one x-vector. Raise it."
+        )
+    return text, graph
+
+
+def _read_xconfig(name: str, model: ModelSettings, shipped: Path) -> str:
     names = sorted(path.stem for path in shipped.glob("*.xconfig"))
     path = absolute(model.network)
     if model.network in names:
@@ -26,13 +44,7 @@ def load_network(name: str, model: ModelSettings, shipped: Path) -> tuple[str, G
     text = read_text(path)
     if len(text.encode()) > _MOST_XCONFIG_BYTES:
         raise InputError(f"{path}: is over {_MOST_XCONFIG_BYTES:,} bytes. Is it an xconfig?")
-    graph = build_graph(text, model.network, feat_dim=model.features.dim, num_targets=None)
-    if model.egs.min_frames < graph.receptive_field:
-        raise InputError(
-            f"models.{name}: egs.min_frames is {model.egs.min_frames}, but {model.network} needs "
-            f"{graph.receptive_field} frames for one x-vector. Raise it."
-        )
-    return text, graph
+    return text
 
 
 def embedding_layers(name: str, model: ModelSettings, graph: Graph) -> list[str]:

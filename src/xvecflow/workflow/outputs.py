@@ -48,7 +48,7 @@ def users_files(plan: Plan) -> Iterator[str]:
         yield from (str(file) for file in (trials.file, trials.enrollments) if file)
     yield from (file for each in plan.diarization.datasets.values() for file in each.files)
     for model in plan.config.models.values():
-        yield from filter(None, (model.network, *model.extract, model.init))
+        yield from filter(None, (model.network, *model.extract, model.init, model.imported))
 
 
 def all_outputs(plan: Plan) -> Iterator[str]:
@@ -66,6 +66,7 @@ def all_outputs(plan: Plan) -> Iterator[str]:
     yield from (shard for store in plan.stores.values() for shard in store.shards)
     yield from (shard for store in plan.augmented.values() for shard in store.shards)
     yield from (egs.folder for egs in plan.egs.values())
+    yield from (_folder(each.finished) for each in plan.imports.by_name.values())
     for model in plan.models.values():
         yield from _of_model(model)
     yield from map(_folder, xvector_files(plan))
@@ -75,8 +76,9 @@ def all_outputs(plan: Plan) -> Iterator[str]:
 
 
 def _of_model(model: Model) -> Iterator[str]:
-    yield _folder(model.training.finished)
-    yield from model.training.packed_folders
+    if model.training:
+        yield _folder(model.training.finished)
+        yield from model.training.packed_folders
     yield paths.MODEL.format(model=model.name, file="")
     yield paths.SYSTEM.format(model=model.name)
     yield from model.extract_configs + model.xvector_shards(model.datasets)

@@ -30,6 +30,7 @@ EGS = "results/egs/{egs}"
 GATE = "results/trained/{training}/gate"
 PACKED = "results/egs/{egs}-packed/{shard}-of-{shards}"
 TRAINED = "results/trained/{training}/finished"
+IMPORTED = "results/imported/{imported}/finished"
 SPEECH = "results/work/speech/{store}/{shard}-of-{shards}.safetensors"
 
 # Named by the config, and replaced when it changes.

@@ -17,12 +17,12 @@ from xvecflow.workflow.checks import (
 )
 from xvecflow.workflow.diarization import Diarization
 from xvecflow.workflow.fusions import plan_fusion
+from xvecflow.workflow.imports import Import, Imports, check_ready_backends
 from xvecflow.workflow.models import Model, source_keys
 from xvecflow.workflow.networks import embedding_layers, load_network
 from xvecflow.workflow.preparation import Preparation
 from xvecflow.workflow.revisions import stage_revisions
 from xvecflow.workflow.sources import Dataset
-from xvecflow.workflow.stores import Training
 from xvecflow.workflow.surveyor import Invocation
 from xvecflow.workflow.trial_lists import load_trials
 from xvecflow.workflow.tuning import DEV_LIST, Tuning
@@ -30,10 +30,17 @@ from xvecflow.workflow.tuning import DEV_LIST, Tuning
 
 class Plan:
     def __init__(self, config: Config, networks: Path, invocation: Invocation) -> None:
-        self.config, self.invocation = config, invocation
         self.revisions = stage_revisions(config.rerun_on_code_change)
+        self.imports = Imports(config, self.revisions["import"])
+        config = self.imports.completed_config()
+        self.config, self.invocation = config, invocation
         # Networks come first: their faults need no look at the disk.
-        loaded = {name: load_network(name, each, networks) for name, each in config.models.items()}
+        loaded = {
+            name: load_network(name, each, networks, self.imports.of_model.get(name))
+            for name, each in config.models.items()
+        }
+        for name, imported in self.imports.of_model.items():
+            imported.as_initial_weights.require_agreement(name, config, loaded[name][1])
         layers = {
             name: embedding_layers(name, each, loaded[name][1])
             for name, each in config.models.items()
@@ -48,12 +55,16 @@ class Plan:
             for name, settings in (config.trials or self._lists_to_make()).items()
         }
         self.tuning = Tuning(config, self.trials)
-        self.preparation = Preparation(config, self.revisions, self.catalogue, self.trials, loaded)
+        self.preparation = Preparation(
+            config, self.revisions, self.catalogue, self.trials, loaded, self.imports.of_model
+        )
         self.stores, self.augmented = self.preparation.stores, self.preparation.augmented
         self.egs, self.trainings = self.preparation.egs, self.preparation.trainings
         self.models: dict[str, Model] = {}
+        self.warnings = [each for _, graph in loaded.values() for each in graph.warnings]
+        self.warnings += self.imports.warnings
         for name in config.models:
-            self._add_model(name, self.preparation.training(name), layers[name])
+            self._add_model(name, layers[name])
         self.diarization = Diarization(
             config, self._annotated, self.trials, self.tuning, self.models
         )
@@ -62,7 +73,6 @@ class Plan:
             name: plan_fusion(name, settings, systems) for name, settings in config.fusions.items()
         }
         self.caveats = list(overlap_warnings(config, self.datasets, self.trials.values()))
-        self.warnings = [each for _, graph in loaded.values() for each in graph.warnings]
         self.warnings += self.diarization.warnings
         self.warnings += doubtful_settings(config, self.trials.values())
         for name, model in self.models.items():
@@ -74,6 +84,10 @@ class Plan:
         evaluated = [each.enroll for each in self.trials.values()]
         candidates = evaluated or next(iter(self.models.values())).datasets
         return min(candidates, key=lambda each: (bool(each.unlabelled), each.name != "test"))
+
+    @property
+    def ready_backends(self) -> list[str]:
+        return list(dict.fromkeys(name for model in self.models.values() for name in model.ready))
 
     def feature_shards(self, dataset: str) -> list[str]:
         """Return the clean shards of a dataset's sources, from every front end."""
@@ -130,20 +144,31 @@ class Plan:
             )
         }
 
-    def _add_model(self, name: str, training: Training, layers: list[str]) -> None:
+    def _add_model(self, name: str, layers: list[str]) -> None:
         evaluated = [side for each in self.trials.values() for side in each.sides]
         datasets = evaluated + self._spare()
         settings = self.config.models[name]
+        origin = (
+            self.imports.of_model[name] if settings.imported else self.preparation.training(name)
+        )
         backends = {
             backend: plan_backend(each, settings.data, self.datasets)
             for backend, each in self.config.backends.items()
+            if each.data or settings.data
         }
+        ready = {}
+        if isinstance(origin, Import):
+            ready = origin.ready_backends(layers, bool(backends))
+            self.warnings += check_ready_backends(name, origin, ready, self.config)
         datasets += [dataset for each in backends.values() for dataset in each.datasets]
+        # Without features, the model's data could not be summarised.
+        unscored = [self.datasets[each] for each in settings.data if settings.imported]
+        unscored += [each.dataset for each in self._annotated.values()]
         quantised = source_keys(self._trained_on()) - source_keys(evaluated)
         stores = {
             source.key: self.preparation.store(source, settings.features, source.key in quantised)
-            for dataset in (*datasets, *(each.dataset for each in self._annotated.values()))
+            for dataset in (*datasets, *unscored)
             for source in dataset.sources
         }
         distinct = list({dataset.name: dataset for dataset in datasets}.values())
-        self.models[name] = Model(name, settings, training, layers, stores, distinct, backends)
+        self.models[name] = Model(name, settings, origin, layers, stores, distinct, backends, ready)

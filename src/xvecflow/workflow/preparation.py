@@ -11,6 +11,7 @@ from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
 from xvecflow.workflow.catalogue import Catalogue
 from xvecflow.workflow.checks import known_speakers
+from xvecflow.workflow.imports import Import
 from xvecflow.workflow.initial_weights import InitialWeights, stored_weights
 from xvecflow.workflow.sources import Source, absolute
 from xvecflow.workflow.stores import AugmentedStore, Egs, Store, Training
@@ -42,7 +43,9 @@ class Preparation:
         catalogue: Catalogue,
         trials: Mapping[str, Trials],
         networks: Mapping[str, tuple[str, Graph]],
+        imports: Mapping[str, Import],
     ) -> None:
+        self._imports = imports
         self._config, self._revisions, self._catalogue = config, revisions, catalogue
         self._datasets, self._trials, self._networks = catalogue.datasets, trials, networks
         self.stores: dict[str, Store] = {}
@@ -80,8 +83,10 @@ class Preparation:
         init = self._config.models[model].init
         if init is None:
             return None
-        if init in self._config.models:
+        if init in self._config.models and not self._config.models[init].imported:
             weights = self.training(init).as_initial_weights
+        elif model in self._imports:
+            weights = self._imports[model].as_initial_weights
         else:
             weights = stored_weights(model, self._config)
         weights.require_agreement(model, self._config, self._networks[model][1])

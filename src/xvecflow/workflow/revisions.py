@@ -15,6 +15,7 @@ REVISIONS = {
     "augment": 1,
     "egs": 1,
     "train": 1,
+    "import": 1,
     "extract": 1,
     "backend": 1,
     "score": 1,
@@ -22,7 +23,7 @@ REVISIONS = {
     "score_diarized": 1,
     "rttm": 1,
     "evaluate": 2,
-    "report": 2,
+    "report": 3,
 }
 
 _ENTRY_MODULES = {
@@ -32,6 +33,7 @@ _ENTRY_MODULES = {
     "augment": "augment.stage",
     "egs": "egs.stage",
     "train": "training.stage",
+    "import": "exchange.stage",
     "extract": "extraction.stage",
     "backend": "backend.stage",
     "score": "backend.stage",

@@ -16,7 +16,7 @@ IN_USE_FORMAT = Format("in-use", 1)
 _OUR_FOLDERS = (
     *("data", "egs", "features", "models", "scores", "synthetic", "systems", "trained", "trials"),
     *("xvectors", "work/backends", "work/clips", "work/evaluations", "work/extract"),
-    *("downloads", "work/sources", "work/trials", "work/xvectors"),
+    *("downloads", "imported", "work/sources", "work/trials", "work/xvectors"),
     *("diarization", "work/candidates", "work/diarization", "work/recordings", "work/speech"),
     *("work/thresholds", "work/windows"),
 )

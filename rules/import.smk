@@ -1,0 +1,35 @@
+rule import_network:
+    output:
+        paths.IMPORTED,
+    log:
+        "results/logs/import_network/{imported}.log",
+    conda:
+        CPU_ENV
+    resources:
+        **needs("import_network"),
+    params:
+        flags=untracked(lambda w: plan.imports.by_name[w.imported].flags),
+    shell:
+        'sh "$XVECFLOW_STEP" import_network --finished {output:q} --log {log:q} {params.flags:q}'
+
+
+rule import_backend:
+    input:
+        weights=paths.named(paths.MODEL, model_card.WEIGHTS),
+        records=RECORDS,
+    output:
+        paths.BACKEND,
+    log:
+        "results/logs/import_backend/{model}/{layer}/{backend}.log",
+    wildcard_constraints:
+        backend=one_of(plan.ready_backends),
+    localrule: True
+    conda:
+        CPU_ENV
+    params:
+        revision=plan.revisions["import"],
+        flags=lambda w: plan.imports.of_model[w.model].backend_content(w.backend),
+        source=untracked(lambda w: flags(source=plan.imports.of_model[w.model].source)),
+    shell:
+        'sh "$XVECFLOW_STEP" import_backend --layer {wildcards.layer:q} --output {output:q}'
+        " --log {log:q} {params.source:q} {params.flags:q}"

@@ -1,0 +1,4 @@
+from xvecflow.exchange.stage import import_backend
+from xvecflow.workflow.step import run
+
+run(import_backend)

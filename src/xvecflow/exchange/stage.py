@@ -1,0 +1,33 @@
+"""The jobs that import a model and its back end."""
+
+from pathlib import Path
+
+from xvecflow.errors import InputError
+from xvecflow.exchange.description import describe_import
+from xvecflow.formats.atomic import atomic_path, write_text
+
+
+def import_network(finished: Path, source: Path, content: str) -> None:
+    """Write the model beside the marker `finished`. `content` is its key when it was planned."""
+    # Imported here, since the other job needs no torch.
+    from xvecflow.exchange.importing import write_model
+
+    described = describe_import(source)
+    with atomic_path(finished.with_name("model")) as folder:
+        write_model(source, described, folder)
+        _require_unchanged(source, described.model_key, content)
+    write_text(finished, "")
+
+
+def import_backend(output: Path, source: Path, layer: str, content: str | None = None) -> None:
+    """Write the back end of the model in `source`, whose key is `content`, or a plain cosine."""
+    described = describe_import(source)
+    if content is not None:
+        _require_unchanged(source, described.backend_key, content)
+    own = described.backend if content else None
+    (own or described.plain_cosine(layer)).save(output)
+
+
+def _require_unchanged(source: Path, found: str, planned: str) -> None:
+    if found != planned:
+        raise InputError(f"{source}: has changed since this run began. Repeat the command.")

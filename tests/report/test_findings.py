@@ -1,0 +1,94 @@
+"""The winner, the worst trials and speakers, and time and disk."""
+
+import numpy as np
+import pytest
+from report.test_page import Page, Results
+from sklearn.metrics import roc_curve
+
+from xvecflow.corpus.resolved_trials import ResolvedTrials, Side
+from xvecflow.formats.scores import UNSCORED, write_scores
+from xvecflow.metrics.evaluation import read_evaluation, write_evaluation
+from xvecflow.report.comparison import paired_eers
+from xvecflow.report.evaluate import measure
+from xvecflow.report.stage import write_report
+from xvecflow.report.usage import Usage, read_usage
+
+
+def all_trials(speakers, each=4, prefix="s"):
+    people = [f"{prefix}{n // each}" for n in range(speakers * each)]
+    names = [f"{who}/{n % each}" for n, who in enumerate(people)]
+    enroll, test = np.triu_indices(len(names), 1)
+    sides = (Side(names, [[name] for name in names], people, rows) for rows in (enroll, test))
+    return ResolvedTrials(*sides, enroll // each == test // each)
+
+
+def page_of(folder, resolved, scores, **options):
+    """`scores` holds those of each model."""
+    results, files = Results(folder), []
+    resolved.save(folder / "test.safetensors")
+    for model, values in scores.items():
+        results.model(model)
+        files.append(folder / model / "six" / "plda" / "test.txt")
+        sides = resolved.enroll.name_per_trial(), resolved.test.name_per_trial()
+        write_scores(files[-1], *sides, values)
+        results.evaluations.append(folder / f"{model}.json")
+        evaluation = measure((model, "six", "plda"), "test", resolved, values, None)
+        write_evaluation(results.evaluations[-1], evaluation)
+    write_report(
+        *results.arguments(), trials=[folder / "test.safetensors"], scores=files, **options
+    )
+    return Page((folder / "report.html").read_bytes())
+
+
+def test_a_resample_weighs_every_system_by_the_same_speakers():
+    resolved, random = all_trials(12, each=8), np.random.default_rng(1)
+    systems = [random.normal(size=len(resolved.labels)) + gap * resolved.labels for gap in (1, 2)]
+    draws = np.bincount(np.random.default_rng(0).integers(12, size=12), minlength=12)
+    enroll, test = (draws[side.of_trial // 8] for side in (resolved.enroll, resolved.test))
+    weights = np.where(resolved.labels, enroll, enroll * test)
+    for scores, ours in zip(systems, paired_eers(systems, resolved)[0], strict=True):
+        false_alarm, hit, _ = roc_curve(resolved.labels, scores, sample_weight=weights)
+        assert ours == pytest.approx(np.interp(1, false_alarm + hit, false_alarm), abs=1e-9)
+
+
+def test_a_steady_gap_is_clear_though_the_intervals_overlap(tmp_path):
+    resolved, random = all_trials(16, each=6), np.random.default_rng(0)
+    ease = random.uniform(0, 4, 16)[resolved.enroll.of_trial // 6]
+    best = random.normal(size=len(ease)) + ease * resolved.labels
+    scores = {"best": best, "twin": best + 1e-9, "worse": best - 0.5 * resolved.labels}
+    page = page_of(tmp_path, resolved, scores)
+    high = read_evaluation(tmp_path / "best.json").rates.eer_interval[1]
+    assert read_evaluation(tmp_path / "worse.json").rates.eer_interval[0] < high
+    assert "share the lowest EER. The gap is within the noise" in page["comparison"]
+    assert "It clearly beats 1 of the 2 others." in page["comparison"]
+    assert page["comparison"].partition("worse")[2].split()[7] == "yes"
+
+
+def test_the_worst_trials_and_speakers_are_named_as_text(tmp_path):
+    resolved = all_trials(3, each=2, prefix="<b>")
+    # The trials run 0-1, 0-2, ... 0-5, 1-2, ...; the targets are 0-1, 2-3 and 4-5.
+    scores = np.where(resolved.labels, 1.0, -1.0)
+    scores[[0, 1, 2, 3, 5]] = -3, 5, 4, 3, 2
+    scores[4] = UNSCORED
+    page = page_of(tmp_path, resolved, {"a": scores, "b": -scores.clip(-9)}, imported=["a"])
+    mistakes = page["mistakes"]
+    assert "accepting scores from 1.000" in mistakes
+    assert "Score <b>0/0 <b>1/0 5.000 <b>0/0 <b>1/1 4.000" in mistakes
+    assert "Score <b>0/0 <b>0/1 -3.000 <b>1/0" in mistakes
+    assert "<b>0 1 of 1 4 of 8 <b>1 0 of 1 3 of 8 <b>2 0 of 1 1 of 8" in mistakes
+    assert "too few labelled speakers" in page["comparison"]
+    assert page["models"].count("imported, not trained here") == 1
+    assert page["models"].count("no training history") == 1
+
+
+def test_usage_counts_the_finished_jobs_and_files_that_it_is_given(tmp_path):
+    done = "INFO done in {} s, with at most {} GB\n".format
+    (folder := tmp_path / "a[1]").mkdir()
+    logs = {"1-of-3": done(1.5, 0.25), "2-of-3": "x" * 999 + done(2, 0.5), "3-of-3": "ERROR"}
+    for name, text in (logs | {"1-of-1": done(99, 9)}).items():
+        (folder / f"{name}.log").write_text(text)
+    (tmp_path / "kept" / "deep").mkdir(parents=True)
+    (tmp_path / "kept" / "deep" / "file").write_bytes(bytes(700))
+    stored = [f"features={tmp_path / 'kept'}", f"egs={tmp_path / 'gone'}"]
+    usage = read_usage([f"features={folder}/*-of-3.log"], stored)
+    assert usage == {"features": Usage(jobs=2, seconds=3.5, peak_gb=0.5, size=700)}
