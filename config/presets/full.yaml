@@ -11,7 +11,7 @@ train:
   lr: 0.003
   lr_decay: linear
   weight_decay: 0.05
-  colouring: 2.5
+  colouring: 4
 backends:
   cosine: {kind: cosine, whiten: true, cohort: true, cohort_top: 100}
   plda: {kind: plda}

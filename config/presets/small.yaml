@@ -4,13 +4,13 @@ features: {kind: fbank, num_mel_bins: 48, cmn: level}
 augment: {copies: 1, speeds: [0.9, 1.1], kinds: [reverb, noise, music, babble, telephone]}
 egs: {min_frames: 100, max_frames: 200, speaker_balance: 0.5}
 train:
-  epochs: 4
+  epochs: 3
   loss: am
   optimizer: muon
   lr: 0.01
   lr_decay: linear
   weight_decay: 0.15
-  colouring: 2.5
+  colouring: 4
 backends:
   cosine: {kind: cosine, whiten: true, cohort: true, cohort_top: 100}
   plda: {kind: plda}
