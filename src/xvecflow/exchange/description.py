@@ -13,7 +13,8 @@ from xvecflow.backend.cosine import Cosine
 from xvecflow.backend.plda import Plda
 from xvecflow.config import model_card
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.initial_models import NNET3, is_kaldi_folder
+from xvecflow.config.initial_models import NNET3
+from xvecflow.config.initial_models import is_kaldi_folder as is_kaldi_folder
 from xvecflow.config.model_card import ModelCard
 from xvecflow.config.training import TrainSettings
 from xvecflow.errors import InputError

@@ -40,7 +40,7 @@ def choose_system(
         (each.rates.eer, each.rates.min_dcf, n) for n, each in enumerate(judged) if each.rates
     ]
     best = min(ranked)[-1] if ranked else 0
-    layer, backend = ([each.split("/") for each in pairs] or list(product(layers, backends)))[best]
+    layer, backend = pairs[best].split("/") if pairs else list(product(layers, backends))[best]
     calibration = judged[best].calibration if judged else None
     choice = Choice(
         model=output.name,

@@ -3,7 +3,6 @@
 import ast
 from pathlib import Path
 
-import xvecflow
 from xvecflow.formats.digests import digest
 
 # Raise a number only when the stage gives other results from the same input. That stage and
@@ -44,7 +43,7 @@ _ENTRY_MODULES = {
     "report": "report.stage",
 }
 
-PACKAGE = Path(xvecflow.__file__).parent
+PACKAGE = Path(__file__).parents[1]
 
 
 def stage_revisions(follow_code: bool, package: Path = PACKAGE) -> dict[str, str]:
