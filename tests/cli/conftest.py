@@ -58,7 +58,7 @@ def install_wheel(folder):
 def installed(tmp_path_factory):
     command, site = install_wheel(tmp_path_factory.mktemp("wheel"))
     folder = tmp_path_factory.mktemp("user")
-    voices(folder / "speech/train", 8)
+    voices(folder / "speech/train", 12)  # enough for a cohort
     ids = voices(folder / "speech/dev", 4, first=100)
     (folder / "speech/dev.txt").write_text(voxceleb_list(all_pairs(ids)))
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}

@@ -24,9 +24,9 @@ def list_enrolled(folder: Path) -> dict[str, list[AudioSource]]:
         if _speaker_of(name) not in speakers:
             raise InputError(f"{path}: {reason}. That leaves a speaker with no audio.")
         logger.warning("%s: left out: %s.", path, reason)
-    for path in sorted(folder.glob("[!.]*/")):
-        if composed(path.name) not in speakers:
-            logger.warning("%s: holds no audio, so nobody of that name is enrolled.", path)
+    for below in sorted(folder.glob("[!.]*/")):
+        if composed(below.name) not in speakers:
+            logger.warning("%s: holds no audio, so nobody of that name is enrolled.", below)
     return speakers
 
 

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
+from xvecflow.config.initial_models import is_kaldi_folder
 from xvecflow.config.model_card import CARD
 from xvecflow.errors import InputError
 from xvecflow.exchange.description import (
@@ -16,7 +17,6 @@ from xvecflow.exchange.description import (
     EXTRACT_CONFIG,
     ImportDescription,
     describe_import,
-    is_kaldi_folder,
     reading_a_copy,
 )
 from xvecflow.formats.versioned import damaged
