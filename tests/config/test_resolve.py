@@ -34,7 +34,7 @@ def test_a_model_overrides_the_top_level_which_overrides_the_preset(resolve):
         DATA + "train: {epochs: 7, lr: 1e-3}\nmodels: {a: , b: {train: {loss: softmax}}}"
     )
     a, b = (config.models[name].train for name in "ab")
-    assert (a.epochs, a.lr, a.loss) == (7, 0.001, "aam")
+    assert (a.epochs, a.lr, a.loss) == (7, 0.001, "am")
     assert (b.epochs, b.lr, b.loss) == (7, 0.001, "softmax")
 
 
@@ -65,7 +65,12 @@ def test_one_dataset_is_split_in_three(resolve):
 
 @pytest.mark.parametrize(
     ("device", "gpus", "network"),
-    [("auto", 0, "small"), ("auto", 1, "etdnn"), ("cuda", 0, "etdnn"), ("cpu", 1, "small")],
+    [
+        ("auto", 0, "resnet6"),
+        ("auto", 1, "resnet34"),
+        ("cuda", 0, "resnet34"),
+        ("cpu", 1, "resnet6"),
+    ],
 )
 def test_auto_picks_by_device(resolve, monkeypatch, device, gpus, network):
     monkeypatch.setattr(gpu, "gpu_count", lambda: gpus)
@@ -91,7 +96,7 @@ def test_pinned_defaults_outlast_another_machine_and_release(resolve, tmp_path, 
         (DATA + "epochs: 3", "epochs: unknown key. Did you mean 'train.epochs'?"),
         (DATA + "models: {m: {features: {vad: {enabld: no}}}}", "Did you mean 'enabled'?"),
         ("datasets: {train: {form: [a]}}", "datasets.train.form: unknown key. Did you mean 'from'"),
-        (DATA + "train: {zzz: 1}", "The keys here are: device, epochs"),
+        (DATA + "train: {zzz: 1}", "The keys here are: device, gpu_step"),
         (DATA + "train: {batch_size: many}", "train.batch_size: should be a valid integer"),
         (DATA + "train: {lr: .nan}", "train.lr: should be a finite number"),
         (DATA + "train: fast", "train: should hold 'key: value' pairs, not 'fast'"),
@@ -100,6 +105,7 @@ def test_pinned_defaults_outlast_another_machine_and_release(resolve, tmp_path, 
         (DATA + "models: {../up: }", "names become folders"),
         (DATA + "models: [a]", "models: should hold 'key: value' pairs"),
         (DATA + "backends: {mine: {}}", "backends.mine.kind: is missing"),
+        (DATA + "backends: {cosine: {cohort_top: 50}}", "does nothing without 'cohort'"),
         (DATA + "backends: {}", "backends: is empty"),
         (DATA + "trials: {t: {list: f, test: tset}}", "no dataset 'tset'. Did you mean 'test'?"),
         (DATA + "trials: {t: {enroll: train, test: test}}", "add 'list: FILE'"),

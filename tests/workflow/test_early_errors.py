@@ -198,3 +198,23 @@ def test_ids_that_a_derived_dataset_lacks_or_repeats_stop_the_run(tmp_path, test
     project = Project(tmp_path, QUICK | {"datasets": datasets, "trials": {"test": "list.txt"}})
     targets = ("results/work/trials/test.safetensors", "results/data/test/utterances.tsv")
     assert message in project.run(*targets, succeeds=False)[-500:]
+
+
+def test_a_decay_meant_for_muon_and_a_cohort_of_trial_speakers_are_warned_of(folder):
+    sgd = {"preset": "small", "train": {"optimizer": "sgd"}}
+    assert "weight_decay is 0.15, which keeps sgd" in " ".join(plan(sgd).warnings)
+    datasets = {"train": {"path": "train"}, "test": "others"}
+    for name in ("c/1", "d/1"):
+        (folder / "others" / name).parent.mkdir(parents=True)
+        (folder / "others" / f"{name}.wav").touch()
+    cohort = {"datasets": datasets, "backends": {"cosine": {"cohort": "test"}}}
+    assert "are also in a cohort" in " ".join(plan(cohort).caveats)
+
+
+@pytest.mark.parametrize(
+    ("features", "colouring"),
+    [({}, 4), ({"cmn": "each"}, 0), ({"cmn": "each", "cmn_window": 0}, 4), ({"kind": "mfcc"}, 0)],
+)
+def test_only_features_that_keep_a_microphones_response_are_coloured(folder, features, colouring):
+    (training,) = plan({"preset": "small", "features": features}).trainings.values()
+    assert training.settings.colouring == colouring

@@ -117,7 +117,9 @@ class FeatureSettings(Settings):
         self._check_frames()
         self._check_band()
         if self.cmn == "level" and self.kind != "fbank":
-            raise ValueError(f"cmn: level is for fbank, not {self.kind}. Set cmn: each.")
+            raise ValueError(
+                f"cmn: level is for fbank, not {self.kind}. Set cmn: each or kind: fbank."
+            )
         if self.dim > self.num_mel_bins + (self.kind == "fbank"):
             raise ValueError(
                 f"num_ceps ({self.num_ceps}) is more than num_mel_bins ({self.num_mel_bins}). "

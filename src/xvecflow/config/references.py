@@ -1,10 +1,16 @@
-"""Checks that every dataset a config names is one that it defines."""
+"""Checks that what one part of a config relies on is defined in another."""
 
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
+from xvecflow.config.backends import BackendSettings
 from xvecflow.config.schema import Config
 from xvecflow.errors import InputError, did_you_mean
+
+_DETAILS = {
+    "cohort": {"cohort_top", "cohort_of", "cohort_size"},
+    "adapt": {"adapt_within_scale", "adapt_between_scale", "coral_regularisation"},
+}
 
 
 def check_references(config: Config, origin: str) -> None:
@@ -29,8 +35,20 @@ def check_references(config: Config, origin: str) -> None:
                 f"{origin}: trials.{name}: a list can be made only within one dataset, or against "
                 "a diarized one with a reference; add 'list: FILE'."
             )
+    for name, backend in config.backends.items():
+        _check_details(name, backend, origin)
     if not config.backends:
         raise InputError(f"{origin}: backends: is empty. Remove it to get plda and cosine.")
+
+
+def _check_details(name: str, backend: BackendSettings, origin: str) -> None:
+    """Not the model's own check: a job is given the details without the datasets' names."""
+    for needed, details in _DETAILS.items():
+        if not getattr(backend, needed) and (idle := details & backend.changed().keys()):
+            raise InputError(
+                f"{origin}: backends.{name}: '{min(idle)}' does nothing without '{needed}'. Add "
+                "that; your back ends replace the preset's as a whole."
+            )
 
 
 def _references(config: Config) -> Iterator[tuple[str, str]]:

@@ -7,6 +7,8 @@ from xvecflow.errors import InputError
 from xvecflow.workflow.sources import Dataset
 from xvecflow.workflow.trial_lists import Trials
 
+_MOST_SGD_DECAY = 0.005
+
 
 def check_labels(config: Config, datasets: Mapping[str, Dataset]) -> None:
     for name, model in config.models.items():
@@ -22,6 +24,8 @@ def overlap_warnings(
     config: Config, datasets: Mapping[str, Dataset], lists: Iterable[Trials]
 ) -> Iterator[str]:
     trained = known_speakers(datasets[name] for name in config.training_datasets)
+    cohorts = (each.other_datasets.get("cohort") for each in config.backends.values())
+    in_cohorts = known_speakers(datasets[name] for name in cohorts if name)
     for trials in lists:
         if shared := known_speakers(trials.sides) & trained:
             yield (
@@ -29,12 +33,22 @@ def overlap_warnings(
                 f"'{min(shared)}', are also in the training data, so its error rates will be too "
                 "low. Set exclude_speakers on the training dataset."
             )
+        elif shared := known_speakers(trials.sides) & in_cohorts:
+            yield (
+                f"trials.{trials.name}: {len(shared)} of its datasets' speakers, such as "
+                f"'{min(shared)}', are also in a cohort, which skews their scores. Use other speakers."
+            )
 
 
 def doubtful_settings(config: Config, lists: Collection[Trials]) -> Iterator[str]:
     for name, model in config.models.items():
         if model.features.num_ceps and "mfcc" not in model.features.kind:
             yield f"models.{name}: features.num_ceps does nothing for {model.features.kind}."
+        if model.train.optimizer == "sgd" and model.train.weight_decay > _MOST_SGD_DECAY:
+            yield (
+                f"models.{name}: train.weight_decay is {model.train.weight_decay:g}, which keeps "
+                "sgd from learning. Set it near 0.0001, and lr near 0.1."
+            )
     if not lists:
         yield "There is no trial list, so there will be no error rates."
 
