@@ -165,7 +165,7 @@ rule tune_rttm:
         **needs("tune_rttm"),
     params:
         revision=plan.revisions["rttm"],
-        flags=lambda w: flags(layer=w.layer, diarization=diarization.settings)
+        flags=lambda w: flags(layer=w.layer, diarization=diarization.rttm_settings)
         + diarization.datasets[diarization.settings.tune_on].scoring_flags(),
     shell:
         'sh "$XVECFLOW_STEP" tune_rttm --recordings {input.recordings:q} --windows {input.windows:q}'

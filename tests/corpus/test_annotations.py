@@ -60,6 +60,16 @@ def test_segments_are_gathered_by_file_and_channel_under_distinct_names():
     assert found["reco1"] == ["k0", "k1"]
 
 
+def test_a_recording_keeps_its_name_when_another_folder_has_such_a_file():
+    grouped = group_recordings(map(utterance, ("a.wav", "old/a.wav")))
+    assert [names for _, names in grouped] == [["a"], ["old/a", "old/a.wav"]]
+
+
+def test_a_model_keeps_its_marks_however_its_accents_are_encoded(tmp_path):
+    (tmp_path / "marks").write_text("Zo\u00eb a.wav 1 2\nZoe\u0308 b.wav 1 2\n", "utf-8")
+    assert read_marks(tmp_path / "marks")[0] == {"Zo\u00eb": [("a.wav", 1), ("b.wav", 2)]}
+
+
 def test_what_is_scored_and_what_is_said_to_be_missing(caplog):
     utterances, turns = [utterance(f"day/{name}.wav") for name in "abc"], [Turn(0, 1, "ann")]
     settings = RttmSettings(reference="ref", speakers="reference")

@@ -14,8 +14,10 @@ from xvecflow.workflow.requests import requests
 from xvecflow.workflow.sizes import Sizes
 from xvecflow.workflow.surveyor import Invocation
 
+SIDES = {"enroll": "people", "test": "talks"}
 
-def plan_of(turn_seconds):
+
+def plan_of(turn_seconds, test=None, **diarization):
     """Ten conversations of 2 voices who take 15 turns each."""
     voices = {"speakers": 2, "first_speaker": 90}
     talks = voices | {"conversations": 10, "utterances": 15, "seconds": turn_seconds}
@@ -26,8 +28,8 @@ def plan_of(turn_seconds):
             "people": {"synthetic": voices},
             "talks": {"synthetic": talks, "diarize": True},
         },
-        "trials": {"dev": {"enroll": "people", "test": "talks", "diarize": "test"}},
-        "diarization": {"tune_on": "talks"},
+        "trials": {"dev": SIDES | {"diarize": "test"}} | ({"test": test} if test else {}),
+        "diarization": {"tune_on": "talks", **diarization},
     }
     resolved, _ = resolve_config(config, "my.yaml", ROOT / "config", Path("pin"), on_cluster=True)
     return Plan(resolved, ROOT / "config/networks", Invocation(on_cluster=True))
@@ -55,3 +57,36 @@ def test_long_recordings_get_memory_for_their_scores_and_disk_for_their_windows(
     assert [request(short, rule, "gpu") for rule in ("diarize_shard", "write_rttm")] == [1, 0]
     (item,) = (x for x in disk_items(four_hours, Sizes(four_hours)) if x.stage == "diarization")
     assert item.size == pytest.approx(10 * 19_200 * 64 * 4, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("way", "warnings"),
+    [
+        ({"diarize": "test"}, 0),
+        ({}, 1),
+        ({"diarize": "enroll"}, 1),
+        ({"diarize": "test", "stop": "threshold"}, 1),
+    ],
+)
+def test_calibrating_on_scores_of_another_kind_warns(tmp_path, monkeypatch, way, warnings):
+    monkeypatch.chdir(tmp_path)
+    assert len(plan_of(1, SIDES | way).diarization.warnings) == warnings
+
+
+@pytest.mark.parametrize(
+    ("change", "reruns"),
+    [
+        ({"window": 2}, [True, True]),
+        ({"share_frames": False}, [True, True]),
+        ({"max_speakers": 3}, [True, False]),
+        ({"max_pause": 0}, [False, True]),
+    ],
+)
+def test_a_setting_is_in_the_keys_of_the_jobs_that_use_it(tmp_path, monkeypatch, change, reruns):
+    def keys(diarization):
+        (store,) = diarization.stores("default")
+        return diarization.shard_flags("default", store), diarization.system_flags("default")
+
+    monkeypatch.chdir(tmp_path)
+    before, after = (keys(plan_of(1, **each).diarization) for each in ({}, change))
+    assert [a != b for a, b in zip(before, after, strict=True)] == reruns

@@ -14,7 +14,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.recordings import Recording
 from xvecflow.diarization.dataset import tune_threshold
 from xvecflow.diarization.recording import Diarizer
-from xvecflow.diarization.speakers import Segment, find_turns
+from xvecflow.diarization.speakers import Segment, find_turns, to_turns
 from xvecflow.diarization.windows import Spacing, Windows
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
@@ -87,6 +87,18 @@ def test_segments_of_a_recording_are_clustered_together():
     segments = [segment_of(turns, turns[0].start) for turns in parts]
     found = find_turns(segments, COSINE, SETTINGS, threshold=0.4)
     assert compare([turn for turns in parts for turn in turns], found, collar=0).errors.rate < 1e-9
+
+
+def test_no_turn_is_empty_and_no_speaker_overlaps_or_follows_themself():
+    speech = np.r_[np.ones(300), np.zeros(40), np.ones(300)].astype(bool)
+    labels = np.array([0, 0, 0, 1, 0, 0, 0])
+    times = SpeechTimes.of(speech, FeatureSettings())
+    across_a_pause = Segment(np.eye(64, dtype="f4")[labels], times, SPACING)
+    (turn,) = to_turns([across_a_pause], labels, COSINE, DiarizationSettings(min_speaker=0))
+    assert turn[:2] == pytest.approx((0, 6.4))
+    overlapping = [segment_of([Turn(*span, "0")], span[0]) for span in ((0, 8), (2, 4), (7, 12))]
+    (turn,) = find_turns(overlapping, COSINE, SETTINGS, speakers=1)
+    assert turn[:2] == pytest.approx((0, 12))
 
 
 def test_the_tuned_threshold_separates_the_speakers():

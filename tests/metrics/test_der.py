@@ -66,6 +66,7 @@ def test_rttm_keeps_names_with_spaces_and_skips_other_kinds_of_line(tmp_path):
     [
         (read_rttm, "a 1 0 30", "should be 'SPEAKER recording"),
         (read_rttm, "SPEAKER a 1 0 -2 <NA> <NA> b <NA> <NA>", "'-2' is not a time"),
+        (read_rttm, "SPEAKER a 1 0 2 <NA> <NA> Ann Lee <NA>", "a space in a name as %20"),
         (read_uem, "a 1 30 10", "ends before it starts"),
         (read_speaker_counts, "a 0", "1 or more"),
     ],

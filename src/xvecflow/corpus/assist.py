@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from xvecflow.corpus import columns
+from xvecflow.corpus.names import composed
 from xvecflow.corpus.times import read_spans
 from xvecflow.errors import InputError
 from xvecflow.formats.delimited.reader import read_table
@@ -40,7 +41,7 @@ def read_marks(path: Path) -> tuple[dict[str, list[tuple[str, int]]], dict[int, 
     for index, row in enumerate(rows):
         if len(row) != len(_COLUMNS) or not all(row):
             raise table.misfit(index, expected)
-        models.setdefault(row[0], []).append((row[1], table.lines[index]))
+        models.setdefault(composed(row[0]), []).append((row[1], table.lines[index]))
     spans = read_spans(table, [row[2] for row in rows], [row[3] for row in rows])
     lines = zip(table.lines, spans, strict=True)
     return models, {line: (start, end or math.inf) for line, (start, end) in lines}

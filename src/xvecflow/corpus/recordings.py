@@ -36,9 +36,12 @@ def group_recordings(utterances: Iterable[Utterance]) -> list[tuple[Recording, l
         groups.setdefault(key, []).append(each)
     options = [_names(group, isinstance(key, tuple)) for key, group in groups.items()]
     uses = Counter(name for names in options for name in names)
+    firsts = Counter(name for names in options for name in names[:1])
     found = []
     for group, names in zip(groups.values(), options, strict=True):
-        own = [name for name in names if uses[name] == 1] or [group[0].id]
+        # Its best name stays its own, even if a file in another folder is called the same.
+        own = [name for n, name in enumerate(names) if (uses if n else firsts)[name] == 1]
+        own = own or [group[0].id]
         ids, channel = [each.id for each in group], (group[0].audio.channel or 0) + 1
         found.append((Recording(name=own[0], utterances=ids, channel=channel), own))
     return found

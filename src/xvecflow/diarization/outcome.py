@@ -20,6 +20,7 @@ class Example(BaseModel):
     found: list[Turn]
     """A speaker who was matched to one of the reference has that one's name."""
     errors: Errors | None
+    """None unless some of the reference's speech was scored."""
 
 
 class Outcome(BaseModel):

@@ -1,7 +1,7 @@
 """From the x-vectors of a recording's windows to its speakers' turns. Needs no torch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -69,11 +69,25 @@ def to_turns(
     if not keep_all or moved.max() == labels.max():
         labels = moved
     parts = np.split(labels, np.cumsum([len(each.vectors) for each in segments])[:-1])
-    return sorted(
+    return _joined(
         turn
         for segment, part in zip(segments, parts, strict=True)
         for turn in _turns(segment, part, settings.max_pause)
     )
+
+
+def _joined(turns: Iterable[Turn]) -> list[Turn]:
+    """Make one of a speaker's turns that meet or overlap, as those of two segments may."""
+    joined: list[Turn] = []
+    latest: dict[str, int] = {}
+    for turn in sorted(turns):
+        n = latest.get(turn.speaker)
+        if n is not None and turn.start <= joined[n].end + 1e-9:
+            joined[n] = joined[n]._replace(end=max(turn.end, joined[n].end))
+        else:
+            latest[turn.speaker] = len(joined)
+            joined.append(turn)
+    return joined
 
 
 def _reassign(
@@ -103,7 +117,9 @@ def _turns(segment: Segment, labels: NDArray[np.int64], max_pause: float) -> Ite
     ):
         for n in range(np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, end)):
             span = float(max(start, bounds[n])), float(min(end, bounds[n + 1]))
-            yield Turn(*span, f"speaker{speakers[n] + 1}")
+            # Two changes that moved to one pause leave nothing between them.
+            if span[1] > span[0]:
+                yield Turn(*span, f"speaker{speakers[n] + 1}")
 
 
 def _change_times(segment: Segment, changes: NDArray[np.int64]) -> NDArray[np.float64]:

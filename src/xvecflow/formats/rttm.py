@@ -1,6 +1,7 @@
 """NIST's RTTM files, which say who speaks when, and UEM files, which say what to score."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,8 @@ Span = tuple[float, float]
 REFERENCE_FILE = "reference.rttm"
 
 _RTTM_LINE = "SPEAKER recording 1 start duration <NA> <NA> speaker <NA> <NA>"
+_SPACES = "Write a space in a name as %20."
+_CONFIDENCE = re.compile(r"<.*>|n/?a|nan|none|null|[\d.e+-]+", re.IGNORECASE)
 # The format's other kinds of line, which say nothing of turns.
 _OTHER_KINDS = {
     *("SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH"),
@@ -45,8 +48,10 @@ def read_rttm(path: Path) -> dict[str, list[Turn]]:
     for place, cells in _lines(path):
         if cells[0] in _OTHER_KINDS:
             continue
-        if cells[0] != "SPEAKER" or not 8 <= len(cells) <= 10:
-            raise InputError(f"{place}: should be '{_RTTM_LINE}'.")
+        # After the speaker comes a confidence. A word there is the rest of a name.
+        is_whole = 8 <= len(cells) <= 10 and all(map(_CONFIDENCE.fullmatch, cells[8:9]))
+        if cells[0] != "SPEAKER" or not is_whole:
+            raise InputError(f"{place}: should be '{_RTTM_LINE}'. {_SPACES}")
         start, duration = (_seconds(place, cell) for cell in cells[3:5])
         turn = Turn(start, round(start + duration, 9), decode_key(cells[7]))
         turns.setdefault(decode_key(cells[1]), []).append(turn)
@@ -58,7 +63,7 @@ def read_uem(path: Path) -> dict[str, list[Span]]:
     spans: dict[str, list[Span]] = {}
     for place, cells in _lines(path):
         if len(cells) != 4:
-            raise InputError(f"{place}: should be 'recording channel start end'.")
+            raise InputError(f"{place}: should be 'recording channel start end'. {_SPACES}")
         start, end = (_seconds(place, cell) for cell in cells[2:])
         if end < start:
             raise InputError(f"{place}: ends before it starts. Give the end, not a duration.")

@@ -117,7 +117,8 @@ def _examples(results: list[_Result]) -> list[Example]:
         found, errors = turns, None
         if comparison:
             # The space keeps an unmatched speaker's name apart from any in the reference.
-            names, errors = comparison.names, comparison.errors
+            names = comparison.names
+            errors = comparison.errors if comparison.errors.speech else None
             found = [t._replace(speaker=names.get(t.speaker, f"extra {t.speaker}")) for t in turns]
         examples.append(
             Example(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from itertools import product
 
+from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.schema import Config
 from xvecflow.diarization.side_files import SideFiles
 from xvecflow.errors import InputError
@@ -37,11 +38,15 @@ class Diarization:
             getattr(each, side) for each in self.lists.values() for side in each.diarized
         )
         self._sources = self._clustered | source_keys(each.dataset for each in datasets.values())
+        ways = {
+            name: (each.diarized, each.assisted, name in self.stop_tuned_on)
+            for name, each in trials.items()
+        }
         self.warnings = [
             f"trials.{name}: is calibrated on '{other}', which is not diarized in the same way, so "
             "its ratios will be off. Set tune_on to a list that is, or to false."
             for name, other in tuning.tune_on.items()
-            if trials[name].diarized != trials[other].diarized and name in self.lists
+            if ways[name] != ways[other]
         ]
 
     def stores(self, model: str) -> Iterator[Store]:
@@ -64,7 +69,7 @@ class Diarization:
         unused = ("max_pause", "min_speaker", "tune_on", *(() if clusters else ["max_speakers"]))
         changed = self.settings.changed(*unused)
         backends = own.backend_names if clusters else []
-        return flags(layers=own.layers, backends=backends, settings=type(self.settings)(**changed))
+        return flags(layers=own.layers, backends=backends, settings=DiarizationSettings(**changed))
 
     def shards(self, pattern: str, model: str, dataset: Dataset) -> list[str]:
         stores = (self._models[model].stores[source.key] for source in dataset.sources)
@@ -95,8 +100,13 @@ class Diarization:
         systems = self._models[model].systems if self.settings.tune_on else []
         return [system.path(paths.RTTM_THRESHOLD) for system in systems]
 
+    @property
+    def rttm_settings(self) -> DiarizationSettings:
+        """Without what only trial lists use."""
+        return DiarizationSettings(**self.settings.changed("max_speakers"))
+
     def system_flags(self, model: str) -> list[str]:
-        settings = self.settings if self.settings.changed() else None
+        settings = self.rttm_settings if self.rttm_settings.changed() else None
         return flags(diarization=settings, thresholds=self.rttm_thresholds(model) or None)
 
     def per_dataset(self, pattern: str) -> list[str]:
