@@ -36,7 +36,8 @@ def overlap_warnings(
         elif shared := known_speakers(trials.sides) & in_cohorts:
             yield (
                 f"trials.{trials.name}: {len(shared)} of its datasets' speakers, such as "
-                f"'{min(shared)}', are also in a cohort, which skews their scores. Use other speakers."
+                f"'{min(shared)}', are also in a cohort, which skews their scores. "
+                "Use a cohort of other speakers."
             )
 
 
