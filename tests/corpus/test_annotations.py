@@ -9,9 +9,12 @@ from xvecflow.config.diarization import RttmSettings
 from xvecflow.corpus.annotations import Annotations, annotate
 from xvecflow.corpus.assist import read_marks
 from xvecflow.corpus.conversation_trials import make_conversation_trials
-from xvecflow.corpus.recordings import group_recordings
+from xvecflow.corpus.recordings import group_recordings, write_recordings
+from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
+from xvecflow.features import data_stage
+from xvecflow.features.usable import Usable
 from xvecflow.formats.rttm import Turn
 
 
@@ -94,3 +97,17 @@ def test_a_list_made_from_a_reference_is_balanced_and_labelled_by_it():
     assert made.labels == [a[0] in talks[b] for a, b in zip(made.enroll, made.test, strict=True)]
     with pytest.raises(InputError, match="none of the enrolled speakers"):
         make_conversation_trials(enroll, {"t": {"stranger"}}, "talks")
+
+
+@pytest.mark.parametrize(
+    ("segment", "heard"), [({}, "abc"), ({"start": 5, "end": 9}, "b"), ({"start": 6}, "bc")]
+)
+def test_only_those_who_speak_in_a_segment_are_its_targets(tmp_path, monkeypatch, segment, heard):
+    turns = {"long": [Turn(0, 5, "a"), Turn(5, 9, "b"), Turn(9, 12, "c")]}
+    talk, settings = utterance("long.wav", **segment), RttmSettings(reference="ref")
+    write_recordings(tmp_path / "r", annotate([talk], Annotations(turns, {}, {}), settings))
+    enroll = [utterance(name, speaker=name) for name in "abcdef"]
+    monkeypatch.setattr(data_stage, "find_usable", lambda *_: Usable(enroll, {}, [], {}))
+    data_stage.make_conversation_list([], [], *(tmp_path / n for n in "rot"), "talks", Selection())
+    rows = map(str.split, (tmp_path / "t").read_text().splitlines())
+    assert [name for label, name, _ in rows if label == "1"] == list(heard)

@@ -1,5 +1,6 @@
 """A dataset as the recordings to diarize, with all that the user knows of each."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
@@ -19,12 +20,21 @@ class Recording(BaseModel):
     utterances: list[str]
     """One, or its segments."""
     channel: int = 1
+    start: float = 0
+    end: float | None = None
+    """The stretch of the file in which its segments lie."""
     speakers: int | None = None
     """How many, if that is given."""
     reference: list[Turn] | None = None
     """None if it is not scored."""
     scored: list[Span] | None = None
     """None for all of it."""
+
+    @property
+    def speakers_heard(self) -> set[str]:
+        """Those of the reference who speak between `start` and `end`."""
+        end = math.inf if self.end is None else self.end
+        return {t.speaker for t in self.reference or () if t.end > self.start and t.start < end}
 
 
 def group_recordings(utterances: Iterable[Utterance]) -> list[tuple[Recording, list[str]]]:
@@ -43,7 +53,10 @@ def group_recordings(utterances: Iterable[Utterance]) -> list[tuple[Recording, l
         own = [name for n, name in enumerate(names) if (uses if n else firsts)[name] == 1]
         own = own or [group[0].id]
         ids, channel = [each.id for each in group], (group[0].audio.channel or 0) + 1
-        found.append((Recording(name=own[0], utterances=ids, channel=channel), own))
+        start, ends = min(each.audio.start for each in group), [each.audio.end for each in group]
+        end = None if None in ends else max(filter(None, ends), default=None)
+        recording = Recording(name=own[0], utterances=ids, channel=channel, start=start, end=end)
+        found.append((recording, own))
     return found
 
 

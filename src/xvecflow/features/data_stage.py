@@ -116,7 +116,7 @@ def make_conversation_list(
                 "Add 'list: FILE'."
             )
         if each.reference is not None:
-            talks[each.utterances[0]] = {turn.speaker for turn in each.reference}
+            talks[each.utterances[0]] = each.speakers_heard
     enrolled = Roster("", {each.id: each.speaker for each in utterances})
     made = make_conversation_trials(utterances, talks, name)
     _write_list(made, enrolled, Roster(name, dict.fromkeys(talks, "")), output, text)
