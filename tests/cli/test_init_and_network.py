@@ -78,6 +78,27 @@ def test_init_writes_nothing_that_cannot_work_and_overwrites_only_when_told(xvec
     assert resolved().datasets
 
 
+def test_init_warns_of_folders_that_may_be_no_speakers(xvecflow):
+    assert not xvecflow("init", corpus("c", 6)).err
+    corpus("c/train-clean-100", 2), corpus("c/noise", 1)
+    assert "taken for speakers: noise, train-clean-100." in xvecflow("init", "c", "--force").err
+
+
+def test_what_is_typed_first_is_answered_or_corrected(xvecflow):
+    assert re.fullmatch(r"xvecflow \d\S+\n", xvecflow("--version").out)
+    assert "ENROLLED FILES" in xvecflow("identify", "-h").out
+    Path("old").mkdir()
+    Path("old/final.raw").write_text("<Nnet3>")
+    for arguments, message in [
+        (("identify", "old", "a.wav"), "identify SYSTEM ENROLLED FILES"),
+        (("embed", "old/final.raw", "a.wav"), "Name its folder, old."),
+        (("network", "old/final.raw"), "is truncated"),
+        (("export", "old", "--onnx", "old/final.raw"), "ends in .onnx"),
+        (("export", "old", "--kaldi", "new", "--onnx", "old/model"), "ends in .onnx"),
+    ]:
+        assert message in xvecflow(*arguments, status=1).err
+
+
 def test_network_gives_the_tdnn_of_the_paper(xvecflow):
     said = xvecflow("network", "tdnn", "--feat-dim", 24, "--speakers", 10, "--json").json
     layers = {each["name"]: each for each in said["layers"]}

@@ -80,6 +80,14 @@ def test_either_answer_is_a_success(xvecflow, dev, prior, decision):
     assert decision in xvecflow("verify", "moved", dev[0], dev[1], "--prior", prior).out
 
 
+def test_verify_says_when_it_takes_several_recordings_for_one_speaker(xvecflow, dev):
+    folder = Path(dev[0]).parents[1]
+    count = len(list(folder.rglob("*.wav")))
+    assert (
+        f"({count} recordings, as one speaker)" in xvecflow("verify", "moved", folder, dev[-1]).out
+    )
+
+
 def test_an_uncalibrated_system_says_so_and_decides_only_by_a_threshold(xvecflow, dev):
     choice = Path("moved/system.json")
     choice.write_text(json.dumps(json.loads(choice.read_text()) | {"calibrated": False}))
@@ -97,7 +105,7 @@ def test_identify_names_somebody_or_nobody_and_keeps_names_as_text(xvecflow, dev
     name = "[bold]:smile:\x1b[2J"
     shutil.copytree(Path(dev[-1]).parents[1], "people/last")
     shutil.copy(dev[0], f"people/{name}.wav")
-    ask = ("identify", "moved", dev[0], "--enrolled", "people", "--prior")
+    ask = ("identify", "moved", "people", dev[0], "--prior")
     (answer,) = xvecflow(*ask, 1 - 1e-9, "--json").json
     assert [answer["speaker"], answer["candidates"][1]["speaker"]] == [name, "last"]
     assert "[bold]:smile:\\x1b[2J" in xvecflow(*ask, 1 - 1e-9).out

@@ -7,6 +7,7 @@ import pytest
 import soundfile
 import soxr
 from projects import ROOT, voices
+from scipy.io import wavfile
 from scipy.signal import lfilter
 
 import xvecflow
@@ -110,3 +111,16 @@ def test_a_speaker_with_no_usable_audio_is_not_dropped(system, files, tmp_path):
         Path(tmp_path, name).touch()
         with pytest.raises(InputError, match=message):
             system.identify(tmp_path, files[1])
+
+
+def test_a_pair_may_have_its_rate_first_as_scipy_gives_it(system, files):
+    assert system.verify(wavfile.read(files[0]), wavfile.read(files[1])).score == pytest.approx(
+        system.verify(*files[:2]).score, abs=1e-4
+    )
+
+
+def test_identify_needs_names_and_its_answer_is_no_truth_value(system, files):
+    with pytest.raises(InputError, match="speakers by name"):
+        system.identify(files[:2], files[0])
+    with pytest.raises(TypeError, match="Test its 'speaker'"):
+        bool(system.identify({"ann": files[0]}, files[1]))

@@ -111,7 +111,7 @@ def ask(doing: str, files: Sequence[File], answer: Callable[[str], Answer]) -> B
 
 def warn_if_uncalibrated(system: "System", threshold: float | None) -> None:
     if not system.calibrated:
-        advice = " Give --threshold for a decision, or train with a 'dev' trial list."
+        advice = " Give --threshold for a decision, or run the workflow with 'dev' trials."
         terminal.note(
             f"WARNING: {system.folder} is uncalibrated, so there are scores and no likelihood "
             f"ratios.{advice * (threshold is None)}"

@@ -19,10 +19,11 @@ def export(
         Path | None, typer.Option(metavar="DIR", help="Write Kaldi's files to this new folder.")
     ] = None,
     onnx: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the network here, as ONNX.")
+        Path | None, typer.Option(metavar="FILE", help="Write the network to NAME.onnx.")
     ] = None,
     layer: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For ONNX: a layer but the system's own.")
+        str | None,
+        typer.Option(metavar="NAME", help="For ONNX: a layer other than the system's own."),
     ] = None,
 ) -> None:
     """Export a system to Kaldi or to ONNX."""
@@ -30,6 +31,11 @@ def export(
         raise InputError("Say what to write: --kaldi DIR or --onnx FILE.")
     if layer and kaldi:
         raise InputError("--layer is only for --onnx: Kaldi's files have the back end's own layer.")
+    if kaldi and onnx:
+        from xvecflow.exchange.onnx_export import check_onnx_output
+
+        # Once Kaldi's folder is filled, the corrected command would be refused.
+        check_onnx_output(onnx)
     if kaldi:
         with showing_progress("Exporting to Kaldi"):
             from xvecflow.exchange.kaldi_export import export_kaldi

@@ -9,6 +9,7 @@ import typer
 from xvecflow.cli import batch, options
 from xvecflow.cli.progress import showing_progress
 from xvecflow.cli.terminal import percent, print_table, say
+from xvecflow.errors import InputError
 
 if TYPE_CHECKING:
     from xvecflow.recognition.answers import Identification
@@ -16,13 +17,16 @@ if TYPE_CHECKING:
 
 def identify(
     folder: options.SystemFolder,
-    files: options.Files,
-    enrolled: Annotated[
-        Path,
-        typer.Option(
-            metavar="FOLDER", help="Holds a folder of audio, or a file, for each speaker."
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="ENROLLED FILES",
+            help="A folder with a file or a folder for each speaker, then the audio to identify.",
         ),
     ],
+    enrolled: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Another way to give ENROLLED.")
+    ] = None,
     prior: Annotated[
         float,
         typer.Option(
@@ -40,6 +44,13 @@ def identify(
     from xvecflow.recognition.enrollment import list_enrolled
 
     Rule(prior, threshold)
+    if enrolled is None:
+        if len(files) < 2 or Path(files[0]).is_file():
+            raise InputError(
+                "Name the folder of enrolled speakers, and then the audio: "
+                "xvecflow identify SYSTEM ENROLLED FILES..."
+            )
+        enrolled, files = Path(files[0]), files[1:]
     speakers = list_enrolled(enrolled)
     with batch.open_system(folder, device, min_speech) as system:
         with showing_progress("Enrolling") as progress:

@@ -1,6 +1,7 @@
 """What a user's folder holds, found without opening any audio."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -92,7 +93,19 @@ def _of_one(root: Path) -> Layout:
         split_speakers(whole.utterances)
     except InputError as error:
         raise InputError(f"{root}: {error}") from error
-    return Layout({"all": whole})
+    layout = Layout({"all": whole})
+    # Such as LibriSpeech's seven parts, which would pass for seven speakers.
+    words = {word for names in (*_PARTS.values(), *_SOUNDS.values()) for word in names}
+    if odd := sorted(s for s in whole.speakers if re.split("[-_ ]", s.lower())[0] in words):
+        layout.remarks.append(
+            f"These are taken for speakers: {_first_few(odd)}. If they are not, name a folder "
+            "that holds only speakers, or one that holds train, dev and test."
+        )
+    return layout
+
+
+def _first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
 
 
 def _of_parts(root: Path, parts: dict[str, Path]) -> Layout:
@@ -116,8 +129,7 @@ def _of_parts(root: Path, parts: dict[str, Path]) -> Layout:
     layout.sounds = {name: path for name, path in sounds.items() if count_audio(path, 0)}
     used = {*parts.values(), *sounds.values()}
     if rest := [p.name for p in sorted(root.glob("[!.]*/")) if p not in used and count_audio(p, 0)]:
-        shown = ", ".join(rest[:5]) + ", ..." * (len(rest) > 5)
-        layout.remarks.append(f"The audio in these folders is not used: {shown}.")
+        layout.remarks.append(f"The audio in these folders is not used: {_first_few(rest)}.")
     return layout
 
 

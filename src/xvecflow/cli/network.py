@@ -35,6 +35,9 @@ def network(
 
     shipped = {path.stem: path for path in (workflow_root() / "config/networks").glob("*.xconfig")}
     path, own = shipped.get(name, Path(name)), None
+    # Kaldi's nnet3-info takes the file itself.
+    if path.name == "final.raw" and path.is_file():
+        path = path.parent
     if path.is_dir():
         from xvecflow.exchange.description import describe_import
 

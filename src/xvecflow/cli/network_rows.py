@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from xvecflow.xconfig.embedding import choose_layers, extractable
 from xvecflow.xconfig.graph import Graph
-from xvecflow.xconfig.locality import _own_reach
+from xvecflow.xconfig.locality import own_reach
 
 
 class Context(NamedTuple):
@@ -69,7 +69,7 @@ def _contexts(graph: Graph) -> dict[str, Context]:
     """A node's own `left` and `right` leave out convolutions, which pad their input."""
     contexts = {graph.input.name: Context()}
     for node in list(graph.nodes.values())[1:]:
-        own = _own_reach(node)
+        own = own_reach(node)
         reach = (own or 0) * node.input_stride
         sources = [(contexts[term.node], term.offset) for term in node.terms]
         contexts[node.name] = Context(

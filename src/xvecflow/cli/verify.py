@@ -51,7 +51,9 @@ def verify(
         rows = [[file.path, *_cells(answer)] for file, answer in found.answers]
         terms = [f"at a prior of {prior:g}"] * system.calibrated
         terms += [] if threshold is None else [f"decided by a score of {threshold:g} or more"]
-        say(", ".join([f"Against {enrolled}", *terms]) + ":")
+        # A folder of several people would otherwise be averaged unnoticed.
+        pooled = f" ({voice.recordings} recordings, as one speaker)" * (voice.recordings > 1)
+        say(", ".join([f"Against {enrolled}{pooled}", *terms]) + ":")
         print_table(header, rows, "<" + ">" * (len(header) - 2) + "<")
     found.finish()
 

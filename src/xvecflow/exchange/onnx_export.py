@@ -27,17 +27,24 @@ _MAX_PARAMETERS = 500_000_000
 _LONGEST_TRIED = 10_000
 
 
+def check_onnx_output(path: Path) -> None:
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise InputError("Exporting to ONNX needs more packages: pip install 'xvecflow[onnx]'")
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder. Name a file, such as {path / 'model.onnx'}.")
+    # It and its .json replace what is there, which must not be a file of the model itself.
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"{path}: --onnx takes the file to write, which ends in .onnx.")
+
+
 def export_onnx(system_or_model: Path, path: Path, layer: str | None = None) -> dict[int, float]:
     """Write `path`, and its settings as `path`.json. `layer` is by default the system's own.
 
     Return onnxruntime's relative error against our extractor, by the number of frames tried.
     """
-    if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise InputError("Exporting to ONNX needs more packages: pip install 'xvecflow[onnx]'")
+    check_onnx_output(path)
     from xvecflow.exchange.onnx_model import build_model
 
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder. Name a file, such as {path / 'model.onnx'}.")
     described = describe_import(system_or_model)
     graph, card = described.graph, described.card
     for warning in described.warnings:

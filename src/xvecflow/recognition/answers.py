@@ -64,6 +64,9 @@ class Identification:
     candidates: tuple[Candidate, ...]
     """Every enrolled speaker, the best first."""
 
+    def __bool__(self) -> bool:
+        raise TypeError("An Identification is neither true nor false. Test its 'speaker'.")
+
 
 @dataclass(frozen=True)
 class Rule:

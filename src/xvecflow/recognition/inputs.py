@@ -22,7 +22,7 @@ from xvecflow.errors import InputError
 logger = logging.getLogger(__name__)
 
 FilePath = str | os.PathLike[str]
-Audio = FilePath | NDArray[Any] | tuple[NDArray[Any], int] | AudioSource
+Audio = FilePath | NDArray[Any] | tuple[NDArray[Any], int] | tuple[int, NDArray[Any]] | AudioSource
 """A file, samples whose `sample_rate` is given beside them, or a pair of samples and their rate."""
 
 _MOST_CHANNELS = 64
@@ -35,7 +35,7 @@ class Loaded(NamedTuple):
 
 
 def is_pair(audio: object) -> bool:
-    return isinstance(audio, tuple) and len(audio) == 2 and isinstance(audio[1], Real)
+    return isinstance(audio, tuple) and len(audio) == 2 and any(isinstance(x, Real) for x in audio)
 
 
 def load(audio: Audio, sample_rate: int | None, features: FeatureSettings) -> Loaded:
@@ -48,7 +48,11 @@ def load(audio: Audio, sample_rate: int | None, features: FeatureSettings) -> Lo
             loaded = AudioLoader(features.sample_rate, features.highest_frequency).load(audio)
             samples, warnings = loaded.samples, list(loaded.warnings)
         else:
+            array: object
+            rate: object
             array, rate = audio if is_pair(audio) else (audio, sample_rate)
+            if is_pair(audio) and isinstance(array, Real):  # in scipy.io.wavfile's order
+                array, rate = rate, array
             samples, warnings = _from_array(_ArrayDecoder(array, rate), features)
     except UnusableAudio as reason:
         raise InputError(f"{name}: {reason}.") from reason

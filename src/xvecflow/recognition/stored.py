@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
-from xvecflow.config.initial_models import is_kaldi_folder
+from xvecflow.config.initial_models import NNET3, is_kaldi_folder
 from xvecflow.config.model_card import CARD
 from xvecflow.errors import InputError
 from xvecflow.exchange.description import (
@@ -64,6 +64,8 @@ def read_system(folder: Path) -> StoredSystem:
 
 def _require_system(folder: Path) -> None:
     example = "such as results/systems/default"
+    if folder.name == NNET3 and folder.is_file():
+        raise InputError(f"{folder}: is only the network. Name its folder, {folder.parent}.")
     if not folder.is_dir():
         cause = "is not a folder" if os.path.lexists(folder) else "no such folder"
         raise InputError(f"{folder}: {cause}. Name a system first, {example}.")

@@ -140,6 +140,10 @@ class System:
         progress: Progress | None = None,
     ) -> dict[str, Voice]:
         """Enroll by name, from a mapping or from a folder with a file or a folder for each."""
+        if not isinstance(speakers, Mapping | str | os.PathLike):
+            raise InputError(
+                'Enroll a folder, or speakers by name: {"ann": "a.wav", "bo": "b.wav"}.'
+            )
         named = speakers if isinstance(speakers, Mapping) else list_enrolled(Path(speakers))
         if not named:
             raise InputError("Nobody is enrolled. Give at least one speaker.")

@@ -33,7 +33,7 @@ def locality(graph: Graph, layers: Sequence[str]) -> Locality | None:
     ]
     padded: dict[str, int] = {}
     for node in nodes:
-        own = 0 if node in mean_norms else _own_reach(node)
+        own = 0 if node in mean_norms else own_reach(node)
         if own is None:
             return None
         before = max((padded[term.node] for term in node.terms), default=0)
@@ -44,7 +44,8 @@ def locality(graph: Graph, layers: Sequence[str]) -> Locality | None:
     return Locality(poolings, mean_norms, reach, stride)
 
 
-def _own_reach(node: Node) -> int | None:
+def own_reach(node: Node) -> int | None:
+    """Input frames that the operation itself reads on each side. None if it reads them all."""
     match node.operation:
         case context.Conv1d(kernel=kernel, dilation=dilation):
             return kernel // 2 * dilation
