@@ -60,6 +60,15 @@ def system_of(wildcards):
     return paths.System(wildcards.model, wildcards.layer, wildcards.backend)
 
 
+def windows_of(model, dataset):
+    """The inputs from which a dataset's recordings are clustered."""
+    return {
+        "recordings": paths.RECORDINGS.format(dataset=dataset),
+        "windows": diarization.shards(paths.WINDOWS, model, plan.datasets[dataset]),
+        "speech": diarization.shards(paths.SPEECH, model, plan.datasets[dataset]),
+    }
+
+
 def outputs_due():
     return {str(path) for job in workflow.dag.needrun_jobs() for path in job.output}
 

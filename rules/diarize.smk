@@ -1,15 +1,6 @@
 diarization = plan.diarization
 
 
-def windows_of(model, dataset):
-    """The inputs from which a dataset's recordings are clustered."""
-    return {
-        "recordings": paths.RECORDINGS.format(dataset=dataset),
-        "windows": diarization.shards(paths.WINDOWS, model, plan.datasets[dataset]),
-        "speech": diarization.shards(paths.SPEECH, model, plan.datasets[dataset]),
-    }
-
-
 rule list_recordings:
     input:
         tables=lambda w: plan.datasets[w.dataset].tables,

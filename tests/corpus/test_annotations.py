@@ -6,16 +6,16 @@ import pytest
 
 from xvecflow.audio.source import AudioSource
 from xvecflow.config.diarization import RttmSettings
-from xvecflow.corpus.annotations import Annotations, annotate
+from xvecflow.corpus.annotations import Annotations, annotate, list_recordings
 from xvecflow.corpus.assist import read_marks
 from xvecflow.corpus.conversation_trials import make_conversation_trials
-from xvecflow.corpus.recordings import group_recordings, write_recordings
+from xvecflow.corpus.recordings import group_recordings, read_recordings, write_recordings
 from xvecflow.corpus.selection import Selection
-from xvecflow.corpus.utterances import Utterance
+from xvecflow.corpus.utterances import Utterance, write_utterances
 from xvecflow.errors import InputError
 from xvecflow.features import data_stage
 from xvecflow.features.usable import Usable
-from xvecflow.formats.rttm import Turn
+from xvecflow.formats.rttm import Turn, format_rttm
 
 
 def utterance(name, path=None, session="", speaker="", **audio):
@@ -111,3 +111,16 @@ def test_only_those_who_speak_in_a_segment_are_its_targets(tmp_path, monkeypatch
     data_stage.make_conversation_list([], [], *(tmp_path / n for n in "rot"), "talks", Selection())
     rows = map(str.split, (tmp_path / "t").read_text().splitlines())
     assert [name for label, name, _ in rows if label == "1"] == list(heard)
+
+
+def test_skipped_audio_stays_listed_and_a_segment_counts_only_its_own_speakers(tmp_path):
+    cut = utterance("a", "a.wav", start=0, end=5)
+    write_utterances(tmp_path / "all.tsv", [cut, utterance("b.wav"), utterance("c.wav")])
+    (tmp_path / "utterances.tsv").write_text("utterance\na\n")
+    (tmp_path / "skipped.tsv").write_text("utterance\nb.wav\n")
+    turns = [Turn(0, 2, "ann"), Turn(2, 4, "bo"), Turn(8, 9, "cy")]
+    (tmp_path / "rttm").write_text(format_rttm("a", turns) + format_rttm("b", turns))
+    settings = RttmSettings(reference=str(tmp_path / "rttm"), speakers="reference")
+    output, kept = tmp_path / "out.json", tmp_path / "utterances.tsv"
+    list_recordings([tmp_path / "all.tsv"], output, "talks", settings, kept=kept)
+    assert {each.name: each.speakers for each in read_recordings(output)} == {"a": 2, "b": 3}

@@ -63,7 +63,9 @@ def list_recordings(
         raise InputError(f"datasets.{name}: an annotation changed during this run. Repeat it.")
     utterances = [each for table in tables for each in read_utterances(table)]
     if kept:
-        ids = {row["utterance"] for row in read_tsv(kept)}
+        # Skipped audio stays, since its speech counts as missed.
+        listed = (kept, kept.with_name("skipped.tsv"))
+        ids = {row["utterance"] for table in listed for row in read_tsv(table)}
         utterances = [each for each in utterances if each.id in ids]
     write_recordings(output, annotate(utterances, annotations, settings))
 
@@ -85,7 +87,8 @@ def annotate(
         if n in (scored or turns):
             recording.reference, recording.scored = turns.get(n, []), scored.get(n)
         if settings.speakers == FROM_REFERENCE:
-            recording.speakers = len({turn.speaker for turn in turns.get(n, ())}) or None
+            annotated = recording.model_copy(update={"reference": turns.get(n)})
+            recording.speakers = len(annotated.speakers_heard) or None
         else:
             recording.speakers = (
                 settings.speakers if type(settings.speakers) is int else counts.get(n)
