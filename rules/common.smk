@@ -26,6 +26,7 @@ invocation = Invocation(
 this_run = Run(config, workflow.overwrite_configfiles, ROOT, invocation)
 this_run.prepare_jobs(DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method)
 plan = this_run.plan
+diarization = plan.diarization
 placement = Placement(plan.config.cluster, invocation.on_cluster)
 
 if not invocation.on_cluster and "gpu" not in workflow.global_resources and gpu_count():

@@ -1,4 +1,3 @@
-diarization = plan.diarization
 
 
 rule list_recordings:
