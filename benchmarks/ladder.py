@@ -10,6 +10,8 @@ PRESETS = Path(__file__).resolve().parents[1] / "config" / "presets"
 _SMALL = read_yaml(PRESETS / "small.yaml")
 _BEST = _SMALL["backends"]["cosine"]
 
+_COLOURED = {"features": {"cmn": "level"}, "train": {"colouring": 4}}
+
 BACKENDS = {
     "plda": {"kind": "plda", "lda_dim": 150},
     "cosine": {"kind": "cosine"},
@@ -52,22 +54,21 @@ LADDER = (
         "cosine",
         {"augment": {"speeds": [0.9, 1.1]}, "train": {"epochs": 2}},
     ),
-    Row("Muon", "muon", "cosine", {"train": _SMALL["train"] | {"epochs": 2, "colouring": 0}}),
+    Row("Muon", "muon", "cosine", {"train": _SMALL["train"] | {"epochs": 2}}),
     Row(
         "A small ResNet with attentive pooling",
         "resnet",
         "cosine",
         {"network": _SMALL["network"], "train": {"epochs": _SMALL["train"]["epochs"]}},
     ),
-    Row("Telephone copies", "telephone", "cosine", {"augment": _SMALL["augment"]}),
-    Row("The long-term spectrum, randomly coloured", "default", "cosine", _SMALL),
+    Row("Telephone copies", "default", "cosine", _SMALL),
     Row("Whitening", "default", "whitened"),
     Row("Adaptive S-norm: the default", "default", "default"),
 )
 
 # Each is one change to the default.
 LEFT_OUT = (
-    Row("No colouring", "uncoloured", "default", {"train": {"colouring": 0}}),
+    Row("The long-term spectrum, randomly coloured", "coloured", "default", _COLOURED),
     Row(
         "SpecAugment",
         "masked",
@@ -92,6 +93,7 @@ NETWORKS = tuple(
 ACCENT = (
     Row("The narrow TDNN with Muon", "muon", "cosine"),
     Row("The default", "default", "default"),
+    Row("With the long-term spectrum", "coloured", "default"),
     Row("The default, centred on the unlabelled speech", "default", "centred"),
     Row("The default, adapted by CORAL", "default", "adapted"),
     Row("PLDA on corrupted copies too", "default", "plda_copies"),

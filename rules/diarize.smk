@@ -1,5 +1,3 @@
-
-
 rule list_recordings:
     input:
         tables=lambda w: plan.datasets[w.dataset].tables,

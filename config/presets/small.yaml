@@ -1,6 +1,6 @@
 # For CPUs, and hours rather than thousands of hours of speech.
 network: resnet6
-features: {kind: fbank, num_mel_bins: 48, cmn: level}
+features: {kind: fbank, num_mel_bins: 48}
 augment: {copies: 1, speeds: [0.9, 1.1], kinds: [reverb, noise, music, babble, telephone]}
 egs: {min_frames: 100, max_frames: 200, speaker_balance: 0.5}
 train:
@@ -10,7 +10,6 @@ train:
   lr: 0.01
   lr_decay: linear
   weight_decay: 0.15
-  colouring: 4
 backends:
   cosine: {kind: cosine, whiten: true, cohort: true, cohort_top: 100}
   plda: {kind: plda}

@@ -213,8 +213,8 @@ def test_a_decay_meant_for_muon_and_a_cohort_of_trial_speakers_are_warned_of(fol
 
 @pytest.mark.parametrize(
     ("features", "colouring"),
-    [({}, 4), ({"cmn": "each"}, 0), ({"cmn": "each", "cmn_window": 0}, 4), ({"kind": "mfcc"}, 0)],
+    [({"cmn": "level"}, 4), ({}, 0), ({"cmn_window": 0}, 4), ({"kind": "mfcc"}, 0)],
 )
 def test_only_features_that_keep_a_microphones_response_are_coloured(folder, features, colouring):
-    (training,) = plan({"preset": "small", "features": features}).trainings.values()
+    (training,) = plan({"features": features, "train": {"colouring": 4}}).trainings.values()
     assert training.settings.colouring == colouring

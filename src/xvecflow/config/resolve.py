@@ -26,7 +26,7 @@ DEFAULT_MODEL = "default"
 _NAMED_SECTIONS = ("datasets", "trials", "models", "backends", "fusions")
 _RECIPE_SECTIONS = ("features", "augment", "egs", "train")
 # These say what a kind of feature looks like, so another kind must not inherit them.
-_SHAPE_OF_KIND = ("num_mel_bins", "num_ceps", "cmn")
+_SHAPE_OF_KIND = ("num_mel_bins", "num_ceps")
 
 
 def resolve_config(
