@@ -14,8 +14,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/snakemake --cores all --quiet rules
 
+# One worker more than there are cores, since the Slurm and interruption tests mostly wait.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 8 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

@@ -164,7 +164,7 @@ def test_training_is_placed_by_device_and_ranks(train, placed):
 def test_the_slurm_profile_means_a_gpu_even_on_a_head_node_without_one(folder):
     project = Project(folder, {"datasets": REFERENCE["datasets"], "trials": {}})
     output = project.run("-n", "--profile", ROOT / "profiles/slurm", cores=None)
-    assert "tdnn11.affine" in output
+    assert "fbank80" in output
     assert re.search(
         r"rule train_network:\n(    .*\n)*    resources: .*slurm_partition=gpu", output
     )

@@ -37,7 +37,7 @@ def compute_feats(kaldi, folder, settings, signals):
     for key, samples in signals.items():
         soundfile.write(folder / key, np.int16(samples * 32768), settings.sample_rate, format="WAV")
     (folder / "wav.scp").write_text("".join(f"{key} {key}\n" for key in signals))
-    options = settings.model_dump(exclude={"kind", "cmn_window", "vad"}, exclude_none=True)
+    options = settings.model_dump(exclude={"kind", "cmn", "cmn_window", "vad"}, exclude_none=True)
     options["sample_frequency"] = options.pop("sample_rate")
     options["num_ceps"] = settings.dim
     if settings.kind == "fbank":
