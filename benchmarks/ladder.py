@@ -94,6 +94,8 @@ ACCENT = (
     Row("The narrow TDNN with Muon", "muon", "cosine"),
     Row("The default", "default", "default"),
     Row("With the long-term spectrum", "coloured", "default"),
+    Row("That, centred on the unlabelled speech", "coloured", "centred"),
+    Row("That, adapted by CORAL", "coloured", "adapted"),
     Row("The default, centred on the unlabelled speech", "default", "centred"),
     Row("The default, adapted by CORAL", "default", "adapted"),
     Row("PLDA on corrupted copies too", "default", "plda_copies"),
