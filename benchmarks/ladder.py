@@ -55,13 +55,8 @@ LADDER = (
         {"augment": {"speeds": [0.9, 1.1]}, "train": {"epochs": 2}},
     ),
     Row("Muon", "muon", "cosine", {"train": _SMALL["train"] | {"epochs": 2}}),
-    Row(
-        "A small ResNet with attentive pooling",
-        "resnet",
-        "cosine",
-        {"network": _SMALL["network"], "train": {"epochs": _SMALL["train"]["epochs"]}},
-    ),
-    Row("Telephone copies", "default", "cosine", _SMALL),
+    Row("Telephone copies", "telephone", "cosine", {"augment": _SMALL["augment"]}),
+    Row("A small ResNet with attentive pooling", "default", "cosine", _SMALL),
     Row("Whitening", "default", "whitened"),
     Row("Adaptive S-norm: the default", "default", "default"),
 )

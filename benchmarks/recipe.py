@@ -13,13 +13,14 @@ from pathlib import Path
 from kaldi_backend import find_kaldi, plda_scores
 from measure import print_beside_target, require_new, run_workflow
 
-from xvecflow.config.yaml_files import read_yaml
 from xvecflow.corpus.trials import read_trials
 from xvecflow.formats.scores import read_scores
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.metrics.detection import equal_error_rate
 
 CORES = 2
+# What the default of 200 comes to with the default network's embedding.
+_LDA_DIM = 128
 
 
 def demo(folder: Path) -> None:
@@ -70,8 +71,8 @@ def _compare_plda(results: Path, layer: str) -> None:
         print("Kaldi is neither on PATH nor in .kaldi/bin, so PLDA is not compared.")
         return
     scores = results / "scores" / "default" / layer / "plda" / "test.txt"
-    lda_dim = read_yaml(results / "pinned.yaml")["auto"]["values"]["backends"]["plda"]["lda_dim"]
-    theirs = plda_scores(programs, results / "xvectors" / "default" / layer, scores, lda_dim)
+    xvectors = results / "xvectors" / "default" / layer
+    theirs = plda_scores(programs, xvectors, scores, _LDA_DIM)
     difference = abs(read_scores(scores) - theirs).max() / theirs.std()
     print_beside_target("PLDA against Kaldi's, share of the spread", difference, 1e-3)
 

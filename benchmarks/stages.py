@@ -17,8 +17,8 @@ if __name__ == "__main__":
     for times in (1, 10):
         require_new(root / str(times))
         voices = {
-            "train": {"speakers": 30 * times},
-            "test": {"speakers": 10 * times, "first_speaker": 1000},
+            "train": {"speakers": 15 * times},
+            "test": {"speakers": 6 * times, "first_speaker": 1000},
         }
         config: dict[str, object] = {
             "preset": "demo",
@@ -26,7 +26,7 @@ if __name__ == "__main__":
             "datasets": {name: {"synthetic": each} for name, each in voices.items()},
             "egs": {"packed": True},
             "train": {"epochs": 2, "device": "cpu"},
-            "backends": {"plda": {"lda_dim": 20}},
+            "backends": {"plda": {"lda_dim": 10}},
         }
         run_workflow(root / str(times), config, 1)
     for rule in RULES:
