@@ -39,7 +39,7 @@ class Table(NamedTuple):
 TABLES = {
     "ladder": Table(LADDER, ("test", "dev", *WAYS)),
     "accent": Table(ACCENT, ("accent",)),
-    "networks": Table(NETWORKS, ("test", "dev")),
+    "networks": Table(NETWORKS, ("dev",)),
     "left-out": Table(LEFT_OUT, ("test", "dev", *WAYS)),
 }
 

@@ -15,6 +15,7 @@ _COLOURED = {"features": {"cmn": "level"}, "train": {"colouring": 4}}
 BACKENDS = {
     "plda": {"kind": "plda", "lda_dim": 150},
     "cosine": {"kind": "cosine"},
+    "on_dev": {"kind": "cosine", "data": ["dev"]},
     "whitened": {"kind": "cosine", "whiten": True},
     "default": _BEST,
     "centred": _BEST | {"center": "accent_unlabelled"},
@@ -33,7 +34,7 @@ class Row:
     changes: dict[str, Any] = field(default_factory=dict)
 
 
-# Epochs keep the work about equal. Kaldi's own run saw 6 million frames, which is two here.
+# Until the long schedule, each sees 6 to 8 million frames. Kaldi's own run saw 6 million.
 LADDER = (
     Row("Kaldi's settings, with AdamW", "kaldi", "plda", {"train": {"epochs": 2}}),
     Row(
@@ -44,19 +45,25 @@ LADDER = (
             "network": "small",
             "features": {"kind": "fbank", "num_mel_bins": 48},
             "egs": _SMALL["egs"] | {"min_utterance_frames": 0, "min_speaker_utterances": 1},
-            "train": {"epochs": 6, "lr": 0.003},
+            "train": {"lr": 0.003},
         },
     ),
+    Row("A small ResNet with attentive pooling", "resnet", "plda", {"network": _SMALL["network"]}),
     Row("Additive margin, cosine scoring", "margin", "cosine", {"train": {"loss": "am"}}),
+    Row("Muon", "muon", "cosine", {"train": _SMALL["train"] | {"epochs": 2}}),
+    Row(
+        "Telephone copies",
+        "telephone",
+        "cosine",
+        {"augment": {"kinds": _SMALL["augment"]["kinds"]}},
+    ),
     Row(
         "Speeds as new speakers",
         "speeds",
         "cosine",
-        {"augment": {"speeds": [0.9, 1.1]}, "train": {"epochs": 2}},
+        {"augment": _SMALL["augment"], "train": {"epochs": 2 / 3}},
     ),
-    Row("Muon", "muon", "cosine", {"train": _SMALL["train"] | {"epochs": 2}}),
-    Row("Telephone copies", "telephone", "cosine", {"augment": _SMALL["augment"]}),
-    Row("A small ResNet with attentive pooling", "default", "cosine", _SMALL),
+    Row("A schedule 4.5 times as long", "default", "cosine", _SMALL),
     Row("Whitening", "default", "whitened"),
     Row("Adaptive S-norm: the default", "default", "default"),
 )
@@ -76,21 +83,19 @@ LEFT_OUT = (
     Row("PLDA on corrupted copies too", "default", "plda_copies"),
 )
 
-# Those that the ladder does not train.
+# Each is one change to the narrow TDNN: 200 small steps, to show on a CPU that it learns.
+_BRIEF = {
+    "egs": {"min_frames": 100, "max_frames": 100},
+    "train": {"epochs": 0.08, "batch_size": 16, "lr": 0.001},
+}
 NETWORKS = tuple(
-    Row(name, name, "default", {"network": name, "train": {"epochs": 1, "lr": 0.004}})
-    for name in (
-        *("tiny", "etdnn", "ftdnn", "tdnn-lstm", "tdnn-attention"),
-        *("ecapa512", "ecapa1024", "resnet34"),
-    )
+    Row(path.stem, f"brief-{path.stem}", "on_dev", _BRIEF | {"network": path.stem})
+    for path in sorted(PRESETS.with_name("networks").glob("*.xconfig"))
 )
 
 ACCENT = (
-    Row("The narrow TDNN with Muon", "muon", "cosine"),
+    Row("Kaldi's settings, with AdamW", "kaldi", "plda"),
     Row("The default", "default", "default"),
-    Row("With the long-term spectrum", "coloured", "default"),
-    Row("That, centred on the unlabelled speech", "coloured", "centred"),
-    Row("That, adapted by CORAL", "coloured", "adapted"),
     Row("The default, centred on the unlabelled speech", "default", "centred"),
     Row("The default, adapted by CORAL", "default", "adapted"),
     Row("PLDA on corrupted copies too", "default", "plda_copies"),
@@ -103,8 +108,8 @@ def recipes() -> dict[str, dict[str, Any]]:
     models, reached = {}, {}
     for row in LADDER:
         reached = models[row.model] = merge(reached, row.changes)
-    for row in (*LEFT_OUT, *NETWORKS):
-        models[row.model] = merge(reached, row.changes)
+    models |= {row.model: merge(reached, row.changes) for row in LEFT_OUT}
+    models |= {row.model: merge(models["narrow"], row.changes) for row in NETWORKS}
     return {
         name: {key: value for key, value in model.items() if key != "backends"}
         for name, model in models.items()
