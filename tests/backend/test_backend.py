@@ -124,7 +124,8 @@ def test_pair_products_in_any_blocks(lefts, rights, pairs, cells):
     left, right = random.normal(size=(lefts, 3)), random.normal(size=(rights, 3))
     i, j = random.integers(lefts, size=pairs), random.integers(rights, size=pairs)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(products, "_CELLS_PER_BLOCK", cells)
+        patch.setattr(products, "_ROWS_PER_BAND", cells)
+        patch.setattr(products, "_COLUMNS_PER_TILE", 1 + cells % 7)
         found = products.pair_products(left, right, i, j)
     np.testing.assert_allclose(found, (left @ right.T)[i, j], atol=1e-12)
 

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xvecflow.errors import InputError
+from xvecflow.formats.column import Column
 from xvecflow.formats.scores import UNSCORED, read_scores, write_scores
 
 
@@ -51,3 +52,18 @@ def test_bad_scores_are_not_written(tmp_path, scores):
     with pytest.raises(ValueError, match=r"finite|Every trial"):
         write_scores(tmp_path / "s", ["a"], ["b"], scores)
     assert not list(tmp_path.iterdir())
+
+
+def test_long_and_repeated_names(tmp_path):
+    names, codes = ["a", "b c", "x" * 1000], np.arange(10000) % 3
+    write_scores(tmp_path / "s", Column(names, codes), Column(names[:2], codes % 2), codes / 8)
+    keys = ["a", "b%20c", names[2]]
+    expected = [f"{keys[code]} {keys[code % 2]} {code / 8}" for code in codes.tolist()]
+    assert (tmp_path / "s").read_text().splitlines() == expected
+    assert np.array_equal(read_scores(tmp_path / "s"), codes / 8)
+
+
+def test_a_damaged_line_is_named_far_into_a_file(tmp_path):
+    (tmp_path / "s").write_text(f"{'a' * 60} b 1\n" * 20000 + "a b\nc a b 1\n")
+    with pytest.raises(InputError, match=r"\(line 20001 "):
+        read_scores(tmp_path / "s")

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from xvecflow.backend.adaptation import adapted
-from xvecflow.backend.batches import ROWS_PER_BLOCK, Batches, checked, mean_of
+from xvecflow.backend.batches import Batches, checked, mean_of
 from xvecflow.backend.cohort import Cohort, Spread, gather_cohort
 from xvecflow.backend.fitting import fit
 from xvecflow.backend.products import Index, pair_products
@@ -22,6 +22,8 @@ from xvecflow.config.backends import BackendSettings
 log = logging.getLogger(__name__)
 
 _CELLS_PER_BLOCK = 1 << 21
+# Few enough that a block's intermediate results stay in the processor's cache.
+_ROWS_PER_BLOCK = 256
 
 
 class _Side(NamedTuple):
@@ -29,6 +31,13 @@ class _Side(NamedTuple):
     zero: NDArray[np.bool_]
     """Which rows were zero before or after the steps."""
     spread: Spread | None = None
+
+
+class _Request(NamedTuple):
+    rows: Index
+    """In ascending order."""
+    factorize: Callable[[Floats, slice], Floats]
+    """Takes prepared vectors, and says which of `rows` they are."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,35 +112,47 @@ class Backend:
             raise ValueError("Every model needs at least one utterance.")
         all_counts = np.unique(np.append(used_counts, 1) if self.cohort else used_counts)
 
-        def as_models(vectors: NDArray[Any], rows: Index, counts: Counts) -> _Side:
+        def as_models(rows: Index, counts: Counts) -> _Request:
             factorize = self.scorer.enroll_factors
-            return self._side(vectors, rows, lambda x, at: factorize(x, counts[at], all_counts))
+            return _Request(rows, lambda x, at: factorize(x, counts[at], all_counts))
 
-        def as_tests(vectors: NDArray[Any], rows: Index) -> _Side:
-            return self._side(vectors, rows, lambda x, _: self.scorer.test_factors(x, all_counts))
+        def as_tests(rows: Index) -> _Request:
+            return _Request(rows, lambda x, _: self.scorer.test_factors(x, all_counts))
 
-        left, right = as_models(enroll, enroll_rows, used_counts), as_tests(test, test_rows)
+        if enroll is test:
+            left, right = self._factors(
+                test, as_models(enroll_rows, used_counts), as_tests(test_rows)
+            )
+        else:
+            (left,) = self._factors(enroll, as_models(enroll_rows, used_counts))
+            (right,) = self._factors(test, as_tests(test_rows))
         if self.cohort:
             members, rows = self.cohort.vectors, np.arange(len(self.cohort.vectors))
-            tests, models = as_tests(members, rows), as_models(members, rows, np.ones_like(rows))
+            models, tests = self._factors(
+                members, as_models(rows, np.ones_like(rows)), as_tests(rows)
+            )
             left = left._replace(spread=self.cohort.spread(left.factors, tests.factors))
             right = right._replace(spread=self.cohort.spread(right.factors, models.factors))
         return left, right
 
-    def _side(
-        self, vectors: NDArray[Any], rows: Index, factorize: Callable[[Floats, slice], Floats]
-    ) -> _Side:
-        factors, zero = np.empty(0), np.empty(len(rows), dtype=bool)
-        for start in range(0, len(rows), ROWS_PER_BLOCK):
-            block = slice(start, start + ROWS_PER_BLOCK)
-            raw = checked(vectors[rows[block]], self.dim)
+    def _factors(self, vectors: NDArray[Any], *requests: _Request) -> list[_Side]:
+        """Return a side for each request. A row goes through the steps only once."""
+        rows = np.flatnonzero(np.bincount(np.concatenate([each.rows for each in requests])))
+        sides: dict[int, _Side] = {}
+        for start in range(0, len(rows), _ROWS_PER_BLOCK):
+            block = rows[start : start + _ROWS_PER_BLOCK]
+            raw = checked(vectors[block], self.dim)
             prepared = apply_steps(self.steps, raw)
-            zero[block] = ~(raw.any(axis=1) & prepared.any(axis=1))
-            found = factorize(prepared, block)
-            if start == 0:
-                factors = np.empty((len(rows), found.shape[1]))
-            factors[block] = found
-        return _Side(factors, zero)
+            zero = ~np.asarray(raw.any(axis=1) & prepared.any(axis=1))
+            for number, (wanted, factorize) in enumerate(requests):
+                at = slice(*wanted.searchsorted([block[0], block[-1] + 1]))
+                if len(chosen := block.searchsorted(wanted[at])):
+                    found = factorize(prepared[chosen], at)
+                    if number not in sides:
+                        factors = np.empty((len(wanted), found.shape[1]))
+                        sides[number] = _Side(factors, np.empty(len(wanted), dtype=bool))
+                    sides[number].factors[at], sides[number].zero[at] = found, zero[chosen]
+        return [sides[number] for number in range(len(requests))]
 
 
 def train_backend(
@@ -182,4 +203,4 @@ def _rows_in_use(index: ArrayLike, rows: int) -> tuple[Index, Index]:
         raise ValueError(f"A trial names a row outside the {rows} given.")
     used = np.zeros(rows, dtype=bool)
     used[index] = True
-    return np.flatnonzero(used), (np.cumsum(used) - 1)[index]
+    return np.flatnonzero(used), index if used.all() else (np.cumsum(used) - 1)[index]

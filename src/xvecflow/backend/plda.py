@@ -28,12 +28,14 @@ class Plda:
 
     def enroll_factors(self, vectors: Floats, counts: Counts, all_counts: Counts) -> Floats:
         """Return a row for each model, which is the mean of `counts` utterances."""
-        column = counts[:, None]
+        # Where all have one count, as is usual, its terms are worked out once.
+        column = counts[:1, None] if len(all_counts) == 1 else counts[:, None]
         uncertainty = _uncertainty(self.psi, column)
         speaker = column * uncertainty * self._normalize(vectors, self.psi + 1 / column)
         slope = speaker / (1 + uncertainty)
-        constant = np.log((1 + self.psi) / (1 + uncertainty)) - slope * speaker
-        return np.column_stack([slope, constant.sum(axis=1) / 2, column == all_counts])
+        constant = np.log((1 + self.psi) / (1 + uncertainty)).sum(axis=1)
+        constant = (constant - np.vecdot(slope, speaker)) / 2
+        return np.column_stack([slope, constant, counts[:, None] == all_counts])
 
     def test_factors(self, vectors: Floats, all_counts: Counts) -> Floats:
         vectors = self._normalize(vectors, 1 + self.psi)

@@ -2,19 +2,21 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xvecflow.backend.backend import Backend, train_backend
 from xvecflow.backend.batches import Batches
+from xvecflow.backend.sides import side_rows
+from xvecflow.backend.statistics import Floats
 from xvecflow.config.backends import BackendSettings
-from xvecflow.corpus.resolved_trials import ResolvedTrials, Side
+from xvecflow.corpus.resolved_trials import ResolvedTrials
 from xvecflow.corpus.selection import Selection
-from xvecflow.corpus.xvector_set import Xvectors, XvectorSet
+from xvecflow.corpus.xvector_set import XvectorSet
+from xvecflow.formats.delimited.reader import paused_collector
 from xvecflow.formats.durations import write_durations
 from xvecflow.formats.scores import UNSCORED, write_scores
 from xvecflow.formats.xvectors import XvectorShard
@@ -55,6 +57,7 @@ def fit_backend(
     ).save(output)
 
 
+@paused_collector()
 def score_trials(
     trials: Path,
     backend: Path,
@@ -67,41 +70,43 @@ def score_trials(
 ) -> None:
     """Score every trial. One whose audio was skipped gets a score that no threshold accepts."""
     resolved = ResolvedTrials.load(trials)
-    enroll_set = XvectorSet(shards, enroll, layer).whole()
-    test_set = enroll_set if test == enroll else XvectorSet(shards, test, layer).whole()
-    models, tests = average_side(resolved.enroll, enroll_set), average_side(resolved.test, test_set)
-    model_of, test_of = resolved.enroll.of_trial, resolved.test.of_trial
-    scorable = (models.counts[model_of] > 0) & (tests.counts[test_of] > 0)
-    scores = np.full(len(scorable), UNSCORED)
-    scores[scorable] = Backend.load(backend).score(
-        models.vectors, models.counts.clip(1), tests.vectors, model_of[scorable], test_of[scorable]
-    )
-    if not scorable.all():
+    scores, enroll_seconds, test_seconds = _scores(resolved, backend, shards, layer, enroll, test)
+    if unscored := np.count_nonzero(scores == UNSCORED):
         logger.warning(
             "%s: %d of %d trials have audio that was skipped, and score %g.",
-            *(output, np.count_nonzero(~scorable), len(scorable), UNSCORED),
+            *(output, unscored, len(scores), UNSCORED),
         )
     write_scores(output, resolved.enroll.name_per_trial(), resolved.test.name_per_trial(), scores)
     if durations:
-        write_durations(durations, models.seconds[model_of], tests.seconds[test_of])
+        write_durations(
+            durations,
+            enroll_seconds.astype(np.float32).take(resolved.enroll.of_trial),
+            test_seconds.astype(np.float32).take(resolved.test.of_trial),
+        )
     logger.info("scored %d trials", len(scores))
 
 
-class Averages(NamedTuple):
-    vectors: NDArray[np.float32]
-    counts: NDArray[np.int64]
-    seconds: NDArray[np.float64]
-
-
-def average_side(side: Side, xvectors: Xvectors) -> Averages:
-    rows = {utterance: row for row, utterance in enumerate(xvectors.utterances)}
-    vectors = np.zeros((len(side.names), xvectors.vectors.shape[1]), dtype=np.float32)
-    counts, seconds = np.zeros(len(side.names), dtype=np.int64), np.zeros(len(side.names))
-    for position, utterances in enumerate(side.utterances):
-        if found := [rows[utterance] for utterance in utterances if utterance in rows]:
-            vectors[position], counts[position] = xvectors.vectors[found].mean(axis=0), len(found)
-            seconds[position] = xvectors.seconds[found].sum()
-    wanted = np.array([len(utterances) for utterances in side.utterances])
-    if reduced := np.count_nonzero((counts > 0) & (counts < wanted)):
-        logger.warning("%d models are enrolled without some audio that was skipped.", reduced)
-    return Averages(vectors, counts, seconds)
+def _scores(
+    resolved: ResolvedTrials,
+    backend: Path,
+    shards: list[Path],
+    layer: str,
+    enroll: Selection,
+    test: Selection,
+) -> tuple[Floats, Floats, Floats]:
+    """Return each trial's score, and the seconds of each enrollment and of each test."""
+    enroll_set = XvectorSet(shards, enroll, layer).whole()
+    test_set = enroll_set if test == enroll else XvectorSet(shards, test, layer).whole()
+    models, tests = side_rows(resolved.enroll, enroll_set), side_rows(resolved.test, test_set)
+    model_of, test_of = (
+        models.rows.take(resolved.enroll.of_trial),
+        tests.rows.take(resolved.test.of_trial),
+    )
+    score = partial(Backend.load(backend).score, models.vectors, models.counts, tests.vectors)
+    scorable = (model_of >= 0) & (test_of >= 0)
+    if scorable.all():
+        return score(model_of, test_of), models.seconds, tests.seconds
+    scores = np.full(len(scorable), UNSCORED)
+    model_of, test_of = model_of[scorable], test_of[scorable]
+    scores[scorable] = score(model_of, test_of)
+    return scores, models.seconds, tests.seconds

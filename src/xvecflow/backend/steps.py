@@ -43,5 +43,5 @@ def apply_steps(steps: tuple[Step, ...], vectors: Floats) -> Floats:
 
 def scale_to_unit_variance(vectors: Floats, variances: Floats) -> Floats:
     """Give each row the length that a draw with these variances has on average. Zero stays."""
-    lengths = np.sqrt(np.mean(vectors**2 / variances, axis=1, keepdims=True))
-    return vectors / np.where(lengths > 0, lengths, 1)
+    lengths = np.sqrt(np.vecdot(vectors**2, 1 / variances) / vectors.shape[1])
+    return vectors / np.where(lengths > 0, lengths, 1)[:, None]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -14,6 +15,8 @@ from xvecflow.corpus.trial_files import Enrollments
 from xvecflow.corpus.trials import TrialList
 from xvecflow.errors import InputError, did_you_mean
 from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
+from xvecflow.formats.column import Column
+from xvecflow.formats.delimited.reader import paused_collector
 from xvecflow.formats.versioned import Format
 
 TRIALS_FORMAT = Format("trials", 1)
@@ -32,8 +35,8 @@ class Side:
     marks: NDArray[np.float64] | None = None
     """For assisted enrollment: a start and an end for each of `utterances`, one after another."""
 
-    def name_per_trial(self) -> list[str]:
-        return [self.names[position] for position in self.of_trial.tolist()]
+    def name_per_trial(self) -> Column:
+        return Column(self.names, self.of_trial)
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,16 @@ class ResolvedTrials:
         write_arrays(path, TRIALS_FORMAT, arrays)
 
     @classmethod
+    @paused_collector()
     def load(cls, path: Path) -> Self:
         arrays, _ = read_arrays(path, TRIALS_FORMAT)
 
         def side(name: str) -> Side:
-            flat = iter(unpack_strings(arrays[f"{name}/utterances"]))
+            flat = unpack_strings(arrays[f"{name}/utterances"])
+            ends = np.cumsum(arrays[f"{name}/counts"]).tolist()
             return Side(
                 unpack_strings(arrays[f"{name}/names"]),
-                [[next(flat) for _ in range(count)] for count in arrays[f"{name}/counts"]],
+                [flat[start:end] for start, end in pairwise([0, *ends])],
                 unpack_strings(arrays[f"{name}/speakers"]),
                 arrays[f"{name}/of_trial"],
                 arrays.get(f"{name}/marks"),
@@ -81,44 +86,50 @@ class Roster(NamedTuple):
     """The speaker of each id."""
 
 
+@paused_collector()
 def resolve(
     trials: TrialList, enroll: Roster, test: Roster, enrollments: Enrollments | None = None
 ) -> ResolvedTrials:
+    first = IdResolver(list(enroll.speakers), enroll.dataset)
+    second = first if test is enroll else IdResolver(list(test.speakers), test.dataset)
     return ResolvedTrials(
-        _resolve_side(trials, trials.enroll, enroll, enrollments),
-        _resolve_side(trials, trials.test, test, None),
+        _resolve_side(trials, trials.enroll, enroll, first, enrollments),
+        _resolve_side(trials, trials.test, test, second, None),
         None if trials.labels is None else np.array(trials.labels, dtype=np.bool_),
     )
 
 
 def _resolve_side(
-    trials: TrialList, written: Sequence[str], roster: Roster, enrollments: Enrollments | None
+    trials: TrialList,
+    written: Sequence[str],
+    roster: Roster,
+    resolver: IdResolver,
+    enrollments: Enrollments | None,
 ) -> Side:
-    ids = list(roster.speakers)
-    resolver = IdResolver(ids, roster.dataset)
-    first_lines: dict[str, int] = {}
-    for name, line in zip(written, trials.lines, strict=True):
-        first_lines.setdefault(name, line)
-    models = (
-        {composed(name): each for name, each in enrollments.models.items()} if enrollments else {}
-    )
+    ids, speakers = list(roster.speakers), list(roster.speakers.values())
+    column = Column.of(written)
+    first_lines = [trials.lines[row] for row in column.first_rows().tolist()]
+    lines = zip(column.names, first_lines, strict=True)
+    if not enrollments:
+        found = [resolver.resolve(name, trials.path, line) for name, line in lines]
+        return Side(
+            column.names, [[ids[at]] for at in found], [speakers[at] for at in found], column.codes
+        )
+    models = {composed(name): each for name, each in enrollments.models.items()}
     utterances, marks = [], []
-    for name, line in first_lines.items():
-        origin, named = trials.path, [(name, line)]
-        if enrollments:
-            if composed(name) not in models:
-                raise InputError(
-                    f"{trials.path}, line {line}: the model '{name}' is not in {enrollments.path}."
-                    + (did_you_mean(name, models) or " Add it there.")
-                )
-            origin, named = enrollments.path, models[composed(name)]
-            marks += [enrollments.marks[at] for _, at in named] if enrollments.marks else []
-        utterances.append([ids[resolver.resolve(each, origin, at)] for each, at in named])
-    positions = {name: position for position, name in enumerate(first_lines)}
+    for name, line in lines:
+        if composed(name) not in models:
+            raise InputError(
+                f"{trials.path}, line {line}: the model '{name}' is not in {enrollments.path}."
+                + (did_you_mean(name, models) or " Add it there.")
+            )
+        named = models[composed(name)]
+        marks += [enrollments.marks[at] for _, at in named] if enrollments.marks else []
+        utterances.append([ids[resolver.resolve(each, enrollments.path, at)] for each, at in named])
     return Side(
-        list(first_lines),
+        column.names,
         utterances,
         [roster.speakers[each[0]] for each in utterances],
-        np.array([positions[name] for name in written], dtype=np.int64),
+        column.codes,
         np.array(marks, dtype=np.float64) if marks else None,
     )

@@ -1,13 +1,16 @@
 """Trial lists: pairs of ids, with a label first (VoxCeleb), last (Kaldi), named, or absent."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
-from operator import not_
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from xvecflow.errors import InputError
+from xvecflow.formats.column import Column
+from xvecflow.formats.delimited.columns import Columns, read_plain
 from xvecflow.formats.delimited.reader import paused_collector, read_table
 from xvecflow.formats.delimited.table import Cells, Layout, Table, is_file_name
 
@@ -25,11 +28,11 @@ _ENDINGS = ("", "id", "file", "path", "wav", "audio", "utt", "utterance", "segme
 @dataclass(frozen=True)
 class TrialList:
     path: Path
-    enroll: list[str]
-    test: list[str]
+    enroll: Sequence[str]
+    test: Sequence[str]
     labels: list[bool] | None
     """True for a target trial. None if the list has no labels."""
-    lines: list[int]
+    lines: Sequence[int]
 
 
 def _meaning(cell: str) -> bool | None:
@@ -79,37 +82,28 @@ _LAYOUT = Layout(
 
 @paused_collector()
 def read_trials(path: Path) -> TrialList:
-    table = read_table(path, _LAYOUT)
-    if not table.rows:
-        raise InputError(f"{path}: has no trials. Each line should be {_FORMS}.")
+    table = _read_columns(path)
     enroll, test, cells = _named_columns(table) if table.header else _unnamed_columns(table)
     for side, ids in (("enroll", enroll), ("test", test)):
-        if not all(ids):
-            raise table.error(ids.index(""), f"the {side} id is empty. Fill it in.")
-    labels = _labels(table, cells) if any(cells) else None
-    if labels:
-        _refuse_contradictions(table, enroll, test, labels)
-    return TrialList(path, enroll, test, labels, table.lines)
+        if "" in ids.names:
+            raise table.error(ids[:].index(""), f"the {side} id is empty. Fill it in.")
+    if cells is None or not any(cells.names):
+        return TrialList(path, enroll, test, None, table.lines)
+    labels = _labels(table, cells)
+    _refuse_contradictions(table, enroll, test, labels)
+    return TrialList(path, enroll, test, labels.tolist(), table.lines)
 
 
-def _named_columns(table: Table) -> tuple[list[str], list[str], list[str]]:
-    others = [i for i in range(len(table.header)) if i not in table.positions.values()]
-    sides = []
-    for side in ("enroll", "test"):
-        position = table.positions[side] if side in table.positions else others.pop(0)
-        sides.append([row[position] for row in table.rows])
-    if "label" not in table.positions:
-        for position in others:
-            meanings = {_meaning(cell) for cell in {row[position] for row in table.rows}}
-            if meanings == {True, False} and table.header[position]:
-                raise InputError(
-                    f"{table.path}: the column '{table.header[position]}' may hold the labels. "
-                    "If it does, name it 'label'; if not, remove it."
-                )
-    return sides[0], sides[1], table.column("label")
+def _read_columns(path: Path) -> Columns:
+    table, columns = read_plain(path, _LAYOUT) or (read_table(path, _LAYOUT), None)
+    if not table.rows:
+        raise InputError(f"{path}: has no trials. Each line should be {_FORMS}.")
+    if not table.header:
+        _check_widths(table)
+    return columns or Columns.of(table)
 
 
-def _unnamed_columns(table: Table) -> tuple[list[str], list[str], list[str]]:
+def _check_widths(table: Table) -> None:
     widths = list(map(len, table.rows))
     width = 3 if widths.count(3) >= widths.count(2) else 2
     if widths.count(width) != len(widths):
@@ -118,14 +112,33 @@ def _unnamed_columns(table: Table) -> tuple[list[str], list[str], list[str]]:
             raise table.misfit(row, f"{_FORMS}, or a header that names those columns")
         like_the_rest = "two ids and a label" if width == 3 else "two ids"
         raise table.misfit(row, f"{like_the_rest}, as on other lines")
-    cells = [[row[position] for row in table.rows] for position in range(width)]
-    if width == 2:
-        return cells[0], cells[1], []
-    label = cells.pop(_label_position(table, cells[0], cells[2]))
+
+
+def _named_columns(table: Columns) -> tuple[Column, Column, Column | None]:
+    others = [i for i in range(len(table.header)) if i not in table.positions.values()]
+    enroll, test = (
+        table.cells[table.positions[side] if side in table.positions else others.pop(0)]
+        for side in ("enroll", "test")
+    )
+    if "label" in table.positions:
+        return enroll, test, table.cells[table.positions["label"]]
+    for position in others:
+        meanings = set(map(_meaning, table.cells[position].names))
+        if meanings == {True, False} and table.header[position]:
+            raise InputError(
+                f"{table.path}: the column '{table.header[position]}' may hold the labels. "
+                "If it does, name it 'label'; if not, remove it."
+            )
+    return enroll, test, None
+
+
+def _unnamed_columns(table: Columns) -> tuple[Column, Column, Column | None]:
+    cells = list(table.cells)
+    label = cells.pop(_label_position(table, cells[0], cells[2])) if len(cells) == 3 else None
     return cells[0], cells[1], label
 
 
-def _label_position(table: Table, first: list[str], last: list[str]) -> int:
+def _label_position(table: Columns, first: Column, last: Column) -> int:
     # The start of a long list nearly always settles it, and spares a pass over a million ids.
     for part in (slice(1000), slice(None)):
         counts = [sum(map(_is_label, cells[part])) for cells in (first, last)]
@@ -138,7 +151,7 @@ def _label_position(table: Table, first: list[str], last: list[str]) -> int:
             + _LABEL_HELP,
         )
     # Ids may well be 0 and 1, but hardly 'target' and 'nontarget'.
-    words = [all(cell[:1].isalpha() for cell in cells) for cells in (first, last)]
+    words = [all(cell[:1].isalpha() for cell in cells.names) for cells in (first, last)]
     if words[0] != words[1]:
         return 0 if words[0] else 2
     raise table.error(
@@ -148,29 +161,32 @@ def _label_position(table: Table, first: list[str], last: list[str]) -> int:
     )
 
 
-def _labels(table: Table, cells: list[str]) -> list[bool]:
-    meanings = {}
-    for cell in dict.fromkeys(cells):
-        meaning = _meaning(cell)
-        if meaning is None:
-            row = cells.index(cell)
-            raise table.error(row, f"'{cell}' is not a label. {_LABEL_HELP}{table.title_hint(row)}")
-        meanings[cell] = meaning
-    return list(map(meanings.__getitem__, cells))
+def _labels(table: Columns, cells: Column) -> NDArray[np.bool_]:
+    meanings = list(map(_meaning, cells.names))
+    if None in meanings:
+        row = int(np.argmax(cells.codes == meanings.index(None)))
+        raise table.error(
+            row, f"'{cells[row]}' is not a label. {_LABEL_HELP}{table.title_hint(row)}"
+        )
+    return np.array(meanings, dtype=np.bool_).take(cells.codes)
 
 
 def _refuse_contradictions(
-    table: Table, enroll: list[str], test: list[str], labels: list[bool]
+    table: Columns, enroll: Column, test: Column, labels: NDArray[np.bool_]
 ) -> None:
-    targets = set(compress(zip(enroll, test, strict=True), labels))
-    if targets.isdisjoint(compress(zip(enroll, test, strict=True), map(not_, labels))):
+    # With the label as the last bit, a pair's two labels sort next to each other.
+    ordered = enroll.codes * len(test.names)
+    ordered += test.codes
+    ordered *= 2
+    ordered += labels
+    ordered.sort()
+    if not (ordered[1:] ^ ordered[:-1] == 1).any():
         return
-    rows: dict[tuple[str, str], int] = {}
-    for row, pair in enumerate(zip(enroll, test, strict=True)):
-        first = rows.setdefault(pair, row)
-        if labels[first] != labels[row]:
-            raise table.error(
-                row,
-                f"the trial '{pair[0]}' '{pair[1]}' has the opposite label on line "
-                f"{table.lines[first]}. Remove the wrong one.",
-            )
+    pairs = enroll.codes * len(test.names) + test.codes
+    _, firsts, pair_of_row = np.unique(pairs, return_index=True, return_inverse=True)
+    row = int(np.argmax(labels != labels[firsts][pair_of_row]))
+    raise table.error(
+        row,
+        f"the trial '{enroll[row]}' '{test[row]}' has the opposite label on line "
+        f"{table.lines[firsts[pair_of_row[row]]]}. Remove the wrong one.",
+    )

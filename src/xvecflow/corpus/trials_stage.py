@@ -6,11 +6,13 @@ from pathlib import Path
 from xvecflow.corpus.resolved_trials import Roster, resolve
 from xvecflow.corpus.trial_files import read_lists
 from xvecflow.errors import InputError
+from xvecflow.formats.delimited.reader import paused_collector
 from xvecflow.formats.tsv import read_tsv
 
 logger = logging.getLogger(__name__)
 
 
+@paused_collector()
 def resolve_trials(
     trials: Path,
     enroll_tables: list[Path],
@@ -29,8 +31,11 @@ def resolve_trials(
     listed, models, found = read_lists(trials, enrollments, assisted)
     if content not in (None, found):
         raise InputError(f"{trials}: has changed since this run began. Repeat the command.")
-    resolved = resolve(listed, _roster(enroll, enroll_tables), _roster(test, test_tables), models)
-    resolved.save(output)
+    enrolled = _roster(enroll, enroll_tables)
+    tested = (
+        enrolled if (test, test_tables) == (enroll, enroll_tables) else _roster(test, test_tables)
+    )
+    resolve(listed, enrolled, tested, models).save(output)
     logger.info("%s: %d trials", trials, len(listed.lines))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.stage import average_side
+from xvecflow.backend.sides import average_side
 from xvecflow.corpus.resolved_trials import ResolvedTrials, Side
 from xvecflow.corpus.xvector_set import XvectorSet
 from xvecflow.diarization import trials as scoring

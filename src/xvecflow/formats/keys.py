@@ -26,6 +26,9 @@ def encode_key(name: str) -> str:
     """Percent-encode white space and control characters, reversibly."""
     if not name:
         raise ValueError("An empty id cannot be a key.")
+    # Nearly every id is let through by this, which is much quicker than the pattern.
+    if name.isprintable() and " " not in name and "%" not in name:
+        return name
     return _TO_ENCODE.sub(lambda found: _ESCAPES.get(found[0], "%25"), name)
 
 

@@ -1,8 +1,9 @@
 """Score files: a line `enroll test score` for each trial."""
 
-import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import atomic_path
+from xvecflow.formats.column import CELLS_PER_BLOCK, Column, joined
+from xvecflow.formats.decimals import shortest_decimals
+from xvecflow.formats.fields import as_bytes, cut_fields, find_fields, line_blocks
 from xvecflow.formats.keys import encode_key
 from xvecflow.formats.versioned import damaged
 
 # The score of a trial whose audio was skipped. It fits the float32 that Kaldi reads it into.
 UNSCORED = -1e30
-
-_LINES_PER_WRITE = 65536
 
 
 def write_scores(path: Path, enroll: Sequence[str], test: Sequence[str], scores: ArrayLike) -> None:
@@ -26,29 +28,42 @@ def write_scores(path: Path, enroll: Sequence[str], test: Sequence[str], scores:
         raise ValueError("Every trial needs an enroll id, a test id and a score.")
     if not np.isfinite(values).all():
         raise ValueError("Scores must be finite.")
-    key = functools.cache(encode_key)
+    sides = (Column.of(names).spelled(_key_and_space) for names in (enroll, test))
+    starts = range(0, len(values), CELLS_PER_BLOCK)
     with atomic_path(path) as scratch, scratch.open("wb") as file:
-        for start in range(0, len(values), _LINES_PER_WRITE):
-            block = slice(start, start + _LINES_PER_WRITE)
-            columns = (
-                map(key, enroll[block]),
-                map(key, test[block]),
-                map(repr, values[block].tolist()),
-            )
-            lines = "\n".join(map(" ".join, zip(*columns, strict=True))) + "\n"
-            file.write(lines.encode("utf-8", "surrogateescape"))
+        for start, *keys in zip(starts, *sides, strict=True):
+            digits = shortest_decimals(values[start : start + CELLS_PER_BLOCK])
+            file.write(joined(*keys, digits, np.full(len(digits), b"\n")))
+
+
+def _key_and_space(name: str) -> bytes:
+    return encode_key(name).encode("utf-8", "surrogateescape") + b" "
 
 
 def read_scores(path: Path) -> NDArray[np.float64]:
+    parts, lines = [np.zeros(0)], 0
     try:
         with path.open("rb") as file:
-            return np.fromiter(_parse(path, file), dtype=np.float64)
+            for block in line_blocks(file):
+                parts.append(_parse_block(path, block, lines + 1))
+                lines += len(parts[-1])
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
+    return np.concatenate(parts)
 
 
-def _parse(path: Path, lines: Iterable[bytes]) -> Iterator[float]:
-    for number, line in enumerate(lines, start=1):
+def _parse_block(path: Path, block: bytes, first_line: int) -> NDArray[np.float64]:
+    if fields := find_fields(block, b" ", 3):
+        digits = as_bytes(cut_fields(block, fields[0][:, 2], fields[1][:, 2]))
+        with suppress(ValueError):
+            scores = np.fromiter(map(float, digits), np.float64, len(digits))
+            if np.isfinite(scores).all():
+                return scores
+    return np.fromiter(_parse(path, BytesIO(block), first_line), np.float64)
+
+
+def _parse(path: Path, lines: Iterable[bytes], first_line: int) -> Iterator[float]:
+    for number, line in enumerate(lines, start=first_line):
         try:
             _, _, digits = line.split()
             score = float(digits)

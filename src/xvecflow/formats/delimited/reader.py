@@ -36,9 +36,12 @@ def paused_collector() -> Iterator[None]:
             gc.enable()
 
 
-@paused_collector()
 def read_table(path: Path, layout: Layout) -> Table:
-    text = read_text(path)
+    return parse_table(path, read_text(path), layout)
+
+
+@paused_collector()
+def parse_table(path: Path, text: str, layout: Layout) -> Table:
     lines = text.removesuffix("\n").split("\n")
     separators = list(SEPARATORS)
     start = 0
