@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test lint reference kaldi
+.PHONY: install demo test lint reference benchmark kaldi
 
 install: .venv/installed
 
@@ -29,8 +29,15 @@ lint: install
 reference: install
 	$(BIN)/python -m xvecflow.config.reference config
 
+# make benchmark [CORPUS=DIR] [OPTIONS='--runs 5 --stages train extract --scale 2']
+benchmark: install
+	@command -v nnet3-xvector-compute >/dev/null || $(MAKE) --no-print-directory --silent kaldi
+	PYTHONPATH=benchmarks $(BIN)/python -m speed $(if $(CORPUS),--corpus "$(CORPUS)") $(OPTIONS)
+
 # Kaldi's programs, which only the tests and benchmarks use.
 kaldi: .kaldi/bin/nnet3-xvector-compute
 
 .kaldi/bin/nnet3-xvector-compute:
+	@command -v micromamba >/dev/null || { echo "Kaldi is installed with micromamba, which is not" \
+	  "on PATH. Install it (https://mamba.readthedocs.io), or put Kaldi's programs on PATH." >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(CURDIR)/.kaldi --channel conda-forge 'kaldi=5.5.1172=cpu*'

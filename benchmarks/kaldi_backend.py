@@ -15,7 +15,7 @@ from xvecflow.formats.scores import read_scores
 
 def find_kaldi() -> Path | None:
     local = Path(__file__).resolve().parents[1] / ".kaldi" / "bin"
-    found = shutil.which("ivector-mean", path=f"{local}{os.pathsep}{os.environ['PATH']}")
+    found = shutil.which("ivector-mean", path=f"{os.environ['PATH']}{os.pathsep}{local}")
     return Path(found).parent if found else None
 
 

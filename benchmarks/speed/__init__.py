@@ -1,0 +1,1 @@
+"""Each stage beside Kaldi's own programs, and against the limits of the machine."""

@@ -1,0 +1,101 @@
+"""The rows of the two tables, each beside its target."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from .timing import TWO_CORES, Comparison, Outcome
+
+Row = dict[str, str]
+
+
+class Peer(NamedTuple):
+    contest: str
+    side: str
+    programs: str
+    target: float
+
+
+STAGES = {
+    "features": Peer(
+        "features", "kaldi", "compute-mfcc-feats, compute-vad, apply-cmvn-sliding", 1.5
+    ),
+    "augment": Peer("augment", "kaldi", "wav-reverberate, compute-mfcc-feats", 3),
+    "egs": Peer("egs", "kaldi", "nnet3-xvector-get-egs, nnet3-shuffle-egs", 20),
+    "train": Peer("train", "kaldi", "nnet3-train", 2),
+    "train_torch": Peer("train", "plain", "a plain Conv1d loop", 1.25),
+    "extract": Peer("extract", "kaldi", "nnet3-xvector-compute", 4),
+    "extract_batched": Peer("extract", "batched", "nnet3-xvector-compute-batched", 1.7),
+    "score": Peer("score", "kaldi", "ivector-plda-scoring", 5),
+}
+LIMIT_COLUMNS = ("measure", "value", "unit", "target", "verdict", "startup_subtracted")
+_SHARE_TARGETS = {"train": 80, "extract": 90}
+_INT8_TARGET, _TWO_CORES_TARGET = 1.5, 1.7
+
+
+def stage_row(stage: str, outcome: Outcome) -> Row:
+    peer = STAGES[stage]
+    pair = Comparison(outcome.timings["ours"], outcome.timings[peer.side])
+    sides, net = {"ours": pair.ours, "peer": pair.peer}, pair.less_startup
+    return {
+        "stage": stage,
+        **{name: f"{side.seconds(net):.4g}" for name, side in sides.items()},
+        "speedup": f"{pair.speedup:.2f}",
+        **{f"{name}_peak_mb": f"{side.peak_bytes / 1e6:.0f}" for name, side in sides.items()},
+        "unit": "s",
+        "target": f"{peer.target:g}",
+        "verdict": _verdict(pair.speedup, peer.target),
+        **{f"{name}_startup": f"{side.startup:.3f}" for name, side in sides.items()},
+        "startup_subtracted": _yes_or_no(net),
+        **{f"{name}_spread": f"{side.spread(net):.3f}" for name, side in sides.items()},
+        "runs": str(len(pair.ours.full)),
+        "work": outcome.contest.work,
+        "peer_programs": peer.programs,
+        "check": outcome.agreement,
+    }
+
+
+def limit_rows(outcomes: Mapping[str, Outcome], best_rate: float | None) -> Iterator[Row]:
+    """`best_rate` is the machine's, in multiply-adds a second."""
+    if best_rate:
+        yield _limit("matmul", 2 * best_rate / 1e9, "GFLOP/s")
+    for name, outcome in outcomes.items():
+        ours = outcome.timings["ours"]
+        if name in _SHARE_TARGETS:
+            # With too little work to tell from the start-up, no rate is known.
+            rate = ours.outlasts_startup and outcome.contest.multiply_adds / ours.seconds(True)
+            share = 100 * rate / best_rate if rate and best_rate else None
+            yield _limit(f"{name}_share", share, "% of matmul", _SHARE_TARGETS[name], True)
+        if name == "extract":
+            yield _gain("extract_int8", outcome, "int8", 1, "times fp32", _INT8_TARGET)
+        if name in ("features", "augment", "extract"):
+            measure = f"{name}_two_cores"
+            yield _gain(measure, outcome, TWO_CORES, 2, "times one core", _TWO_CORES_TARGET)
+
+
+def _gain(measure: str, outcome: Outcome, side: str, shards: int, unit: str, target: float) -> Row:
+    """Compare a side that did `shards` shards with our usual job doing them in turn."""
+    if side not in outcome.timings:
+        return _limit(measure, None, unit, target)
+    pair = Comparison(outcome.timings[side], outcome.timings["ours"])
+    return _limit(measure, shards * pair.speedup, unit, target, pair.less_startup)
+
+
+def _limit(
+    measure: str, value: float | None, unit: str, target: float = 0, net: bool | None = None
+) -> Row:
+    if value is None:
+        cells = (measure, "", unit, f"{target:g}", "untested", "")
+    elif target:
+        verdict = _verdict(value, target)
+        cells = (measure, f"{value:.3g}", unit, f"{target:g}", verdict, _yes_or_no(bool(net)))
+    else:
+        cells = (measure, f"{value:.3g}", unit, "", "", "")
+    return dict(zip(LIMIT_COLUMNS, cells, strict=True))
+
+
+def _verdict(value: float, least: float) -> str:
+    return "met" if value >= least else "missed"
+
+
+def _yes_or_no(answer: bool) -> str:
+    return "yes" if answer else "no"

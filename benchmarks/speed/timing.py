@@ -1,0 +1,131 @@
+"""Timing the sides of a stage in turn, and comparing them."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from .commands import CORES, Cost, run_at_once
+
+TWO_CORES = "two_cores"
+# With less work than this share of the start-up, the noise of the start-up would be the result.
+_LEAST_WORK = 0.25
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    command: Callable[[Any, Path], str]
+    """Takes the input and an empty folder for the output."""
+    uncounted: Callable[[Path], float] = lambda _: 0.0
+    """Seconds of a finished run that went on something that the other sides do not do."""
+    at_once: int = 1
+
+
+@dataclass
+class Timing:
+    idle: list[Cost] = field(default_factory=list)
+    full: list[Cost] = field(default_factory=list)
+
+    @property
+    def startup(self) -> float:
+        return median(cost.seconds for cost in self.idle)
+
+    @property
+    def whole(self) -> float:
+        return median(cost.seconds for cost in self.full)
+
+    @property
+    def peak_bytes(self) -> float:
+        return max(cost.peak_bytes for cost in self.full)
+
+    @property
+    def outlasts_startup(self) -> bool:
+        return self.whole - self.startup >= _LEAST_WORK * self.startup
+
+    def seconds(self, less_startup: bool) -> float:
+        return self.whole - self.startup * less_startup
+
+    def spread(self, less_startup: bool) -> float:
+        """Return the slowest run less the fastest, as a share of the median."""
+        seconds = [cost.seconds for cost in self.full]
+        return (max(seconds) - min(seconds)) / self.seconds(less_startup)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Start-up is taken off both sides, or off neither."""
+
+    ours: Timing
+    peer: Timing
+
+    @property
+    def less_startup(self) -> bool:
+        return self.ours.outlasts_startup and self.peer.outlasts_startup
+
+    @property
+    def speedup(self) -> float:
+        return self.peer.seconds(self.less_startup) / self.ours.seconds(self.less_startup)
+
+
+@dataclass(frozen=True)
+class Contest:
+    """A stage that is ready to be timed."""
+
+    work: str
+    """In words."""
+    sides: Sequence[Side]
+    idle: Any
+    """An input that is next to no work."""
+    full: Any
+    check: Callable[[Mapping[str, Path]], str]
+    """Takes each side's output folder, and says how well they agree or raises BenchmarkError."""
+    multiply_adds: float = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    contest: Contest
+    timings: Mapping[str, Timing]
+    agreement: str
+
+
+def with_two_cores(ours: Side) -> list[Side]:
+    """Return the side and, if there are two cores, two such shards at once."""
+    return [ours, replace(ours, name=TWO_CORES, at_once=2)][: len(CORES)]
+
+
+def race(stage: str, contest: Contest, runs: int) -> Outcome:
+    timings = {side.name: Timing() for side in contest.sides}
+    folder, agreement = Path("timed"), ""
+    for number in range(runs):
+        for side in contest.sides:
+            idle = _time(side, contest.idle, folder / side.name)
+            full = _time(side, contest.full, folder / side.name)
+            timings[side.name].idle.append(idle)
+            timings[side.name].full.append(full)
+            print(
+                f"{stage}, run {number + 1}, {side.name}: {_in_words(full)}, "
+                f"of which start-up {_in_words(idle)}",
+                file=sys.stderr,
+            )
+        agreement = agreement or contest.check({name: folder / name / "0" for name in timings})
+    shutil.rmtree(folder)
+    return Outcome(contest, timings, agreement)
+
+
+def _time(side: Side, given: Any, folder: Path) -> Cost:
+    shutil.rmtree(folder, ignore_errors=True)
+    # No side should wait for the disk to take what another wrote.
+    os.sync()
+    outs = [folder / str(number) for number in range(side.at_once)]
+    cost = run_at_once([(side.command(given, out), out) for out in outs])
+    return cost._replace(seconds=cost.seconds - side.uncounted(outs[0]))
+
+
+def _in_words(cost: Cost) -> str:
+    return f"{cost.seconds:.2f} s ({cost.cpu_seconds:.2f} s of CPU)"
