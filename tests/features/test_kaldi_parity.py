@@ -117,3 +117,11 @@ def test_whole_chain(kaldi, tmp_path, options):
 
 def test_whole_chain_on_real_speech(kaldi, tmp_path, real_speech):
     check_whole_chain(kaldi, tmp_path, FeatureSettings(), real_speech)
+
+
+@pytest.mark.parametrize("offset", [8, 300, -20000])
+def test_quiet_audio_on_an_offset(kaldi, tmp_path, offset):
+    steps = np.random.default_rng(0).integers(-30, 31, 300_000) + offset
+    steps[5000:7000] = offset
+    signals = {"offset": (steps / 32768).astype(np.float32)}
+    check_raw_features(kaldi, tmp_path, FeatureSettings(), signals)

@@ -35,6 +35,8 @@ class AvDecoder:
             self.close()
             raise UnusableAudio("unreadable: no audio track that can be decoded")
         self._stream = streams[0]
+        # FFmpeg would size its pool by the machine, whatever the job was given.
+        self._stream.codec_context.thread_count = 1
         self.rate: int = self._stream.rate
         self.channels: int = self._stream.channels
         self.frames = container.frames

@@ -1,6 +1,11 @@
 """What the samples themselves show to be wrong."""
 
+import math
+from functools import lru_cache
+
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
 
 from xvecflow.audio.recording import CANCELLED, Recording
 from xvecflow.audio.resample import Samples
@@ -23,7 +28,7 @@ _CLIFF_DB = 40
 def check_level(samples: Samples, rate: int, recording: Recording) -> list[str]:
     """Refuse silence and values that no features can be made from, and return any warnings."""
     low, high = float(samples.min()), float(samples.max())
-    if not np.isfinite([low, high]).all():
+    if not (math.isfinite(low) and math.isfinite(high)):
         raise UnusableAudio("non-finite: some samples are NaN or infinite")
     peak = max(-low, high)
     if peak > _OVERFLOWING_PEAK:
@@ -53,12 +58,21 @@ def check_bandwidth(samples: Samples, rate: int, original_rate: int, expected: f
 
 def _cliff(samples: Samples, rate: int, top: float) -> float:
     """Return by how many dB the spectrum drops between the telephone band and what lies above."""
+    window, bands = _probe(rate, top)
+    size, (stride,) = len(window), samples.strides
+    everywhere = as_strided(samples, (len(samples) - size + 1, size), (stride, stride))
+    probes = everywhere[np.arange(_PROBES) * (len(samples) - size) // (_PROBES - 1)]
+    probes *= window
+    power = (abs(np.fft.rfft(probes, norm="forward")) ** 2).sum(axis=0)
+    voice, upper = bands @ power / _PROBES + 1e-30
+    return 10 * math.log10(voice / upper)
+
+
+@lru_cache(maxsize=8)
+def _probe(rate: int, top: float) -> tuple[Samples, NDArray[np.float64]]:
+    """Return a probe's window, and the weights that average its spectrum over the two bands."""
     size = round(_PROBE_SECONDS * rate)
-    starts = np.linspace(0, len(samples) - size, _PROBES).astype(np.intp)
-    probes = np.lib.stride_tricks.sliding_window_view(samples, size)[starts]
-    spectra = np.fft.rfft(probes * np.hanning(size).astype(np.float32), norm="forward")
-    power = (abs(spectra) ** 2).mean(axis=0) + 1e-30
     hertz = np.fft.rfftfreq(size, 1 / rate)
-    voice = power[(hertz >= _VOICE_BAND[0]) & (hertz <= _VOICE_BAND[1])].mean()
-    upper = power[(hertz >= _UPPER_BAND_START) & (hertz <= top)].mean()
-    return float(10 * (np.log10(voice) - np.log10(upper)))
+    limits = (_VOICE_BAND, (_UPPER_BAND_START, top))
+    bands = np.array([(hertz >= low) & (hertz <= high) for low, high in limits])
+    return np.hanning(size).astype(np.float32), bands / bands.sum(axis=1, keepdims=True)

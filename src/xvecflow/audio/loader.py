@@ -63,6 +63,10 @@ class AudioLoader:
                 self._kept[source.channel] = decode_whole(decoder, source.channel, self.sample_rate)
         return self._seconds(source, self._kept[source.channel].length)
 
+    def holds(self, source: AudioSource) -> bool:
+        """Whether the whole recording is decoded, so that more of its segments cost little."""
+        return source.channel in self._kept_for(source)
+
     def _seconds(self, source: AudioSource, length: int) -> float:
         start, stop, _ = self._span(source, length)
         return (stop - start) / self.sample_rate

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 
@@ -62,14 +63,23 @@ def _decode(
             f"and the audio has {decoder.channels}"
         )
     mixer = _Mixer(decoder.channels, channel)
+    with np.errstate(all="ignore"):  # non-finite samples are reported by the caller
+        blocks = resample_blocks(mixer.mono(decoder.blocks(start, stop)), decoder.rate, rate)
+        samples = _joined(blocks, rate)
+    return samples, (*decoder.warnings, *([CANCELLED] if mixer.cancels else []))
+
+
+def _joined(blocks: Iterator[Samples], rate: int) -> Samples:
+    first = list(islice(blocks, 2))
+    if len(first) == 1:
+        check_length(len(first[0]), rate)
+        return first[0]
     # A bytearray grows in place, where joining blocks would hold the audio twice.
     decoded = bytearray()
-    with np.errstate(all="ignore"):  # non-finite samples are reported by the caller
-        for block in resample_blocks(mixer.mono(decoder.blocks(start, stop)), decoder.rate, rate):
-            decoded += block.data
-            check_length(len(decoded) // block.itemsize, rate)
-    warnings = (*decoder.warnings, *([CANCELLED] if mixer.cancels else []))
-    return np.frombuffer(decoded, np.float32), warnings
+    for block in chain(first, blocks):
+        decoded += block.data
+        check_length(len(decoded) // block.itemsize, rate)
+    return np.frombuffer(decoded, np.float32)
 
 
 class _Mixer:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+import numpy as np
 import soundfile
 
 from xvecflow.audio.containers import Container
@@ -49,7 +50,7 @@ class SndfileDecoder:
                 self._file.seek(start)
             while position < stop:
                 wanted = min(stop - position, BLOCK_VALUES // self.channels)
-                block = self._file.read(wanted, "float32", always_2d=True)
+                block = self._read(wanted)
                 if len(block) == 0:
                     raise UnusableAudio(
                         f"truncated: the audio ends at {position / self.rate:.2f} s "
@@ -59,6 +60,16 @@ class SndfileDecoder:
                 yield block
         except soundfile.LibsndfileError as error:
             raise UnusableAudio(f"unreadable: damaged audio ({error.error_string})") from error
+
+    def _read(self, frames: int) -> Samples:
+        block: Samples
+        if self._file.subtype == "PCM_16":
+            # The same values as libsndfile's own conversion, which is several times slower.
+            block = self._file.read(frames, "int16", always_2d=True).astype(np.float32)
+            block *= np.float32(2**-15)
+        else:
+            block = self._file.read(frames, "float32", always_2d=True)
+        return block
 
     def _check_last_frame(self) -> None:
         try:

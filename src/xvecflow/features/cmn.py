@@ -21,7 +21,7 @@ def normalise_and_select(
     waiting, written = values[:0], 0
     for first in range(0, len(values), step):
         rows = first + np.flatnonzero(keep[first : first + step])
-        block = values[rows]
+        block = values.take(rows, axis=0)
         if window and len(rows):
             means = _sliding_means(values, rows, min(window, len(values)))
             block -= means.mean(axis=1, keepdims=True) if level_only else means
@@ -31,12 +31,12 @@ def normalise_and_select(
     return values[: written + len(waiting)]
 
 
-def _sliding_means(values: Floats, rows: NDArray[np.intp], window: int) -> NDArray[np.float64]:
+def _sliding_means(values: Floats, rows: NDArray[np.intp], window: int) -> Floats:
     # Near the ends the window keeps its size and stops sliding.
-    starts = np.clip(rows - window // 2, 0, len(values) - window)
+    starts = np.minimum(np.maximum(rows - window // 2, 0), len(values) - window)
     covered = values[starts[0] : starts[-1] + window]
     sums = np.zeros((len(covered) + 1, values.shape[1]))
-    np.cumsum(covered, axis=0, dtype=np.float64, out=sums[1:])
-    starts -= starts[0]
-    means: NDArray[np.float64] = (sums[starts + window] - sums[starts]) / window
-    return means
+    sums[1:] = covered
+    np.cumsum(sums, axis=0, out=sums)
+    means: Floats = ((sums[window:] - sums[:-window]) / window).astype(np.float32)
+    return means.take(starts - starts[0], axis=0)

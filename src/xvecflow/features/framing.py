@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from xvecflow.config.features import FeatureSettings
@@ -16,16 +15,20 @@ FULL_SCALE = 32768.0
 EPSILON = float(np.finfo(np.float32).eps)
 """Kaldi's floor under a logarithm."""
 
-# A block's working arrays should stay in the processor's cache.
-_BLOCK_VALUES = 1 << 16
+# Most utterances are one block, and a long recording is never copied whole.
+_BLOCK_SAMPLES = 1 << 18
+# Where a frame's mean holds more of its energy than this, subtracting energies loses digits.
+_LARGE_OFFSET_SHARE = 0.9
 
 
 @dataclass(frozen=True, slots=True)
 class Block:
     rows: slice
     """Which of the recording's frames these are."""
-    frames: Floats
-    """[frames, samples], with each frame's mean removed if the settings say so."""
+    samples: Floats
+    """Those under the frames, contiguous."""
+    offsets: Floats
+    """What is to be taken off each frame: its mean, or zero if the settings say so."""
     log_energy: Floats
 
 
@@ -36,7 +39,6 @@ class Framing:
         self._shift = settings.shift_samples
         self._first_sample = 0 if settings.snip_edges else self._shift // 2 - self._length // 2
         self._ones = np.ones(self._length, np.float32)
-        self.block_frames = max(1, _BLOCK_VALUES // settings.fft_size)
 
     def count(self, num_samples: int) -> int:
         if self._settings.snip_edges:
@@ -53,21 +55,40 @@ class Framing:
             stop = self._first_sample + (rows.stop - 1) * self._shift + self._length
             yield rows, _mirrored(samples, start, stop)
 
-    def blocks(self, samples: Floats) -> Iterator[Block]:
-        """Yield the frames a block at a time. Each block overwrites the one before."""
-        buffer = np.empty((self.block_frames, self._length), np.float32)
-        for rows, stretch in self.stretches(samples, self.block_frames):
-            frames = buffer[: rows.stop - rows.start]
-            (stride,) = stretch.strides
-            frames[:] = as_strided(stretch, frames.shape, (self._shift * stride, stride))
-            if self._settings.remove_dc_offset:
-                # Unlike a matrix product, this gives a frame the same sum in any block.
-                frames -= (np.vecdot(frames, self._ones) / self._length)[:, None]
-            yield Block(rows, frames, self.log_energy(frames, FULL_SCALE))
+    def frames(self, stretch: Floats) -> Floats:
+        """Return an overlapping view, [frames, samples], of a contiguous stretch."""
+        shape = (1 + (len(stretch) - self._length) // self._shift, self._length)
+        strides = (self._shift * stretch.itemsize, stretch.itemsize)
+        return np.ndarray(shape, np.float32, stretch, strides=strides)
 
-    def log_energy(self, frames: Floats, gain: float) -> Floats:
-        floor = max(self._settings.energy_floor, EPSILON)
-        result: Floats = np.log(np.maximum(np.vecdot(frames, frames) * gain**2, floor))
+    def blocks(self, samples: Floats) -> Iterator[Block]:
+        for rows, stretch in self.stretches(samples, max(1, _BLOCK_SAMPLES // self._shift)):
+            stretch = np.ascontiguousarray(stretch)
+            offsets, energy = self._offsets_and_energy(self.frames(stretch))
+            yield Block(rows, stretch, offsets, self._log(energy * FULL_SCALE**2))
+
+    def _offsets_and_energy(self, frames: Floats) -> tuple[Floats, Floats]:
+        # Unlike a matrix product, vecdot gives a frame the same sum in any block.
+        energy = np.vecdot(frames, frames)
+        if not self._settings.remove_dc_offset:
+            return np.zeros_like(energy), energy
+        sums = np.vecdot(frames, self._ones)
+        means = sums / self._length
+        in_mean = sums * means
+        (inexact,) = np.nonzero(in_mean > _LARGE_OFFSET_SHARE * energy)
+        energy -= in_mean
+        if len(inexact):
+            centred = frames[inexact]
+            centred -= means[inexact, None]
+            energy[inexact] = np.vecdot(centred, centred)
+        return means, energy
+
+    def log_energy(self, frames: Floats) -> Floats:
+        """`frames` are on the 16-bit scale."""
+        return self._log(np.vecdot(frames, frames))
+
+    def _log(self, energy: Floats) -> Floats:
+        result: Floats = np.log(np.maximum(energy, max(self._settings.energy_floor, EPSILON)))
         return result
 
     def log_energies(self, samples: Floats) -> Floats:
@@ -82,7 +103,8 @@ def _mirrored(samples: Floats, start: int, stop: int) -> Floats:
     if start >= 0 and stop <= size:
         return samples[start:stop]
     # Very short audio is mirrored again and again.
-    outside = np.r_[start : min(stop, 0), max(start, size) : stop] % (2 * size)
+    outside = np.concatenate([np.arange(start, min(stop, 0)), np.arange(max(start, size), stop)])
+    outside %= 2 * size
     edges = samples[np.minimum(outside, 2 * size - 1 - outside)]
     before = max(0, -start)
     return np.concatenate([edges[:before], samples[max(start, 0) : stop], edges[before:]])

@@ -1,57 +1,92 @@
 """MFCCs and filterbanks, as Kaldi's `compute-mfcc-feats` and `compute-fbank-feats` give them."""
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from xvecflow.config.features import FeatureSettings
-from xvecflow.features.framing import EPSILON, FULL_SCALE, Floats, Framing
+from xvecflow.features.framing import EPSILON, FULL_SCALE, Block, Floats, Framing
 
 Doubles = NDArray[np.float64]
+
+# The spectra of one batch of frames should stay in the processor's cache.
+_BATCH_VALUES = 1 << 17
+_BANDS = 4
 
 
 class KaldiFeatures:
     def __init__(self, settings: FeatureSettings) -> None:
         self._settings = settings
         self._framing = Framing(settings)
-        self._window = (_window(settings) * FULL_SCALE).astype(np.float32)
+        self._batch_frames = max(1, _BATCH_VALUES // settings.fft_size)
+        self._window = np.zeros(settings.fft_size, np.float32)
+        self._window[: settings.frame_samples] = _window(settings) * FULL_SCALE
         # The FFT below divides by its size. Doubled rows add up the real and imaginary squares.
         filters = _mel_filters(settings) * settings.fft_size**2
-        self._filters = filters.repeat(2, axis=0).astype(np.float32)
+        self._bands = _bands(filters.repeat(2, axis=0).astype(np.float32))
         self._projection = _projection(settings).astype(np.float32)
 
     def __call__(self, samples: Floats) -> tuple[Floats, Floats]:
         """Return the features and the raw log energy of every frame."""
-        settings, framing = self._settings, self._framing
-        total = framing.count(len(samples))
+        settings = self._settings
+        total = self._framing.count(len(samples))
         values = np.empty((total, settings.dim), np.float32)
         log_energy = np.empty(total, np.float32)
-        padded = np.zeros((min(total, framing.block_frames), settings.fft_size), np.float32)
-        for block in framing.blocks(samples):
-            windowed = padded[: len(block.frames)]
-            _preemphasise(block.frames, settings.preemphasis_coefficient)
-            np.multiply(block.frames, self._window, out=windowed[:, : len(self._window)])
-            np.matmul(self._log_mel(windowed), self._projection, out=values[block.rows])
+        for block in self._framing.blocks(samples):
+            mel = np.empty((len(block.offsets), settings.num_mel_bins), np.float32)
+            energy = block.log_energy.copy()
+            for rows, windowed in self._windowed(block):
+                self._filter(windowed, out=mel[rows])
+                if settings.has_energy and not settings.raw_energy:
+                    energy[rows] = self._framing.log_energy(windowed)
+            np.log(np.maximum(mel, EPSILON, out=mel), out=mel)
+            np.matmul(mel, self._projection, out=values[block.rows])
             log_energy[block.rows] = block.log_energy
             if settings.has_energy:
-                values[block.rows, -1 if settings.htk_compat else 0] = (
-                    block.log_energy if settings.raw_energy else framing.log_energy(windowed, 1.0)
-                )
+                values[block.rows, -1 if settings.htk_compat else 0] = energy
         return values, log_energy
 
-    def _log_mel(self, windowed: Floats) -> Floats:
+    def _windowed(self, block: Block) -> Iterator[tuple[slice, Floats]]:
+        """Yield batches of frames, padded for the FFT. Each overwrites the one before."""
+        settings, total = self._settings, len(block.offsets)
+        frames, offsets = self._framing.frames(block.samples), block.offsets[:, None]
+        padded = np.zeros((min(total, self._batch_frames), settings.fft_size), np.float32)
+        for first in range(0, total, self._batch_frames):
+            rows, batch = slice(first, first + self._batch_frames), padded[: total - first]
+            np.subtract(frames[rows], offsets[rows], out=batch[:, : frames.shape[1]])
+            _preemphasise(batch, settings.preemphasis_coefficient)
+            batch *= self._window
+            yield rows, batch
+
+    def _filter(self, windowed: Floats, out: Floats) -> None:
         # With no norm, numpy transforms in double precision, at several times the cost.
         parts = np.fft.rfft(windowed, norm="forward").view(np.float32)
         np.square(parts, out=parts)
-        result: Floats = np.log(np.maximum(parts @ self._filters, EPSILON))
-        return result
+        for rows, columns, weights in self._bands:
+            np.matmul(parts[:, rows], weights, out=out[:, columns])
 
 
 def _preemphasise(frames: Floats, coefficient: float) -> None:
-    # One pass over the block as a whole is fastest, and only the first column needs mending.
+    # One pass over the batch as a whole is fastest, and only the first column needs mending.
     first = frames[:, 0] - coefficient * frames[:, 0]
     flat = frames.reshape(-1)
     flat[1:] -= coefficient * flat[:-1]
     frames[:, 0] = first
+
+
+def _bands(filters: Floats) -> list[tuple[slice, slice, Floats]]:
+    """Cut the matrix, which is mostly zeros, into the rows and columns of a few dense parts."""
+    # Matrix products are fastest in multiples of eight columns.
+    width = 8 * math.ceil(filters.shape[1] / (8 * _BANDS))
+    bands = []
+    for first in range(0, filters.shape[1], width):
+        columns = slice(first, first + width)
+        used = np.flatnonzero(filters[:, columns].any(axis=1))
+        rows = slice(used[0], used[-1] + 1) if len(used) else slice(0)
+        bands.append((rows, columns, filters[rows, columns].copy()))
+    return bands
 
 
 def _window(settings: FeatureSettings) -> Doubles:
