@@ -279,3 +279,14 @@ def test_music_alone_needs_a_folder_unless_there_are_no_copies():
     with pytest.raises(ValidationError, match="no music folder"):
         AugmentSettings(kinds=["music"])
     assert corrupted(make(kinds=["music"], copies=0), hiss(1)) == {}
+
+
+def test_a_clip_that_cannot_be_entered_midway_is_decoded_once(tmp_path):
+    for name in "ab":
+        soundfile.write(tmp_path / f"{name}.wav", hiss(30), RATE, subtype="IMA_ADPCM")
+    expected = soundfile.read(tmp_path / "a.wav", dtype="float32")[0]
+    reader = ClipReader(RATE)
+    clip, _ = (reader.open(AudioSource(str(tmp_path / f"{name}.wav"))) for name in "ab")
+    (tmp_path / "a.wav").unlink()
+    blocks = [reader.read(clip, index) for index in range(3)]
+    np.testing.assert_array_equal(np.concatenate(blocks), expected)

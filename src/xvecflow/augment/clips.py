@@ -2,6 +2,7 @@
 
 import logging
 from collections import OrderedDict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 BLOCK_SECONDS = 10.0
 CACHE_BYTES = 256 << 20
+_WHOLE_CLIP_SHARE = 1 / 8
 SILENCE = 1e-4
 """-80 dB of full scale: three steps of 16-bit audio."""
 
@@ -51,6 +53,7 @@ class ClipReader:
         self._clips: dict[AudioSource, Clip | None] = {}
         self._blocks: OrderedDict[AudioSource, Samples] = OrderedDict()
         self._free_bytes = cache_bytes
+        self._longest_kept_whole = _WHOLE_CLIP_SHARE * cache_bytes / (4 * sample_rate)
 
     def open(self, source: AudioSource) -> Clip | None:
         """Return the clip, or None if it is unusable."""
@@ -68,11 +71,10 @@ class ClipReader:
         if block in self._blocks:
             self._blocks.move_to_end(block)
             return self._blocks[block]
-        samples = self._blocks[block] = self._decode(block, clip.seconds)
-        samples.flags.writeable = False
-        self._free_bytes -= samples.nbytes
-        while self._free_bytes < 0:
-            self._free_bytes += self._blocks.popitem(last=False)[1].nbytes
+        samples = self._decode(block, clip.seconds)
+        if self.loader.holds(block) and clip.seconds <= self._longest_kept_whole:
+            self._keep_other_blocks(clip, index)
+        self._keep(block, samples)
         return samples
 
     def pass_over(self, source: AudioSource, reason: UnusableAudio) -> None:
@@ -80,6 +82,20 @@ class ClipReader:
         if path not in self.unusable:
             self.unusable[path] = str(reason)
             logger.warning("%s: passed over in augmentation: %s", path, reason)
+
+    def _keep_other_blocks(self, clip: Clip, index: int) -> None:
+        """A file that can't be entered midway would be decoded whole again for each of them."""
+        for block in (clip.block(other) for other in range(clip.blocks) if other != index):
+            if block not in self._blocks:
+                with suppress(UnusableAudio):  # reported if the block is ever drawn
+                    self._keep(block, self._decode(block, clip.seconds))
+
+    def _keep(self, block: AudioSource, samples: Samples) -> None:
+        samples.flags.writeable = False
+        self._blocks[block] = samples
+        self._free_bytes -= samples.nbytes
+        while self._free_bytes < 0:
+            self._free_bytes += self._blocks.popitem(last=False)[1].nbytes
 
     def _decode(self, block: AudioSource, clip_seconds: float) -> Samples:
         try:

@@ -9,7 +9,7 @@ import scipy.fft
 
 from xvecflow.audio.resample import Samples
 
-_POWER_BLOCK = 1 << 14
+_POWER_BLOCK = 1 << 10
 _CONVOLUTION_BLOCK = 1 << 17
 
 
@@ -21,9 +21,11 @@ class Addition(NamedTuple):
 
 
 def power(samples: Samples) -> float:
-    """The mean square. Short sums keep float32 accurate; BLAS would vary with its threads."""
-    blocks = (samples[at : at + _POWER_BLOCK] for at in range(0, len(samples), _POWER_BLOCK))
-    return sum(float(np.einsum("i,i", block, block)) for block in blocks) / max(len(samples), 1)
+    """The mean square. Short sums keep float32 accurate, and BLAS to one thread."""
+    whole = len(samples) // _POWER_BLOCK * _POWER_BLOCK
+    blocks, rest = samples[:whole].reshape(-1, _POWER_BLOCK), samples[whole:]
+    total = np.vecdot(blocks, blocks).sum(dtype=np.float64) + np.vecdot(rest, rest)
+    return float(total) / max(len(samples), 1)
 
 
 def add_sounds(clean: Samples, additions: Iterable[Addition]) -> Samples:
