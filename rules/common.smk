@@ -1,7 +1,11 @@
+import gc
 import re
 from pathlib import Path
 
 from snakemake.settings.types import DeploymentMethod
+
+# Or the collector searches Snakemake's many modules again and again, and once more at exit.
+gc.freeze()
 
 from xvecflow.config import model_card
 from xvecflow.config.gpu import gpu_count

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from xvecflow.formats.rttm import Span, Turn
 
@@ -68,6 +67,9 @@ def compare(
         active = _covered(times, turns)
         given += active
         agreement[:, column] = speaking[:, active] @ seconds[active]
+    # Imported here: it takes most of a second, and audio with no reference is not scored.
+    from scipy.optimize import linear_sum_assignment
+
     rows, columns = linear_sum_assignment(agreement, maximize=True)
     paired = seconds @ np.minimum(wanted, given)
     errors = Errors(

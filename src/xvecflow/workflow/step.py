@@ -16,6 +16,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from xvecflow.config.base import Settings
 from xvecflow.config.validation import nested_model
 from xvecflow.errors import InputError
+from xvecflow.workflow.heap import settle_heap
 
 logger = logging.getLogger("xvecflow")
 
@@ -41,6 +42,7 @@ def flags(**values: object) -> list[str]:
 
 def run(job: Callable[..., None]) -> None:
     """Call `job` with the command line's arguments, and end the process if it fails."""
+    settle_heap()
     arguments = vars(_parser(job).parse_args())
     _start_logging(arguments.pop("log"))
     started = time.monotonic()
