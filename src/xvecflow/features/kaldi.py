@@ -11,8 +11,8 @@ from xvecflow.features.framing import EPSILON, FULL_SCALE, Block, Floats, Framin
 
 Doubles = NDArray[np.float64]
 
-# The spectra of one batch of frames should stay in the processor's cache.
-_BATCH_VALUES = 1 << 17
+# Enough to spread the cost of each call, and few enough to stay in the processor's cache.
+_BATCH_VALUES = 1 << 18
 _BANDS = 4
 
 
