@@ -9,6 +9,7 @@ from xvecflow.network.layers import build_module
 from xvecflow.network.orthonormal import orthonormalise
 from xvecflow.network.padding import to_lengths, zero_padding
 from xvecflow.network.precision import without_autocast
+from xvecflow.network.winograd import convolve, even_splice
 from xvecflow.xconfig.descriptors import Term
 from xvecflow.xconfig.graph import Graph
 from xvecflow.xconfig.nodes import Node, needed_for
@@ -41,6 +42,7 @@ class Network(nn.Module):
         # directions, and a short schedule never recovers.
         self.classifier.weight.data *= 0.1
         self._plans: dict[tuple[tuple[str, ...], ...], list[_Step]] = {}
+        self._splices = {name: even_splice(node) for name, node in graph.nodes.items()}
         self._constraints = {
             f"{module_name(node.name)}.weight": node.operation.orthonormal
             for node in graph.nodes.values()
@@ -127,6 +129,9 @@ class Network(nn.Module):
         return self._plans[wanted, known]
 
     def _compute(self, node: Node, values: Mapping[str, Tensor], lengths: Tensor | None) -> Tensor:
+        module, splice = self.get_submodule(module_name(node.name)), self._splices[node.name]
+        if splice and splice.pays_for(frames := values[node.terms[0].node]):
+            return convolve(frames, module.weight, module.bias, splice)
         inputs = self._gather(node, values)
         stride = node.input_stride
         if lengths is not None:
@@ -139,7 +144,7 @@ class Network(nn.Module):
             stop = (node.operation.last_frame - node.left) // stride + 1
             inputs = inputs[:, start:stop]
             lengths = None if lengths is None else lengths.clamp_max(stop) - start
-        result: Tensor = self.get_submodule(module_name(node.name))(inputs, lengths)
+        result: Tensor = module(inputs, lengths)
         return result
 
     def _gather(self, node: Node, values: Mapping[str, Tensor]) -> Tensor:
