@@ -28,12 +28,13 @@ def demo(folder: Path) -> None:
     print_beside_target("minutes", cost.minutes, 3)
 
 
-def real_speech(folder: Path, corpus: Path, peer_scores: Path | None) -> None:
+def real_speech(folder: Path, corpus: Path, peer_scores: Path | None, seed: int) -> None:
     config: dict[str, object] = {
         "datasets": {name: str(corpus / name) for name in ("train", "dev", "test")},
         "trials": {name: str(corpus / "trials" / f"{name}.txt") for name in ("dev", "test")},
         "augment": {name: str(corpus / name) for name in ("noise", "music", "rirs")},
-        "train": {"device": "cpu"},
+        "egs": {"seed": seed},
+        "train": {"device": "cpu", "seed": seed},
     }
     foretold = _foretold_bytes(folder, config)
     cost = run_workflow(folder, config, CORES)
@@ -82,9 +83,10 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="a new working directory")
     parser.add_argument("--corpus", type=Path)
     parser.add_argument("--peer-scores", type=Path, help="another system's, of trials/test.txt")
-    arguments = parser.parse_args()
-    require_new(arguments.folder)
-    if arguments.corpus:
-        real_speech(arguments.folder.absolute(), arguments.corpus.absolute(), arguments.peer_scores)
+    parser.add_argument("--seed", type=int, default=0, help="of the egs and the training")
+    asked = parser.parse_args()
+    require_new(asked.folder)
+    if asked.corpus:
+        real_speech(asked.folder.absolute(), asked.corpus.absolute(), asked.peer_scores, asked.seed)
     else:
-        demo(arguments.folder)
+        demo(asked.folder)

@@ -73,5 +73,5 @@ def test_a_model_that_differs_is_not_written(tmp_path, monkeypatch):
 
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(InputError, match=r"pip install 'xvecflow\[onnx\]'"):
+    with pytest.raises(InputError, match="pip install onnx onnxruntime"):
         export_onnx(tmp_path, tmp_path / "model.onnx")

@@ -62,13 +62,12 @@ class SndfileDecoder:
             raise UnusableAudio(f"unreadable: damaged audio ({error.error_string})") from error
 
     def _read(self, frames: int) -> Samples:
-        block: Samples
-        if self._file.subtype == "PCM_16":
+        is_16_bit = self._file.subtype == "PCM_16"
+        read = self._file.read(frames, "int16" if is_16_bit else "float32", always_2d=True)
+        block = np.asarray(read, np.float32)
+        if is_16_bit:
             # The same values as libsndfile's own conversion, which is several times slower.
-            block = self._file.read(frames, "int16", always_2d=True).astype(np.float32)
             block *= np.float32(2**-15)
-        else:
-            block = self._file.read(frames, "float32", always_2d=True)
         return block
 
     def _check_last_frame(self) -> None:

@@ -29,7 +29,7 @@ _LONGEST_TRIED = 10_000
 
 def check_onnx_output(path: Path) -> None:
     if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise InputError("Exporting to ONNX needs more packages: pip install 'xvecflow[onnx]'")
+        raise InputError("Exporting to ONNX needs more packages: pip install onnx onnxruntime")
     if path.is_dir():
         raise InputError(f"{path}: is a folder. Name a file, such as {path / 'model.onnx'}.")
     # It and its .json replace what is there, which must not be a file of the model itself.

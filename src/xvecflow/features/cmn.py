@@ -38,5 +38,6 @@ def _sliding_means(values: Floats, rows: NDArray[np.intp], window: int) -> Float
     sums = np.zeros((len(covered) + 1, values.shape[1]))
     sums[1:] = covered
     np.cumsum(sums, axis=0, out=sums)
-    means: Floats = ((sums[window:] - sums[:-window]) / window).astype(np.float32)
-    return means.take(starts - starts[0], axis=0)
+    each = ((sums[window:] - sums[:-window]) / window).astype(np.float32)
+    means: Floats = each.take(starts - starts[0], axis=0)
+    return means

@@ -131,6 +131,7 @@ class Network(nn.Module):
     def _compute(self, node: Node, values: Mapping[str, Tensor], lengths: Tensor | None) -> Tensor:
         module, splice = self.get_submodule(module_name(node.name)), self._splices[node.name]
         if splice and splice.pays_for(frames := values[node.terms[0].node]):
+            assert isinstance(module, nn.Linear)
             return convolve(frames, module.weight, module.bias, splice)
         inputs = self._gather(node, values)
         stride = node.input_stride
