@@ -14,9 +14,12 @@ install: .venv/installed
 demo: install
 	$(BIN)/snakemake --cores all --quiet rules
 
+# Hundreds of jobs import the library, so it is compiled even where Python is told not to.
 # One worker more than there are cores, since the Slurm and interruption tests mostly wait.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 8 --dist loadgroup
+	$(BIN)/python -m compileall -q src
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 8 \
+	  --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

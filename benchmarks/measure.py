@@ -1,13 +1,16 @@
 """Running the workflow while watching its time and memory."""
 
 import contextlib
+import os
 import re
 import subprocess
 import sys
 import time
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import psutil
 import yaml
@@ -21,23 +24,56 @@ class Cost:
     minutes: float
     all_processes_gb: float
     largest_process_gb: float
+    import_seconds: float
+    """Summed over Snakemake and all its jobs."""
 
 
 def run_workflow(folder: Path, config: dict[str, object], cores: int, *targets: str) -> Cost:
     """Run in `folder`. Memory is the peak resident size, sampled five times a second."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "benchmark.yaml").write_text(yaml.safe_dump(config))
-    command = [sys.executable, "-m", "snakemake", *targets, "-s", str(_SNAKEFILE)]
-    command += ["--configfile", "benchmark.yaml", "--cores", str(cores), "--quiet", "rules"]
+    command = _command(cores, *targets)
     started, together, largest = time.monotonic(), 0, 0
-    with subprocess.Popen(command, cwd=folder) as process:
+    variables = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    with (
+        subprocess.Popen(command, cwd=folder, env=variables, stderr=subprocess.PIPE) as process,
+        ThreadPoolExecutor(1) as reader,
+    ):
+        imports = reader.submit(_import_seconds, process.stderr)
         while process.poll() is None:
             sizes = _resident_sizes(process.pid)
             together, largest = max(together, sum(sizes)), max([largest, *sizes])
             time.sleep(_SECONDS_BETWEEN_SAMPLES)
     if process.returncode:
         sys.exit(process.returncode)
-    return Cost((time.monotonic() - started) / 60, together / 1e9, largest / 1e9)
+    return Cost((time.monotonic() - started) / 60, together / 1e9, largest / 1e9, imports.result())
+
+
+def _import_seconds(messages: Iterable[bytes]) -> float:
+    """Add up the times that Python reports, and pass the other lines on."""
+    microseconds = 0
+    for line in messages:
+        if b"import time:" in line:
+            microseconds += sum(map(int, re.findall(rb"import time: +(\d+)", line)))
+        else:
+            sys.stderr.buffer.write(line)
+            sys.stderr.flush()
+    return microseconds / 1e6
+
+
+def idle_seconds(folder: Path, cores: int) -> float:
+    """Return the median time of a run with nothing to do, in a folder that has been run in."""
+    seconds = []
+    for _ in range(3):
+        started = time.monotonic()
+        subprocess.run(_command(cores), cwd=folder, capture_output=True, check=True)
+        seconds.append(time.monotonic() - started)
+    return median(seconds)
+
+
+def _command(cores: int, *targets: str) -> list[str]:
+    command = [sys.executable, "-m", "snakemake", *targets, "-s", str(_SNAKEFILE)]
+    return [*command, "--configfile", "benchmark.yaml", "--cores", str(cores), "--quiet", "rules"]
 
 
 def cost_of_logs(logs: Iterable[Path]) -> tuple[float, float]:

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from kaldi_backend import find_kaldi, plda_scores
-from measure import print_beside_target, require_new, run_workflow
+from measure import idle_seconds, print_beside_target, require_new, run_workflow
 
 from xvecflow.corpus.trials import read_trials
 from xvecflow.formats.scores import read_scores
@@ -42,6 +42,9 @@ def real_speech(folder: Path, corpus: Path, peer_scores: Path | None, seed: int)
     rows = read_tsv(results / "metrics.tsv")
     chosen = next(row for row in rows if row["trials"] == "test" and row["chosen"] == "yes")
     print_beside_target("minutes", cost.minutes, 30)
+    importing = 100 * cost.import_seconds / (60 * cost.minutes)
+    print_beside_target("all processes' imports, % of that", importing, 10)
+    print_beside_target("seconds of a run with nothing to do", idle_seconds(folder, CORES), 3)
     print_beside_target("peak memory of all processes, GB", cost.all_processes_gb, 4)
     print_beside_target("test EER of the system chosen on dev, %", float(chosen["eer"]), 12)
     used = sum(path.stat().st_size for path in results.rglob("*") if path.is_file())

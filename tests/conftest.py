@@ -15,6 +15,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Start the long tests first, so that no worker is left alone with one at the end."""
+    slow = ("cluster", "recipes", "workflow", "cli", "training")
+    items.sort(key=lambda item: item.path.parent.name not in slow)
+
+
 def unavailable(reason):
     if os.environ.get("XVECFLOW_REQUIRE_ALL"):
         pytest.fail(reason)

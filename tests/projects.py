@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import warm_snakemake
 import yaml
 
 from xvecflow.config.synthesis import SynthesisSettings
@@ -55,19 +56,17 @@ class Project:
         ]
 
     def run(self, *arguments, cores=1, succeeds=True, env=None, **options):
-        done = subprocess.run(
-            self.command(*arguments, cores=cores),
-            cwd=self.folder,
-            env=os.environ | (env or {}),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            check=False,
-            **options,
-        )
-        assert (done.returncode == 0) == succeeds, done.stdout[-6000:]
-        assert "Traceback" not in done.stdout, done.stdout[-6000:]
-        return done.stdout
+        command = self.command(*arguments, cores=cores)
+        if env or options:
+            options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            variables = os.environ | (env or {})
+            done = subprocess.run(command, cwd=self.folder, env=variables, check=False, **options)
+            status, output = done.returncode, done.stdout
+        else:
+            status, output = warm_snakemake.run(command[3:], self.folder)
+        assert (status == 0) == succeeds, output[-6000:]
+        assert "Traceback" not in output, output[-6000:]
+        return output
 
     def would_run(self, target="all", **options):
         return jobs_in(self.run(target, "-n", **options))

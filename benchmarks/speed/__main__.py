@@ -1,4 +1,4 @@
-"""Time each stage beside Kaldi's own programs, on one core. Needs about 2 GB in TMPDIR."""
+"""Time each stage beside Kaldi's own programs, on one core. Needs about 3 GB in TMPDIR."""
 
 import argparse
 import contextlib
@@ -38,6 +38,7 @@ def benchmark(corpus: Path | None, stages: list[str], runs: int, scale: float, o
         raise BenchmarkError("Kaldi is neither on PATH nor in .kaldi/bin. Run: make kaldi")
     os.environ["PATH"] = f"{kaldi.absolute()}{os.pathsep}{os.environ['PATH']}"
     out.mkdir(parents=True, exist_ok=True)
+    files = [out.absolute() / name for name in ("benchmark.tsv", "benchmark-limits.tsv")]
     outcomes, rates = {}, []
     with tempfile.TemporaryDirectory(prefix="xvecflow-") as scratch, contextlib.chdir(scratch):
         inputs, described = Inputs(corpus, scale), machine.describe(kaldi)
@@ -46,10 +47,14 @@ def benchmark(corpus: Path | None, stages: list[str], runs: int, scale: float, o
             outcomes[name] = race(name, contest, runs)
             if contest.multiply_adds:
                 rates.append(machine.multiply_adds_a_second())
-    rows = [stage_row(stage, outcomes[STAGES[stage].contest]) for stage in stages]
-    limits = list(limit_rows(outcomes, max(rates, default=None)))
-    write_tsv(out / "benchmark.tsv", list(rows[0]), (list(row.values()) for row in rows))
-    write_tsv(out / "benchmark-limits.tsv", LIMIT_COLUMNS, (list(row.values()) for row in limits))
+            # Written as it goes, so that a later failure loses nothing.
+            done = [stage for stage in stages if STAGES[stage].contest in outcomes]
+            rows = [stage_row(stage, outcomes[STAGES[stage].contest]) for stage in done]
+            limits = list(limit_rows(outcomes, max(rates, default=None)))
+            for path, columns, table in zip(
+                files, (list(rows[0]), LIMIT_COLUMNS), (rows, limits), strict=True
+            ):
+                write_tsv(path, columns, (list(row.values()) for row in table))
     method = f"{corpus or 'Synthetic voices'}; one core and one thread a side; medians of {runs}"
     print("", *described, method, "", format_results(rows, limits), "", sep="\n")
     print(*disturbances(outcomes), f"Written to {out / 'benchmark.tsv'}", sep="\n")

@@ -47,7 +47,8 @@ def _ours(data: Dataset, out: Path) -> str:
 
 
 def _kaldi(data: Dataset, out: Path) -> str:
-    return kaldi_mfcc(data.folder / _COPIES, out / "raw.ark")
+    mfcc = kaldi_mfcc(data.folder / _COPIES, "-")
+    return f"{mfcc} | copy-feats --compress=true ark:- ark:{out}/raw.ark"
 
 
 def _list_copies(data: Dataset, clips: Mapping[str, Sequence[Wav]]) -> None:

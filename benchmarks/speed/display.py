@@ -9,13 +9,14 @@ _HEADINGS = ("stage", "ours, s", "peer, s", "speedup", "target", "", "peak MB", 
 _NOTES = """\
 Pairs are ours / the peer's. Memory is that of the largest process, and the spread is the slowest
 run less the fastest. Start-up, a run with next to no work, is taken off both sides. Where it is in
-brackets it is left in both, since one side's work is too short to be told from it."""
+brackets it is left in both, since one side's work is too short to be told from it.
+A direct share counts the products of plain convolutions, and an executed one only ours."""
 # Less of the wall clock than this on the CPU, and something else had the core or the disk.
 _QUIET = 0.85
 
 
 def format_results(stages: Sequence[Row], limits: Sequence[Row]) -> str:
-    table = _aligned([(*_HEADINGS, "spread, %"), *map(_cells, stages)])
+    table = _aligned([(*_HEADINGS, "speedup with it", "spread, %"), *map(_cells, stages)])
     work = _aligned([(row["stage"], f"{row['work']}; {row['check']}") for row in stages])
     parts = [table, _NOTES, work]
     if limits:
@@ -44,7 +45,13 @@ def _cells(row: Row) -> tuple[str, ...]:
     startup = (
         pair("startup", 2) if row["startup_subtracted"] == "yes" else f"({pair('startup', 2)})"
     )
-    return (*first, pair("peak_mb", 0), startup, pair("spread", 0, 100))
+    return (
+        *first,
+        pair("peak_mb", 0),
+        startup,
+        row["speedup_with_startup"],
+        pair("spread", 0, 100),
+    )
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> str:

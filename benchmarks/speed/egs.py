@@ -17,7 +17,7 @@ from .timing import Contest, Side
 
 FRAMES = 300
 KALDI_ARCHIVE = "egs.ark"
-_EXAMPLES = 30_000
+_EXAMPLES = 60_000
 
 
 @dataclass(frozen=True)

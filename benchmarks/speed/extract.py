@@ -17,7 +17,7 @@ from .kaldi_tables import read_vectors
 from .network import EMBEDDING, extraction_multiply_adds, untrained
 from .timing import Contest, Side, with_two_cores
 
-_SECONDS = 720
+_SECONDS = 1500
 _OURS, _THEIRS = "xvectors.shard", "xvector.ark"
 
 
@@ -55,7 +55,7 @@ def prepare(inputs: Inputs) -> Contest:
     ]
     multiply_adds = sum(extraction_multiply_adds(model.graph, frames) for frames in lengths)
     work = f"{len(lengths)} utterances, {sum(lengths):,} frames"
-    return Contest(work, sides, idle, full, _check, multiply_adds)
+    return Contest(work, sides, idle, full, _check, list(multiply_adds))
 
 
 def _check(outs: Mapping[str, Path]) -> str:
@@ -67,4 +67,6 @@ def _check(outs: Mapping[str, Path]) -> str:
     error = relative_error(ours.vectors(EMBEDDING), np.array(list(theirs.values())))
     rounded = XvectorShard(outs["int8"] / _OURS)
     require_equal("their utterances", ours.utterances, rounded.utterances)
-    return require_close("x-vectors", error, 1e-3)
+    rounding = relative_error(rounded.vectors(EMBEDDING), ours.vectors(EMBEDDING))
+    in_int8 = require_close("those in int8", rounding, 0.3)
+    return f"{require_close('x-vectors', error, 1e-3)}, and {in_int8}"

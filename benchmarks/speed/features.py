@@ -19,14 +19,12 @@ def prepare(inputs: Inputs) -> Contest:
     return Contest(f"{data.minutes:.1f} min of audio", sides, inputs.snippets, data, _check)
 
 
-def kaldi_mfcc(wav_scp: Path, ark: Path) -> str:
-    return (
-        f"compute-mfcc-feats --config={CONF}/mfcc.conf scp:{wav_scp} ark:- |"
-        f" copy-feats --compress=true ark:- ark:{ark}"
-    )
+def kaldi_mfcc(wav_scp: Path, ark: Path | str) -> str:
+    return f"compute-mfcc-feats --config={CONF}/mfcc.conf scp:{wav_scp} ark:{ark}"
 
 
 def _kaldi(data: Dataset, out: Path) -> str:
+    """Kaldi's recipe also compresses the raw features. That has no counterpart in ours."""
     return (
         f"{kaldi_mfcc(data.wav_scp, out / 'raw.ark')}\n"
         f"compute-vad --config={CONF}/vad.conf ark:{out}/raw.ark ark:{out}/vad.ark\n"
@@ -37,7 +35,7 @@ def _kaldi(data: Dataset, out: Path) -> str:
 
 
 def _check(outs: Mapping[str, Path]) -> str:
-    """Both sides keep a byte a value, and Kaldi detects speech in rounded energies."""
+    """Both sides keep a byte a value, each in its own way."""
     ours, theirs = Shard(outs["ours"] / SHARD), read_matrices(outs["kaldi"] / "feats.ark")
     frames = sum(map(len, theirs.values()))
     require_close("counts of speech frames", abs(ours.frames.sum() / frames - 1), 0.01)

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from xvecflow.config.initial_models import NNET3
 from xvecflow.config.training import TrainSettings
 from xvecflow.xconfig.graph import Graph, build_graph
@@ -13,6 +16,9 @@ from xvecflow.xconfig.operations import Affine, Classifier
 from .commands import ROOT, job, run
 from .egs import Draw, draw
 from .inputs import FEATURES, Inputs
+
+# The multiply-adds of the plain convolutions, and those that Winograd's method leaves.
+Counts = NDArray[np.float64]
 
 EMBEDDING = "tdnn6.affine"
 _XCONFIG = ROOT / "config" / "networks" / "tdnn.xconfig"
@@ -58,21 +64,26 @@ def untrained(inputs: Inputs) -> Model:
     return Model(out / "model", out / "kaldi" / NNET3, graph)
 
 
-def extraction_multiply_adds(graph: Graph, frames: int) -> float:
-    return sum(_forward(node, frames) for node in needed_for([EMBEDDING], graph.nodes))
+def extraction_multiply_adds(graph: Graph, frames: int) -> Counts:
+    return np.sum([_forward(node, frames) for node in needed_for([EMBEDDING], graph.nodes)], axis=0)
 
 
-def training_multiply_adds(graph: Graph, frames: int) -> float:
+def training_multiply_adds(graph: Graph, frames: int) -> Counts:
     """A product is done again for the weights' gradient, and for the input's if that is needed."""
-    total = 0.0
+    total = np.zeros(2)
     for node in graph.nodes.values():
         reads_features = all(term.node == graph.input.name for term in node.terms)
         total += _forward(node, frames) * (2 if reads_features else 3)
     return total
 
 
-def _forward(node: Node, frames: int) -> float:
+def _forward(node: Node, frames: int) -> Counts:
+    from xvecflow.network.winograd import PRODUCTS, even_splice
+
     if node.multiply_adds:
-        return node.multiply_adds * max(frames - node.left - node.right, 0)
-    once = isinstance(node.operation, Affine | Classifier)
-    return once * node.input_dim * node.dim
+        direct = node.multiply_adds * max(frames - node.left - node.right, 0)
+    else:
+        direct = isinstance(node.operation, Affine | Classifier) * node.input_dim * node.dim
+    splice = even_splice(node)
+    kept = PRODUCTS * splice.step / (splice.span * splice.taps) if splice else 1
+    return np.array([direct, direct * kept])

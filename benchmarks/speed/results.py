@@ -17,9 +17,12 @@ class Peer(NamedTuple):
 
 STAGES = {
     "features": Peer(
-        "features", "kaldi", "compute-mfcc-feats, compute-vad, apply-cmvn-sliding", 1.5
+        "features",
+        "kaldi",
+        "compute-mfcc-feats, compute-vad, apply-cmvn-sliding, select-voiced-frames, copy-feats",
+        1.5,
     ),
-    "augment": Peer("augment", "kaldi", "wav-reverberate, compute-mfcc-feats", 3),
+    "augment": Peer("augment", "kaldi", "wav-reverberate, compute-mfcc-feats, copy-feats", 3),
     "egs": Peer("egs", "kaldi", "nnet3-xvector-get-egs, nnet3-shuffle-egs", 20),
     "train": Peer("train", "kaldi", "nnet3-train", 2),
     "train_torch": Peer("train", "plain", "a plain Conv1d loop", 1.25),
@@ -46,6 +49,7 @@ def stage_row(stage: str, outcome: Outcome) -> Row:
         "verdict": _verdict(pair.speedup, peer.target),
         **{f"{name}_startup": f"{side.startup:.3f}" for name, side in sides.items()},
         "startup_subtracted": _yes_or_no(net),
+        "speedup_with_startup": f"{pair.peer.whole / pair.ours.whole:.2f}",
         **{f"{name}_spread": f"{side.spread(net):.3f}" for name, side in sides.items()},
         "runs": str(len(pair.ours.full)),
         "work": outcome.contest.work,
@@ -61,10 +65,13 @@ def limit_rows(outcomes: Mapping[str, Outcome], best_rate: float | None) -> Iter
     for name, outcome in outcomes.items():
         ours = outcome.timings["ours"]
         if name in _SHARE_TARGETS:
-            # With too little work to tell from the start-up, no rate is known.
-            rate = ours.outlasts_startup and outcome.contest.multiply_adds / ours.seconds(True)
-            share = 100 * rate / best_rate if rate and best_rate else None
-            yield _limit(f"{name}_share", share, "% of matmul", _SHARE_TARGETS[name], True)
+            counts = zip(("direct", "executed"), outcome.contest.multiply_adds, strict=True)
+            for counted, count in counts:
+                # With too little work to tell from the start-up, no rate is known.
+                rate = ours.outlasts_startup and count / ours.seconds(True)
+                share = 100 * rate / best_rate if rate and best_rate else None
+                measure = f"{name}_share_{counted}"
+                yield _limit(measure, share, "% of matmul", _SHARE_TARGETS[name], True)
         if name == "extract":
             yield _gain("extract_int8", outcome, "int8", 1, "times fp32", _INT8_TARGET)
         if name in ("features", "augment", "extract"):

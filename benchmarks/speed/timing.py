@@ -13,7 +13,7 @@ from .commands import CORES, Cost, run_at_once
 
 TWO_CORES = "two_cores"
 # With less work than this share of the start-up, the noise of the start-up would be the result.
-_LEAST_WORK = 0.25
+_LEAST_WORK = 0.5
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,8 @@ class Contest:
     full: Any
     check: Callable[[Mapping[str, Path]], str]
     """Takes each side's output folder, and says how well they agree or raises BenchmarkError."""
-    multiply_adds: float = 0
+    multiply_adds: Sequence[float] = ()
+    """Those of the plain convolutions, and those that ours executes."""
 
 
 @dataclass(frozen=True)

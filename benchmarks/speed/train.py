@@ -23,7 +23,7 @@ from .network import Model, training_job, training_multiply_adds, untrained
 from .timing import Contest, Side
 
 _BATCH_SIZE = 64
-_STEPS = 3
+_STEPS = 4
 _CHUNKS = "chunks.npz"
 
 
@@ -56,7 +56,7 @@ def prepare(inputs: Inputs) -> Contest:
         idle,
         full,
         _check,
-        steps * batch_size * training_multiply_adds(model.graph, FRAMES),
+        list(steps * batch_size * training_multiply_adds(model.graph, FRAMES)),
     )
 
 

@@ -59,8 +59,11 @@ def test_multiply_adds_count_the_frames_that_each_layer_computes(speed):
     graph = network.tdnn_graph(speakers=10)
     first = 296 * 150 * 512
     others = 292 * 1536 * 512 + 286 * 512 * (1536 + 512 + 1500) + 3000 * 512
-    assert network.extraction_multiply_adds(graph, 300) == first + others
-    assert network.training_multiply_adds(graph, 300) == 2 * first + 3 * (others + 512 * 522)
+    saved = (292 + 286) * 1536 * 512 / 2
+    direct = first + others
+    assert list(network.extraction_multiply_adds(graph, 300)) == [direct, direct - saved]
+    direct = 2 * first + 3 * (others + 512 * 522)
+    assert list(network.training_multiply_adds(graph, 300)) == [direct, direct - 3 * saved]
 
 
 def test_a_pipe_gets_one_core_and_its_own_peak_memory(speed, tmp_path):

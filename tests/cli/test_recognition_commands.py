@@ -12,8 +12,6 @@ import soundfile
 from xvecflow import System
 from xvecflow.formats.rttm import read_rttm
 
-pytestmark = pytest.mark.xdist_group("wheel")
-
 
 @pytest.fixture
 def dev(installed, xvecflow):

@@ -8,8 +8,6 @@ import time
 import pytest
 from projects import QUICK, ROOT, Project, voices
 
-pytestmark = pytest.mark.xdist_group("slurm")
-
 PROFILE = ("--profile", ROOT / "profiles/slurm", "--seconds-between-status-checks", "1")
 PROFILE += ("--slurm-init-seconds-before-status-checks", "1")
 

@@ -6,6 +6,7 @@ from network.example_networks import SHIPPED, padded, random_network, shipped
 from torch.utils.flop_counter import FlopCounterMode
 
 from xvecflow.network.network import Network
+from xvecflow.network.winograd import Splice
 from xvecflow.xconfig.embedding import choose_layers
 from xvecflow.xconfig.graph import build_graph
 
@@ -56,6 +57,7 @@ def test_parameters_and_work_are_what_torch_counts(name, monkeypatch):
     if name == "tdnn-lstm":
         # A meta LSTM is unrolled in Python, frame by frame.
         network = Network(graph).eval()
+        monkeypatch.setattr(Splice, "pays_for", lambda *_: False)
     # The counter cannot see into oneDNN's LSTM.
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     with FlopCounterMode(display=False) as counter:

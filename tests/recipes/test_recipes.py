@@ -161,7 +161,6 @@ def sitw(corpora, tmp_path_factory):
     return project, project.run()
 
 
-@pytest.mark.xdist_group("sitw")
 def test_sitw_from_the_corpora_to_scores(sitw):
     project, _ = sitw
     assert project.speakers("train") == (VOX1_DEV | VOX1_TEST | VOX2_DEV) - IN_SITW
@@ -188,7 +187,6 @@ def test_sitw_from_the_corpora_to_scores(sitw):
         assert multi[a, b] == pytest.approx(float(score), rel=1e-3, abs=1e-3)
 
 
-@pytest.mark.xdist_group("sitw")
 def test_a_dataset_gets_rttm_in_its_recordings_times_and_so_does_a_moved_system(sitw, tmp_path):
     project, output = sitw
     folder = project.results / "diarization/default/meeting"
@@ -213,7 +211,6 @@ def test_a_dataset_gets_rttm_in_its_recordings_times_and_so_does_a_moved_system(
     assert sum(turn.end - turn.start for turn in found) == pytest.approx(10, abs=0.1)
 
 
-@pytest.mark.xdist_group("sitw")
 def test_prune_keeps_diarization_and_a_new_pause_reruns_no_network(sitw):
     project, _ = sitw
     assert {path.name for path in find_unused(project.folder)} <= {"checkpoints"}

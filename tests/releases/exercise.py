@@ -88,7 +88,8 @@ def exercise(files, scratch):
     numbers = {
         "xvector": vectors[0].tolist(),
         "scores": scores.tolist(),
-        "resumed xvector": xvectors(files, scratch / "model")[0].tolist(),
+        # A bias before batch norm has only rounding for a gradient, so it differs among CPUs.
+        "resumed difference": np.subtract(*xvectors(files, scratch / "model")[[0, 20]]).tolist(),
         "batches": [int(each.at_step(1).levels.sum()) for each in batches],
     }
     return {

@@ -1,6 +1,5 @@
 """The default config, and the README's first config on a user's own folder."""
 
-import pytest
 from projects import QUICK, Project, voices
 
 from xvecflow.corpus.trials import read_trials
@@ -8,7 +7,6 @@ from xvecflow.formats.scores import read_scores
 from xvecflow.metrics.detection import equal_error_rate
 
 
-@pytest.mark.xdist_group("demo")
 def test_training_clearly_beats_an_untrained_network(tmp_path):
     project = Project(tmp_path, {"models": {"trained": {}}, "shards": 1})
     output = project.run()

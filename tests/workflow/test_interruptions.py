@@ -11,8 +11,6 @@ import time
 import pytest
 from projects import QUICK, Project, voices
 
-pytestmark = pytest.mark.xdist_group("interruptions")
-
 
 @pytest.fixture(scope="module")
 def config(tmp_path_factory):

@@ -12,8 +12,6 @@ from pathlib import Path
 import pytest
 from projects import QUICK, ROOT, Project, all_pairs, jobs_in, voices, voxceleb_list
 
-pytestmark = pytest.mark.xdist_group("reruns")
-
 REPORT = Counter(write_metrics=1, write_report=1)
 EVALUATION = REPORT + Counter(evaluate_scores=2, choose_system=1)
 SCORING = EVALUATION + Counter(score_trials=2)

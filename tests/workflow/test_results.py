@@ -30,8 +30,6 @@ from xvecflow.system.calibration import read_calibration
 from xvecflow.system.choice import read_choice
 from xvecflow.workflow.unused import find_unused
 
-pytestmark = pytest.mark.xdist_group("results")
-
 ODD_ID = "voice200/session0/Zoë's $(touch pwned) {x} 1e5.WAV"
 BAD_AUDIO = {"empty.wav": "empty", "cut.wav": "truncated", "hush.wav": "silent"}
 LAYERS = {"small": ["tdnn6.affine", "tdnn6.batchnorm"], "kaldi": ["embed.affine", "last.affine"]}
