@@ -33,13 +33,13 @@ ROOT = Path(__file__).resolve().parents[1]
 class Table(NamedTuple):
     rows: Sequence[Row]
     lists: tuple[str, ...]
-    """The interval and Cllr are those of the first."""
+    """The interval and Cllr are those of the first. With none, the rows are only trained."""
 
 
 TABLES = {
     "ladder": Table(LADDER, ("test", "dev", *WAYS)),
     "accent": Table(ACCENT, ("accent",)),
-    "networks": Table(NETWORKS, ("dev",)),
+    "networks": Table(NETWORKS, ()),
     "left-out": Table(LEFT_OUT, ("test", "dev", *WAYS)),
 }
 
@@ -90,10 +90,16 @@ def _embedding_layer(model: str) -> str:
 
 
 def targets(name: str, seeds: int) -> list[str]:
-    """Each network is trained once, only to show that it learns."""
     rows, lists = TABLES[name]
-    drawn = range(1 if name == "networks" else seeds)
-    return [evaluation_of(row, seed, each) for seed in drawn for row in rows for each in lists]
+    if not lists:
+        return [_history(row, 0) for row in rows]
+    return [
+        evaluation_of(row, seed, each) for seed in range(seeds) for row in rows for each in lists
+    ]
+
+
+def _history(row: Row, seed: int) -> str:
+    return paths.MODEL.format(model=f"{row.model}-{seed}", file="history.tsv")
 
 
 def run(folder: Path, wanted: list[str], cores: int, jobs_per_gpu: int) -> int:
@@ -106,7 +112,20 @@ def run(folder: Path, wanted: list[str], cores: int, jobs_per_gpu: int) -> int:
     return subprocess.run(command, cwd=folder, env=variables, check=False).returncode
 
 
+def learning_table(rows: Sequence[Row], folder: Path) -> Iterator[str]:
+    yield f"\n| network | steps | held-out loss | held-out accuracy, % | minutes |\n{'|---' * 5}|"
+    for row in rows:
+        if (history := folder / _history(row, 0)).exists():
+            *_, last = read_tsv(history)
+            loss, accuracy = float(last["heldout_loss"]), 100 * float(last["heldout_accuracy"])
+            minutes = float(last["compute_seconds"]) / 60
+            yield f"| {row.title} | {last['steps']} | {loss:.2f} | {accuracy:.1f} | {minutes:.1f} |"
+
+
 def table(name: str, folder: Path, timed: Path, seeds: int) -> Iterator[str]:
+    if not TABLES[name].lists:
+        yield from learning_table(TABLES[name].rows, folder)
+        return
     rows, (first, *others) = TABLES[name]
     columns = (name, "seeds", first, "interval", *others, "Cllr", "least", "frames", "minutes")
     yield f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|"
@@ -117,7 +136,7 @@ def table(name: str, folder: Path, timed: Path, seeds: int) -> Iterator[str]:
         )
         runs = [list(map(read_evaluation, run)) for run in files if all(map(Path.exists, run))]
         if runs:
-            cells = (row.title, str(len(runs)), *_figures(runs), *_work(row, folder, timed))
+            cells = (row.title, str(len(runs)), *_figures(runs), *_work(row, folder, timed, seeds))
             yield f"| {' | '.join(cells)} |"
 
 
@@ -136,10 +155,11 @@ def _figures(runs: list[list[Evaluation]]) -> list[str]:
     ]
 
 
-def _work(row: Row, folder: Path, timed: Path) -> list[str]:
+def _work(row: Row, folder: Path, timed: Path, seeds: int) -> list[str]:
     """The frames trained on, and the minutes that they take at the pace of the run in `timed`."""
-    history = paths.MODEL.format(model=f"{row.model}-0", file="history.tsv")
-    if not ((folder / history).exists() and (timed / history).exists()):
+    histories = (_history(row, seed) for seed in range(seeds))
+    history = next((h for h in histories if (folder / h).exists() and (timed / h).exists()), None)
+    if history is None:
         return ["", ""]
     frames = sum(int(epoch["frames"]) for epoch in read_tsv(folder / history))
     pace = fmean(

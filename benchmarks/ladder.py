@@ -15,7 +15,6 @@ _COLOURED = {"features": {"cmn": "level"}, "train": {"colouring": 4}}
 BACKENDS = {
     "plda": {"kind": "plda", "lda_dim": 150},
     "cosine": {"kind": "cosine"},
-    "on_dev": {"kind": "cosine", "data": ["dev"]},
     "whitened": {"kind": "cosine", "whiten": True},
     "default": _BEST,
     "centred": _BEST | {"center": "accent_unlabelled"},
@@ -83,13 +82,13 @@ LEFT_OUT = (
     Row("PLDA on corrupted copies too", "default", "plda_copies"),
 )
 
-# Each is one change to the narrow TDNN: 200 small steps, to show on a CPU that it learns.
+# Each is one change to the narrow TDNN: some 130 small steps, to show on a CPU that it learns.
 _BRIEF = {
     "egs": {"min_frames": 100, "max_frames": 100},
-    "train": {"epochs": 0.08, "batch_size": 16, "lr": 0.001},
+    "train": {"epochs": 0.05, "batch_size": 16, "lr": 0.001},
 }
 NETWORKS = tuple(
-    Row(path.stem, f"brief-{path.stem}", "on_dev", _BRIEF | {"network": path.stem})
+    Row(path.stem, f"brief-{path.stem}", "", _BRIEF | {"network": path.stem})
     for path in sorted(PRESETS.with_name("networks").glob("*.xconfig"))
 )
 
