@@ -33,7 +33,7 @@ class Row:
     changes: dict[str, Any] = field(default_factory=dict)
 
 
-# Until the long schedule, each sees 6 to 8 million frames. Kaldi's own run saw 6 million.
+# Until the long schedule, each sees 5 or 6 million frames. Kaldi's own run saw 6 million.
 LADDER = (
     Row("Kaldi's settings, with AdamW", "kaldi", "plda", {"train": {"epochs": 2}}),
     Row(
@@ -44,12 +44,12 @@ LADDER = (
             "network": "small",
             "features": {"kind": "fbank", "num_mel_bins": 48},
             "egs": _SMALL["egs"] | {"min_utterance_frames": 0, "min_speaker_utterances": 1},
-            "train": {"lr": 0.003},
+            "train": {"lr": 0.003, "epochs": 1.25},
         },
     ),
     Row("A small ResNet with attentive pooling", "resnet", "plda", {"network": _SMALL["network"]}),
     Row("Additive margin, cosine scoring", "margin", "cosine", {"train": {"loss": "am"}}),
-    Row("Muon", "muon", "cosine", {"train": _SMALL["train"] | {"epochs": 2}}),
+    Row("Muon", "muon", "cosine", {"train": _SMALL["train"] | {"epochs": 1.25}}),
     Row(
         "Telephone copies",
         "telephone",
@@ -60,9 +60,9 @@ LADDER = (
         "Speeds as new speakers",
         "speeds",
         "cosine",
-        {"augment": _SMALL["augment"], "train": {"epochs": 2 / 3}},
+        {"augment": _SMALL["augment"], "train": {"epochs": 1.25 / 3}},
     ),
-    Row("A schedule 4.5 times as long", "default", "cosine", _SMALL),
+    Row("A schedule seven times as long", "default", "cosine", _SMALL),
     Row("Whitening", "default", "whitened"),
     Row("Adaptive S-norm: the default", "default", "default"),
 )

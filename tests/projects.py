@@ -7,8 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import warm_snakemake
 import yaml
+from warm import workflow
 
 from xvecflow.config.synthesis import SynthesisSettings
 from xvecflow.formats.tsv import read_tsv
@@ -63,7 +63,7 @@ class Project:
             done = subprocess.run(command, cwd=self.folder, env=variables, check=False, **options)
             status, output = done.returncode, done.stdout
         else:
-            status, output = warm_snakemake.run(command[3:], self.folder)
+            status, output = workflow.run(command[3:], self.folder)
         assert (status == 0) == succeeds, output[-6000:]
         assert "Traceback" not in output, output[-6000:]
         return output
