@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import yaml
 from degraded import WAYS, degrade, split_sounds
-from ladder import ACCENT, BACKENDS, LADDER, LEFT_OUT, NETWORKS, PRESETS, Row, recipes
+from ladder import ACCENT, BACKENDS, IMPORTED, LADDER, LEFT_OUT, NETWORKS, PRESETS, Row, recipes
 
 from xvecflow.config.gpu import gpu_count
 from xvecflow.config.yaml_files import merge, read_yaml
@@ -37,14 +37,16 @@ class Table(NamedTuple):
 
 
 TABLES = {
-    "ladder": Table(LADDER, ("test", "dev", *WAYS)),
+    "ladder": Table((IMPORTED, *LADDER), ("test", "dev", *WAYS)),
     "accent": Table(ACCENT, ("accent",)),
     "networks": Table(NETWORKS, ()),
     "left-out": Table(LEFT_OUT, ("test", "dev", *WAYS)),
 }
 
 
-def write_config(folder: Path, corpus: Path, seeds: int, fraction: float) -> None:
+def write_config(
+    folder: Path, corpus: Path, seeds: int, fraction: float, kaldi_model: Path | None = None
+) -> None:
     spoilt, seen = folder / "degraded", folder / "sounds" / "seen"
     if not (spoilt / f"{WAYS[-1]}.txt").exists():
         split_sounds(corpus, seen.parent)
@@ -68,6 +70,8 @@ def write_config(folder: Path, corpus: Path, seeds: int, fraction: float) -> Non
         },
         "backends": BACKENDS,
     }
+    if kaldi_model:
+        config["models"][f"{IMPORTED.model}-0"] = {"import": str(kaldi_model.absolute())}
     (folder / "benchmark.yaml").write_text(yaml.safe_dump(config))
 
 
@@ -83,18 +87,21 @@ def evaluation_of(row: Row, seed: int, trials: str) -> str:
 
 @cache
 def _embedding_layer(model: str) -> str:
-    network = (read_yaml(PRESETS / "kaldi.yaml") | recipes()[model])["network"]
+    network = (read_yaml(PRESETS / "kaldi.yaml") | recipes().get(model, {}))["network"]
     text = (ROOT / "config" / "networks" / f"{network}.xconfig").read_text()
     graph = build_graph(text, network, feat_dim=48, num_targets=None)
     return choose_layers(graph, ["auto"], network)[0]
 
 
-def targets(name: str, seeds: int) -> list[str]:
+def targets(name: str, seeds: int, imported: bool) -> list[str]:
     rows, lists = TABLES[name]
     if not lists:
         return [_history(row, 0) for row in rows]
     return [
-        evaluation_of(row, seed, each) for seed in range(seeds) for row in rows for each in lists
+        evaluation_of(row, seed, each)
+        for row in rows
+        for seed in range(int(imported) if row is IMPORTED else seeds)
+        for each in lists
     ]
 
 
@@ -173,6 +180,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the working directory")
     parser.add_argument("--corpus", type=Path, help="without it, only print what has been run")
+    parser.add_argument("--kaldi-model", type=Path, help="a TDNN that Kaldi trained, with its PLDA")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cores", type=int, default=os.cpu_count())
@@ -182,8 +190,14 @@ if __name__ == "__main__":
     asked = parser.parse_args()
     directory, status = asked.folder.absolute(), 0
     if asked.corpus:
-        write_config(directory, asked.corpus.absolute(), asked.seeds, asked.fraction)
-        wanted = [path for name in asked.tables for path in targets(name, asked.seeds)]
+        write_config(
+            directory, asked.corpus.absolute(), asked.seeds, asked.fraction, asked.kaldi_model
+        )
+        wanted = [
+            path
+            for name in asked.tables
+            for path in targets(name, asked.seeds, bool(asked.kaldi_model))
+        ]
         status = run(directory, wanted, asked.cores, asked.jobs_per_gpu)
     for name in asked.tables:
         print(*table(name, directory, asked.timed or directory, asked.seeds), sep="\n")

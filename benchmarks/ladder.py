@@ -33,6 +33,8 @@ class Row:
     changes: dict[str, Any] = field(default_factory=dict)
 
 
+IMPORTED = Row("Kaldi's own programs", "imported", "imported")
+
 # Until the long schedule, each sees 5 or 6 million frames. Kaldi's own run saw 6 million.
 LADDER = (
     Row("Kaldi's settings, with AdamW", "kaldi", "plda", {"train": {"epochs": 2}}),
@@ -93,6 +95,7 @@ NETWORKS = tuple(
 )
 
 ACCENT = (
+    IMPORTED,
     Row("Kaldi's settings, with AdamW", "kaldi", "plda"),
     Row("The default", "default", "default"),
     Row("The default, centred on the unlabelled speech", "default", "centred"),
