@@ -166,7 +166,7 @@ def _work(row: Row, folder: Path, timed: Path, seeds: int) -> list[str]:
     """The frames trained on, and the minutes that they take at the pace of the run in `timed`."""
     histories = (_history(row, seed) for seed in range(seeds))
     history = next((h for h in histories if (folder / h).exists() and (timed / h).exists()), None)
-    if history is None:
+    if history is None or row is IMPORTED:
         return ["", ""]
     frames = sum(int(epoch["frames"]) for epoch in read_tsv(folder / history))
     pace = fmean(
