@@ -84,10 +84,10 @@ LEFT_OUT = (
     Row("PLDA on corrupted copies too", "default", "plda_copies"),
 )
 
-# Each is one change to the narrow TDNN: some 130 small steps, to show on a CPU that it learns.
+# Each is one change to the narrow TDNN: a few steps on a few speakers, to show that it learns.
 _BRIEF = {
-    "egs": {"min_frames": 100, "max_frames": 100},
-    "train": {"epochs": 0.05, "batch_size": 16, "lr": 0.001},
+    "egs": {"min_frames": 100, "max_frames": 100, "min_speaker_utterances": 84},
+    "train": {"epochs": 0.25, "batch_size": 16, "lr": 0.001},
 }
 NETWORKS = tuple(
     Row(path.stem, f"brief-{path.stem}", "", _BRIEF | {"network": path.stem})
