@@ -38,7 +38,8 @@ def benchmark(corpus: Path | None, stages: list[str], runs: int, scale: float, o
         raise BenchmarkError("Kaldi is neither on PATH nor in .kaldi/bin. Run: make kaldi")
     os.environ["PATH"] = f"{kaldi.absolute()}{os.pathsep}{os.environ['PATH']}"
     out.mkdir(parents=True, exist_ok=True)
-    files = [out.absolute() / name for name in ("benchmark.tsv", "benchmark-limits.tsv")]
+    stages_file = out.absolute() / "benchmark.tsv"
+    limits_file = stages_file.with_name("benchmark-limits.tsv")
     outcomes, rates = {}, []
     with tempfile.TemporaryDirectory(prefix="xvecflow-") as scratch, contextlib.chdir(scratch):
         inputs, described = Inputs(corpus, scale), machine.describe(kaldi)
@@ -51,10 +52,8 @@ def benchmark(corpus: Path | None, stages: list[str], runs: int, scale: float, o
             done = [stage for stage in stages if STAGES[stage].contest in outcomes]
             rows = [stage_row(stage, outcomes[STAGES[stage].contest]) for stage in done]
             limits = list(limit_rows(outcomes, max(rates, default=None)))
-            for path, columns, table in zip(
-                files, (list(rows[0]), LIMIT_COLUMNS), (rows, limits), strict=True
-            ):
-                write_tsv(path, columns, (list(row.values()) for row in table))
+            write_tsv(stages_file, list(rows[0]), (list(row.values()) for row in rows))
+            write_tsv(limits_file, LIMIT_COLUMNS, (list(row.values()) for row in limits))
     method = f"{corpus or 'Synthetic voices'}; one core and one thread a side; medians of {runs}"
     print("", *described, method, "", format_results(rows, limits), "", sep="\n")
     print(*disturbances(outcomes), f"Written to {out / 'benchmark.tsv'}", sep="\n")
