@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import yaml
 from degraded import WAYS, degrade, split_sounds
 from ladder import ACCENT, BACKENDS, IMPORTED, LADDER, LEFT_OUT, NETWORKS, PRESETS, Row, recipes
+from measure import snakemake_command
 
 from xvecflow.config.gpu import gpu_count
 from xvecflow.config.yaml_files import merge, read_yaml
@@ -110,9 +111,7 @@ def _history(row: Row, seed: int) -> str:
 
 
 def run(folder: Path, wanted: list[str], cores: int, jobs_per_gpu: int) -> int:
-    command = [sys.executable, "-m", "snakemake", *wanted, "-s", str(ROOT / "Snakefile")]
-    command += ["--configfile", "benchmark.yaml", "--cores", str(cores), "--keep-going"]
-    command += ["--scheduler", "greedy", "--quiet", "rules"]
+    command = [*snakemake_command(cores, *wanted), "--keep-going", "--scheduler", "greedy"]
     if gpu_count():
         command += ["--resources", f"gpu={gpu_count() * jobs_per_gpu}"]
     variables = os.environ | {"XVECFLOW_JOBS_PER_GPU": str(jobs_per_gpu)}

@@ -32,7 +32,7 @@ def run_workflow(folder: Path, config: dict[str, object], cores: int, *targets: 
     """Run in `folder`. Memory is the peak resident size, sampled five times a second."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "benchmark.yaml").write_text(yaml.safe_dump(config))
-    command = _command(cores, *targets)
+    command = snakemake_command(cores, *targets)
     started, together, largest = time.monotonic(), 0, 0
     variables = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     with (
@@ -66,12 +66,12 @@ def idle_seconds(folder: Path, cores: int) -> float:
     seconds = []
     for _ in range(3):
         started = time.monotonic()
-        subprocess.run(_command(cores), cwd=folder, capture_output=True, check=True)
+        subprocess.run(snakemake_command(cores), cwd=folder, capture_output=True, check=True)
         seconds.append(time.monotonic() - started)
     return median(seconds)
 
 
-def _command(cores: int, *targets: str) -> list[str]:
+def snakemake_command(cores: int, *targets: str) -> list[str]:
     command = [sys.executable, "-m", "snakemake", *targets, "-s", str(_SNAKEFILE)]
     return [*command, "--configfile", "benchmark.yaml", "--cores", str(cores), "--quiet", "rules"]
 

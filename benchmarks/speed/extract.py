@@ -53,9 +53,8 @@ def prepare(inputs: Inputs) -> Contest:
         # Its start-up run computes one whole batch, which errs in its favour.
         Side("batched", partial(kaldi, "nnet3-xvector-compute-batched")),
     ]
-    multiply_adds = sum(extraction_multiply_adds(model.graph, frames) for frames in lengths)
     work = f"{len(lengths)} utterances, {sum(lengths):,} frames"
-    return Contest(work, sides, idle, full, _check, list(multiply_adds))
+    return Contest(work, sides, idle, full, _check, extraction_multiply_adds(model.graph, lengths))
 
 
 def _check(outs: Mapping[str, Path]) -> str:

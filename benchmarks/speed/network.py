@@ -1,11 +1,9 @@
 """Kaldi's 512-wide TDNN for both sides, and the arithmetic that it takes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-
-import numpy as np
-from numpy.typing import NDArray
 
 from xvecflow.config.initial_models import NNET3
 from xvecflow.config.training import TrainSettings
@@ -16,9 +14,7 @@ from xvecflow.xconfig.operations import Affine, Classifier
 from .commands import ROOT, job, run
 from .egs import Draw, draw
 from .inputs import FEATURES, Inputs
-
-# The multiply-adds of the plain convolutions, and those that Winograd's method leaves.
-Counts = NDArray[np.float64]
+from .timing import MultiplyAdds
 
 EMBEDDING = "tdnn6.affine"
 _XCONFIG = ROOT / "config" / "networks" / "tdnn.xconfig"
@@ -64,26 +60,35 @@ def untrained(inputs: Inputs) -> Model:
     return Model(out / "model", out / "kaldi" / NNET3, graph)
 
 
-def extraction_multiply_adds(graph: Graph, frames: int) -> Counts:
-    return np.sum([_forward(node, frames) for node in needed_for([EMBEDDING], graph.nodes)], axis=0)
+def extraction_multiply_adds(graph: Graph, lengths: Iterable[int]) -> MultiplyAdds:
+    nodes = needed_for([EMBEDDING], graph.nodes)
+    return _total((node, _direct(node, frames)) for frames in lengths for node in nodes)
 
 
-def training_multiply_adds(graph: Graph, frames: int) -> Counts:
+def training_multiply_adds(graph: Graph, frames: int, chunks: int) -> MultiplyAdds:
     """A product is done again for the weights' gradient, and for the input's if that is needed."""
-    total = np.zeros(2)
-    for node in graph.nodes.values():
-        reads_features = all(term.node == graph.input.name for term in node.terms)
-        total += _forward(node, frames) * (2 if reads_features else 3)
-    return total
+
+    def passes(node: Node) -> int:
+        return 2 if all(term.node == graph.input.name for term in node.terms) else 3
+
+    nodes = graph.nodes.values()
+    return _total((node, chunks * passes(node) * _direct(node, frames)) for node in nodes)
 
 
-def _forward(node: Node, frames: int) -> Counts:
+def _direct(node: Node, frames: int) -> int:
+    if node.multiply_adds:
+        return node.multiply_adds * max(frames - node.left - node.right, 0)
+    return isinstance(node.operation, Affine | Classifier) * node.input_dim * node.dim
+
+
+def _total(counts: Iterable[tuple[Node, int]]) -> MultiplyAdds:
     from xvecflow.network.winograd import PRODUCTS, even_splice
 
-    if node.multiply_adds:
-        direct = node.multiply_adds * max(frames - node.left - node.right, 0)
-    else:
-        direct = isinstance(node.operation, Affine | Classifier) * node.input_dim * node.dim
-    splice = even_splice(node)
-    kept = PRODUCTS * splice.step / (splice.span * splice.taps) if splice else 1
-    return np.array([direct, direct * kept])
+    direct = executed = 0.0
+    for node, count in counts:
+        splice = even_splice(node)
+        direct += count
+        executed += (
+            count * PRODUCTS * splice.step / (splice.span * splice.taps) if splice else count
+        )
+    return MultiplyAdds(direct, executed)

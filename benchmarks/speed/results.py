@@ -64,9 +64,8 @@ def limit_rows(outcomes: Mapping[str, Outcome], best_rate: float | None) -> Iter
         yield _limit("matmul", 2 * best_rate / 1e9, "GFLOP/s")
     for name, outcome in outcomes.items():
         ours = outcome.timings["ours"]
-        if name in _SHARE_TARGETS:
-            counts = zip(("direct", "executed"), outcome.contest.multiply_adds, strict=True)
-            for counted, count in counts:
+        if outcome.contest.multiply_adds:
+            for counted, count in outcome.contest.multiply_adds._asdict().items():
                 # With too little work to tell from the start-up, no rate is known.
                 rate = ours.outlasts_startup and count / ours.seconds(True)
                 share = 100 * rate / best_rate if rate and best_rate else None

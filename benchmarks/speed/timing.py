@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from .commands import CORES, Cost, run_at_once
 
@@ -72,6 +72,13 @@ class Comparison:
         return self.peer.seconds(self.less_startup) / self.ours.seconds(self.less_startup)
 
 
+class MultiplyAdds(NamedTuple):
+    direct: float
+    """Those of the plain convolutions."""
+    executed: float
+    """Those that Winograd's method leaves."""
+
+
 @dataclass(frozen=True)
 class Contest:
     """A stage that is ready to be timed."""
@@ -84,8 +91,7 @@ class Contest:
     full: Any
     check: Callable[[Mapping[str, Path]], str]
     """Takes each side's output folder, and says how well they agree or raises BenchmarkError."""
-    multiply_adds: Sequence[float] = ()
-    """Those of the plain convolutions, and those that ours executes."""
+    multiply_adds: MultiplyAdds | None = None
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def prepare(inputs: Inputs) -> Contest:
         idle,
         full,
         _check,
-        list(steps * batch_size * training_multiply_adds(model.graph, FRAMES)),
+        training_multiply_adds(model.graph, FRAMES, steps * batch_size),
     )
 
 

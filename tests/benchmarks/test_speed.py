@@ -61,9 +61,9 @@ def test_multiply_adds_count_the_frames_that_each_layer_computes(speed):
     others = 292 * 1536 * 512 + 286 * 512 * (1536 + 512 + 1500) + 3000 * 512
     saved = (292 + 286) * 1536 * 512 / 2
     direct = first + others
-    assert list(network.extraction_multiply_adds(graph, 300)) == [direct, direct - saved]
+    assert network.extraction_multiply_adds(graph, [300]) == (direct, direct - saved)
     direct = 2 * first + 3 * (others + 512 * 522)
-    assert list(network.training_multiply_adds(graph, 300)) == [direct, direct - 3 * saved]
+    assert network.training_multiply_adds(graph, 300, 2) == (2 * direct, 2 * direct - 6 * saved)
 
 
 def test_a_pipe_gets_one_core_and_its_own_peak_memory(speed, tmp_path):

@@ -99,6 +99,21 @@ def test_what_is_typed_first_is_answered_or_corrected(xvecflow):
         assert message in xvecflow(*arguments, status=1).err
 
 
+def test_shipped_profiles_and_recipes_are_found_unless_the_user_has_them(xvecflow, monkeypatch):
+    commands = []
+    monkeypatch.setattr(os, "execv", lambda _, command: commands.append(command[5:]))
+    Path("config").mkdir()
+    Path("config/sitw.yaml").touch()
+    unchanged = ["config/sitw.yaml", "config/absent.yaml", "features"]
+    xvecflow("run", "--profile=profiles/slurm", "--configfile", "config/voxceleb.yaml", *unchanged)
+    shipped = [f"--profile={ROOT}/profiles/slurm", "--configfile", f"{ROOT}/config/voxceleb.yaml"]
+    assert commands == [shipped + unchanged]
+
+    Path("mine.yaml").write_text("corpora: {")
+    said = xvecflow("plan", "--configfile", "config/librispeech.yaml", "mine.yaml", status=1)
+    assert "mine.yaml, line 1" in said.err
+
+
 def test_network_gives_the_tdnn_of_the_paper(xvecflow):
     said = xvecflow("network", "tdnn", "--feat-dim", 24, "--speakers", 10, "--json").json
     layers = {each["name"]: each for each in said["layers"]}

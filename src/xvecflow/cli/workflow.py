@@ -1,6 +1,7 @@
 """The commands that run the workflow, and look after its results."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -17,11 +18,22 @@ Directory = Annotated[
 def run(context: typer.Context) -> None:
     """Run the workflow. Takes Snakemake's arguments."""
     snakefile = str(workflow_root() / "Snakefile")
-    os.execv(sys.executable, [sys.executable, "-m", "snakemake", "-s", snakefile, *context.args])
+    arguments = map(_shipped_if_absent, context.args)
+    os.execv(sys.executable, [sys.executable, "-m", "snakemake", "-s", snakefile, *arguments])
+
+
+def _shipped_if_absent(argument: str) -> str:
+    """Let `profiles/slurm` and `config/sitw.yaml` name ours from any directory."""
+    found = re.fullmatch(r"(--[\w-]+=)?(profiles/\w+/?|config/[\w-]+\.yaml)", argument)
+    if found and not Path(found[2]).exists() and (shipped := workflow_root() / found[2]).exists():
+        return f"{found[1] or ''}{shipped}"
+    return argument
 
 
 def plan(
-    configfile: Annotated[list[Path] | None, typer.Option(help="Repeat to merge several.")] = None,
+    configfile: Annotated[list[Path] | None, typer.Option(help="Several are merged.")] = None,
+    # As for Snakemake, several files may follow one flag.
+    more_files: Annotated[list[Path] | None, typer.Argument(hidden=True)] = None,
     config: Annotated[list[str] | None, typer.Option(help="KEY=VALUE, over the files.")] = None,
     cluster: Annotated[bool, typer.Option(help="Assume GPUs, as the Slurm profile does.")] = False,
     directory: Directory = Path(),
@@ -33,7 +45,8 @@ def plan(
     from xvecflow.workflow.run import Run
     from xvecflow.workflow.surveyor import Invocation
 
-    files = [file.absolute() for file in configfile or []]
+    named = [*(configfile or []), *(more_files or [])]
+    files = [Path(_shipped_if_absent(str(file))).absolute() for file in named]
     written = read_configs(files, config or [])
     directory.mkdir(parents=True, exist_ok=True)
     os.chdir(directory)
@@ -61,7 +74,9 @@ def egs(
     stored = sorted((directory / "results" / "egs").glob("[!.]*"))
     found = folders or [each for each in stored if not each.name.endswith("-packed")]
     if not found:
-        raise InputError(f"{directory / 'results/egs'}: holds no egs. Run 'snakemake egs' first.")
+        raise InputError(
+            f"{directory / 'results/egs'}: holds no egs. Run the workflow first, as far as 'egs'."
+        )
     for folder in found:
         if not (folder / "summary.json").exists():
             raise InputError(f"{folder}: is not an egs folder. Name one under results/egs.")

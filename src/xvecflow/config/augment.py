@@ -26,8 +26,8 @@ class AugmentSettings(Settings):
     copies: int = Field(1, ge=0, le=64)
     """Corrupted copies of each utterance at each speed."""
     kinds: tuple[Corruption, ...] = Field(("reverb", "noise", "music", "babble"), min_length=1)
-    """What a copy may be: also `telephone` and `codec`. An utterance gets every kind once before
-    any kind twice."""
+    """What a copy may be: `reverb`, `noise`, `music`, `babble`, `telephone` or `codec`. An
+    utterance gets every kind once before any kind twice."""
     speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = ()
     """Further speeds, such as `[0.9, 1.1]`. Each makes a new speaker of every speaker."""
     noise_snrs: tuple[Decibels, ...] = Field((15, 10, 5, 0), min_length=1)
