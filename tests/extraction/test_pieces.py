@@ -56,7 +56,9 @@ def test_all_the_pieces_give_the_plain_xvector(text, length):
 
 
 def test_a_stretch_has_its_neighbours_as_context_and_the_frames_are_computed_once():
-    extractor, frames, seen = extractor_of(shipped("tiny")), features(4000), []
+    # A layer with batch norm would be folded, and its module never called.
+    text = shipped("tiny").replace("relu-batchnorm-layer", "relu-renorm-layer", 1)
+    extractor, frames, seen = extractor_of(text), features(4000), []
     first_layer = extractor.network.get_submodule("nodes/tdnn1/affine")
     hook = first_layer.register_forward_hook(lambda _, x, y: seen.append(y.shape[:2].numel()))
     found = embedded(extractor, frames, [0, 5, 200, 300, 390, 4000], [[2], [2, 3], [0], range(5)])

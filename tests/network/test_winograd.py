@@ -7,7 +7,7 @@ from network.example_networks import padded, random_network, shipped
 from torch.nn import functional
 
 from xvecflow.network import network as network_module
-from xvecflow.network.winograd import Splice, convolve, even_splice
+from xvecflow.network.winograd import Splice, convolve, even_splice, transform_weights
 from xvecflow.xconfig.graph import build_graph
 
 
@@ -26,7 +26,8 @@ def test_values_and_gradients_are_those_of_a_convolution(seed):
     ours = [torch.randn(shape, requires_grad=True) for shape in shapes]
     frames, weight, bias = exact = [each.detach().double().requires_grad_() for each in ours]
 
-    found = convolve(*ours, Splice(taps, step))
+    splice = Splice(taps, step)
+    found = convolve(ours[0], transform_weights(ours[1], splice), ours[2], splice)
     filters = weight.unflatten(1, (taps, given)).mT
     expected = functional.conv1d(frames.mT, filters, bias, dilation=step).mT
     slope = torch.randn_like(found)

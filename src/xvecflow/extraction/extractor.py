@@ -1,7 +1,7 @@
 """X-vectors from features, as nnet3-xvector-compute makes them, but in batches."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -152,7 +152,11 @@ def evaluating(network: Network, device: torch.device) -> Iterator[None]:
         network.eval()
         for kernel in kernels:
             kernel.fp32_precision = "ieee"
-        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+        with (
+            torch.inference_mode(),
+            torch.autocast(device.type, enabled=False),
+            network.folded() if device.type == "cpu" else nullcontext(),
+        ):
             yield
     finally:
         network.train(training)

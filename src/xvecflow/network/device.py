@@ -1,9 +1,7 @@
 """Choosing where a network runs, and in what precision it trains."""
 
-import ctypes
 import logging
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -12,17 +10,17 @@ import torch
 from xvecflow.config.gpu import NO_GPU, gpu_count
 from xvecflow.config.training import Device
 from xvecflow.errors import InputError
+from xvecflow.heap import keep_freed_memory
 from xvecflow.network.gpu_claims import claim_gpus
 
 logger = logging.getLogger(__name__)
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
 def open_device(wanted: Device, gpu: int | None = None) -> Iterator[torch.device]:
     """Yield the CPU, or a GPU that no other job has; `gpu` is one that is already claimed."""
-    _reuse_freed_memory()
+    # A step frees all its activations at once, and the next would fault them in again.
+    keep_freed_memory(largest_array=1 << 30, in_all=None)
     if wanted != "cpu" and torch.cuda.is_available():
         with ExitStack() as claim:
             if gpu is None:
@@ -48,11 +46,3 @@ def training_dtype(device: torch.device) -> torch.dtype:
         return torch.float32
     native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native_bf16 else torch.float16
-
-
-def _reuse_freed_memory() -> None:
-    """Stop glibc returning each large array to the kernel, to be zeroed again next step."""
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
-    if mallopt is not None:
-        mallopt(_M_MMAP_THRESHOLD, 1 << 30)
-        mallopt(_M_TRIM_THRESHOLD, 1 << 30)

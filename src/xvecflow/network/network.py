@@ -1,15 +1,18 @@
 """The torch network that an xconfig graph describes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from xvecflow.network.folding import Folding
 from xvecflow.network.layers import build_module
 from xvecflow.network.orthonormal import orthonormalise
 from xvecflow.network.padding import to_lengths, zero_padding
 from xvecflow.network.precision import without_autocast
-from xvecflow.network.winograd import convolve, even_splice
+from xvecflow.network.winograd import convolve, even_splice, transform_weights
 from xvecflow.xconfig.descriptors import Term
 from xvecflow.xconfig.graph import Graph
 from xvecflow.xconfig.nodes import Node, needed_for
@@ -43,6 +46,7 @@ class Network(nn.Module):
         self.classifier.weight.data *= 0.1
         self._plans: dict[tuple[tuple[str, ...], ...], list[_Step]] = {}
         self._splices = {name: even_splice(node) for name, node in graph.nodes.items()}
+        self._folding: Folding | None = None
         self._constraints = {
             f"{module_name(node.name)}.weight": node.operation.orthonormal
             for node in graph.nodes.values()
@@ -66,11 +70,7 @@ class Network(nn.Module):
         if lengths is not None:
             lengths = to_lengths(lengths, features)
             features = zero_padding(features, lengths)
-        values = {self.graph.input.name: features}
-        for node, spent in self._plan(wanted):
-            values[node.name] = self._compute(node, values, lengths)
-            for name in spent:
-                del values[name]
+        values = self._continue({self.graph.input.name: features}, wanted, lengths)
         if nodes is None:
             return [self._gather(self.graph.output, values)]
         return [values[name] for name in wanted]
@@ -85,6 +85,15 @@ class Network(nn.Module):
         wanted = list(map(self._segment_node, nodes))
         values = self._continue(pooled, wanted)
         return [values[name] for name in wanted]
+
+    @contextmanager
+    def folded(self) -> Iterator[None]:
+        """Evaluate faster on a CPU, for as long as no weight changes and no gradient is needed."""
+        self._folding = Folding(self.graph, self._module)
+        try:
+            yield
+        finally:
+            self._folding = None
 
     def constrain(self) -> None:
         """Move constrained weights towards semi-orthogonality. Call it every few training steps."""
@@ -107,15 +116,25 @@ class Network(nn.Module):
             raise ValueError(f"'{name}' is no segment-level hidden node of {self.graph.origin}")
         return node.name
 
-    def _continue(self, known: Mapping[str, Tensor], wanted: Sequence[str]) -> dict[str, Tensor]:
-        values = dict(known)
+    def _module(self, node: Node) -> nn.Module:
+        return self.get_submodule(module_name(node.name))
+
+    def _continue(
+        self, known: Mapping[str, Tensor], wanted: Sequence[str], lengths: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        # Read once, since another thread may begin or end its own folding meanwhile.
+        values, folding = dict(known), self._folding
         for node, spent in self._plan(tuple(wanted), tuple(known)):
-            values[node.name] = self._compute(node, values, None)
+            if folding is not None and node in folding:
+                spliced = partial(self._gather, node, values)
+                values[node.name] = folding.compute(node, values[node.terms[0].node], spliced)
+            else:
+                values[node.name] = self._compute(node, values, lengths)
             for name in spent:
                 del values[name]
         return values
 
-    def _plan(self, wanted: tuple[str, ...], known: tuple[str, ...] = ()) -> list[_Step]:
+    def _plan(self, wanted: tuple[str, ...], known: tuple[str, ...]) -> list[_Step]:
         if (wanted, known) not in self._plans:
             given = (self.graph.input.name, *known)
             unknown = {name: node for name, node in self.graph.nodes.items() if name not in given}
@@ -129,10 +148,10 @@ class Network(nn.Module):
         return self._plans[wanted, known]
 
     def _compute(self, node: Node, values: Mapping[str, Tensor], lengths: Tensor | None) -> Tensor:
-        module, splice = self.get_submodule(module_name(node.name)), self._splices[node.name]
+        module, splice = self._module(node), self._splices[node.name]
         if splice and splice.pays_for(frames := values[node.terms[0].node]):
             assert isinstance(module, nn.Linear)
-            return convolve(frames, module.weight, module.bias, splice)
+            return convolve(frames, transform_weights(module.weight, splice), module.bias, splice)
         inputs = self._gather(node, values)
         stride = node.input_stride
         if lengths is not None:

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from xvecflow.network.padding import padding_mask
 
 VARIANCE_FLOOR = 1e-10
+# With fewer, a call for each row costs more than it saves.
+_LEAST_VALUES_OF_A_ROW = 1 << 16
 
 
 class StatsPooling(nn.Module):
@@ -31,7 +33,9 @@ class _Moments(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
         wide = frames.to(torch.promote_types(frames.dtype, torch.float32))
-        if lengths is None:
+        if wide.device.type == "cpu" and wide[0].numel() >= _LEAST_VALUES_OF_A_ROW:
+            mean, variance = _row_by_row(wide, lengths)
+        elif lengths is None:
             mean = wide.mean(1)
             variance = (wide - mean[:, None]).square_().mean(1)
         else:
@@ -52,3 +56,12 @@ class _Moments(torch.autograd.Function):
         if lengths is not None:
             gradient.masked_fill_(padding_mask(frames, lengths), 0)
         return gradient.to(frames.dtype), None
+
+
+def _row_by_row(frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Batch norm's kernel reads the frames twice and writes nothing, which halves the time."""
+    counts = [frames.shape[1]] * len(frames) if lengths is None else lengths.tolist()
+    rows = (row[:count] for row, count in zip(frames, counts, strict=True))
+    moments = (torch.batch_norm_update_stats(row, None, None, 0.0) for row in rows)
+    means, variances = zip(*moments, strict=True)
+    return torch.stack(means), torch.stack(variances)

@@ -58,14 +58,20 @@ def even_splice(node: Node) -> Splice | None:
     return Splice(taps, step) if alike and wide and step > 0 and not other_steps else None
 
 
-def convolve(frames: Tensor, weight: Tensor, bias: Tensor | None, splice: Splice) -> Tensor:
-    """Filter [batch, time, input dim] with the [dim, taps * input dim] weights of the layer."""
-    of_frames, of_weights, of_products = _transforms(splice.taps)
-    (batch, time, given), dim = frames.shape, len(weight)
+def transform_weights(weight: Tensor, splice: Splice) -> Tensor:
+    """From the layer's [dim, taps * input dim] to a [input dim, dim] matrix for each product."""
+    _, of_weights, _ = _transforms(splice.taps)
+    by_tap = torch.unflatten(weight, 1, (splice.taps, -1))
+    return torch.bmm(of_weights.expand(len(weight), -1, -1), by_tap).permute(1, 2, 0)
+
+
+def convolve(frames: Tensor, weights: Tensor, bias: Tensor | None, splice: Splice) -> Tensor:
+    """Filter [batch, time, input dim] with the transformed weights of the layer."""
+    of_frames, _, of_products = _transforms(splice.taps)
+    (batch, time, given), dim = frames.shape, weights.shape[2]
     read, kept = map(torch.from_numpy, _rows(batch, time, splice))
-    weights = torch.bmm(of_weights.expand(dim, -1, -1), weight.view(dim, splice.taps, given))
     tiles = of_frames @ frames.reshape(-1, given).index_select(0, read).view(PRODUCTS, -1)
-    products = torch.bmm(tiles.view(PRODUCTS, -1, given), weights.permute(1, 2, 0))
+    products = torch.bmm(tiles.view(PRODUCTS, -1, given), weights)
     result = (of_products @ products.view(PRODUCTS, -1)).view(-1, dim).index_select(0, kept)
     return (result if bias is None else result.add_(bias)).view(batch, -1, dim)
 

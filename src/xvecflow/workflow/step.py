@@ -1,6 +1,8 @@
 """A library function as a rule's command: its parameters become flags."""
 
 import argparse
+import atexit
+import gc
 import inspect
 import json
 import logging
@@ -16,12 +18,14 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from xvecflow.config.base import Settings
 from xvecflow.config.validation import nested_model
 from xvecflow.errors import InputError
-from xvecflow.workflow.heap import settle_heap
+from xvecflow.heap import keep_freed_memory
 
 logger = logging.getLogger("xvecflow")
 
 FAILURE_MARK = " ERROR "
 _INTERRUPTED = 130
+# The most to which glibc raises its threshold by itself.
+_LARGEST_KEPT_ARRAY = 32 << 20
 
 
 def flags(**values: object) -> list[str]:
@@ -42,7 +46,7 @@ def flags(**values: object) -> list[str]:
 
 def run(job: Callable[..., None]) -> None:
     """Call `job` with the command line's arguments, and end the process if it fails."""
-    settle_heap()
+    _settle_heap()
     arguments = vars(_parser(job).parse_args())
     _start_logging(arguments.pop("log"))
     started = time.monotonic()
@@ -68,6 +72,13 @@ def run(job: Callable[..., None]) -> None:
         sys.exit(1)
     peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     logger.info("done in %.1f s, with at most %.2f GB", time.monotonic() - started, peak_gb)
+
+
+def _settle_heap() -> None:
+    # Modules are never garbage, and searching torch's takes half a second, last of all at exit.
+    gc.freeze()
+    atexit.register(gc.freeze)
+    keep_freed_memory(_LARGEST_KEPT_ARRAY, in_all=2 * _LARGEST_KEPT_ARRAY)
 
 
 def _is_out_of_memory(error: Exception) -> bool:
