@@ -114,6 +114,18 @@ def test_shipped_profiles_and_recipes_are_found_unless_the_user_has_them(xvecflo
     assert "mine.yaml, line 1" in said.err
 
 
+def test_no_config_file_or_setting_is_dropped(xvecflow, monkeypatch):
+    monkeypatch.setattr(os, "execv", lambda *_: pytest.fail("Snakemake was started"))
+    for flag, arguments in [
+        ("--configfile", "run --configfile a.yaml --configfiles=b.yaml"),
+        ("--config", "run -C a=1 --config b=2"),
+        ("--configfile", "plan --configfile a.yaml b.yaml --configfile c.yaml"),
+    ]:
+        assert f"{flag} is given twice" in xvecflow(*arguments.split(), status=1).err
+    said = xvecflow("plan", "--config", "preset=small", "network={", status=1)
+    assert "--config network={: should be KEY=VALUE" in said.err
+
+
 def test_network_gives_the_tdnn_of_the_paper(xvecflow):
     said = xvecflow("network", "tdnn", "--feat-dim", 24, "--speakers", 10, "--json").json
     layers = {each["name"]: each for each in said["layers"]}

@@ -17,9 +17,19 @@ Directory = Annotated[
 
 def run(context: typer.Context) -> None:
     """Run the workflow. Takes Snakemake's arguments."""
+    for flags in (("--configfile", "--configfiles"), ("--config", "-C")):
+        if sum(argument.partition("=")[0] in flags for argument in context.args) > 1:
+            raise _repeated(flags[0])
     snakefile = str(workflow_root() / "Snakefile")
     arguments = map(_shipped_if_absent, context.args)
     os.execv(sys.executable, [sys.executable, "-m", "snakemake", "-s", snakefile, *arguments])
+
+
+def _repeated(flag: str) -> InputError:
+    return InputError(
+        f"{flag} is given twice, and Snakemake would drop the first. "
+        f"Give it once, with all its values: {flag} A B"
+    )
 
 
 def _shipped_if_absent(argument: str) -> str:
@@ -32,8 +42,8 @@ def _shipped_if_absent(argument: str) -> str:
 
 def plan(
     configfile: Annotated[list[Path] | None, typer.Option(help="Several are merged.")] = None,
-    # As for Snakemake, several files may follow one flag.
-    more_files: Annotated[list[Path] | None, typer.Argument(hidden=True)] = None,
+    # As for Snakemake, several values may follow one flag.
+    more: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
     config: Annotated[list[str] | None, typer.Option(help="KEY=VALUE, over the files.")] = None,
     cluster: Annotated[bool, typer.Option(help="Assume GPUs, as the Slurm profile does.")] = False,
     directory: Directory = Path(),
@@ -45,9 +55,11 @@ def plan(
     from xvecflow.workflow.run import Run
     from xvecflow.workflow.surveyor import Invocation
 
-    named = [*(configfile or []), *(more_files or [])]
-    files = [Path(_shipped_if_absent(str(file))).absolute() for file in named]
-    written = read_configs(files, config or [])
+    more_settings = [each for each in more or [] if config and re.match(r"\w+=", each)]
+    more_files = [each for each in more or [] if each not in more_settings]
+    named = _in_order("--configfile", list(map(str, configfile or [])), more_files)
+    files = [Path(_shipped_if_absent(file)).absolute() for file in named]
+    written = read_configs(files, _in_order("--config", config or [], more_settings))
     directory.mkdir(parents=True, exist_ok=True)
     os.chdir(directory)
     planned = Run(
@@ -58,6 +70,13 @@ def plan(
         refuse_what_cannot_fit(planned)
     except InputError as refusal:
         print(f"\n{refusal}")
+
+
+def _in_order(flag: str, flagged: list[str], following: list[str]) -> list[str]:
+    # The parser does not tell which use of the flag the further values followed.
+    if flagged[1:] and following:
+        raise _repeated(flag)
+    return flagged + following
 
 
 def egs(

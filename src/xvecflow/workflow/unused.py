@@ -56,7 +56,7 @@ def refuse_while_running(directory: Path) -> None:
     if any((directory / ".snakemake" / "locks").glob("*")):
         raise InputError(
             f"{directory}: a run is under way here. Wait for it or, if it was killed, "
-            "run snakemake --unlock."
+            "repeat its command with --unlock."
         )
 
 
