@@ -15,12 +15,13 @@ from xvecflow.network.gpu_claims import claim_gpus
 
 logger = logging.getLogger(__name__)
 
+LARGEST_ACTIVATION = 1 << 30
+
 
 @contextmanager
 def open_device(wanted: Device, gpu: int | None = None) -> Iterator[torch.device]:
     """Yield the CPU, or a GPU that no other job has; `gpu` is one that is already claimed."""
-    # A step frees all its activations at once, and the next would fault them in again.
-    keep_freed_memory(largest_array=1 << 30, in_all=None)
+    keep_freed_memory(LARGEST_ACTIVATION, in_all=LARGEST_ACTIVATION)
     if wanted != "cpu" and torch.cuda.is_available():
         with ExitStack() as claim:
             if gpu is None:

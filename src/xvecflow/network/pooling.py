@@ -10,6 +10,8 @@ from xvecflow.network.padding import padding_mask
 VARIANCE_FLOOR = 1e-10
 # With fewer, a call for each row costs more than it saves.
 _LEAST_VALUES_OF_A_ROW = 1 << 16
+# Batch norm's kernel adds frame after frame, so its rounding grows with their number.
+_BLOCK_FRAMES = 400
 
 
 class StatsPooling(nn.Module):
@@ -61,7 +63,15 @@ class _Moments(torch.autograd.Function):
 def _row_by_row(frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
     """Batch norm's kernel reads the frames twice and writes nothing, which halves the time."""
     counts = [frames.shape[1]] * len(frames) if lengths is None else lengths.tolist()
-    rows = (row[:count] for row, count in zip(frames, counts, strict=True))
-    moments = (torch.batch_norm_update_stats(row, None, None, 0.0) for row in rows)
-    means, variances = zip(*moments, strict=True)
-    return torch.stack(means), torch.stack(variances)
+    moments = (_of_row(row[:count]) for row, count in zip(frames, counts, strict=True))
+    means, variances = map(torch.stack, zip(*moments, strict=True))
+    return means, variances
+
+
+def _of_row(row: Tensor) -> tuple[Tensor, Tensor]:
+    blocks = row.split(_BLOCK_FRAMES)
+    moments = (torch.batch_norm_update_stats(block, None, None, 0.0) for block in blocks)
+    means, variances = map(torch.stack, zip(*moments, strict=True))
+    shares = row.new_tensor([[len(block) / len(row)] for block in blocks])
+    mean = (shares * means).sum(0)
+    return mean, (shares * (variances + (means - mean).square())).sum(0)

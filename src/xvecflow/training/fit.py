@@ -9,6 +9,8 @@ from xvecflow.config.model_card import HISTORY, XCONFIG, ModelCard, read_card, w
 from xvecflow.egs.batches import Batches
 from xvecflow.egs.folder import EgsFolder
 from xvecflow.formats.atomic import atomic_path, write_text
+from xvecflow.heap import keep_freed_memory
+from xvecflow.network.device import LARGEST_ACTIVATION
 from xvecflow.network.network import Network
 from xvecflow.network.weights import save_weights
 from xvecflow.training.checkpoints import Checkpoints
@@ -29,6 +31,9 @@ logger = logging.getLogger(__name__)
 
 
 def fit(job: TrainingJob, device: torch.device, ranks: Ranks, show: ShowProgress) -> None:
+    if device.type == "cpu":
+        # A step frees all its activations at once, and the next would fault them in again.
+        keep_freed_memory(LARGEST_ACTIVATION, in_all=None)
     name, train, folder = job.name, job.train, job.folder
     schedule = Schedule(train, EgsFolder(job.egs).summary().steps_per_epoch(train.batch_size))
     batches = Batches(job.egs, job.shards, schedule.batch_sizes, job.packed)
