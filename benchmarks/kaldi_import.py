@@ -12,6 +12,7 @@ from xvecflow.audio.source import AudioSource
 from xvecflow.backend.backend import Backend
 from xvecflow.exchange.importing import import_system
 from xvecflow.extraction.extractor import Extractor
+from xvecflow.extraction.int8 import Int8Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.scores import read_scores
 from xvecflow.metrics.detection import equal_error_rate, min_dcf
@@ -32,20 +33,28 @@ def main() -> None:
         backend = Backend.load(Path(scratch) / "backend.safetensors")
     card, layer = described.card, described.layer
     cpu = torch.device("cpu")
-    extractor = Extractor(network, [layer], cpu, card.min_chunk_size, card.max_chunk_size)
+    chunks = card.min_chunk_size, card.max_chunk_size
+    extractors = {
+        "imported": Extractor(network, [layer], cpu, *chunks),
+        "imported, int8": Int8Extractor(network, [layer], *chunks),
+    }
     loader, front_end = AudioLoader(described.features.sample_rate), FrontEnd(described.features)
 
     trials = np.loadtxt(given.trials, dtype=str)
     names, rows = np.unique(trials[:, 1:], return_inverse=True)
     audio = (loader.load(AudioSource(str(given.audio / name))) for name in names)
-    extracted = extractor.extract(front_end(each.samples).values for each in audio)
-    xvectors = np.array([each[layer] for each in extracted])
-    ours = backend.score(xvectors, np.ones(len(names)), xvectors, rows[:, 0], rows[:, 1])
-    theirs, labels = read_scores(given.scores), trials[:, 0] == "1"
-    for name, scores in (("Kaldi", theirs), ("imported", ours)):
-        eer = 100 * equal_error_rate(scores, labels)
-        print(f"{name}: EER {eer:.2f}%, minDCF {min_dcf(scores, labels):.3f}")
-    print(f"{len(ours):,} trials; correlation of scores {np.corrcoef(ours, theirs)[0, 1]:.5f}")
+    features = [front_end(each.samples).values for each in audio]
+    scores = {"Kaldi": read_scores(given.scores)}
+    for name, extractor in extractors.items():
+        xvectors = np.array([each[layer] for each in extractor.extract(features)])
+        scores[name] = backend.score(xvectors, np.ones(len(names)), xvectors, *rows.T)
+    labels = trials[:, 0] == "1"
+    for name, each in scores.items():
+        print(
+            f"{name}: EER {100 * equal_error_rate(each, labels):.2f}%, "
+            f"minDCF {min_dcf(each, labels):.3f}, "
+            f"correlation with Kaldi's scores {np.corrcoef(each, scores['Kaldi'])[0, 1]:.5f}"
+        )
 
 
 if __name__ == "__main__":

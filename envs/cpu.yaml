@@ -9,6 +9,8 @@ dependencies:
   - librosa >=0.11
   - matplotlib-base >=3.8
   - numpy >=2.0
+  - onnx >=1.17
+  - onnxruntime >=1.20
   - pydantic >=2.11,<3
   - pysoundfile >=0.13
   - pyyaml >=6

@@ -25,16 +25,17 @@ rule extract_xvectors:
     wildcard_constraints:
         store=one_of([*plan.stores, *(name for m in plan.models.values() for name in m.copies)]),
     conda:
-        lambda w: env_for(plan.models[w.model].settings.train)
+        lambda w: env_for(plan.models[w.model].extraction_settings)
     resources:
         **needs("extract_xvectors"),
     params:
         revision=plan.revisions["extract"],
+        precision=lambda w: plan.models[w.model].settings.extract_precision,
         flags=untracked(lambda w: plan.models[w.model].extraction_flags(w.store)),
     shell:
         'sh "$XVECFLOW_STEP" extract_xvectors --weights {input.weights:q}'
         " --features {input.features:q} --extract-configs {input.configs:q} --output {output:q}"
-        " --log {log:q} {params.flags:q}"
+        " --precision {params.precision} --log {log:q} {params.flags:q}"
 
 
 rule write_xvectors:

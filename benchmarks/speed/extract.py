@@ -30,7 +30,7 @@ def prepare(inputs: Inputs) -> Contest:
     config.write_text(format_extract_config(model.graph, EMBEDDING))
     run(f"nnet3-copy --nnet-config={config} {model.kaldi} {cut}", folder)
 
-    def ours(data: Dataset, out: Path) -> str:
+    def ours(data: Dataset, out: Path, precision: str | None = None) -> str:
         return job(
             *("extract_xvectors", out),
             weights=model.ours / WEIGHTS,
@@ -39,6 +39,7 @@ def prepare(inputs: Inputs) -> Contest:
             output=out / _OURS,
             layers=[EMBEDDING],
             device="cpu",
+            precision=precision,
         )
 
     def kaldi(program: str, data: Dataset, out: Path) -> str:
@@ -47,6 +48,7 @@ def prepare(inputs: Inputs) -> Contest:
     whole = "nnet3-xvector-compute --min-chunk-size=25 --chunk-size=10000"
     sides = [
         *with_two_cores(Side("ours", ours)),
+        Side("int8", partial(ours, precision="int8")),
         Side("kaldi", partial(kaldi, whole)),
         # Its start-up run computes one whole batch, which errs in its favour.
         Side("batched", partial(kaldi, "nnet3-xvector-compute-batched")),
@@ -62,4 +64,8 @@ def _check(outs: Mapping[str, Path]) -> str:
     # The batched program averages the x-vectors of short chunks, which gives other values.
     require_equal("their utterances", ours.utterances, sorted(batched))
     error = relative_error(ours.vectors(EMBEDDING), np.array(list(theirs.values())))
-    return require_close("x-vectors", error, 1e-3)
+    rounded = XvectorShard(outs["int8"] / _OURS)
+    require_equal("their utterances", ours.utterances, rounded.utterances)
+    rounding = relative_error(rounded.vectors(EMBEDDING), ours.vectors(EMBEDDING))
+    in_int8 = require_close("those in int8", rounding, 0.3)
+    return f"{require_close('x-vectors', error, 1e-3)}, and {in_int8}"

@@ -32,7 +32,7 @@ STAGES = {
 }
 LIMIT_COLUMNS = ("measure", "value", "unit", "target", "verdict", "startup_subtracted")
 _SHARE_TARGETS = {"train": 80, "extract": 90}
-_TWO_CORES_TARGET = 1.7
+_INT8_TARGET, _TWO_CORES_TARGET = 1.5, 1.7
 
 
 def stage_row(stage: str, outcome: Outcome) -> Row:
@@ -71,16 +71,19 @@ def limit_rows(outcomes: Mapping[str, Outcome], best_rate: float | None) -> Iter
                 share = 100 * rate / best_rate if rate and best_rate else None
                 measure = f"{name}_share_{counted}"
                 yield _limit(measure, share, "% of matmul", _SHARE_TARGETS[name], True)
+        if name == "extract":
+            yield _gain("extract_int8", outcome, "int8", 1, "times fp32", _INT8_TARGET)
         if name in ("features", "augment", "extract"):
-            yield _second_core(f"{name}_two_cores", outcome)
+            measure = f"{name}_two_cores"
+            yield _gain(measure, outcome, TWO_CORES, 2, "times one core", _TWO_CORES_TARGET)
 
 
-def _second_core(measure: str, outcome: Outcome) -> Row:
-    """Compare two shards at once with our usual job doing them in turn."""
-    if TWO_CORES not in outcome.timings:
-        return _limit(measure, None, "times one core", _TWO_CORES_TARGET)
-    pair = Comparison(outcome.timings[TWO_CORES], outcome.timings["ours"])
-    return _limit(measure, 2 * pair.speedup, "times one core", _TWO_CORES_TARGET, pair.less_startup)
+def _gain(measure: str, outcome: Outcome, side: str, shards: int, unit: str, target: float) -> Row:
+    """Compare a side that did `shards` shards with our usual job doing them in turn."""
+    if side not in outcome.timings:
+        return _limit(measure, None, unit, target)
+    pair = Comparison(outcome.timings[side], outcome.timings["ours"])
+    return _limit(measure, shards * pair.speedup, unit, target, pair.less_startup)
 
 
 def _limit(

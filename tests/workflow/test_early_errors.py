@@ -200,6 +200,17 @@ def test_ids_that_a_derived_dataset_lacks_or_repeats_stop_the_run(tmp_path, test
     assert message in project.run(*targets, succeeds=False)[-500:]
 
 
+def test_int8_extraction_is_checked_and_needs_no_gpu(folder, monkeypatch):
+    tdnn, resnet = ({"extract_precision": "int8", "network": each} for each in ("tdnn", "resnet6"))
+    assert "int8" not in " ".join(plan(tdnn).warnings)
+    assert "int8 covers only 0%" in " ".join(plan(resnet).warnings)
+    (model,) = plan(tdnn | {"train": {"device": "auto"}}).models.values()
+    assert model.extraction_settings.device == "cpu"
+    monkeypatch.setattr("xvecflow.workflow.checks.find_spec", lambda name: None)
+    with pytest.raises(InputError, match=r"extract_precision: .* pip install onnx"):
+        plan(tdnn)
+
+
 def test_a_decay_meant_for_muon_and_a_cohort_of_trial_speakers_are_warned_of(folder):
     sgd = {"preset": "small", "train": {"optimizer": "sgd"}}
     assert "weight_decay is 0.15, which keeps sgd" in " ".join(plan(sgd).warnings)

@@ -152,6 +152,7 @@ CHANGES = {
     "a back end": (setting("backends.plda.lda_dim", 4), BACKENDS),
     "a new back end": (setting("backends.cosine", {}), BACKENDS),
     "the layer": (setting("models.m.extract", "tdnn6.batchnorm"), LAYER),
+    "the precision of extraction": (setting("extract_precision", "int8"), EXTRACTION),
     "a training setting": (setting("train.lr", 0.001), TRAINING),
     "the epochs": (setting("train.epochs", 2), TRAINING),
     "the network": (edit("net.xconfig", lambda text: text.replace(b"=64", b"=60")), TRAINING),

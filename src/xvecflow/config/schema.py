@@ -13,7 +13,7 @@ from xvecflow.config.datasets import DatasetSettings, TrialSettings
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.egs import EgsSettings
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.training import TrainSettings
+from xvecflow.config.training import Precision, TrainSettings
 
 # These names become folders and Snakemake wildcards.
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$", max_length=100)]
@@ -45,6 +45,8 @@ class Recipe(Settings):
     extract: Names = Field(("auto",), min_length=1)
     """Layer names, `auto` (the first affine layer after pooling), or the path of a Kaldi
     `extract.config`."""
+    extract_precision: Precision = "float32"
+    """`int8` extracts a TDNN's x-vectors faster and slightly less exactly, always on a CPU."""
     features: FeatureSettings = FeatureSettings()
     augment: AugmentSettings = AugmentSettings()
     egs: EgsSettings = EgsSettings()
@@ -52,8 +54,8 @@ class Recipe(Settings):
 
 
 class ModelSettings(Recipe):
-    """A network to train or import. Also takes `network`, `extract`, `features`, `augment`, `egs`
-    and `train`, which override those at the top level key by key."""
+    """A network to train or import. Also takes `network`, `extract`, `extract_precision`,
+    `features`, `augment`, `egs` and `train`, which override those at the top level key by key."""
 
     imported: str | None = Field(None, alias="import", min_length=1)
     """Train nothing, and take the model in this folder: Kaldi's, or a model or system of ours. It

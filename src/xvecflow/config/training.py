@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from xvecflow.config.base import Settings
 
 Device = Literal["auto", "cpu", "cuda"]
+Precision = Literal["float32", "int8"]
 
 
 class SpecAugmentSettings(Settings):

@@ -14,9 +14,9 @@ from xvecflow.exchange.importing import network_of
 from xvecflow.exchange.kaldi_backend import MEAN, PLDA, TRANSFORM, WHITEN, write_kaldi_backend
 from xvecflow.exchange.kaldi_features import ENERGY_CONF, LEVEL, starts_with_energy, write_front_end
 from xvecflow.exchange.nnet3_export import write_network
-from xvecflow.exchange.node_weights import weights_by_node
 from xvecflow.formats.atomic import atomic_path, write_text
 from xvecflow.formats.keys import encode_key
+from xvecflow.network.node_weights import weights_by_node
 from xvecflow.xconfig.embedding import format_extract_config
 
 _README = """\

@@ -8,14 +8,10 @@ from collections.abc import Mapping
 import onnx
 from onnx import TensorProto, helper
 
-from xvecflow.exchange.node_weights import weights_by_node
-from xvecflow.exchange.onnx_builder import IR_VERSION, OPSET, OnnxBuilder
-from xvecflow.exchange.onnx_layers import add_operation
 from xvecflow.extraction.extractor import Extractor
-from xvecflow.network.network import Network
-from xvecflow.xconfig.descriptors import Term
-from xvecflow.xconfig.nodes import Node, needed_for
-from xvecflow.xconfig.operations import Pooling
+from xvecflow.network.onnx_builder import IR_VERSION, OPSET, OnnxBuilder
+from xvecflow.network.onnx_network import add_network
+from xvecflow.xconfig.nodes import Node
 
 INPUT = "features"
 OUTPUT = "xvector"
@@ -56,7 +52,7 @@ def _chunk_graph(extractor: Extractor, wanted: Node, frames: str) -> onnx.GraphP
     times = add("Sub", add("Range", 0, padded, 1), before)
     times = add("Max", add("Min", times, add("Sub", length, 1)), 0)
     chunk = add("Gather", INPUT, add("Add", times, start), axis=1)
-    xvector = _add_network(add, extractor.network, wanted, chunk)
+    (xvector,) = add_network(add, extractor.network, [wanted], chunk)
     share = add("Div", *(add("Cast", each, to=TensorProto.FLOAT) for each in (length, frames)))
     return add.graph(
         [_value("number", TensorProto.INT64, []), _value("going", TensorProto.BOOL, [])],
@@ -65,26 +61,3 @@ def _chunk_graph(extractor: Extractor, wanted: Node, frames: str) -> onnx.GraphP
             _value(add("Mul", xvector, share), TensorProto.FLOAT, ["batch", wanted.dim]),
         ],
     )
-
-
-def _add_network(add: OnnxBuilder, network: Network, wanted: Node, features: str) -> str:
-    graph, weights = network.graph, weights_by_node(network)
-    values = {graph.input.name: features}
-
-    def value_of(term: Term, node: Node) -> str:
-        value, source = values[term.node], graph.nodes[term.node]
-        before = node.left + term.offset - source.left
-        after = node.right - term.offset - source.right
-        if source.level == "frame" and (before or after):
-            value = add.slice(value, 1, before, -after or None)
-        return value if term.scale == 1 else add("Mul", value, term.scale)
-
-    for node in needed_for([wanted.name], graph.nodes)[1:]:
-        parts = [[value_of(term, node) for term in part] for part in node.inputs]
-        given = add.concat([add("Sum", *part) if part[1:] else part[0] for part in parts])
-        if isinstance(node.operation, Pooling):
-            first = max(-node.left, 0) // node.input_stride
-            last = (node.operation.last_frame - node.left) // node.input_stride
-            given = add.slice(given, 1, first, last + 1)
-        values[node.name] = add_operation(add, node, weights[node.name], given)
-    return values[wanted.name]

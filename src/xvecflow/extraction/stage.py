@@ -9,7 +9,7 @@ import numpy as np
 
 from xvecflow.backend.copies import choose_copies
 from xvecflow.config.model_card import read_card
-from xvecflow.config.training import Device
+from xvecflow.config.training import Device, Precision
 from xvecflow.corpus.selection import CopyChoice
 from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor
@@ -32,6 +32,7 @@ def extract_xvectors(
     device: Device = "auto",
     copies: CopyChoice | None = None,
     clean: Sequence[Path] = (),
+    precision: Precision = "float32",
 ) -> None:
     """Extract, in one forward pass, the node of each extract.config; `layers` names them.
 
@@ -41,9 +42,14 @@ def extract_xvectors(
     speakers = choose_copies(shard, copies, clean) if copies else dict(enumerate(shard.speakers))
     entries, utterances = list(speakers), shard.utterances
     nodes = [parse_extract_config(read_text(path), str(path)) for path in extract_configs]
-    with open_device(device) as opened:
-        network = load_network(weights.parent)
-        extractor = Extractor(network, nodes, opened, card.min_chunk_size, card.max_chunk_size)
+    with open_device("cpu" if precision == "int8" else device) as opened:
+        network, chunks = load_network(weights.parent), (card.min_chunk_size, card.max_chunk_size)
+        if precision == "int8":
+            from xvecflow.extraction.int8 import Int8Extractor
+
+            extractor: Extractor = Int8Extractor(network, nodes, *chunks)
+        else:
+            extractor = Extractor(network, nodes, opened, *chunks)
         started = time.perf_counter()
         found = list(extractor.extract(map(shard.values, entries)))
     rate = shard.frames[entries].sum() / (time.perf_counter() - started)

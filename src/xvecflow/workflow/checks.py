@@ -1,11 +1,14 @@
-"""What the speaker labels alone show to be wrong, or doubtful."""
+"""What the config and the speaker labels alone show to be wrong, or doubtful."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from importlib.util import find_spec
 
 from xvecflow.config.schema import Config
 from xvecflow.errors import InputError
 from xvecflow.workflow.sources import Dataset
 from xvecflow.workflow.trial_lists import Trials
+from xvecflow.xconfig.dense import dense_nodes
+from xvecflow.xconfig.graph import Graph
 
 _MOST_SGD_DECAY = 0.005
 
@@ -52,6 +55,20 @@ def doubtful_settings(config: Config, lists: Collection[Trials]) -> Iterator[str
             )
     if not lists:
         yield "There is no trial list, so there will be no error rates."
+
+
+def check_int8(name: str, graph: Graph) -> Iterator[str]:
+    """Refuse int8 extraction without its packages, and warn where it can gain little."""
+    key = f"models.{name}.extract_precision"
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise InputError(f"{key}: int8 needs xvecflow's extra 'onnx': pip install onnx onnxruntime")
+    dense = sum(node.multiply_adds for node in dense_nodes(graph))
+    total = sum(node.multiply_adds for node in graph.nodes.values())
+    if dense < total / 2:
+        yield (
+            f"{key}: int8 covers only {dense / total:.0%} of this network's work, and may be "
+            "slower. Leave it out."
+        )
 
 
 def known_speakers(datasets: Iterable[Dataset]) -> set[str]:

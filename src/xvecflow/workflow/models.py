@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xvecflow.config.schema import ModelSettings
+from xvecflow.config.training import TrainSettings
 from xvecflow.workflow import paths
 from xvecflow.workflow.backends import Copies, PlannedBackend
 from xvecflow.workflow.imports import Import
@@ -31,6 +32,12 @@ class Model:
     @property
     def training(self) -> Training | None:
         return self.origin if isinstance(self.origin, Training) else None
+
+    @property
+    def extraction_settings(self) -> TrainSettings:
+        """What places an extraction job."""
+        on_cpu = {"device": "cpu"} if self.settings.extract_precision == "int8" else {}
+        return self.settings.train.model_copy(update={"ranks": 1, **on_cpu})
 
     @property
     def backend_names(self) -> list[str]:

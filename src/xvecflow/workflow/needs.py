@@ -123,7 +123,9 @@ class Needs:
             indexes = _table_mb([copies.augmented.clean.source])
         else:
             amount = self._sizes.of_store(self._plan.stores[wildcards.store])
-        rate = _GPU_FLOPS / 4 if self._placement.uses_gpu(model.settings.train) else _CORE_FLOPS
+        rate = (
+            _GPU_FLOPS / 4 if self._placement.uses_gpu(model.extraction_settings) else _CORE_FLOPS
+        )
         seconds = 2 * model.origin.graph.multiply_adds * amount.frames / shards / rate
         vectors = amount.utterances / shards * model.embedding_values * 16e-6
         return Need(vectors + indexes, seconds / 60)

@@ -10,6 +10,7 @@ from xvecflow.workflow.annotated import annotated_datasets
 from xvecflow.workflow.backends import missing_copies, plan_backend
 from xvecflow.workflow.catalogue import Catalogue
 from xvecflow.workflow.checks import (
+    check_int8,
     check_labels,
     doubtful_settings,
     known_speakers,
@@ -77,6 +78,8 @@ class Plan:
         self.warnings += doubtful_settings(config, self.trials.values())
         for name, model in self.models.items():
             self.warnings += missing_copies(name, model.backends, model.backend_copies)
+            if model.settings.extract_precision == "int8":
+                self.warnings += check_int8(name, model.origin.graph)
 
     @property
     def shown_dataset(self) -> Dataset:

@@ -47,6 +47,8 @@ def requests(plan: Plan, placement: Placement, rule: str) -> Mapping[str, Callab
 def _train_settings(plan: Plan, rule: str, wildcards: Any) -> TrainSettings | None:
     if rule == "train_network":
         return plan.trainings[wildcards.training].settings
-    if rule in ("extract_xvectors", "diarize_shard"):
+    if rule == "extract_xvectors":
+        return plan.models[wildcards.model].extraction_settings
+    if rule == "diarize_shard":
         return plan.models[wildcards.model].settings.train.model_copy(update={"ranks": 1})
     return None

@@ -43,7 +43,8 @@ class OnnxBuilder:
 
     def _constant(self, value: ArrayLike) -> str:
         array = np.asarray(value)
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        if array.dtype != np.int8:
+            array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
         name = f"{self._name}/constant/{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(array, name))
         return name

@@ -1,10 +1,11 @@
 """Each operation in ONNX, as `xvecflow.network` evaluates it on a batch with no padding."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from xvecflow.exchange.onnx_builder import OnnxBuilder
 from xvecflow.formats.arrays import Arrays
 from xvecflow.network.normalisation import EPSILON, KALDI_EPSILON, MEAN_SQUARE_FLOOR
+from xvecflow.network.onnx_builder import OnnxBuilder
 from xvecflow.network.pooling import VARIANCE_FLOOR
 from xvecflow.xconfig import context_operations as context
 from xvecflow.xconfig import operations as op
@@ -76,21 +77,26 @@ def _mean(add: OnnxBuilder, x: str) -> str:
     return add("ReduceMean", x, axes=[1])
 
 
-def _stddev(add: OnnxBuilder, variance: str) -> str:
+def add_stddev(add: OnnxBuilder, variance: str) -> str:
     return add("Sqrt", add("Max", variance, VARIANCE_FLOOR))
 
 
 def _statistics(add: OnnxBuilder, x: str) -> str:
     mean = _mean(add, x)
     centred = add("Sub", x, mean)
-    return add.concat([mean, _stddev(add, _mean(add, add("Mul", centred, centred)))])
+    return add.concat([mean, add_stddev(add, _mean(add, add("Mul", centred, centred)))])
 
 
-def _batch_norm(add: OnnxBuilder, weights: Arrays, x: str, dim: int, rms: float = 1.0) -> str:
+def scale_and_offset(weights: Arrays, dim: int, rms: float) -> list[NDArray[np.float64]]:
+    """Return what a batch norm comes to, for each of `dim` values."""
     epsilon = EPSILON if "scale" in weights else KALDI_EPSILON
     scale = weights.get("scale", 1) / np.sqrt(weights["running_var"].astype(np.float64) + epsilon)
     offset = weights.get("offset", 0) - scale * weights["running_mean"]
-    scale, offset = (np.tile(rms * each, dim // len(each)) for each in (scale, offset))
+    return [np.tile(rms * each, dim // len(each)) for each in (scale, offset)]
+
+
+def _batch_norm(add: OnnxBuilder, weights: Arrays, x: str, dim: int, rms: float = 1.0) -> str:
+    scale, offset = scale_and_offset(weights, dim, rms)
     return add("Add", add("Mul", x, scale), offset)
 
 
@@ -114,7 +120,7 @@ def _attentive_pooling(
     mean = add("ReduceSum", add("Mul", shares, by_head), [1])
     centred = add("Sub", by_head, mean)
     variance = add("ReduceSum", add("Mul", shares, add("Mul", centred, centred)), [1])
-    return add.concat([add("Flatten", mean), _stddev(add, add("Flatten", variance))])
+    return add.concat([add("Flatten", mean), add_stddev(add, add("Flatten", variance))])
 
 
 def _conv1d(add: OnnxBuilder, weights: Arrays, x: str, kernel: int, dilation: int) -> str:
