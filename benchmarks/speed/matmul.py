@@ -1,6 +1,7 @@
-"""Prints the best rate of fp32 matrix products that numpy or torch reaches, in multiply-adds."""
+"""Prints the best rate of fp32 matrix products by numpy, torch or oneDNN, in multiply-adds."""
 
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,9 +14,15 @@ if __name__ == "__main__":
     for rows, inner, columns in _SHAPES:
         shapes = (rows, inner), (inner, columns), (rows, columns)
         arrays = [random.standard_normal(shape, dtype=np.float32) for shape in shapes]
-        tensors = [torch.tensor(each) for each in arrays]
-        for multiply, (left, right, out) in [(np.matmul, arrays), (torch.mm, tensors)] * _TRIES:
+        left, right, out = map(torch.tensor, arrays)
+        products = [partial(np.matmul, *arrays), partial(torch.mm, left, right, out=out)]
+        if torch.backends.mkldnn.is_available():
+            image, kernels = left.T[None, :, None], right.T.contiguous()[:, :, None, None]
+            settings = (None, (0, 0), (1, 1), (1, 1), 1)
+            image = image.contiguous(memory_format=torch.channels_last)
+            products.append(partial(torch.mkldnn_convolution, image, kernels, *settings))
+        for multiply in products * _TRIES:
             started = time.perf_counter()
-            multiply(left, right, out=out)
+            multiply()
             best = max(best, rows * inner * columns / (time.perf_counter() - started))
     print(best)

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xvecflow.network.kernel_cache import limit_kernel_caches
 from xvecflow.network.normalisation import BatchNorm
 from xvecflow.network.padding import mean_over_time, zero_padding
+from xvecflow.network.products import affine
 from xvecflow.xconfig import context_operations as op
 
 
@@ -20,11 +20,11 @@ class Conv1d(nn.Linear):
 
     def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:  # type: ignore[override]
         if self.kernel == 1:
-            return super().forward(frames)
+            return affine(frames, self.weight, self.bias)
         time, reach = frames.shape[1], self.kernel // 2 * self.dilation
         padded = functional.pad(zero_padding(frames, lengths), (0, 0, reach, reach))
         shifted = [padded.narrow(1, tap * self.dilation, time) for tap in range(self.kernel)]
-        return super().forward(torch.cat(shifted, dim=2))
+        return affine(torch.cat(shifted, dim=2), self.weight, self.bias)
 
 
 class Conv2d(nn.Module):
@@ -32,7 +32,6 @@ class Conv2d(nn.Module):
 
     def __init__(self, operation: op.Conv2d) -> None:
         super().__init__()
-        limit_kernel_caches()
         kernel, given = operation.kernel, operation.input_channels
         bound = (kernel * kernel * given) ** -0.5
         weight = torch.empty(operation.channels, kernel, kernel, given).uniform_(-bound, bound)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from xvecflow.network import products
 from xvecflow.network.normalisation import BatchNorm
 from xvecflow.network.winograd import Splice, convolve, even_splice, transform_weights
 from xvecflow.xconfig import operations as op
@@ -75,7 +76,7 @@ class _Layer:
         if self._splice and self._splice.pays_for(frames):
             if self._transformed is None:
                 self._transformed = transform_weights(self._weight, self._splice)
-            products = convolve(frames, self._transformed, self._bias, self._splice)
+            values = convolve(frames, self._transformed, self._bias, self._splice)
         else:
-            products = nn.functional.linear(spliced(), self._weight, self._bias)
-        return products.clamp_min_(self._floor)
+            values = products.affine(spliced(), self._weight, self._bias)
+        return values.clamp_min_(self._floor)

@@ -1,4 +1,4 @@
-"""Bounding the memory that the CPU's convolution and LSTM kernels leave behind."""
+"""Bounding the memory that the CPU's compiled kernels leave behind."""
 
 import os
 

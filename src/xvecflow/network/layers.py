@@ -13,6 +13,7 @@ from xvecflow.network.attentive_pooling import AttentivePooling
 from xvecflow.network.convolution import Conv1d, Conv2d, Res2, SqueezeExcite
 from xvecflow.network.normalisation import BatchNorm, MeanNorm, Renorm
 from xvecflow.network.pooling import StatsPooling
+from xvecflow.network.products import affine
 from xvecflow.network.sequence import Lstm, SelfAttention
 from xvecflow.xconfig import context_operations as context
 from xvecflow.xconfig import operations as op
@@ -20,10 +21,7 @@ from xvecflow.xconfig.nodes import Node
 
 
 class Affine(nn.Linear):
-    """Applied to spliced frames, so the weights have Kaldi's layout.
-
-    On a CPU a convolution is no faster, and its memory grows with each new input length.
-    """
+    """Applied to spliced frames, so the weights have Kaldi's layout."""
 
     def __init__(self, input_dim: int, operation: op.Affine) -> None:
         super().__init__(input_dim, operation.dim, operation.bias)
@@ -31,7 +29,7 @@ class Affine(nn.Linear):
             nn.init.orthogonal_(self.weight, gain=abs(operation.orthonormal))
 
     def forward(self, values: Tensor, lengths: Tensor | None) -> Tensor:  # type: ignore[override]
-        return super().forward(values)
+        return affine(values, self.weight, self.bias)
 
 
 class Elementwise(nn.Module):

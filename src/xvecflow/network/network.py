@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.network.folding import Folding
+from xvecflow.network.kernel_cache import limit_kernel_caches
 from xvecflow.network.layers import build_module
 from xvecflow.network.orthonormal import orthonormalise
 from xvecflow.network.padding import to_lengths, zero_padding
@@ -37,6 +38,7 @@ class Network(nn.Module):
         super().__init__()
         if not graph.output.dim:
             raise ValueError("the graph was built without the number of speakers")
+        limit_kernel_caches()
         self.graph = graph
         for node in list(graph.nodes.values())[1:-1]:
             self.add_module(module_name(node.name), build_module(node))

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xvecflow.network.kernel_cache import limit_kernel_caches
 from xvecflow.network.padding import padding_mask
 from xvecflow.network.precision import without_autocast
 
@@ -14,7 +13,6 @@ class Lstm(nn.Module):
 
     def __init__(self, input_dim: int, cell_dim: int, directions: int) -> None:
         super().__init__()
-        limit_kernel_caches()
         self.forwards = nn.LSTM(input_dim, cell_dim, batch_first=True)
         self.backwards = nn.LSTM(input_dim, cell_dim, batch_first=True) if directions > 1 else None
 

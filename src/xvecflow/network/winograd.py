@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from xvecflow.network.products import each_by_its_own
 from xvecflow.xconfig.nodes import Node
 from xvecflow.xconfig.operations import Affine
 
@@ -71,7 +72,7 @@ def convolve(frames: Tensor, weights: Tensor, bias: Tensor | None, splice: Splic
     (batch, time, given), dim = frames.shape, weights.shape[2]
     read, kept = map(torch.from_numpy, _rows(batch, time, splice))
     tiles = of_frames @ frames.reshape(-1, given).index_select(0, read).view(PRODUCTS, -1)
-    products = torch.bmm(tiles.view(PRODUCTS, -1, given), weights)
+    products = each_by_its_own(tiles.view(PRODUCTS, batch, -1, given), weights)
     result = (of_products @ products.view(PRODUCTS, -1)).view(-1, dim).index_select(0, kept)
     return (result if bias is None else result.add_(bias)).view(batch, -1, dim)
 
