@@ -6,9 +6,13 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 install: .venv/installed
 
+# pip would compile on one core, and the packages' own tests too. As there, a file that cannot be
+# compiled, such as one for a newer Python, is no error.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[onnx,slurm,test,lint]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt \
+	  --editable '.[onnx,slurm,test,lint]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib src || true
 	touch $@
 
 demo: install

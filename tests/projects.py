@@ -57,13 +57,13 @@ class Project:
 
     def run(self, *arguments, cores=1, succeeds=True, env=None, **options):
         command = self.command(*arguments, cores=cores)
-        if env or options:
+        variables = os.environ | (env or {})
+        if options or "PYTHONPATH" in (env or {}):
             options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-            variables = os.environ | (env or {})
             done = subprocess.run(command, cwd=self.folder, env=variables, check=False, **options)
             status, output = done.returncode, done.stdout
         else:
-            status, output = workflow.run(command[3:], self.folder)
+            status, output = workflow.run(command[3:], self.folder, variables)
         assert (status == 0) == succeeds, output[-6000:]
         assert "Traceback" not in output, output[-6000:]
         return output

@@ -1,15 +1,20 @@
-"""Forks each job from a process that has imported the heavy libraries, but nothing of ours."""
+"""Forks each job from a process that has imported all that the scripts need."""
 
+import gc
 import importlib
 import json
 import os
+import re
 import runpy
 import socket
 import socketserver
 import sys
 import traceback
+from pathlib import Path
 
-_LIBRARIES = ("torch._dynamo", "scipy.signal", "scipy.optimize", "pydantic.main", "soundfile")
+_SCRIPTS = Path(__file__).parents[2] / "scripts"
+# What the scripts import only once they run.
+_LATER = ("torch._dynamo", "scipy.optimize", "sklearn.manifold", "xvecflow.training.fit")
 
 
 class _Job(socketserver.StreamRequestHandler):
@@ -45,6 +50,8 @@ class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
 if __name__ == "__main__":
     with _Server(sys.argv[1], _Job) as server:
         print("listening", flush=True)
-        for name in _LIBRARIES:
+        scripts = "".join(path.read_text() for path in sorted(_SCRIPTS.glob("*.py")))
+        for name in (*_LATER, *re.findall(r"^from (\S+) import", scripts, re.M)):
             importlib.import_module(name)
+        gc.freeze()
         server.serve_forever()

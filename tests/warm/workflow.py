@@ -19,15 +19,16 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         *("snakemake.cli", "snakemake.workflow", "snakemake.report.html_reporter"),
-        *("snakemake_executor_plugin_slurm", "xvecflow.workflow.outputs"),
+        *("snakemake_executor_plugin_slurm", "smart_open"),
+        *(f"xvecflow.workflow.{name}" for name in ("disk", "requests", "run", "usage")),
     ]
 )
 
 
-def run(arguments, folder):
+def run(arguments, folder, variables):
     """Return the exit status, and all that was printed. Every job gets one thread."""
     with tempfile.NamedTemporaryFile() as output:
-        given = (list(map(str, arguments)), folder, dict(os.environ), output.name, _python())
+        given = (list(map(str, arguments)), folder, variables, output.name, _python())
         process = _CONTEXT.Process(target=_main, args=given)
         process.start()
         process.join()

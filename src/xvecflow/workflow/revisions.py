@@ -1,7 +1,10 @@
 """What stands for a stage's code in its cache key. Snakemake does not see imported code."""
 
 import ast
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from xvecflow.formats.digests import digest
 
@@ -49,23 +52,35 @@ PACKAGE = Path(__file__).parents[1]
 def stage_revisions(follow_code: bool, package: Path = PACKAGE) -> dict[str, str]:
     if not follow_code:
         return {stage: str(number) for stage, number in REVISIONS.items()}
-    return {stage: _code_digest(module, package) for stage, module in _ENTRY_MODULES.items()}
+    read = cache(partial(_read_module, package))
+    return {stage: _code_digest(module, read) for stage, module in _ENTRY_MODULES.items()}
 
 
-def _code_digest(entry: str, package: Path) -> str:
+class _Module(NamedTuple):
+    texts: dict[str, str]
+    imports: list[str]
+
+
+def _code_digest(entry: str, read: Callable[[str], _Module]) -> str:
     """Hash the syntax of a module and of all it imports, so that comments do not count."""
     trees: dict[str, str] = {}
     waiting = [entry]
     while waiting:
-        module = waiting.pop()
-        file = package / f"{module.replace('.', '/')}.py"
-        if module in trees or not file.exists():
-            continue
-        tree = ast.parse(file.read_bytes())
-        trees[module] = ast.dump(tree)
-        trees |= {page.name: page.read_text() for page in file.parent.glob("templates/*")}
-        for node in ast.walk(tree):
-            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("xvecflow."):
-                origin = str(node.module).removeprefix("xvecflow.")
-                waiting += [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
+        if (name := waiting.pop()) not in trees:
+            trees |= read(name).texts
+            waiting += read(name).imports
     return digest(trees)
+
+
+def _read_module(package: Path, name: str) -> _Module:
+    """Empty for an imported name that is no module."""
+    file = package / f"{name.replace('.', '/')}.py"
+    if not file.exists():
+        return _Module({}, [])
+    tree, imports = ast.parse(file.read_bytes()), []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("xvecflow."):
+            origin = str(node.module).removeprefix("xvecflow.")
+            imports += [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
+    pages = {page.name: page.read_text() for page in file.parent.glob("templates/*")}
+    return _Module({name: ast.dump(tree)} | pages, imports)
