@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -61,14 +62,23 @@ def _import_seconds(messages: Iterable[bytes]) -> float:
     return microseconds / 1e6
 
 
-def idle_seconds(folder: Path, cores: int) -> float:
-    """Return the median time of a run with nothing to do, in a folder that has been run in."""
-    seconds = []
-    for _ in range(3):
+def idle_seconds(folder: Path, cores: int) -> tuple[float, float]:
+    """Return the median times of runs with nothing to do: ours, and an empty workflow's.
+
+    `folder` has been run in.
+    """
+
+    def timed(command: list[str], where: Path | str) -> float:
         started = time.monotonic()
-        subprocess.run(snakemake_command(cores), cwd=folder, capture_output=True, check=True)
-        seconds.append(time.monotonic() - started)
-    return median(seconds)
+        subprocess.run(command, cwd=where, capture_output=True, check=True)
+        return time.monotonic() - started
+
+    bare = [sys.executable, "-m", "snakemake", "--cores", str(cores)]
+    with tempfile.TemporaryDirectory() as empty:
+        Path(empty, "Snakefile").write_text('rule all:\n    input: "Snakefile"\n')
+        pairs = [(timed(snakemake_command(cores), folder), timed(bare, empty)) for _ in range(5)]
+    ours, theirs = map(median, zip(*pairs, strict=True))
+    return ours, theirs
 
 
 def snakemake_command(cores: int, *targets: str) -> list[str]:
