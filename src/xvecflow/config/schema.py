@@ -46,7 +46,7 @@ class Recipe(Settings):
     """Layer names, `auto` (the first affine layer after pooling), or the path of a Kaldi
     `extract.config`."""
     extract_precision: Precision = "float32"
-    """`int8` extracts a TDNN's x-vectors faster and slightly less exactly, always on a CPU."""
+    """`int8` extracts a TDNN's x-vectors a little less exactly, on a CPU: faster if it has VNNI."""
     features: FeatureSettings = FeatureSettings()
     augment: AugmentSettings = AugmentSettings()
     egs: EgsSettings = EgsSettings()
