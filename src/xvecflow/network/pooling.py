@@ -69,7 +69,7 @@ def _row_by_row(frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]
 
 
 def _of_row(row: Tensor) -> tuple[Tensor, Tensor]:
-    blocks = row.split(_BLOCK_FRAMES)
+    blocks = torch.split(row, _BLOCK_FRAMES)
     moments = (torch.batch_norm_update_stats(block, None, None, 0.0) for block in blocks)
     means, variances = map(torch.stack, zip(*moments, strict=True))
     shares = row.new_tensor([[len(block) / len(row)] for block in blocks])

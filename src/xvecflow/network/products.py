@@ -22,7 +22,8 @@ def _is_amd_with_avx512() -> bool:
     return amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-_PREFER_ONEDNN = _is_amd_with_avx512() and torch.backends.mkldnn.is_available()
+_HAS_ONEDNN: bool = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+_PREFER_ONEDNN = _HAS_ONEDNN and _is_amd_with_avx512()
 
 
 def affine(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
