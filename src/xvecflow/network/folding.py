@@ -75,7 +75,8 @@ class _Layer:
     def __call__(self, frames: Tensor, spliced: Callable[[], Tensor]) -> Tensor:
         if self._splice and self._splice.pays_for(frames):
             if self._transformed is None:
-                self._transformed = transform_weights(self._weight, self._splice)
+                # Stored as a linear layer's are, or oneDNN would copy them at every call.
+                self._transformed = transform_weights(self._weight, self._splice).mT.contiguous().mT
             values = convolve(frames, self._transformed, self._bias, self._splice)
         else:
             values = products.affine(spliced(), self._weight, self._bias)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 # oneDNN compiles a kernel for each new shape, which fewer multiply-adds would not repay.
-_LEAST_WORK = 1 << 29
+_LEAST_WORK = 1 << 26
 
 
 def _is_amd_with_avx512() -> bool:
@@ -49,6 +49,7 @@ def _suits_onednn(values: Tensor, dim: int) -> bool:
         _PREFER_ONEDNN
         and values.device.type == "cpu"
         and not torch.compiler.is_compiling()
+        and bool(torch.backends.mkldnn.enabled)
         and values.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
         and values.dim() == 3
