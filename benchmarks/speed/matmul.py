@@ -6,10 +6,20 @@ from functools import partial
 import numpy as np
 import torch
 
-_SHAPES = ((512, 512, 512), (1024, 1024, 1024), (2048, 1536, 512), (2048, 512, 1500))
+from xvecflow.heap import keep_freed_memory
+
+_SHAPES = (
+    (512, 512, 512),
+    (1024, 1024, 1024),
+    (2048, 1536, 512),
+    (2048, 512, 1500),
+    (8192, 512, 512),
+)
 _TRIES = 8
 
 if __name__ == "__main__":
+    # As in our jobs, or page faults would lower the rate that they are held to.
+    keep_freed_memory(1 << 30, in_all=None)
     random, best = np.random.default_rng(0), 0.0
     for rows, inner, columns in _SHAPES:
         shapes = (rows, inner), (inner, columns), (rows, columns)
@@ -17,9 +27,10 @@ if __name__ == "__main__":
         left, right, out = map(torch.tensor, arrays)
         products = [partial(np.matmul, *arrays), partial(torch.mm, left, right, out=out)]
         if torch.backends.mkldnn.is_available():
-            image, kernels = left.T[None, :, None], right.T.contiguous()[:, :, None, None]
+            # A 1 x 1 convolution, channels last, with the strides by which torch knows that.
+            image = left[None, None].permute(0, 3, 1, 2)
+            kernels = right.T.contiguous()[:, :, None, None]
             settings = (None, (0, 0), (1, 1), (1, 1), 1)
-            image = image.contiguous(memory_format=torch.channels_last)
             products.append(partial(torch.mkldnn_convolution, image, kernels, *settings))
         for multiply in products * _TRIES:
             started = time.perf_counter()
