@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from xvecflow.heap import keep_freed_memory
+from xvecflow.network.device import LARGEST_ACTIVATION
+from xvecflow.network.products import affine_by_onednn
 
 _SHAPES = (
     (512, 512, 512),
@@ -19,7 +21,7 @@ _TRIES = 8
 
 if __name__ == "__main__":
     # As in our jobs, or page faults would lower the rate that they are held to.
-    keep_freed_memory(1 << 30, in_all=None)
+    keep_freed_memory(LARGEST_ACTIVATION, in_all=None)
     random, best = np.random.default_rng(0), 0.0
     for rows, inner, columns in _SHAPES:
         shapes = (rows, inner), (inner, columns), (rows, columns)
@@ -27,11 +29,7 @@ if __name__ == "__main__":
         left, right, out = map(torch.tensor, arrays)
         products = [partial(np.matmul, *arrays), partial(torch.mm, left, right, out=out)]
         if torch.backends.mkldnn.is_available():
-            # A 1 x 1 convolution, channels last, with the strides by which torch knows that.
-            image = left[None, None].permute(0, 3, 1, 2)
-            kernels = right.T.contiguous()[:, :, None, None]
-            settings = (None, (0, 0), (1, 1), (1, 1), 1)
-            products.append(partial(torch.mkldnn_convolution, image, kernels, *settings))
+            products.append(partial(affine_by_onednn, left[None], right.T.contiguous()))
         for multiply in products * _TRIES:
             started = time.perf_counter()
             multiply()

@@ -30,6 +30,11 @@ def affine(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     """As `functional.linear`."""
     if not _suits_onednn(values, len(weight)):
         return functional.linear(values, weight, bias)
+    return affine_by_onednn(values, weight, bias)
+
+
+def affine_by_onednn(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`values` is [batch, time, input dim]."""
     # A 1 x 1 convolution of an image stored channels last, so that no frame is copied.
     image, kernels = values.unsqueeze(1).permute(0, 3, 1, 2), weight[:, :, None, None]
     result = torch.mkldnn_convolution(image, kernels, bias, (0, 0), (1, 1), (1, 1), 1)
