@@ -24,9 +24,9 @@ from xvecflow.config.gpu import gpu_count
 from xvecflow.config.yaml_files import merge, read_yaml
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.metrics.evaluation import Evaluation, read_evaluation
+from xvecflow.models.xconfig.embedding import choose_layers
+from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.workflow import paths
-from xvecflow.xconfig.embedding import choose_layers
-from xvecflow.xconfig.graph import build_graph
 
 ROOT = Path(__file__).resolve().parents[1]
 

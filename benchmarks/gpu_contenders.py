@@ -13,12 +13,12 @@ from plain_networks import PlainNetwork
 
 from xvecflow.config.training import TrainSettings
 from xvecflow.extraction.extractor import GPU_BATCH_FRAMES, Extractor
-from xvecflow.network.network import Network
+from xvecflow.models.xconfig.embedding import choose_layers
+from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.training.learner import Learner
 from xvecflow.training.prefetch import HostBatch, prefetch
 from xvecflow.training.ranks import Ranks
 from xvecflow.training.step_values import StepValues
-from xvecflow.xconfig.embedding import choose_layers
 
 _VALUES = StepValues(learning_rate=0.001, margin=0.2, averaging_weight=0.0, loss_weight=1.0)
 

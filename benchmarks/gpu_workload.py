@@ -11,7 +11,7 @@ from xvecflow.corpus.selection import Selection
 from xvecflow.egs.batches import Batches
 from xvecflow.egs.stage import make_egs
 from xvecflow.features.store import Entry, write_shard
-from xvecflow.xconfig.graph import Graph, build_graph
+from xvecflow.models.xconfig.graph import Graph, build_graph
 
 _NETWORKS = Path(__file__).resolve().parents[1] / "config" / "networks"
 _SHARDS = 4

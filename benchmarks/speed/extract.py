@@ -8,7 +8,7 @@ import numpy as np
 
 from xvecflow.config.model_card import WEIGHTS
 from xvecflow.formats.xvectors import XvectorShard
-from xvecflow.xconfig.embedding import format_extract_config
+from xvecflow.models.xconfig.embedding import format_extract_config
 
 from .agreement import relative_error, require_close, require_equal
 from .commands import job, run

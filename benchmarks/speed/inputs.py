@@ -6,7 +6,7 @@ from pathlib import Path
 
 from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.utterances import write_utterances
-from xvecflow.exchange.kaldi_features import write_front_end
+from xvecflow.exchange.kaldi.features import write_front_end
 from xvecflow.features.store import Encoding, Shard
 
 from .audio import Speech, Wav

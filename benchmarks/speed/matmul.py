@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from xvecflow.heap import keep_freed_memory
+from xvecflow.models.xconfig.cpu.products import affine_by_onednn
 from xvecflow.network.device import LARGEST_ACTIVATION
-from xvecflow.network.products import affine_by_onednn
 
 _SHAPES = (
     (512, 512, 512),

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from xvecflow.config.initial_models import NNET3
 from xvecflow.config.training import TrainSettings
-from xvecflow.xconfig.graph import Graph, build_graph
-from xvecflow.xconfig.nodes import Node, needed_for
-from xvecflow.xconfig.operations import Affine, Classifier
+from xvecflow.models.xconfig.graph import Graph, build_graph
+from xvecflow.models.xconfig.nodes import Node, needed_for
+from xvecflow.models.xconfig.operations import Affine, Classifier
 
 from .commands import ROOT, job, run
 from .egs import Draw, draw
@@ -51,7 +51,7 @@ def training_job(drawn: Draw, batch_size: int, steps: int, out: Path) -> str:
 def untrained(inputs: Inputs) -> Model:
     """The values of the weights make no difference to speed."""
     # This imports torch, which the other stages can do without.
-    from xvecflow.exchange.kaldi_export import export_kaldi
+    from xvecflow.exchange.kaldi.export import export_kaldi
 
     out, drawn = Path("untrained"), draw(inputs.training, 1)
     run(training_job(drawn, 2, 0, out), out)
@@ -82,7 +82,7 @@ def _direct(node: Node, frames: int) -> int:
 
 
 def _total(counts: Iterable[tuple[Node, int]]) -> MultiplyAdds:
-    from xvecflow.network.winograd import PRODUCTS, even_splice
+    from xvecflow.models.xconfig.cpu.winograd import PRODUCTS, even_splice
 
     direct = executed = 0.0
     for node, count in counts:

@@ -12,7 +12,7 @@ import numpy as np
 from xvecflow.config.model_card import HISTORY
 from xvecflow.egs.folder import archive_name
 from xvecflow.formats.tsv import read_tsv
-from xvecflow.xconfig import operations as op
+from xvecflow.models.xconfig import operations as op
 
 from .agreement import require_equal
 from .commands import LOG, module, run

@@ -26,7 +26,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.errors import InputError
 from xvecflow.exchange.description import describe_import
 from xvecflow.exchange.importing import import_model
-from xvecflow.exchange.kaldi_export import export_kaldi
+from xvecflow.exchange.kaldi.export import export_kaldi
 from xvecflow.features.front_end import FrontEnd
 
 DROPOUTS = """

@@ -19,7 +19,7 @@ from network.test_every_layer_type import LINES
 from xvecflow.config.features import FeatureSettings
 from xvecflow.errors import InputError
 from xvecflow.exchange.onnx_export import export_onnx
-from xvecflow.network import onnx_layers
+from xvecflow.models.xconfig.onnx import layers as onnx_layers
 
 POOLING = "stats-layer name=stats config=mean+stddev(0:1:1:60)"
 NETWORKS = {path.stem: narrowed(path.stem) for path in sorted(SHIPPED.glob("*.xconfig"))}

@@ -9,8 +9,8 @@ import os
 os.environ.pop("ONEDNN_PRIMITIVE_CACHE_CAPACITY", None), os.environ.pop("LRU_CACHE_CAPACITY", None)
 import numpy as np, torch
 from xvecflow.extraction.extractor import Extractor
-from xvecflow.network.network import Network
-from xvecflow.xconfig.graph import build_graph
+from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.xconfig.graph import build_graph
 
 text = '''input name=input
 resnet-layer name=r channels=8 blocks=2 stride=2

@@ -8,8 +8,8 @@ import torch
 from network.example_networks import DIM, TANGLED, random_network, shipped
 
 from xvecflow.extraction.extractor import Extractor
-from xvecflow.network.network import module_name
-from xvecflow.xconfig.embedding import format_extract_config
+from xvecflow.models.xconfig.embedding import format_extract_config
+from xvecflow.models.xconfig.interpreter.network import module_name
 
 
 def splice(node, *offsets):

@@ -8,9 +8,9 @@ from network.example_networks import DIM, TANGLED, random_network, shipped
 from xvecflow.diarization.windows import Spacing, Windows
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.extraction.pieces import PieceExtractor
-from xvecflow.xconfig.embedding import choose_layers
-from xvecflow.xconfig.graph import build_graph
-from xvecflow.xconfig.locality import locality
+from xvecflow.models.xconfig.embedding import choose_layers
+from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.locality import locality
 
 STRIDED = """
 input name=input dim=${feat_dim}

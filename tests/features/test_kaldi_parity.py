@@ -37,7 +37,9 @@ def compute_feats(kaldi, folder, settings, signals):
     for key, samples in signals.items():
         soundfile.write(folder / key, np.int16(samples * 32768), settings.sample_rate, format="WAV")
     (folder / "wav.scp").write_text("".join(f"{key} {key}\n" for key in signals))
-    options = settings.model_dump(exclude={"kind", "cmn", "cmn_window", "vad"}, exclude_none=True)
+    options = settings.model_dump(
+        exclude={"kind", "sample_scale", "cmn", "cmn_window", "vad"}, exclude_none=True
+    )
     options["sample_frequency"] = options.pop("sample_rate")
     options["num_ceps"] = settings.dim
     if settings.kind == "fbank":
@@ -63,7 +65,7 @@ def check_raw_features(kaldi, folder, settings, signals):
 
 def check_whole_chain(kaldi, folder, settings, signals):
     compute_feats(kaldi, folder, settings, signals)
-    vad = settings.vad.model_dump(exclude={"enabled"})
+    vad = settings.vad.model_dump(exclude={"enabled", "in_diarization"})
     flags = [f"--vad-{name.replace('_', '-')}={value}" for name, value in vad.items()]
     kaldi("compute-vad", *flags, "ark:raw.ark", "ark:vad.ark", cwd=folder)
     sliding = ["--center=true", f"--cmn-window={settings.cmn_window}"]

@@ -8,13 +8,13 @@ from training.jobs import EVERYTHING, XCONFIG, Job, small_corpus
 from xvecflow.config.training import TrainSettings
 from xvecflow.egs.batches import Batch
 from xvecflow.formats.tsv import read_tsv
-from xvecflow.network.network import Network
+from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.training.learner import Learner
 from xvecflow.training.prefetch import HostBatch
 from xvecflow.training.ranks import Ranks
 from xvecflow.training.spec_augment import draw_masks
 from xvecflow.training.step_values import StepValues
-from xvecflow.xconfig.graph import build_graph
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

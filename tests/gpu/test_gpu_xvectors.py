@@ -4,7 +4,7 @@ import torch
 from network.example_networks import DIM, SHIPPED, random_network, shipped
 
 from xvecflow.extraction.extractor import Extractor
-from xvecflow.xconfig.embedding import choose_layers
+from xvecflow.models.xconfig.embedding import choose_layers
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

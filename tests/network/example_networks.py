@@ -4,9 +4,9 @@ from pathlib import Path
 
 import torch
 
-from xvecflow.network.network import Network
-from xvecflow.network.normalisation import BatchNorm
-from xvecflow.xconfig.graph import build_graph
+from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.xconfig.interpreter.normalisation import BatchNorm
 
 DIM = 7
 SHIPPED = Path(__file__).resolve().parents[2] / "config" / "networks"

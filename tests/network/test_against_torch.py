@@ -6,8 +6,8 @@ from network.example_networks import DIM, random_network
 from torch import nn
 from torch.nn import functional
 
-from xvecflow.network.attentive_pooling import AttentivePooling
-from xvecflow.xconfig import operations as op
+from xvecflow.models.xconfig import operations as op
+from xvecflow.models.xconfig.interpreter.attentive_pooling import AttentivePooling
 
 MEAN = "stats-layer name=stats config=mean+stddev(0:1:1:999)"
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from network.example_networks import DIM, padded, random_network
 
-from xvecflow.xconfig.layer_types import LAYER_TYPES
+from xvecflow.models.xconfig.layer_types import LAYER_TYPES
 
 # Each type runs once with every string of options here, or with none.
 OPTIONS = {

@@ -7,8 +7,8 @@ import torch
 from network.example_networks import TANGLED, padded, random_network, shipped
 
 from xvecflow.extraction.extractor import Extractor
-from xvecflow.network.folding import Folding
-from xvecflow.network.pooling import VARIANCE_FLOOR, StatsPooling
+from xvecflow.models.xconfig.cpu.folding import Folding
+from xvecflow.models.xconfig.interpreter.pooling import VARIANCE_FLOOR, StatsPooling
 
 # Only `plain` may be folded: the others' inner values are read again, or their scale is learnt.
 SHARED = """

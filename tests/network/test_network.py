@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from network.example_networks import DIM, TANGLED, padded, random_network, shipped
 
-from xvecflow.network.layers import Dropout
-from xvecflow.network.network import Network
-from xvecflow.network.normalisation import BatchNorm
-from xvecflow.network.pooling import StatsPooling
-from xvecflow.xconfig.graph import build_graph
+from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.interpreter.layers import Dropout
+from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.xconfig.interpreter.normalisation import BatchNorm
+from xvecflow.models.xconfig.interpreter.pooling import StatsPooling
 
 EXAMPLES = pytest.mark.parametrize("text", [shipped("tiny"), TANGLED], ids=["tiny", "tangled"])
 

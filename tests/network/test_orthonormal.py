@@ -2,8 +2,8 @@ import pytest
 import torch
 from network.example_networks import random_network
 
-from xvecflow.network.orthonormal import orthonormalise
-from xvecflow.xconfig.operations import FLOATING
+from xvecflow.models.xconfig.interpreter.orthonormal import orthonormalise
+from xvecflow.models.xconfig.operations import FLOATING
 
 
 @pytest.mark.parametrize("shape", [(6, 20), (20, 6)])

@@ -6,7 +6,7 @@ import torch
 from network.example_networks import padded, random_network, shipped
 from torch.nn import functional
 
-from xvecflow.network import products
+from xvecflow.models.xconfig.cpu import products
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 

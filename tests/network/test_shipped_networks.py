@@ -5,10 +5,10 @@ import torch
 from network.example_networks import SHIPPED, padded, random_network, shipped
 from torch.utils.flop_counter import FlopCounterMode
 
-from xvecflow.network.network import Network
-from xvecflow.network.winograd import Splice
-from xvecflow.xconfig.embedding import choose_layers
-from xvecflow.xconfig.graph import build_graph
+from xvecflow.models.xconfig.cpu.winograd import Splice
+from xvecflow.models.xconfig.embedding import choose_layers
+from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.interpreter.network import Network
 
 EVERY_NETWORK = pytest.mark.parametrize("name", sorted(path.stem for path in SHIPPED.iterdir()))
 

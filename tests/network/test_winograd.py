@@ -6,9 +6,9 @@ import torch
 from network.example_networks import padded, random_network, shipped
 from torch.nn import functional
 
-from xvecflow.network import network as network_module
-from xvecflow.network.winograd import Splice, convolve, even_splice, transform_weights
-from xvecflow.xconfig.graph import build_graph
+from xvecflow.models.xconfig.cpu.winograd import Splice, convolve, even_splice, transform_weights
+from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.interpreter import network as network_module
 
 
 def assert_near(found, expected, share):

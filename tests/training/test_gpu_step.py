@@ -7,11 +7,11 @@ import torch
 from training.jobs import XCONFIG
 
 from xvecflow.config.training import TrainSettings
-from xvecflow.network.network import Network
+from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.training.compiled import CompiledObjective
 from xvecflow.training.learner import step_manner
 from xvecflow.training.losses import classify
-from xvecflow.xconfig.graph import build_graph
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,12 @@ from xvecflow.config import gpu
 from xvecflow.config.training import TrainSettings
 from xvecflow.config.validation import validate
 from xvecflow.errors import InputError
-from xvecflow.network.network import Network
+from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.training.learner import Learner
 from xvecflow.training.parallel import lifeline, node
 from xvecflow.training.parallel.messages import Message, outcome_of
 from xvecflow.training.ranks import Ranks
-from xvecflow.xconfig.graph import build_graph
 
 
 @pytest.fixture(scope="module")

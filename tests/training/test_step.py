@@ -11,7 +11,8 @@ from training.jobs import EVERYTHING, XCONFIG, Job, small_corpus
 
 from xvecflow.config.training import SpecAugmentSettings, TrainSettings
 from xvecflow.egs.batches import Batches
-from xvecflow.network.network import Network
+from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.network.weights import load_network
 from xvecflow.training.learner import Learner
 from xvecflow.training.optimiser import Optimiser
@@ -19,7 +20,6 @@ from xvecflow.training.prefetch import HostBatch
 from xvecflow.training.ranks import Ranks
 from xvecflow.training.spec_augment import apply_masks, draw_masks
 from xvecflow.training.step_values import StepValues
-from xvecflow.xconfig.graph import build_graph
 
 CPU = torch.device("cpu")
 

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
 from xvecflow.exchange.description import describe_import
-from xvecflow.exchange.kaldi_export import export_kaldi
+from xvecflow.exchange.kaldi.export import export_kaldi
 from xvecflow.exchange.stage import import_network
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.system.choice import read_choice

@@ -2,8 +2,12 @@ import pytest
 from network.example_networks import TANGLED, shipped
 
 from xvecflow.errors import InputError
-from xvecflow.xconfig.embedding import choose_layers, format_extract_config, parse_extract_config
-from xvecflow.xconfig.graph import build_graph
+from xvecflow.models.xconfig.embedding import (
+    choose_layers,
+    format_extract_config,
+    parse_extract_config,
+)
+from xvecflow.models.xconfig.graph import build_graph
 
 
 def graph_of(text):

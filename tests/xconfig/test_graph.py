@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from network.example_networks import TANGLED, shipped
 
 from xvecflow.errors import InputError
-from xvecflow.xconfig.graph import build_graph
+from xvecflow.models.xconfig.graph import build_graph
 
 BASE = """\
 input dim=${feat_dim} name=input
@@ -291,7 +291,5 @@ def test_damaged_text_is_refused_or_survives_a_round_trip(data):
 
 
 def test_parsing_imports_neither_torch_nor_numpy():
-    code = (
-        "import sys, xvecflow.xconfig.embedding; sys.exit(len({'torch', 'numpy'} & {*sys.modules}))"
-    )
+    code = "import sys, xvecflow.models.xconfig.graph; sys.exit(len({'torch', 'numpy'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,7 +1,7 @@
 import pytest
 
 from xvecflow.errors import InputError
-from xvecflow.xconfig.graph import build_graph
+from xvecflow.models.xconfig.graph import build_graph
 
 STATS = "stats-layer name=stats config=mean(0:1:1:999)"
 HALVED = "conv2d-layer name=h channels=2 stride=2"

@@ -38,7 +38,7 @@ def export(
         check_onnx_output(onnx)
     if kaldi:
         with showing_progress("Exporting to Kaldi"):
-            from xvecflow.exchange.kaldi_export import export_kaldi
+            from xvecflow.exchange.kaldi.export import export_kaldi
 
             warnings = export_kaldi(system, kaldi)
         for warning in warnings:

@@ -31,7 +31,7 @@ def network(
     """Print a network's layers, marking those that give x-vectors."""
     from xvecflow.cli.network_rows import layer_rows
     from xvecflow.formats.text import read_text
-    from xvecflow.xconfig.graph import build_graph
+    from xvecflow.models.xconfig.graph import build_graph
 
     shipped = {path.stem: path for path in (workflow_root() / "config/networks").glob("*.xconfig")}
     path, own = shipped.get(name, Path(name)), None

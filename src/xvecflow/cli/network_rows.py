@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from xvecflow.xconfig.embedding import choose_layers, extractable
-from xvecflow.xconfig.graph import Graph
-from xvecflow.xconfig.locality import own_reach
+from xvecflow.models.xconfig.embedding import choose_layers, extractable
+from xvecflow.models.xconfig.graph import Graph
+from xvecflow.models.xconfig.locality import own_reach
 
 
 class Context(NamedTuple):

@@ -8,12 +8,16 @@ from pydantic import Field, model_validator
 
 from xvecflow.config.base import Settings
 
+_WHOLE_UTTERANCE = 10**9
+
 
 class VadSettings(Settings):
     """Energy speech detection, with the meaning of Kaldi's `compute-vad` options."""
 
     enabled: bool = True
     """With `false`, every frame counts as speech."""
+    in_diarization: bool = False
+    """Detect speech in audio that is diarized, even with `enabled: false`."""
     energy_threshold: float = 5.5
     """Constant part of the log-energy threshold."""
     energy_mean_scale: float = Field(0.5, ge=0)
@@ -27,10 +31,14 @@ class VadSettings(Settings):
 class FeatureSettings(Settings):
     """The front end."""
 
-    kind: Literal["mfcc", "fbank", "librosa_mfcc", "pcen"] = "mfcc"
-    """`mfcc` and `fbank` are Kaldi's; `librosa_mfcc` and `pcen` are librosa's."""
+    kind: Literal["mfcc", "fbank", "librosa_mfcc", "pcen", "speechbrain_fbank", "waveform"] = "mfcc"
+    """`mfcc` and `fbank` are Kaldi's, `librosa_mfcc` and `pcen` are librosa's, and
+    `speechbrain_fbank` is SpeechBrain's. With `waveform`, a torch module is given the samples."""
     sample_rate: int = Field(16000, ge=4000, le=96000)
     """Audio is resampled to this rate, in Hz."""
+    sample_scale: float = Field(32768.0, ge=1, le=2**31)
+    """The largest sample, as Kaldi's kinds see it. Kaldi and WeSpeaker use 32768, and 3D-Speaker
+    uses 1. Energies are always on the 16-bit scale."""
     num_mel_bins: int = Field(30, ge=3, le=512)
     """Mel filters."""
     num_ceps: int | None = Field(None, ge=1)
@@ -46,7 +54,7 @@ class FeatureSettings(Settings):
     snip_edges: bool = False
     """Keep only the frames that lie wholly inside the audio."""
     window_type: Literal["povey", "hamming", "hanning", "sine", "blackman", "rectangular"] = "povey"
-    """The window of Kaldi's kinds. librosa's kinds use Hann."""
+    """The window of Kaldi's kinds. librosa's kinds use Hann, and SpeechBrain's uses Hamming."""
     preemphasis_coefficient: float = Field(0.97, ge=0, le=1)
     """Share of the previous sample that Kaldi's kinds subtract from each sample."""
     remove_dc_offset: bool = True
@@ -63,16 +71,19 @@ class FeatureSettings(Settings):
     """Least energy of a frame, on the 16-bit scale, in the features and in speech detection."""
     htk_compat: bool = False
     """Put the energy or C0 of Kaldi's kinds last, as HTK does."""
-    cmn_window: int = Field(300, ge=0, le=10**9)
+    cmn_window: int = Field(300, ge=0, le=_WHOLE_UTTERANCE)
     """Frames in the centred sliding mean that is subtracted. 0 subtracts nothing."""
-    cmn: Literal["each", "level"] = "each"
+    cmn: Literal["each", "level", "utterance"] = "each"
     """`each` feature loses its own mean, as in Kaldi. With `level`, for `fbank`, all lose one mean,
-    which keeps the long-term spectrum; use it with `train.colouring`."""
+    which keeps the long-term spectrum; use it with `train.colouring`. `utterance` is like `each`,
+    but takes the mean of the whole utterance, as most published models expect."""
     vad: VadSettings = VadSettings()
     """Speech detection."""
 
     @property
     def dim(self) -> int:
+        if self.kind == "waveform":
+            return self.shift_samples
         if self.kind in ("mfcc", "librosa_mfcc"):
             return self.num_ceps or self.num_mel_bins
         return self.num_mel_bins + self.has_energy
@@ -80,6 +91,21 @@ class FeatureSettings(Settings):
     @property
     def is_kaldi(self) -> bool:
         return self.kind in ("mfcc", "fbank")
+
+    @property
+    def mean_frames(self) -> int:
+        """The frames in the mean that is subtracted, or 0 if none is."""
+        if self.kind == "waveform":
+            return 0
+        return _WHOLE_UTTERANCE if self.cmn == "utterance" else self.cmn_window
+
+    @property
+    def for_diarization(self) -> Self:
+        """A recording of several speakers is no utterance, so there its mean slides."""
+        update: dict[str, object] = {"cmn": "each"} if self.cmn == "utterance" else {}
+        if self.vad.in_diarization:
+            update["vad"] = self.vad.model_copy(update={"enabled": True, "in_diarization": False})
+        return self.model_copy(update=update)
 
     @property
     def has_energy(self) -> bool:
@@ -91,7 +117,7 @@ class FeatureSettings(Settings):
     @property
     def keeps_colouring(self) -> bool:
         """Whether a microphone's response is still there, as an offset to each bin."""
-        return self.kind == "fbank" and (self.cmn == "level" or not self.cmn_window)
+        return self.kind == "fbank" and (self.cmn == "level" or not self.mean_frames)
 
     @property
     def highest_frequency(self) -> float:
@@ -115,6 +141,8 @@ class FeatureSettings(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._check_frames()
+        if self.kind == "waveform":
+            return self
         self._check_band()
         if self.cmn == "level" and self.kind != "fbank":
             raise ValueError(
@@ -159,7 +187,7 @@ class FeatureSettings(Settings):
             )
 
     def _has_empty_filter(self) -> bool:
-        to_mel = _kaldi_mel if self.is_kaldi else _slaney_mel
+        to_mel = _slaney_mel if self.kind in ("librosa_mfcc", "pcen") else _kaldi_mel
         low, high = to_mel(self.low_freq), to_mel(self.highest_frequency)
         if high <= low:
             return True

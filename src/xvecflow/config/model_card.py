@@ -9,7 +9,7 @@ from xvecflow.config.validation import validate
 from xvecflow.formats.digests import digest, file_digest
 from xvecflow.formats.text import read_text
 from xvecflow.formats.versioned import Format, read_json, write_json
-from xvecflow.xconfig.graph import Graph, build_graph
+from xvecflow.models.xconfig.graph import Graph, build_graph
 
 CARD_FORMAT = Format("model", 1)
 FEATURES_FORMAT = Format("feature-settings", 1)

@@ -18,16 +18,16 @@ from xvecflow.config.initial_models import is_kaldi_folder as is_kaldi_folder
 from xvecflow.config.model_card import ModelCard
 from xvecflow.config.training import TrainSettings
 from xvecflow.errors import InputError
-from xvecflow.exchange.kaldi_backend import find_backend, read_kaldi_backend
-from xvecflow.exchange.kaldi_features import read_front_end
-from xvecflow.exchange.nnet3_components import lacks_statistics
-from xvecflow.exchange.nnet3_import import translate_nnet3
+from xvecflow.exchange.kaldi.backend import find_backend, read_kaldi_backend
+from xvecflow.exchange.kaldi.features import read_front_end
+from xvecflow.exchange.kaldi.nnet3_components import lacks_statistics
+from xvecflow.exchange.kaldi.nnet3_import import translate_nnet3
 from xvecflow.formats.digests import digest, file_digest
 from xvecflow.formats.kaldi_nnet3 import Component
 from xvecflow.formats.keys import decode_key
 from xvecflow.formats.text import read_text
-from xvecflow.xconfig.embedding import choose_layers, parse_extract_config
-from xvecflow.xconfig.graph import Graph
+from xvecflow.models.xconfig.embedding import choose_layers, parse_extract_config
+from xvecflow.models.xconfig.graph import Graph
 
 EXTRACT_CONFIG = "extract.config"
 MIN_CHUNK = "min_chunk_size"

@@ -14,14 +14,14 @@ from xvecflow.exchange.description import (
     describe_import,
     reading_a_copy,
 )
-from xvecflow.exchange.nnet3_components import read_weights
+from xvecflow.exchange.kaldi.nnet3_components import read_weights
 from xvecflow.formats.atomic import copy_file, remove, write_text
-from xvecflow.network.network import Network
-from xvecflow.network.node_weights import module_of
+from xvecflow.models.xconfig.embedding import format_extract_config
+from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.xconfig.interpreter.node_weights import module_of
 from xvecflow.network.weights import load_network, save_weights, to_tensors
 from xvecflow.system.choice import SYSTEM_FILE, Choice, write_choice
 from xvecflow.training.history import write_history
-from xvecflow.xconfig.embedding import format_extract_config
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from xvecflow.exchange.importing import network_of
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.formats.atomic import write_bytes
 from xvecflow.formats.versioned import Format, write_json
-from xvecflow.xconfig.embedding import choose_layers
+from xvecflow.models.xconfig.embedding import choose_layers
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import onnx
 from onnx import TensorProto, helper
 
 from xvecflow.extraction.extractor import Extractor
-from xvecflow.network.onnx_builder import IR_VERSION, OPSET, OnnxBuilder
-from xvecflow.network.onnx_network import add_network
-from xvecflow.xconfig.nodes import Node
+from xvecflow.models.xconfig.nodes import Node
+from xvecflow.models.xconfig.onnx.builder import IR_VERSION, OPSET, OnnxBuilder
+from xvecflow.models.xconfig.onnx.network import add_network
 
 INPUT = "features"
 OUTPUT = "xvector"

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from xvecflow.network.network import Network
+from xvecflow.models.xconfig.interpreter.network import Network
 
 Floats = NDArray[np.float32]
 

@@ -7,8 +7,8 @@ import onnxruntime
 import torch
 
 from xvecflow.extraction.extractor import Extractor, Floats
-from xvecflow.network.network import Network
-from xvecflow.network.onnx_int8 import INPUT, int8_model
+from xvecflow.models.xconfig.cpu.int8 import INPUT, int8_model
+from xvecflow.models.xconfig.interpreter.network import Network
 
 
 class Int8Extractor(Extractor):

@@ -9,12 +9,12 @@ import torch
 from numpy.typing import NDArray
 
 from xvecflow.extraction.extractor import Extractor, Floats, evaluating
-from xvecflow.extraction.piece_sums import PieceSums
 from xvecflow.features.cmn import normalise_and_select
-from xvecflow.network.attentive_pooling import AttentivePooling
-from xvecflow.network.network import module_name
-from xvecflow.xconfig import operations as op
-from xvecflow.xconfig.locality import Locality, locality
+from xvecflow.models.xconfig import operations as op
+from xvecflow.models.xconfig.cpu.shared_frames import PieceSums
+from xvecflow.models.xconfig.interpreter.attentive_pooling import AttentivePooling
+from xvecflow.models.xconfig.interpreter.network import module_name
+from xvecflow.models.xconfig.locality import Locality, locality
 
 Indexes = NDArray[np.int64]
 Embed = Callable[[Sequence[Indexes]], dict[str, Floats]]

@@ -32,15 +32,28 @@ class Block:
     log_energy: Floats
 
 
+def first_sample(settings: FeatureSettings) -> int:
+    """Where the first frame begins. It may reach back before the audio does."""
+    if settings.kind == "speechbrain_fbank":
+        return -(settings.frame_samples // 2)
+    if settings.snip_edges and settings.kind != "waveform":
+        return 0
+    return settings.shift_samples // 2 - settings.frame_samples // 2
+
+
 class Framing:
     def __init__(self, settings: FeatureSettings) -> None:
         self._settings = settings
         self._length = settings.frame_samples
         self._shift = settings.shift_samples
-        self._first_sample = 0 if settings.snip_edges else self._shift // 2 - self._length // 2
+        self._first_sample = first_sample(settings)
         self._ones = np.ones(self._length, np.float32)
 
     def count(self, num_samples: int) -> int:
+        if self._settings.kind == "waveform":
+            return -(-num_samples // self._shift)
+        if self._settings.kind == "speechbrain_fbank":
+            return 1 + (num_samples - self._length % 2) // self._shift if num_samples else 0
         if self._settings.snip_edges:
             return max(0, 1 + (num_samples - self._length) // self._shift)
         return (num_samples + self._shift // 2) // self._shift

@@ -1,5 +1,6 @@
 """From samples to the frames that a network sees."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,19 @@ from xvecflow.features.cmn import normalise_and_select
 from xvecflow.features.framing import Floats, Framing
 from xvecflow.features.kaldi import KaldiFeatures
 from xvecflow.features.librosa_kinds import LibrosaFeatures
+from xvecflow.features.speechbrain import SpeechBrainFeatures
 from xvecflow.features.vad import detect_speech
+from xvecflow.features.waveform import WaveformRows
+
+# Each gives the features and the raw log energy of every frame.
+_KINDS: dict[str, Callable[[FeatureSettings], Callable[[Floats], tuple[Floats, Floats]]]] = {
+    "mfcc": KaldiFeatures,
+    "fbank": KaldiFeatures,
+    "librosa_mfcc": LibrosaFeatures,
+    "pcen": LibrosaFeatures,
+    "speechbrain_fbank": SpeechBrainFeatures,
+    "waveform": WaveformRows,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +40,7 @@ class FrontEnd:
     def __init__(self, settings: FeatureSettings) -> None:
         self.settings = settings
         self._framing = Framing(settings)
-        self._compute = KaldiFeatures(settings) if settings.is_kaldi else LibrosaFeatures(settings)
+        self._compute = _KINDS[settings.kind](settings)
 
     def frames(self, samples: Floats) -> Floats:
         """Return the raw features of every frame."""
@@ -45,7 +58,7 @@ class FrontEnd:
             speech = detect_speech(log_energy, self.settings.vad)
         elif speech.shape != (len(values),):
             raise ValueError(f"{len(speech)} speech decisions were given for {len(values)} frames")
-        window, level_only = self.settings.cmn_window, self.settings.cmn == "level"
+        window, level_only = self.settings.mean_frames, self.settings.cmn == "level"
         return Features(normalise_and_select(values, window, speech, level_only), speech)
 
 

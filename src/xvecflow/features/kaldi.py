@@ -22,7 +22,8 @@ class KaldiFeatures:
         self._framing = Framing(settings)
         self._batch_frames = max(1, _BATCH_VALUES // settings.fft_size)
         self._window = np.zeros(settings.fft_size, np.float32)
-        self._window[: settings.frame_samples] = _window(settings) * FULL_SCALE
+        self._window[: settings.frame_samples] = _window(settings) * settings.sample_scale
+        self._to_16_bits = np.float32(FULL_SCALE / settings.sample_scale)
         # The FFT below divides by its size. Doubled rows add up the real and imaginary squares.
         filters = _mel_filters(settings) * settings.fft_size**2
         self._bands = _bands(filters.repeat(2, axis=0).astype(np.float32))
@@ -40,7 +41,7 @@ class KaldiFeatures:
             for rows, windowed in self._windowed(block):
                 self._filter(windowed, out=mel[rows])
                 if settings.has_energy and not settings.raw_energy:
-                    energy[rows] = self._framing.log_energy(windowed)
+                    energy[rows] = self._framing.log_energy(windowed * self._to_16_bits)
             np.log(np.maximum(mel, EPSILON, out=mel), out=mel)
             np.matmul(mel, self._projection, out=values[block.rows])
             log_energy[block.rows] = block.log_energy

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from xvecflow.config.features import FeatureSettings
+from xvecflow.features.framing import first_sample
 from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
 from xvecflow.formats.versioned import Format
 
@@ -29,7 +30,7 @@ class SpeechTimes:
         """`speech` holds the decision for each frame of audio that begins at `offset` seconds."""
         first, last = np.flatnonzero(np.diff(speech, prepend=False, append=False)).reshape(-1, 2).T
         step = settings.shift_samples / settings.sample_rate
-        if settings.snip_edges:
+        if first_sample(settings) == 0:
             # A frame stands for the step around its centre.
             offset += max(0, settings.frame_samples / settings.sample_rate - step) / 2
         return cls(offset + first * step, (last - first).astype(np.int64), step)

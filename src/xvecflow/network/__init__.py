@@ -1,1 +1,1 @@
-"""The torch modules that an xconfig graph describes."""
+"""Loading a network, and choosing the device on which it runs."""

@@ -9,7 +9,7 @@ from xvecflow.config.model_card import WEIGHTS, XCONFIG, read_graph
 from xvecflow.errors import InputError
 from xvecflow.formats.arrays import Arrays, read_arrays, write_arrays
 from xvecflow.formats.versioned import Format
-from xvecflow.network.network import Network
+from xvecflow.models.xconfig.interpreter.network import Network
 
 WEIGHTS_FORMAT = Format("weights", 1)
 

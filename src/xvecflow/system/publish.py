@@ -8,7 +8,7 @@ from xvecflow.corpus.xvector_set import XvectorSet
 from xvecflow.formats.atomic import copy_file, write_text
 from xvecflow.formats.kaldi_ark import write_vectors
 from xvecflow.formats.versioned import damaged
-from xvecflow.xconfig.embedding import format_extract_config
+from xvecflow.models.xconfig.embedding import format_extract_config
 
 
 def publish_model(finished: Path, weights: Path) -> None:

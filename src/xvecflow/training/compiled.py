@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from xvecflow.network.network import Network
+from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.training.step_values import Scalar
 
 logger = logging.getLogger(__name__)

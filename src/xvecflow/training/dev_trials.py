@@ -15,9 +15,9 @@ from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.store import Shard
 from xvecflow.metrics.detection import equal_error_rate
-from xvecflow.network.network import Network
+from xvecflow.models.xconfig.embedding import choose_layers
+from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.training.job import DevList
-from xvecflow.xconfig.embedding import choose_layers
 
 logger = logging.getLogger(__name__)
 

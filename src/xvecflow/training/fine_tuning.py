@@ -13,7 +13,7 @@ from xvecflow.config.model_card import read_card
 from xvecflow.egs.batches import Batches
 from xvecflow.egs.folder import archive_name
 from xvecflow.errors import InputError
-from xvecflow.network.network import Network
+from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.network.weights import load_network
 from xvecflow.training.averaging import measure_batch_norms
 from xvecflow.training.prefetch import HostBatch

@@ -10,8 +10,9 @@ from xvecflow.egs.batches import Batches
 from xvecflow.egs.folder import EgsFolder
 from xvecflow.formats.atomic import atomic_path, write_text
 from xvecflow.heap import keep_freed_memory
+from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.network.device import LARGEST_ACTIVATION
-from xvecflow.network.network import Network
 from xvecflow.network.weights import save_weights
 from xvecflow.training.checkpoints import Checkpoints
 from xvecflow.training.dev_trials import open_dev_trials
@@ -25,7 +26,6 @@ from xvecflow.training.progress import ShowProgress
 from xvecflow.training.ranks import Ranks
 from xvecflow.training.schedule import Schedule
 from xvecflow.training.trainer import Trainer
-from xvecflow.xconfig.graph import build_graph
 
 logger = logging.getLogger(__name__)
 

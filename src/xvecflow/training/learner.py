@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.config.training import TrainSettings
+from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.network.device import training_dtype
-from xvecflow.network.network import Network
 from xvecflow.training.averaging import Average, measure_batch_norms
 from xvecflow.training.checkpoints import named_under, under
 from xvecflow.training.compiled import CompiledObjective, Objective

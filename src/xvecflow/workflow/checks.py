@@ -5,10 +5,10 @@ from importlib.util import find_spec
 
 from xvecflow.config.schema import Config
 from xvecflow.errors import InputError
+from xvecflow.models.xconfig.dense import dense_nodes
+from xvecflow.models.xconfig.graph import Graph
 from xvecflow.workflow.sources import Dataset
 from xvecflow.workflow.trial_lists import Trials
-from xvecflow.xconfig.dense import dense_nodes
-from xvecflow.xconfig.graph import Graph
 
 _MOST_SGD_DECAY = 0.005
 

@@ -12,11 +12,11 @@ from xvecflow.config.validation import validate
 from xvecflow.config.yaml_files import merge
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest
+from xvecflow.models.xconfig.graph import Graph, build_graph
 from xvecflow.workflow import paths
 from xvecflow.workflow.initial_weights import InitialWeights, refuse_own_result, require_whole
 from xvecflow.workflow.sources import under_key
 from xvecflow.workflow.step import flags
-from xvecflow.xconfig.graph import Graph, build_graph
 
 if TYPE_CHECKING:
     from xvecflow.exchange.description import ImportDescription

@@ -9,8 +9,8 @@ from xvecflow.config.model_card import WEIGHTS, XCONFIG, read_features, read_gra
 from xvecflow.config.schema import Config
 from xvecflow.errors import InputError
 from xvecflow.formats.text import read_text
+from xvecflow.models.xconfig.graph import Graph, build_graph
 from xvecflow.workflow import paths
-from xvecflow.xconfig.graph import Graph, build_graph
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
+from xvecflow.models.xconfig.locality import locality
 from xvecflow.workflow.placement import Placement
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.sizes import Sizes
 from xvecflow.workflow.sources import Dataset, Source
 from xvecflow.workflow.stores import Store
-from xvecflow.xconfig.locality import locality
 
 Wildcards = Any
 

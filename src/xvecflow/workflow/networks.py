@@ -5,10 +5,10 @@ from pathlib import Path
 from xvecflow.config.schema import ModelSettings
 from xvecflow.errors import InputError, did_you_mean
 from xvecflow.formats.text import read_text
+from xvecflow.models.xconfig.embedding import choose_layers, parse_extract_config
+from xvecflow.models.xconfig.graph import Graph, build_graph
 from xvecflow.workflow.imports import Import
 from xvecflow.workflow.sources import absolute
-from xvecflow.xconfig.embedding import choose_layers, parse_extract_config
-from xvecflow.xconfig.graph import Graph, build_graph
 
 # The text travels as one argument of a command, which Linux limits to 128 KiB.
 _MOST_XCONFIG_BYTES = 100_000

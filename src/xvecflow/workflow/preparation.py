@@ -7,6 +7,7 @@ from xvecflow.config.augment import Corruption
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.corpus.selection import Selection
+from xvecflow.models.xconfig.graph import Graph
 from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
 from xvecflow.workflow.catalogue import Catalogue
@@ -17,7 +18,6 @@ from xvecflow.workflow.sources import Source, absolute
 from xvecflow.workflow.stores import AugmentedStore, Egs, Store, Training
 from xvecflow.workflow.trial_lists import Trials
 from xvecflow.workflow.tuning import DEV_LIST
-from xvecflow.xconfig.graph import Graph
 
 _CLIP_SETTINGS: dict[Corruption, str] = {
     "reverb": "rirs",

@@ -11,6 +11,7 @@ from xvecflow.egs.sampler import Layout, lay_out
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest
 from xvecflow.formats.versioned import Format, read_json, write_json
+from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.workflow import paths
 from xvecflow.workflow.backends import Copies
 from xvecflow.workflow.checks import known_speakers
@@ -18,7 +19,6 @@ from xvecflow.workflow.durations import Amount, measure
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.sources import Source
 from xvecflow.workflow.stores import AugmentedStore, Egs, Store, Training
-from xvecflow.xconfig.graph import build_graph
 
 AMOUNT_FORMAT = Format("audio-amount", 1)
 

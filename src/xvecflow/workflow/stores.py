@@ -10,12 +10,12 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.training import TrainSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.formats.digests import digest
+from xvecflow.models.xconfig.graph import Graph
 from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
 from xvecflow.workflow.initial_weights import InitialWeights
 from xvecflow.workflow.sources import Source
 from xvecflow.workflow.step import flags
-from xvecflow.xconfig.graph import Graph
 
 
 def _shard_files(pattern: str, count: int, **names: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""Reading and writing Kaldi's models, front ends and back ends."""

@@ -1,0 +1,1 @@
+"""Networks of every kind behind one interface: `spec` describes one, and `embedder` runs it."""

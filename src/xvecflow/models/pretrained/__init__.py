@@ -1,0 +1,1 @@
+"""Published models, with a file for each toolkit whose checkpoints can be imported."""

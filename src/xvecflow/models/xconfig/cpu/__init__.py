@@ -1,0 +1,1 @@
+"""Faster ways to evaluate an xconfig network, mostly for CPUs."""

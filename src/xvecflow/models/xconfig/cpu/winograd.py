@@ -1,0 +1,102 @@
+"""An affine layer on evenly spliced frames, with fewer multiplications (Toom-Cook, Winograd).
+
+Four outputs of a filter with three taps take six matrix products, where splicing takes twelve.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from xvecflow.models.xconfig.cpu.products import each_by_its_own
+from xvecflow.models.xconfig.nodes import Node
+from xvecflow.models.xconfig.operations import Affine
+
+# With infinity. These round about twice as coarsely as the plain sum; whole numbers do worse.
+_POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)
+PRODUCTS = len(_POINTS) + 1
+
+# Below these, transforming costs more than it saves.
+_LEAST_DIM = 128
+_LEAST_FRAMES = 192
+_LEAST_TILES = 3
+
+
+class Splice(NamedTuple):
+    """Frames of one node, `step` apart."""
+
+    taps: int
+    step: int
+
+    @property
+    def span(self) -> int:
+        """How many frames one run of tiles gives."""
+        return (PRODUCTS - self.taps + 1) * self.step
+
+    def pays_for(self, frames: Tensor) -> bool:
+        """Not on a GPU, whose products are cheap, nor in half precision, which is too coarse."""
+        batch, time, _ = frames.shape
+        return (
+            frames.device.type == "cpu"
+            and frames.dtype == torch.float32
+            and not torch.is_autocast_enabled("cpu")
+            and batch * time >= _LEAST_FRAMES
+            and time >= _LEAST_TILES * self.span
+        )
+
+
+def even_splice(node: Node) -> Splice | None:
+    """Describe the input of a wide affine layer such as `Append(-2,0,2)`."""
+    terms, taps = node.terms, len(node.inputs)
+    if not isinstance(node.operation, Affine) or taps not in (2, 3) or len(terms) != taps:
+        return None
+    step, *other_steps = set(np.diff([term.offset for term in terms]).tolist())
+    alike = all(term.node == terms[0].node and term.scale == 1 for term in terms)
+    wide = min(node.dim, node.input_dim // taps) >= _LEAST_DIM
+    return Splice(taps, step) if alike and wide and step > 0 and not other_steps else None
+
+
+def transform_weights(weight: Tensor, splice: Splice) -> Tensor:
+    """From the layer's [dim, taps * input dim] to a [input dim, dim] matrix for each product."""
+    _, of_weights, _ = _transforms(splice.taps)
+    by_tap = torch.unflatten(weight, 1, (splice.taps, -1))
+    return torch.bmm(of_weights.expand(len(weight), -1, -1), by_tap).permute(1, 2, 0)
+
+
+def convolve(frames: Tensor, weights: Tensor, bias: Tensor | None, splice: Splice) -> Tensor:
+    """Filter [batch, time, input dim] with the transformed weights of the layer."""
+    of_frames, _, of_products = _transforms(splice.taps)
+    (batch, time, given), dim = frames.shape, weights.shape[2]
+    read, kept = map(torch.from_numpy, _rows(batch, time, splice))
+    tiles = of_frames @ frames.reshape(-1, given).index_select(0, read).view(PRODUCTS, -1)
+    products = each_by_its_own(tiles.view(PRODUCTS, batch, -1, given), weights)
+    result = (of_products @ products.view(PRODUCTS, -1)).view(-1, dim).index_select(0, kept)
+    return (result if bias is None else result.add_(bias)).view(batch, -1, dim)
+
+
+def _rows(batch: int, time: int, splice: Splice) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the frames that the tiles read, and where each output frame lies among theirs."""
+    step, rows = splice.step, np.arange(batch)[:, None]
+    length = time - (splice.taps - 1) * step
+    starts = (np.arange(0, length, splice.span)[:, None] + np.arange(step)).ravel()
+    # The last tiles may reach past the end, for outputs that are not kept.
+    within = np.minimum(starts + step * np.arange(PRODUCTS)[:, None, None], time - 1)
+    run, place = np.divmod(np.arange(length), splice.span)
+    tile = rows * len(starts) + run * step + place % step
+    return (rows * time + within).ravel(), (place // step * batch * len(starts) + tile).ravel()
+
+
+@cache
+@torch.inference_mode(False)
+def _transforms(taps: int) -> list[Tensor]:
+    """Filtering is the transpose of multiplying polynomials, which is done at the points."""
+
+    def at_points(terms: int) -> NDArray[np.float64]:
+        return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+
+    outputs = PRODUCTS - taps + 1
+    matrices = np.linalg.inv(at_points(PRODUCTS)).T, at_points(taps), at_points(outputs).T
+    return [torch.tensor(each.copy(), dtype=torch.float32) for each in matrices]

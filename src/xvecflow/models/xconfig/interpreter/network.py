@@ -1,0 +1,188 @@
+"""The torch network that an xconfig graph describes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from xvecflow.models.kernel_cache import limit_kernel_caches
+from xvecflow.models.xconfig.cpu.folding import Folding
+from xvecflow.models.xconfig.cpu.winograd import convolve, even_splice, transform_weights
+from xvecflow.models.xconfig.descriptors import Term
+from xvecflow.models.xconfig.graph import Graph
+from xvecflow.models.xconfig.interpreter.layers import build_module
+from xvecflow.models.xconfig.interpreter.orthonormal import orthonormalise
+from xvecflow.models.xconfig.interpreter.padding import to_lengths, zero_padding
+from xvecflow.models.xconfig.interpreter.precision import without_autocast
+from xvecflow.models.xconfig.nodes import Node, needed_for
+from xvecflow.models.xconfig.operations import Affine, Pooling
+
+# A node to compute, and the values that no later node needs.
+_Step = tuple[Node, list[str]]
+
+
+def module_name(node: str) -> str:
+    """Where a node is in the state dict: `tdnn1.affine` has `nodes/tdnn1/affine.weight`.
+
+    Torch reserves dots and its attributes' names, while no Kaldi name holds a slash.
+    """
+    return "nodes/" + node.replace(".", "/")
+
+
+class Network(nn.Module):
+    """Everything up to the output layer, whose weights are in `classifier` for a loss to use."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        if not graph.output.dim:
+            raise ValueError("the graph was built without the number of speakers")
+        limit_kernel_caches()
+        self.graph = graph
+        for node in list(graph.nodes.values())[1:-1]:
+            self.add_module(module_name(node.name), build_module(node))
+        self.classifier = nn.Linear(graph.output.input_dim, graph.output.dim)
+        # From larger random weights, training starts by collapsing the embedding to a few
+        # directions, and a short schedule never recovers.
+        self.classifier.weight.data *= 0.1
+        self._plans: dict[tuple[tuple[str, ...], ...], list[_Step]] = {}
+        self._splices = {name: even_splice(node) for name, node in graph.nodes.items()}
+        self._folding: Folding | None = None
+        self._constraints = {
+            f"{module_name(node.name)}.weight": node.operation.orthonormal
+            for node in graph.nodes.values()
+            if isinstance(node.operation, Affine) and node.operation.orthonormal
+        }
+
+    def forward(
+        self, features: Tensor, lengths: Tensor | None = None, nodes: Sequence[str] | None = None
+    ) -> list[Tensor]:
+        """Return the named segment-level nodes, or the output layer's input, as [batch, dim].
+
+        `features` is [batch, time, dim]. `lengths` may also be a boolean or integer [batch, time]
+        mask of the real frames, which come first. Each length must reach the receptive field.
+        Neither is checked, as that would wait for the GPU.
+        """
+        self._check(features)
+        if nodes is None:
+            wanted = tuple(term.node for term in self.graph.output.terms)
+        else:
+            wanted = tuple(map(self._segment_node, nodes))
+        if lengths is not None:
+            lengths = to_lengths(lengths, features)
+            features = zero_padding(features, lengths)
+        values = self._continue({self.graph.input.name: features}, wanted, lengths)
+        if nodes is None:
+            return [self._gather(self.graph.output, values)]
+        return [values[name] for name in wanted]
+
+    def frames_to_pool(self, known: Mapping[str, Tensor], poolings: Sequence[Node]) -> list[Tensor]:
+        """Return each pooling's input, given the unpadded features and perhaps later nodes."""
+        values = self._continue(known, [term.node for node in poolings for term in node.terms])
+        return [self._gather(node, values) for node in poolings]
+
+    def after_pooling(self, pooled: Mapping[str, Tensor], nodes: Sequence[str]) -> list[Tensor]:
+        """Return the named segment-level nodes, given the values of the poolings before them."""
+        wanted = list(map(self._segment_node, nodes))
+        values = self._continue(pooled, wanted)
+        return [values[name] for name in wanted]
+
+    @contextmanager
+    def folded(self) -> Iterator[None]:
+        """Evaluate faster on a CPU, for as long as no weight changes and no gradient is needed."""
+        self._folding = Folding(self.graph, self._module)
+        try:
+            yield
+        finally:
+            self._folding = None
+
+    def constrain(self) -> None:
+        """Move constrained weights towards semi-orthogonality. Call it every few training steps."""
+        for name, scale in self._constraints.items():
+            weight = self.get_parameter(name).detach()
+            with without_autocast(weight.device):
+                orthonormalise(weight, scale)
+
+    def _check(self, features: Tensor) -> None:
+        dim, frames = self.graph.input.dim, self.graph.receptive_field
+        if features.dim() != 3 or features.shape[2] != dim or features.shape[1] < frames:
+            raise ValueError(
+                f"{self.graph.origin} takes [batch, {frames} or more frames, {dim}], "
+                f"but the features are {list(features.shape)}"
+            )
+
+    def _segment_node(self, name: str) -> str:
+        node = self.graph.find(name)
+        if node is None or node.level != "segment" or node is self.graph.output:
+            raise ValueError(f"'{name}' is no segment-level hidden node of {self.graph.origin}")
+        return node.name
+
+    def _module(self, node: Node) -> nn.Module:
+        return self.get_submodule(module_name(node.name))
+
+    def _continue(
+        self, known: Mapping[str, Tensor], wanted: Sequence[str], lengths: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        # Read once, since another thread may begin or end its own folding meanwhile.
+        values, folding = dict(known), self._folding
+        for node, spent in self._plan(tuple(wanted), tuple(known)):
+            if folding is not None and node in folding:
+                spliced = partial(self._gather, node, values)
+                values[node.name] = folding.compute(node, values[node.terms[0].node], spliced)
+            else:
+                values[node.name] = self._compute(node, values, lengths)
+            for name in spent:
+                del values[name]
+        return values
+
+    def _plan(self, wanted: tuple[str, ...], known: tuple[str, ...]) -> list[_Step]:
+        if (wanted, known) not in self._plans:
+            given = (self.graph.input.name, *known)
+            unknown = {name: node for name, node in self.graph.nodes.items() if name not in given}
+            nodes = needed_for(wanted, unknown)
+            last_user = {term.node: node.name for node in nodes for term in node.terms}
+            spent: dict[str, list[str]] = {node.name: [] for node in nodes}
+            for name, user in last_user.items():
+                if name not in wanted:
+                    spent[user].append(name)
+            self._plans[wanted, known] = [(node, spent[node.name]) for node in nodes]
+        return self._plans[wanted, known]
+
+    def _compute(self, node: Node, values: Mapping[str, Tensor], lengths: Tensor | None) -> Tensor:
+        module, splice = self._module(node), self._splices[node.name]
+        if splice and splice.pays_for(frames := values[node.terms[0].node]):
+            assert isinstance(module, nn.Linear)
+            return convolve(frames, transform_weights(module.weight, splice), module.bias, splice)
+        inputs = self._gather(node, values)
+        stride = node.input_stride
+        if lengths is not None:
+            lengths = lengths - (node.left + node.right) if inputs.dim() == 3 else None
+        if lengths is not None and stride > 1:
+            lengths = (lengths + (stride - 1)) // stride
+        if isinstance(node.operation, Pooling):
+            # As in Kaldi, only the frames at times 0 to last_frame are pooled.
+            start = max(-node.left, 0) // stride
+            stop = (node.operation.last_frame - node.left) // stride + 1
+            inputs = inputs[:, start:stop]
+            lengths = None if lengths is None else lengths.clamp_max(stop) - start
+        result: Tensor = module(inputs, lengths)
+        return result
+
+    def _gather(self, node: Node, values: Mapping[str, Tensor]) -> Tensor:
+        """Evaluate the node's descriptor."""
+        parts = []
+        for first, *others in node.inputs:
+            total = self._term(first, node, values)
+            for other in others:
+                total = total + self._term(other, node, values)
+            parts.append(total)
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
+
+    def _term(self, term: Term, node: Node, values: Mapping[str, Tensor]) -> Tensor:
+        value, source = values[term.node], self.graph.nodes[term.node]
+        before = node.left + term.offset - source.left
+        after = node.right - term.offset - source.right
+        if source.level == "frame" and (before or after):
+            value = value[:, before : value.shape[1] - after]
+        return value if term.scale == 1 else value * term.scale

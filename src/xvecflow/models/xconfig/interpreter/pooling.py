@@ -1,0 +1,77 @@
+"""Statistics pooling: from the frames of a segment to one vector."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from xvecflow.models.xconfig.interpreter.padding import padding_mask
+
+VARIANCE_FLOOR = 1e-10
+# With fewer, a call for each row costs more than it saves.
+_LEAST_VALUES_OF_A_ROW = 1 << 16
+# Batch norm's kernel adds frame after frame, so its rounding grows with their number.
+_BLOCK_FRAMES = 400
+
+
+class StatsPooling(nn.Module):
+    """The mean over time, then the standard deviation, in float32 or wider."""
+
+    def __init__(self, stddev: bool) -> None:
+        super().__init__()
+        self.stddev = stddev
+
+    def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+        mean: Tensor
+        mean, variance = _Moments.apply(frames, lengths)  # type: ignore[no-untyped-call]
+        if not self.stddev:
+            return mean
+        return torch.cat([mean, variance.clamp_min(VARIANCE_FLOOR).sqrt()], dim=1)
+
+
+class _Moments(torch.autograd.Function):
+    """Mean and variance, with a backward pass that reads the widest layer only once."""
+
+    @staticmethod
+    def forward(ctx: Any, frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+        wide = frames.to(torch.promote_types(frames.dtype, torch.float32))
+        if wide.device.type == "cpu" and wide[0].numel() >= _LEAST_VALUES_OF_A_ROW:
+            mean, variance = _row_by_row(wide, lengths)
+        elif lengths is None:
+            mean = wide.mean(1)
+            variance = (wide - mean[:, None]).square_().mean(1)
+        else:
+            padding, count = padding_mask(frames, lengths), lengths[:, None]
+            kept = torch.where(padding, 0.0, wide)
+            mean = kept.sum(1) / count
+            variance = kept.sub_(mean[:, None]).mul_(~padding).square_().sum(1) / count
+        ctx.save_for_backward(frames, lengths, mean)
+        return mean, variance
+
+    @staticmethod
+    def backward(ctx: Any, by_mean: Tensor, by_variance: Tensor) -> tuple[Tensor, None]:
+        frames, lengths, mean = ctx.saved_tensors
+        count = frames.shape[1] if lengths is None else lengths[:, None]
+        slope = 2 * by_variance / count
+        intercept = by_mean / count - slope * mean
+        gradient = torch.addcmul(intercept[:, None], frames, slope[:, None])
+        if lengths is not None:
+            gradient.masked_fill_(padding_mask(frames, lengths), 0)
+        return gradient.to(frames.dtype), None
+
+
+def _row_by_row(frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Batch norm's kernel reads the frames twice and writes nothing, which halves the time."""
+    counts = [frames.shape[1]] * len(frames) if lengths is None else lengths.tolist()
+    moments = (_of_row(row[:count]) for row, count in zip(frames, counts, strict=True))
+    means, variances = map(torch.stack, zip(*moments, strict=True))
+    return means, variances
+
+
+def _of_row(row: Tensor) -> tuple[Tensor, Tensor]:
+    blocks = torch.split(row, _BLOCK_FRAMES)
+    moments = (torch.batch_norm_update_stats(block, None, None, 0.0) for block in blocks)
+    means, variances = map(torch.stack, zip(*moments, strict=True))
+    shares = row.new_tensor([[len(block) / len(row)] for block in blocks])
+    mean = (shares * means).sum(0)
+    return mean, (shares * (variances + (means - mean).square())).sum(0)

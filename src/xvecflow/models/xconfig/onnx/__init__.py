@@ -1,0 +1,1 @@
+"""An xconfig network as an ONNX graph."""
