@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test lint reference benchmark kaldi
+.PHONY: install demo test lint reference benchmark kaldi oracles
 
 install: .venv/installed
 
@@ -40,6 +40,14 @@ reference: install
 benchmark: install
 	@command -v nnet3-xvector-compute >/dev/null || $(MAKE) --no-print-directory --silent kaldi
 	PYTHONPATH=benchmarks $(BIN)/python -m speed $(if $(CORPUS),--corpus "$(CORPUS)") $(OPTIONS)
+
+# Other toolkits' code and some published weights, which only the tests and benchmarks use.
+oracles: .oracles/fetched
+
+.oracles/fetched: $(addprefix tests/pretrained/,fetch_oracles.py oracles.txt weights.sha256) \
+  | .venv/installed
+	$(BIN)/python $< .oracles
+	touch $@
 
 # Kaldi's programs, which only the tests and benchmarks use.
 kaldi: .kaldi/bin/nnet3-xvector-compute

@@ -3,13 +3,17 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 from hypothesis import settings
 
 ROOT = Path(__file__).resolve().parents[1]
+ORACLES = ROOT / ".oracles"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -70,3 +74,39 @@ def speech():
     if not (folder / "trials" / "dev.txt").exists():
         unavailable("needs the real speech corpus; set XVECFLOW_SPEECH to its folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def oracles():
+    """Make speakerlab, speechbrain, wespeaker and torchaudio importable."""
+    if not (ORACLES / "fetched").exists():
+        unavailable("needs other toolkits' code; run: make oracles")
+    sys.path.append(str(ORACLES / "packages"))
+    # Importing wespeaker imports these, for front ends and clustering that no test runs.
+    unused = (
+        "hdbscan",
+        "peft",
+        "s3prl",
+        "s3prl.nn",
+        "silero_vad",
+        "transformers",
+        "umap",
+        "whisper",
+    )
+    stand_ins = {name: MagicMock() for name in unused if name not in sys.modules}
+    sys.modules.update(stand_ins)
+    try:
+        import_module("wespeaker")
+    finally:
+        for name in stand_ins:
+            del sys.modules[name]
+    return ORACLES / "packages"
+
+
+@pytest.fixture(scope="session")
+def campplus_checkpoint():
+    """3D-Speaker's published CAM++ for Chinese and English."""
+    if not (ORACLES / "fetched").exists():
+        unavailable("needs the published CAM++; run: make oracles")
+    folder = ORACLES / "weights" / "speech_campplus_sv_zh_en_16k-common_advanced"
+    return folder / "campplus_cn_en_common.pt"
