@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xvecflow.models.modules.arguments import check_size_lists, check_sizes
-from xvecflow.models.modules.poolings import EPSILON, build_pooling
+from xvecflow.models.modules.poolings import EPSILON, VectorConv, build_pooling
 from xvecflow.models.modules.resnet import (
     BasicBlock,
     bands_after_three_halvings,
@@ -71,7 +71,7 @@ class CamPlusPlus(nn.Module):
             out_nonlinear=_norm_and_relu(channels),
             stats=stats,
             dense=_named(
-                linear=_VectorConv(stats.output_size, embedding_size, 1, bias=False),
+                linear=VectorConv(stats.output_size, embedding_size, 1, bias=False),
                 nonlinear=_named(batchnorm=nn.BatchNorm1d(embedding_size, affine=False)),
             ),
         )
@@ -157,13 +157,6 @@ class _MaskedConv(nn.Module):
         mask = mask.repeat_interleave(_SEGMENT_FRAMES, dim=2).narrow(2, 0, frames.shape[2])
         masked: Tensor = self.linear_local(frames) * mask
         return masked
-
-
-class _VectorConv(nn.Conv1d):
-    """A linear layer, with its weights in the shape that the checkpoints have."""
-
-    def forward(self, vectors: Tensor) -> Tensor:
-        return functional.linear(vectors, self.weight.squeeze(2), self.bias)
 
 
 def _segment_sums(frames: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ Statistics are taken in 32 bits under autocast too, where squares would overflow
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from xvecflow.models.modules.arguments import check_choice
 
@@ -55,6 +56,13 @@ class AttentivePooling(nn.Module):
         else:
             hidden = self.linear1(frames)
         return attended_statistics(frames, self.linear2(hidden.tanh()), EPSILON)
+
+
+class VectorConv(nn.Conv1d):
+    """A linear layer on pooled vectors, with its weights in the shape of a 1x1 convolution."""
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return functional.linear(vectors, self.weight.squeeze(2), self.bias)
 
 
 def mean_and_variance(frames: Tensor, *, unbiased: bool = True) -> tuple[Tensor, Tensor]:

@@ -14,26 +14,31 @@ from xvecflow.models.modules.built_in import build_built_in
 from xvecflow.models.pretrained.published import Published
 
 _LFS_POINTER = b"version https://git-lfs"
+# torch saves a zip archive, and before version 1.6 saved a pickle.
+_TORCH_MARKS = (b"PK", b"\x80")
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """Read a state dict from a torch or safetensors file. Nothing in the file is run."""
-    with path.open("rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise InputError(f"{path}: is a Git LFS pointer, not the weights. Run: git lfs pull")
+    start = _first_bytes(path)
+    if start.startswith(_LFS_POINTER):
+        raise InputError(f"{path}: is a Git LFS pointer, not the weights. Run: git lfs pull")
+    damaged = InputError(f"{path}: is truncated or no checkpoint. Download it again.")
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
         with warnings.catch_warnings(action="ignore"):
             found = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
+        if not start.startswith(_TORCH_MARKS):
+            raise damaged from error
         raise InputError(
             f"{path}: is not a plain checkpoint of tensors, and is not loaded, since a pickle of "
             "anything else can run code. Use a file that holds only the state dict."
         ) from error
     # A damaged file fails in many ways, deep inside the unpickler.
     except Exception as error:
-        raise InputError(f"{path}: is truncated or no checkpoint. Download it again.") from error
+        raise damaged from error
     if isinstance(found, dict) and isinstance(found.get("state_dict"), dict):
         found = found["state_dict"]
     if not (isinstance(found, dict) and found and all(map(torch.is_tensor, found.values()))):
@@ -44,8 +49,14 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 def load_published(published: Published) -> nn.Module:
     """Return the network with the checkpoint's weights, in evaluation mode."""
-    module: nn.Module = build_built_in(published.network, published.features.dim, published.args)
-    own, tensors, path = module.state_dict(), published.tensors, published.checkpoint
+    tensors, path = published.tensors, published.checkpoint
+    try:
+        module: nn.Module = build_built_in(
+            published.network, published.features.dim, published.args
+        )
+    except ValueError as error:
+        raise InputError(f"{path}: its settings describe no network: {error}") from error
+    own = module.state_dict()
     names = {published.name_in_checkpoint(name): name for name in own}
     fix = "Check that the checkpoint and its settings belong together."
     if missing := [name for name in names if name not in tensors]:
@@ -64,6 +75,14 @@ def load_published(published: Published) -> nn.Module:
             )
     module.load_state_dict({ours: tensors[theirs] for theirs, ours in names.items()})
     return module.eval()
+
+
+def _first_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_LFS_POINTER))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
 
 
 def _first_of(names: Collection[str]) -> str:
