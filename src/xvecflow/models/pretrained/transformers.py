@@ -76,9 +76,11 @@ def read(path: Path, features: Mapping[str, Any]) -> Published:
     config, preprocessor = _read_json(config_path), _read_json(preprocessor_path)
     args = {
         "model_type": config["model_type"],
-        "config": architecture_settings(config, str(config_path)),
+        "config": architecture_settings(config),
         "normalize": bool(preprocessor.get("do_normalize", True)),
+        "sum_final_norm": str(config.get("transformers_version")).startswith("4."),
     }
+    _check_settings(config_path, args)
     front_end = {"kind": "waveform", "sample_rate": preprocessor.get("sampling_rate", 16000)}
     settings = validate(
         FeatureSettings, WHOLE_UTTERANCE.changed("cmn") | front_end, str(preprocessor_path)
@@ -128,6 +130,25 @@ def check_architecture(config_path: Path, origin: str) -> None:
         f"{origin}: the architecture {found} (model_type {model_type}) is not supported. "
         f"Use a model that is one of {', '.join(_ARCHITECTURES.values())}."
     )
+
+
+def _check_settings(config_path: Path, args: Mapping[str, Any]) -> None:
+    import torch
+
+    from xvecflow.models.modules.transformers_xvector import build_with_head
+
+    try:
+        with torch.device("meta"):
+            build_with_head(args["model_type"], args["config"])
+    except InputError as error:
+        raise InputError(f"{config_path}: {error}") from error
+    # A wrong value fails in whichever layer is first to use it.
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise InputError(
+            f"{config_path}: transformers cannot build this network ({cause}). "
+            "Restore the file as it was published."
+        ) from error
 
 
 def _shards(weights: Path) -> list[Path]:
