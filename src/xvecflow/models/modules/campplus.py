@@ -166,7 +166,7 @@ def _segment_sums(frames: Tensor) -> Tensor:
     """
     segments = frames.shape[2] // _SEGMENT_FRAMES + 2
     padded = functional.pad(frames, (0, segments * _SEGMENT_FRAMES - frames.shape[2]))
-    return padded.unflatten(2, (segments, _SEGMENT_FRAMES)).sum(dim=3, dtype=torch.float32)
+    return torch.unflatten(padded, 2, (segments, _SEGMENT_FRAMES)).sum(dim=3, dtype=torch.float32)
 
 
 def _named(**parts: nn.Module) -> nn.Sequential:

@@ -91,6 +91,6 @@ def project_with_context(
     The statistics' share is the same for all frames, so computing it once saves two thirds.
     """
     channels = layer.in_channels // 3
-    for_frames, for_context = layer.weight.split([channels, 2 * channels], dim=1)
+    for_frames, for_context = torch.split(layer.weight, [channels, 2 * channels], dim=1)
     context = torch.cat([mean, deviation], dim=1).unsqueeze(2)
     return torch.conv1d(frames, for_frames) + torch.conv1d(context, for_context, layer.bias)

@@ -16,6 +16,7 @@ BLOCKS_BY_DEPTH = {
     293: (10, 20, 64, 3),
 }
 _LEAST_BOTTLENECK_DEPTH = 50
+_WIDEST_REGISTER = 16
 
 Stride = int | tuple[int, int]
 
@@ -100,7 +101,9 @@ def conv_and_norm(
 
 def channels_last(maps: Tensor) -> Tensor:
     """Later convolutions keep this layout, which spares them a reordering each."""
-    if torch.compiler.is_exporting():
+    # In this layout, oneDNN's gradient of a strided 1x1 convolution crashes if the channels do
+    # not fill a vector register.
+    if maps.shape[1] % _WIDEST_REGISTER or torch.compiler.is_exporting():
         return maps
     return maps.contiguous(memory_format=torch.channels_last)
 

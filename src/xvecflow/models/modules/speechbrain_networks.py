@@ -229,5 +229,6 @@ def _check_layers(
 def _lengthened(features: Tensor, least_frames: int) -> Tensor:
     """Repeat the last frame of an input that is too short to be mirrored."""
     frames = features.shape[1]
-    rows = torch.arange(torch.sym_max(frames, least_frames), device=features.device)
+    length = torch.sym_max(frames, least_frames)  # type: ignore[no-untyped-call]
+    rows = torch.arange(length, device=features.device)
     return features.index_select(1, rows.clamp(max=frames - 1))

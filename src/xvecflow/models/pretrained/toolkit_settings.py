@@ -47,7 +47,7 @@ class _DataLoader(yaml.SafeLoader):
         return Tagged(node.tag, node.value)
 
 
-_DataLoader.add_multi_constructor("", _DataLoader.construct_tagged)  # type: ignore[no-untyped-call]
+_DataLoader.add_multi_constructor("", _DataLoader.construct_tagged)
 
 
 @dataclass(frozen=True)
