@@ -24,8 +24,8 @@ from xvecflow.config.gpu import gpu_count
 from xvecflow.config.yaml_files import merge, read_yaml
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.metrics.evaluation import Evaluation, read_evaluation
-from xvecflow.models.xconfig.embedding import choose_layers
 from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.spec import XconfigSpec
 from xvecflow.workflow import paths
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -91,7 +91,7 @@ def _embedding_layer(model: str) -> str:
     network = (read_yaml(PRESETS / "kaldi.yaml") | recipes().get(model, {}))["network"]
     text = (ROOT / "config" / "networks" / f"{network}.xconfig").read_text()
     graph = build_graph(text, network, feat_dim=48, num_targets=None)
-    return choose_layers(graph, ["auto"], network)[0]
+    return XconfigSpec.of(graph).choose_layers(["auto"], network)[0]
 
 
 def targets(name: str, seeds: int, imported: bool) -> list[str]:

@@ -13,8 +13,8 @@ from plain_networks import PlainNetwork
 
 from xvecflow.config.training import TrainSettings
 from xvecflow.extraction.extractor import GPU_BATCH_FRAMES, Extractor
-from xvecflow.models.xconfig.embedding import choose_layers
 from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.xconfig.spec import XconfigSpec
 from xvecflow.training.learner import Learner
 from xvecflow.training.prefetch import HostBatch, prefetch
 from xvecflow.training.ranks import Ranks
@@ -77,7 +77,9 @@ def plain_training(work: Workload, name: str, device: torch.device, autocast: bo
 
 def our_extraction(work: Workload, name: str, device: torch.device) -> Round:
     graph, recordings = work.graph(name), work.recordings()
-    extractor = Extractor(Network(graph), choose_layers(graph, ["auto"], name), device)
+    extractor = Extractor(
+        Network(graph), XconfigSpec.of(graph).choose_layers(["auto"], name), device
+    )
 
     def run() -> Done:
         list(extractor.extract(recordings))

@@ -17,3 +17,4 @@ dependencies:
   - scikit-learn >=1.5
   - scipy >=1.13
   - soxr-python >=0.5
+  - transformers >=5

@@ -10,7 +10,7 @@ gc.freeze()
 from xvecflow.config import model_card
 from xvecflow.config.gpu import gpu_count
 from xvecflow.workflow import paths
-from xvecflow.workflow.outputs import documented_results, xvector_files
+from xvecflow.workflow.outputs import documented_results, model_files, xvector_files
 from xvecflow.workflow.placement import Placement
 from xvecflow.workflow.requests import requests
 from xvecflow.workflow.run import Run
@@ -42,6 +42,7 @@ GPU_ENV = str(ROOT / "envs" / "gpu.yaml")
 # Snakemake sees changed settings only through its records in .snakemake/. If those are lost, this
 # input is new, and all that is named by the config rather than by a hash is made again.
 RECORDS = str(paths.RECORDS_MARK)
+WEIGHTS = paths.named(paths.MODEL, model_card.WEIGHTS)
 
 
 def untracked(function):
@@ -51,6 +52,20 @@ def untracked(function):
 
 def one_of(names):
     return "|".join(map(re.escape, names)) or "(?!)"
+
+
+def models_with(network_file):
+    return one_of(
+        name for name, m in plan.models.items() if m.origin.spec.file_name == network_file
+    )
+
+
+def models_before(backends):
+    """Match a model in the paths of its `backends` only: `cosine` may be trained for just some."""
+    return "|".join(
+        rf"{re.escape(model)}(?=/[^/]+/(?:{one_of(names)})\.safetensors$)"
+        for model, names in backends.items()
+    )
 
 
 def needs(rule):

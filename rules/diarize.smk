@@ -67,7 +67,7 @@ rule locate_speech:
 
 rule diarize_shard:
     input:
-        weights=rules.publish_model.output.weights,
+        weights=WEIGHTS,
         features=paths.CLEAN_SHARD,
         backends=lambda w: [
             system.path(paths.BACKEND)

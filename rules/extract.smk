@@ -1,6 +1,6 @@
 rule extract_config:
     input:
-        rules.publish_model.output.xconfig,
+        lambda w: plan.models[w.model].network_file,
     output:
         paths.EXTRACT_CONFIG,
     log:
@@ -16,7 +16,7 @@ rule extract_config:
 rule extract_xvectors:
     input:
         unpack(lambda w: plan.models[w.model].extraction_inputs(w.store, w.shard, w.shards)),
-        weights=rules.publish_model.output.weights,
+        weights=WEIGHTS,
         configs=lambda w: plan.models[w.model].extract_configs,
     output:
         paths.XVECTOR_SHARD,

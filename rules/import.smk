@@ -15,21 +15,21 @@ rule import_network:
 
 rule import_backend:
     input:
-        weights=paths.named(paths.MODEL, model_card.WEIGHTS),
+        weights=WEIGHTS,
         records=RECORDS,
     output:
         paths.BACKEND,
     log:
         "results/logs/import_backend/{model}/{layer}/{backend}.log",
     wildcard_constraints:
-        backend=one_of(plan.ready_backends),
+        model=models_before({name: model.ready for name, model in plan.models.items()}),
     localrule: True
     conda:
         CPU_ENV
     params:
         revision=plan.revisions["import"],
         flags=lambda w: plan.imports.of_model[w.model].backend_content(w.backend),
-        source=untracked(lambda w: flags(source=plan.imports.of_model[w.model].source)),
+        source=untracked(lambda w: flags(source=plan.imports.of_model[w.model].backend_source)),
     shell:
         'sh "$XVECFLOW_STEP" import_backend --layer {wildcards.layer:q} --output {output:q}'
         " --log {log:q} {params.source:q} {params.flags:q}"

@@ -6,7 +6,7 @@ rule train_backend:
     log:
         "results/logs/train_backend/{model}/{layer}/{backend}.log",
     wildcard_constraints:
-        backend=one_of(plan.config.backends),
+        model=models_before({name: model.backends for name, model in plan.models.items()}),
     conda:
         CPU_ENV
     resources:
@@ -110,7 +110,7 @@ rule fuse_scores:
 
 rule choose_system:
     input:
-        weights=rules.publish_model.output.weights,
+        weights=WEIGHTS,
         configs=lambda w: plan.models[w.model].extract_configs,
         backends=lambda w: [system.path(paths.BACKEND) for system in plan.models[w.model].systems],
         evaluations=lambda w: plan.choosing_evaluations(w.model),

@@ -54,7 +54,7 @@ rule publish_model:
         finished=lambda w: plan.models[w.model].origin.finished,
         records=RECORDS,
     output:
-        weights=paths.named(paths.MODEL, model_card.WEIGHTS),
+        weights=WEIGHTS,
         xconfig=paths.named(paths.MODEL, model_card.XCONFIG),
         features=paths.named(paths.MODEL, model_card.FEATURES),
         card=paths.named(paths.MODEL, model_card.CARD),
@@ -66,6 +66,8 @@ rule publish_model:
         ),
     log:
         "results/logs/publish_model/{model}.log",
+    wildcard_constraints:
+        model=models_with(model_card.XCONFIG),
     localrule: True
     conda:
         CPU_ENV
@@ -74,6 +76,22 @@ rule publish_model:
         " --weights {output.weights:q} --log {log:q}"
 
 
+use rule publish_model as publish_module with:
+    output:
+        weights=WEIGHTS,
+        network=paths.named(paths.MODEL, model_card.MODULE),
+        features=paths.named(paths.MODEL, model_card.FEATURES),
+        card=paths.named(paths.MODEL, model_card.CARD),
+        history=report(
+            paths.named(paths.MODEL, model_card.HISTORY),
+            caption="captions/history.rst",
+            category="Training",
+            labels={"model": "{model}"},
+        ),
+    wildcard_constraints:
+        model=models_with(model_card.MODULE),
+
+
 rule train:
     input:
-        expand(rules.publish_model.output.weights, model=plan.models),
+        model_files(plan),

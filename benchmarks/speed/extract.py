@@ -8,7 +8,8 @@ import numpy as np
 
 from xvecflow.config.model_card import WEIGHTS
 from xvecflow.formats.xvectors import XvectorShard
-from xvecflow.models.xconfig.embedding import format_extract_config
+from xvecflow.models.extract_config import format_extract_config
+from xvecflow.models.xconfig.spec import XconfigSpec
 
 from .agreement import relative_error, require_close, require_equal
 from .commands import job, run
@@ -27,7 +28,7 @@ def prepare(inputs: Inputs) -> Contest:
     full = Dataset(folder, inputs.speech.first(inputs.scaled(_SECONDS, 1)), "float32")
     lengths = full.shard.frames.tolist()
     config, cut = folder / "extract.config", folder / "extract.raw"
-    config.write_text(format_extract_config(model.graph, EMBEDDING))
+    config.write_text(format_extract_config(XconfigSpec.of(model.graph), EMBEDDING))
     run(f"nnet3-copy --nnet-config={config} {model.kaldi} {cut}", folder)
 
     def ours(data: Dataset, out: Path, precision: str | None = None) -> str:

@@ -24,9 +24,9 @@ from network.example_networks import TANGLED
 
 from xvecflow.config.features import FeatureSettings
 from xvecflow.errors import InputError
-from xvecflow.exchange.description import describe_import
-from xvecflow.exchange.importing import import_model
+from xvecflow.exchange.importing import import_system
 from xvecflow.exchange.kaldi.export import export_kaldi
+from xvecflow.exchange.sources import describe_import
 from xvecflow.features.front_end import FrontEnd
 
 DROPOUTS = """
@@ -102,8 +102,8 @@ def test_kaldi_gives_our_xvectors_from_audio(kaldi, tmp_path, name):
 def test_export_and_import_change_nothing(tmp_path, name):
     model = our_model(tmp_path / "model", *NETWORKS[name])
     export_kaldi(model, tmp_path / "out")
-    before, after = describe_import(model), import_model(tmp_path / "out", tmp_path / "back")
-    assert after.graph.canonical() == before.graph.canonical().replace("feats", "input")
+    before, after = describe_import(model), import_system(tmp_path / "out", tmp_path / "back")
+    assert after.spec.canonical() == before.spec.canonical().replace("feats", "input")
     assert (after.features, after.layer, after.warnings) == (before.features, before.layer, ())
     assert after.card.speakers == SPEAKERS
     weights = "weights.safetensors"

@@ -22,12 +22,13 @@ from exchange.model_folders import (
 from features.signals import bursts
 
 from xvecflow.backend.backend import Backend
-from xvecflow.config.model_card import MODEL_FILES, read_features
+from xvecflow.config.model_card import read_features
 from xvecflow.errors import InputError
-from xvecflow.exchange.description import describe_import
-from xvecflow.exchange.importing import import_model, import_system
+from xvecflow.exchange.importing import import_system
+from xvecflow.exchange.sources import describe_import
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.kaldi_arrays import write_plda
+from xvecflow.models.folder import model_files
 from xvecflow.system.calibration import read_calibration
 from xvecflow.system.choice import read_choice
 
@@ -103,7 +104,7 @@ def folder(trained, tmp_path):
 
 
 def assert_same_xvectors(kaldi, folder, tmp_path):
-    described = import_model(folder, tmp_path / "ours")
+    described = import_system(folder, tmp_path / "ours")
     features, card = random_features(9, 30, 80, 175), described.card
     write_table(tmp_path / "feats", features)
     kaldi("nnet3-copy", "--nnet-config=extract.config", "final.raw", "extract.raw", cwd=folder)
@@ -142,7 +143,7 @@ def test_a_model_already_cut_at_its_embedding(kaldi, folder, tmp_path, edits):
 
 
 def test_the_xconfig_is_the_one_that_kaldis_recipe_had(trained):
-    assert describe_import(trained).xconfig.splitlines() == [
+    assert describe_import(trained).spec.text.splitlines() == [
         "input name=input dim=7",
         "relu-batchnorm-layer name=tdnn1 dim=9 input=Append(-2,0,2)",
         "stats-layer name=stats config=mean+stddev(0:1:1:100)",
@@ -179,15 +180,15 @@ def test_the_files_to_fingerprint_are_all_that_matter(trained, tmp_path):
             exist_ok=True, parents=True
         )
         shutil.copy(path, copy)
-    import_model(trained, tmp_path / "a")
-    import_model(tmp_path / "copy", tmp_path / "b")
-    for name in (*MODEL_FILES, "backend.safetensors"):
+    import_system(trained, tmp_path / "a")
+    import_system(tmp_path / "copy", tmp_path / "b")
+    for name in (*model_files(tmp_path / "a"), "backend.safetensors"):
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
 
 
 def test_describing_needs_no_torch(trained):
     code = (
-        "import sys, pathlib; from xvecflow.exchange.description import describe_import; "
+        "import sys, pathlib; from xvecflow.exchange.sources import describe_import; "
         "describe_import(pathlib.Path(sys.argv[1])); sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, trained], check=True)
@@ -245,7 +246,7 @@ def test_a_recipes_own_layout_is_found(folder, tmp_path):
         ("mean.vec", "[ 1 2 3 4 5 nan ]", "not finite"),
         ("plda", "an e-mail that was saved under the wrong name", "is not a PLDA model"),
         ("final.raw", "\0B<TransitionModel> <Topology> ", "is not a raw nnet3 model"),
-        ("final.raw", None, "neither Kaldi's final.raw nor our model.json"),
+        ("final.raw", None, "is no model that can be imported.* Kaldi's final.raw"),
     ],
 )
 def test_a_wrong_file_is_named(folder, name, content, message):
@@ -284,7 +285,7 @@ def test_a_cut_or_damaged_file_gets_a_short_error(kaldi, folder, tmp_path, name,
     for at in rng.integers(len(whole), size=40):
         path.write_bytes(whole[:at] + rng.bytes(2) + whole[at + 2 :])
         try:
-            import_model(folder, tmp_path / "ours")
+            import_system(folder, tmp_path / "ours")
         except InputError as error:
             assert len(str(error)) < 600  # noqa: PT017
 
@@ -311,10 +312,10 @@ def test_our_own_folders_are_imported_as_they_are(tmp_path):
     (system / "extract.config").write_text("output-node name=output input=norm\n")
     (system / "backend.safetensors").unlink()
     assert import_system(system, tmp_path / "again").layer == "norm"
-    for name in MODEL_FILES:
+    for name in model_files(model):
         assert (tmp_path / "again" / name).read_bytes() == (model / name).read_bytes()
-    with pytest.raises(InputError, match="into itself"):
-        import_model(model, model)
+    with pytest.raises(InputError, match="is not an empty folder"):
+        import_system(model, model)
     (model / "model.json").write_text("{")
     with pytest.raises(InputError, match=r"model\.json: is truncated.* Copy the folder again\.$"):
         describe_import(model)

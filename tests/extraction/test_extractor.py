@@ -23,7 +23,7 @@ def extract(network, features, layer=LAYER, **settings):
 
 def forward(network, frames):
     with torch.no_grad():
-        return network(torch.from_numpy(frames)[None], nodes=[LAYER])[0][0].numpy()
+        return network(torch.from_numpy(frames)[None], layers=[LAYER])[0][0].numpy()
 
 
 def record_batches(network):

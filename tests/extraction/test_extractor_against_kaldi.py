@@ -8,7 +8,7 @@ import torch
 from network.example_networks import DIM, TANGLED, random_network, shipped
 
 from xvecflow.extraction.extractor import Extractor
-from xvecflow.models.xconfig.embedding import format_extract_config
+from xvecflow.models.extract_config import format_extract_config
 from xvecflow.models.xconfig.interpreter.network import module_name
 
 
@@ -146,7 +146,7 @@ def test_xvectors_equal_kaldis(kaldi, tmp_path, text, wiring, layers, chunk_size
     write_model(kaldi, tmp_path, network, wiring(chunk_size))
     ours = list(Extractor(network, layers, torch.device("cpu")).extract(features))
     for layer in layers:
-        config = format_extract_config(network.graph, layer)
+        config = format_extract_config(network.spec, layer)
         theirs = kaldi_xvectors(kaldi, tmp_path, config, features, chunk_size)
         difference = np.array([each[layer] for each in ours]) - theirs
         errors = np.linalg.norm(difference, axis=1) / np.linalg.norm(theirs, axis=1)
@@ -157,7 +157,7 @@ def test_xvectors_equal_kaldis(kaldi, tmp_path, text, wiring, layers, chunk_size
 def test_frames_beyond_the_pooling_window_are_left_out_as_in_kaldi(kaldi, tmp_path):
     network, (frames,) = random_network(TANGLED, max_chunk_size=30), random_features([80])
     write_model(kaldi, tmp_path, network, tangled_nodes(30))
-    config = format_extract_config(network.graph, "embedding")
+    config = format_extract_config(network.spec, "embedding")
     theirs = kaldi_xvectors(kaldi, tmp_path, config, [frames], chunk_size=-1)
-    (ours,) = network(torch.from_numpy(frames)[None], nodes=["embedding"])
+    (ours,) = network(torch.from_numpy(frames)[None], layers=["embedding"])
     np.testing.assert_allclose(ours.detach(), theirs, rtol=0, atol=1e-5)

@@ -8,9 +8,9 @@ from network.example_networks import DIM, TANGLED, random_network, shipped
 from xvecflow.diarization.windows import Spacing, Windows
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.extraction.pieces import PieceExtractor
-from xvecflow.models.xconfig.embedding import choose_layers
 from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.locality import locality
+from xvecflow.models.xconfig.spec import XconfigSpec
 
 STRIDED = """
 input name=input dim=${feat_dim}
@@ -28,7 +28,7 @@ WITH_CONTEXT = STRIDED.replace("name=stats", "name=stats global-context=true")
 
 def extractor_of(text):
     network = random_network(text)
-    extractor = Extractor(network, choose_layers(network.graph, ["auto"], ""), torch.device("cpu"))
+    extractor = Extractor(network, [network.spec.default_layer], torch.device("cpu"))
     extractor.batch_frames = 200
     return extractor
 
@@ -85,4 +85,6 @@ def test_frames_that_depend_on_the_whole_input_are_not_shared():
 )
 def test_which_shipped_networks_share(name, shared):
     graph = build_graph(shipped(name), name, feat_dim=40, num_targets=5)
-    assert (locality(graph, choose_layers(graph, ["auto"], "")) is not None) == shared
+    assert (
+        locality(graph, XconfigSpec.of(graph).choose_layers(["auto"], "")) is not None
+    ) == shared

@@ -4,7 +4,6 @@ import torch
 from network.example_networks import DIM, SHIPPED, random_network, shipped
 
 from xvecflow.extraction.extractor import Extractor
-from xvecflow.models.xconfig.embedding import choose_layers
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -16,7 +15,7 @@ def test_xvectors_equal_the_cpus_alone_and_in_padded_batches(name):
         # Units that a random network left dead would magnify rounding a thousand times.
         if key.endswith("running_var"):
             values.clamp_(min=0.1)
-    layers = choose_layers(network.graph, ["auto"], "extract")
+    layers = [network.spec.default_layer]
     lengths = [200, 9, 193, 185, 61, 200, 57]
     features = [3 * random.standard_normal((length, DIM), np.float32) for length in lengths]
 

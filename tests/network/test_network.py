@@ -40,7 +40,7 @@ def test_tdnn_follows_the_formula():
     expected = [affine("tdnn6", stats), stats, batchnorm("tdnn6", affine("tdnn6", stats))]
 
     with torch.no_grad():
-        ours = [*network(features, nodes=["tdnn6.affine", "stats"]), *network(features)]
+        ours = [*network(features, layers=["tdnn6.affine", "stats"]), *network(features)]
     for actual, wanted in zip(ours, expected, strict=True):
         np.testing.assert_allclose(actual[0], wanted, atol=5e-6)
 
@@ -166,7 +166,7 @@ def test_only_the_needed_nodes_run_and_each_once():
     ran = []
     for name, module in network.named_children():
         module.register_forward_hook(lambda *_, name=name: ran.append(name))
-    network(torch.randn(1, 30, DIM), nodes=["means", "means-pooling-0-10000"])
+    network(torch.randn(1, 30, DIM), layers=["means", "means-pooling-0-10000"])
     assert ran == ["nodes/ahead/affine", "nodes/ahead/sigmoid", "nodes/means-pooling-0-10000"]
 
 
@@ -227,7 +227,7 @@ def test_misuse_is_named():
     with pytest.raises(ValueError, match=r"frames, 7\].*\[1, 20, 8\]"):
         network(torch.zeros(1, 20, 8))
     with pytest.raises(ValueError, match="'tdnn5' is no segment-level"):
-        network(torch.zeros(1, 20, DIM), nodes=["tdnn5"])
+        network(torch.zeros(1, 20, DIM), layers=["tdnn5"])
     with pytest.raises(ValueError, match=r"2 lengths or a \[2, 20\] mask, not .* \[2, 19\]"):
         network(torch.zeros(2, 20, DIM), torch.ones(2, 19, dtype=torch.bool))
     with pytest.raises(ValueError, match="number of speakers"):

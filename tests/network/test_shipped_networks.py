@@ -6,9 +6,9 @@ from network.example_networks import SHIPPED, padded, random_network, shipped
 from torch.utils.flop_counter import FlopCounterMode
 
 from xvecflow.models.xconfig.cpu.winograd import Splice
-from xvecflow.models.xconfig.embedding import choose_layers
 from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.xconfig.spec import XconfigSpec
 
 EVERY_NETWORK = pytest.mark.parametrize("name", sorted(path.stem for path in SHIPPED.iterdir()))
 
@@ -44,7 +44,7 @@ def test_parameter_counts_are_wespeakers(name, millions):
 @pytest.mark.parametrize("feat_dim", [1, 23, 80])
 def test_auto_finds_the_embedding_at_any_feature_size(name, layer, dim, feat_dim):
     graph = graph_of(name, feat_dim)
-    assert choose_layers(graph, ["auto"], "extract") == [layer]
+    assert XconfigSpec.of(graph).choose_layers(["auto"], "extract") == [layer]
     assert (graph.find(layer).dim, graph.warnings) == (dim, ())
 
 

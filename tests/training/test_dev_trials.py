@@ -65,7 +65,7 @@ def test_it_is_the_centred_cosines_eer_and_changes_no_weight(corpus, tmp_path):
     network = load_network(watched.folder / "model")
     with torch.no_grad():
         found = [
-            network(torch.tensor(v)[None], nodes=["embed.affine"])[0][0] for _, v in utterances
+            network(torch.tensor(v)[None], layers=["embed.affine"])[0][0] for _, v in utterances
         ]
     vectors = dict(zip(ids, np.array(found) - np.mean(found, axis=0), strict=True))
     scores = [-cosine(sum(vectors[each] for each in a), vectors[b]) for a, b in pairs]

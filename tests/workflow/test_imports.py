@@ -14,8 +14,8 @@ from safetensors.numpy import load_file
 
 from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
-from xvecflow.exchange.description import describe_import
 from xvecflow.exchange.kaldi.export import export_kaldi
+from xvecflow.exchange.sources import describe_import
 from xvecflow.exchange.stage import import_network
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.system.choice import read_choice
@@ -115,7 +115,7 @@ def test_the_system_is_named_for_a_pair_that_exists():
         ({"features": {"kind": "mfcc"}}, {}, r"models\.old\.features: cannot"),
         ({"train": {"device": "cpu", "epochs": 1}}, {}, r"models\.old\.train\.epochs: cannot"),
         ({"init": "ours"}, {}, r"models\.old\.init: cannot"),
-        ({"import": "gone"}, {}, r"models\.old\.import: .*gone: is not a folder"),
+        ({"import": "gone"}, {}, r"models\.old\.import: .*gone: there is no such folder"),
         ({"extract": "frames.affine"}, {}, r"models\.old\.extract: .*frames\.affine"),
         ({"data": "trian"}, {}, "Did you mean 'train'"),
         ({"data": []}, {"backends": {"plda": {}}}, r"backends\.plda: has no data"),
@@ -151,7 +151,7 @@ def test_keys_follow_content_and_a_new_back_end_leaves_the_network_alone():
     assert keys()[0] != network
     with pytest.raises(InputError, match="has changed since this run began"):
         import_network(Path("out/finished"), moved, planned)
-    assert not list(Path("out").iterdir())
+    assert not Path("out").exists()
 
 
 def test_fine_tuning_starts_from_the_model_or_from_its_folder():

@@ -37,7 +37,7 @@ def test_network_features_and_key_follow_a_chain_of_models(folder):
     planned = trainings(models, network="tdnn")
     for name, init in (("last", "tuned"), ("tuned", "base")):
         assert planned[name].egs is planned["base"].egs
-        assert planned[name].xconfig == planned["base"].xconfig != planned["other"].xconfig
+        assert planned[name].spec.text == planned["base"].spec.text != planned["other"].spec.text
         assert planned[name].earlier_trainings == [planned[init].finished]
     changed = trainings(models | {"base": BASE | {"train": {"seed": 1}}}, network="tdnn")
     assert [name for name in models if changed[name].name == planned[name].name] == ["other"]
@@ -59,7 +59,7 @@ def test_a_folders_key_is_its_content_and_not_its_path(folder):
     [
         ({"init": "bsae"}, "models.m.init: 'bsae' is neither .* Did you mean 'base'"),
         ({"init": "m"}, r"goes in a circle \(m -> m\)"),
-        ({"init": "train"}, "train has no weights.safetensors"),
+        ({"init": "train"}, "train: is no model that can be imported"),
         ({"init": ["base"]}, "models.m.init: should be text"),
         ({"init": "base", "network": "tiny"}, "'tiny' is not that of its init, 'base'"),
         ({"init": "stored", "network": "tiny"}, "'tiny' is not that of its init, 'stored'"),

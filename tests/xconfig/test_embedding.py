@@ -2,16 +2,12 @@ import pytest
 from network.example_networks import TANGLED, shipped
 
 from xvecflow.errors import InputError
-from xvecflow.models.xconfig.embedding import (
-    choose_layers,
-    format_extract_config,
-    parse_extract_config,
-)
-from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.extract_config import format_extract_config, parse_extract_config
+from xvecflow.models.xconfig.spec import XconfigSpec
 
 
-def graph_of(text):
-    return build_graph(text, "net.xconfig", feat_dim=30, num_targets=None)
+def spec_of(text):
+    return XconfigSpec.parse(text, "net.xconfig", 30)
 
 
 @pytest.mark.parametrize(
@@ -27,12 +23,12 @@ def graph_of(text):
     ids=["tdnn", "etdnn", "small", "bottleneck", "no affine", "affine-layer"],
 )
 def test_auto_is_the_first_affine_layer_after_pooling(text, expected):
-    assert choose_layers(graph_of(text), ["auto"], "extract") == [expected]
+    assert spec_of(text).choose_layers(["auto"], "extract") == [expected]
 
 
 def test_spelling_and_order_are_kept_without_duplicates():
     names = ["tdnn6", "auto", "stats", "tdnn6.affine", "tdnn6"]
-    chosen = choose_layers(graph_of(shipped("small")), names, "extract")
+    chosen = spec_of(shipped("small")).choose_layers(names, "extract")
     assert chosen == ["tdnn6", "tdnn6.affine", "stats"]
 
 
@@ -49,7 +45,7 @@ def test_spelling_and_order_are_kept_without_duplicates():
 )
 def test_a_wrong_layer_is_explained_in_a_few_lines(names, cause):
     with pytest.raises(InputError) as raised:
-        choose_layers(graph_of(shipped("etdnn")), names, "models.big.extract")
+        spec_of(shipped("etdnn")).choose_layers(names, "models.big.extract")
     why, advice, valid = str(raised.value).splitlines()
     assert why.startswith("models.big.extract: ")
     assert cause in why
@@ -69,10 +65,10 @@ def test_a_wrong_layer_is_explained_in_a_few_lines(names, cause):
     ],
 )
 def test_extract_config_uses_kaldis_node_names(layer, node):
-    graph = graph_of(shipped("tdnn"))
-    text = format_extract_config(graph, layer)
+    spec = spec_of(shipped("tdnn"))
+    text = format_extract_config(spec, layer)
     assert text == f"output-node name=output input={node}\n"
-    assert choose_layers(graph, [parse_extract_config(text, "x")], "x") == [node]
+    assert spec.choose_layers([parse_extract_config(text, "x")], "x") == [node]
 
 
 @pytest.mark.parametrize(

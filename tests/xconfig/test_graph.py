@@ -291,5 +291,7 @@ def test_damaged_text_is_refused_or_survives_a_round_trip(data):
 
 
 def test_parsing_imports_neither_torch_nor_numpy():
-    code = "import sys, xvecflow.models.xconfig.graph; sys.exit(len({'torch', 'numpy'} & {*sys.modules}))"
+    code = (
+        "import sys, xvecflow.models.registry; sys.exit(len({'torch', 'numpy'} & {*sys.modules}))"
+    )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from xvecflow.cli import diarize, embed, export, identify, init, network, terminal, verify, workflow
+from xvecflow.cli import (
+    diarize,
+    embed,
+    export,
+    identify,
+    importing,
+    init,
+    network,
+    terminal,
+    verify,
+    workflow,
+)
 from xvecflow.errors import InputError
 
 app = typer.Typer(
@@ -37,6 +48,7 @@ def _options(
 
 
 app.command()(init.init)
+app.command("import")(importing.import_model)
 app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
     add_help_option=False,

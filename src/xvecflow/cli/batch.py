@@ -58,11 +58,13 @@ def require_distinct(files: Sequence[File], name_of: Callable[[File], str], outp
 
 
 @contextmanager
-def open_system(folder: Path, device: str, min_speech: float) -> Iterator["System"]:
+def open_system(
+    source: str, device: str, min_speech: float, trust_code: bool
+) -> Iterator["System"]:
     with showing_progress("Loading the system"):
         from xvecflow.recognition.system import System
 
-        system = System(folder, device=device, min_speech=min_speech)
+        system = System(source, device=device, min_speech=min_speech, trust_code=trust_code)
         from xvecflow.network.device import open_device
     # For its settings of the allocator and of denormals, which a library must not impose.
     with open_device("cpu"):

@@ -28,6 +28,7 @@ def diarize(
     as_json: options.Json = False,
     min_speech: options.MinSpeech = 0.5,
     device: options.Device = "auto",
+    trust_code: options.TrustCode = False,
 ) -> None:
     """Say who speaks when."""
     from xvecflow.audio.source import AUDIO_SUFFIXES
@@ -48,7 +49,7 @@ def diarize(
         if is_other or rttm.suffix.lower() in AUDIO_SUFFIXES:
             raise InputError(f"{rttm}: --rttm takes the file to write, such as turns.rttm.")
         batch.require_distinct(listed, recording, rttm)
-    with batch.open_system(folder, device, min_speech) as system:
+    with batch.open_system(folder, device, min_speech, trust_code) as system:
         found = batch.ask(
             "Diarizing",
             listed,

@@ -28,6 +28,7 @@ def embed(
     as_json: options.Json = False,
     min_speech: options.MinSpeech = 0.5,
     device: options.Device = "auto",
+    trust_code: options.TrustCode = False,
 ) -> None:
     """Print x-vectors, as Kaldi's text, or write them to a file."""
     from xvecflow.formats.keys import encode_key
@@ -37,7 +38,7 @@ def embed(
         if output.suffix not in (".ark", ".npy") or output.is_dir():
             raise InputError(f"{output}: --output takes a file that ends in .ark or .npy.")
         batch.require_distinct(listed, attrgetter("id"), output)
-    with batch.open_system(folder, device, min_speech) as system:
+    with batch.open_system(folder, device, min_speech, trust_code) as system:
         found = batch.ask("Embedding", listed, system.embed)
     if output and found.answers:
         _write(output, {file.id: xvector for file, xvector in found.answers})

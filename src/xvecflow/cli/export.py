@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from xvecflow.cli import options
 from xvecflow.cli.progress import showing_progress
 from xvecflow.cli.terminal import note, say
 from xvecflow.errors import InputError
@@ -12,8 +13,11 @@ from xvecflow.errors import InputError
 
 def export(
     system: Annotated[
-        Path,
-        typer.Argument(metavar="SYSTEM", help="A folder of results/systems or results/models."),
+        str,
+        typer.Argument(
+            metavar="SYSTEM",
+            help="A folder of results/systems or results/models, or a published model.",
+        ),
     ],
     kaldi: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write Kaldi's files to this new folder.")
@@ -25,6 +29,7 @@ def export(
         str | None,
         typer.Option(metavar="NAME", help="For ONNX: a layer other than the system's own."),
     ] = None,
+    trust_code: options.TrustCode = False,
 ) -> None:
     """Export a system to Kaldi or to ONNX."""
     if not (kaldi or onnx):
@@ -36,11 +41,14 @@ def export(
 
         # Once Kaldi's folder is filled, the corrected command would be refused.
         check_onnx_output(onnx)
+    from xvecflow.models.pretrained.sources import locate
+
+    path, _ = locate(system)
     if kaldi:
         with showing_progress("Exporting to Kaldi"):
             from xvecflow.exchange.kaldi.export import export_kaldi
 
-            warnings = export_kaldi(system, kaldi)
+            warnings = export_kaldi(path, kaldi)
         for warning in warnings:
             note(f"WARNING: {warning}")
         say(f"Wrote {kaldi}. The commands that run it are in {kaldi / 'README.md'}.")
@@ -48,7 +56,7 @@ def export(
         with showing_progress("Exporting to ONNX"):
             from xvecflow.exchange.onnx_export import export_onnx
 
-            errors = export_onnx(system, onnx, layer)
+            errors = export_onnx(path, onnx, layer, trust_code)
         say(f"Wrote {onnx}, and its front-end settings to {onnx}.json.")
         say(
             f"From {min(errors)} to {max(errors):,} frames, onnxruntime's x-vectors are ours to "

@@ -38,6 +38,7 @@ def identify(
     as_json: options.Json = False,
     min_speech: options.MinSpeech = 0.5,
     device: options.Device = "auto",
+    trust_code: options.TrustCode = False,
 ) -> None:
     """Say which of the enrolled speakers is speaking, if any."""
     from xvecflow.recognition.answers import Rule
@@ -52,7 +53,7 @@ def identify(
             )
         enrolled, files = Path(files[0]), files[1:]
     speakers = list_enrolled(enrolled)
-    with batch.open_system(folder, device, min_speech) as system:
+    with batch.open_system(folder, device, min_speech, trust_code) as system:
         with showing_progress("Enrolling") as progress:
             voices = system.enroll_speakers(speakers, progress=progress)
         batch.warn_if_uncalibrated(system, threshold)

@@ -1,13 +1,18 @@
 """The arguments that the recognition commands share."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 SystemFolder = Annotated[
-    Path,
-    typer.Argument(metavar="SYSTEM", help="A folder of results/systems, or a Kaldi model's."),
+    str,
+    typer.Argument(
+        metavar="SYSTEM",
+        help="A folder of results/systems, or any model that 'xvecflow import' takes.",
+    ),
+]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Run the Python that came with the system.")
 ]
 Files = Annotated[
     list[str], typer.Argument(metavar="FILES", help="Audio files, or folders of them.")

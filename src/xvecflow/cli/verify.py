@@ -29,12 +29,13 @@ def verify(
     as_json: options.Json = False,
     min_speech: options.MinSpeech = 0.5,
     device: options.Device = "auto",
+    trust_code: options.TrustCode = False,
 ) -> None:
     """Say whether recordings are of the same speaker."""
     from xvecflow.recognition.answers import Rule
 
     Rule(prior, threshold)
-    with batch.open_system(folder, device, min_speech) as system:
+    with batch.open_system(folder, device, min_speech, trust_code) as system:
         with showing_progress("Enrolling") as progress:
             voice = system.enroll(enrolled, progress=progress)
         batch.warn_if_uncalibrated(system, threshold)

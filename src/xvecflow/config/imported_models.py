@@ -3,9 +3,10 @@
 from typing import Any
 
 from xvecflow.config.schema import Config
+from xvecflow.config.yaml_files import merge
 from xvecflow.errors import InputError
 
-_OF_TRAINING = ("network", "features", "augment", "egs", "init")
+_OF_TRAINING = ("network", "network_args", "features", "augment", "egs", "init")
 
 
 def is_import(model: Any) -> bool:
@@ -28,6 +29,10 @@ def without_recipe(
         has_layers = own.get("extract") is not None or ("extract" in top and not afresh)
         dropped = (*_OF_TRAINING, *(() if has_layers else ("extract",)))
         models[name] = {key: each for key, each in models[name].items() if key not in dropped}
+        if _is_onnx(own):
+            # As the user gave them: the preset's are for networks that are trained here.
+            shared = {} if afresh else top.get("features", {})
+            models[name]["features"] = merge(shared, own.get("features") or {})
     return models
 
 
@@ -56,12 +61,21 @@ def with_optional_data(config: Config, written: dict[str, Any]) -> Config:
 def require_data_of_backends(config: Config, origin: str) -> None:
     """For back ends that the user asked for. A preset's are left out where they have no data."""
     bare = [name for name, model in config.models.items() if not model.data]
-    lacking = [name for name, backend in config.backends.items() if not backend.data]
+    lacking = [
+        name
+        for name, backend in config.backends.items()
+        if not backend.data and backend.changed() != {"kind": "cosine"}
+    ]
     if bare and lacking:
         raise InputError(
             f"{origin}: backends.{lacking[0]}: has no data to be trained on for the imported model "
             f"'{bare[0]}'. Give either of them 'data', or remove the back end."
         )
+
+
+def _is_onnx(model: dict[str, Any]) -> bool:
+    """Such a file may say nothing of its front end."""
+    return str(model["import"]).lower().endswith(".onnx")
 
 
 def _starts_from_another(model: Any) -> bool:
@@ -71,6 +85,7 @@ def _starts_from_another(model: Any) -> bool:
 def _refuse_training(key: str, own: dict[str, Any]) -> None:
     train = own.get("train")
     settings = [each for each in _OF_TRAINING if own.get(each) is not None]
+    settings = [each for each in settings if not (each == "features" and _is_onnx(own))]
     if isinstance(train, dict):
         settings += [f"train.{each}" for each in train if each != "device"]
     if settings:

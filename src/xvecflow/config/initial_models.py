@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from xvecflow.config.imported_models import is_import
-from xvecflow.config.model_card import CARD, FEATURES, WEIGHTS, XCONFIG, read_features, read_graph
+from xvecflow.config.model_card import CARD, FEATURES, MODULE, WEIGHTS, XCONFIG, read_features
 from xvecflow.config.yaml_files import merge
 from xvecflow.errors import InputError, did_you_mean
 
 NNET3 = "final.raw"
 
-_INHERITED = ("network", "features", "extract")
+_INHERITED = ("network", "network_args", "features", "extract")
 
 
 def inherit(
@@ -37,7 +37,7 @@ def inherit(
     for name in _initial_first(inits, origin):
         if inits[name] in models:
             initial = models[inits[name]]
-        elif is_kaldi_folder(initial_folder(inits[name])):
+        elif needs_importing(inits[name]):
             initial = {}
         else:
             initial = _stored(
@@ -56,6 +56,20 @@ def inherit(
 
 def initial_folder(init: str) -> Path:
     return Path(os.path.expanduser(init)).absolute()  # noqa: PTH111 (never raises)
+
+
+def is_on_hub(source: str | Path) -> bool:
+    # A Path has lost one of the slashes.
+    return str(source).startswith("hf:/")
+
+
+def needs_importing(init: str) -> bool:
+    """Whether `init` is any model but an xconfig network of ours, which is used in place."""
+    folder = initial_folder(init)
+    if is_on_hub(init) or is_kaldi_folder(folder) or os.path.lexists(folder / MODULE):
+        return True
+    is_ours = any(os.path.lexists(folder / name) for name in (WEIGHTS, XCONFIG, CARD))
+    return os.path.lexists(folder) and not is_ours
 
 
 def is_kaldi_folder(folder: Path) -> bool:
@@ -86,7 +100,6 @@ def _stored(init: str, key: str, others: list[str]) -> dict[str, Any]:
             "Name a whole folder from results/models or results/systems."
         )
     with _reading(key):
-        read_graph(folder)
         return {"network": str(folder / XCONFIG), "features": read_features(folder).changed()}
 
 

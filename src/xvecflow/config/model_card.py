@@ -7,9 +7,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.training import TrainSettings
 from xvecflow.config.validation import validate
 from xvecflow.formats.digests import digest, file_digest
-from xvecflow.formats.text import read_text
 from xvecflow.formats.versioned import Format, read_json, write_json
-from xvecflow.models.xconfig.graph import Graph, build_graph
 
 CARD_FORMAT = Format("model", 1)
 FEATURES_FORMAT = Format("feature-settings", 1)
@@ -19,12 +17,14 @@ XCONFIG = "network.xconfig"
 FEATURES = "features.json"
 CARD = "model.json"
 HISTORY = "history.tsv"
-MODEL_FILES = (WEIGHTS, XCONFIG, FEATURES, CARD, HISTORY)
+# A torch module has these in the place of an xconfig.
+MODULE = "network.json"
+CODE = "code"
 
 
 class ModelCard(Settings):
     speakers: tuple[str, ...]
-    """The output layer's classes, in order."""
+    """The output layer's classes, in order. A published model has none."""
     train: TrainSettings
     min_chunk_size: int = 25
     max_chunk_size: int = 10_000
@@ -32,6 +32,10 @@ class ModelCard(Settings):
 
 def write_description(folder: Path, card: ModelCard, features: FeatureSettings) -> None:
     write_json(folder / CARD, CARD_FORMAT, card.model_dump(mode="json"))
+    write_features(folder, features)
+
+
+def write_features(folder: Path, features: FeatureSettings) -> None:
     write_json(folder / FEATURES, FEATURES_FORMAT, features.model_dump(mode="json"))
 
 
@@ -47,14 +51,3 @@ def read_features(folder: Path) -> FeatureSettings:
 def weights_key(folder: Path) -> str:
     """Stand for a model's weights, and for whose each of its classes is."""
     return digest(file_digest(folder / WEIGHTS), read_card(folder).speakers)
-
-
-def read_graph(folder: Path) -> Graph:
-    card = read_card(folder)
-    return build_graph(
-        read_text(folder / XCONFIG),
-        str(folder / XCONFIG),
-        feat_dim=read_features(folder).dim,
-        num_targets=len(card.speakers),
-        max_chunk_size=card.max_chunk_size,
-    )

@@ -60,7 +60,8 @@ def resolve_config(
 
 def _without_blanks(values: dict[str, Any]) -> dict[str, Any]:
     """Treat a section with nothing under it, which YAML reads as null, as absent."""
-    sections = (*_RECIPE_SECTIONS, *_NAMED_SECTIONS[1:], "calibration", "diarization")
+    others = ("calibration", "diarization", "network_args")
+    sections = (*_RECIPE_SECTIONS, *_NAMED_SECTIONS[1:], *others)
     return {key: value for key, value in values.items() if value is not None or key not in sections}
 
 
@@ -95,6 +96,8 @@ def _model_over(preset: Preset, values: dict[str, Any], model: Any) -> Any:
     if not isinstance(model, dict | None):
         return model
     own = _without_blanks(model or {})
+    if "network" in own:
+        values = {key: each for key, each in values.items() if key != "network_args"}
     merged = _over_preset(preset, merge(values, own))
     return {key: each for key, each in merged.items() if key in Recipe.model_fields or key in own}
 

@@ -1,8 +1,16 @@
 """The whole config, as it stands once the preset and the shorthands are filled in."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, StringConstraints, ValidationInfo, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    StringConstraints,
+    ValidationInfo,
+    field_validator,
+)
 
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.backends import BackendSettings
@@ -18,12 +26,25 @@ from xvecflow.config.training import Precision, TrainSettings
 # These names become folders and Snakemake wildcards.
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$", max_length=100)]
 
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
+
 
 def _string_means(key: str, group: type[Settings]) -> BeforeValidator:
     def expand(value: object) -> object:
         return {key: value} if isinstance(value, str) else value
 
     return BeforeValidator(expand, json_schema_input_type=group | str)
+
+
+def _with_numbers(value: object) -> object:
+    """YAML reads 1e-3 as text, and Snakemake's --config so reads every nested number."""
+    if isinstance(value, dict):
+        return {key: _with_numbers(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_with_numbers(each) for each in value]
+    if isinstance(value, str) and (found := _NUMBER.fullmatch(value)):
+        return float(value) if any(found.groups()) else int(value)
+    return value
 
 
 Dataset = Annotated[DatasetSettings, _string_means("path", DatasetSettings)]
@@ -41,10 +62,16 @@ class Recipe(Settings):
     """What may be set for all models at the top of the config, and for one under its name."""
 
     network: str = Field("tdnn", min_length=1)
-    """A name in `config/networks/`, or the path of an xconfig file."""
+    """A built-in name, the path of an xconfig file, or a torch module as `my_net.py:MyNet` or
+    `package.module:Class`."""
+    network_args: Annotated[dict[str, JsonValue], BeforeValidator(_with_numbers)] = Field(
+        default_factory=dict
+    )
+    """Arguments for a torch module's class, after the feature size. Text that spells a number
+    is passed as one. A model that names its own `network` takes none from the top level."""
     extract: Names = Field(("auto",), min_length=1)
-    """Layer names, `auto` (the first affine layer after pooling), or the path of a Kaldi
-    `extract.config`."""
+    """Layer names, `auto` (an xconfig's first affine layer after pooling, or what a torch module
+    returns), or the path of a Kaldi `extract.config`."""
     extract_precision: Precision = "float32"
     """`int8` extracts a TDNN's x-vectors a little less exactly, on a CPU: faster if it has VNNI."""
     features: FeatureSettings = FeatureSettings()
@@ -54,18 +81,22 @@ class Recipe(Settings):
 
 
 class ModelSettings(Recipe):
-    """A network to train or import. Also takes `network`, `extract`, `extract_precision`,
-    `features`, `augment`, `egs` and `train`, which override those at the top level key by key."""
+    """A network to train or import. Also takes `network`, `network_args`, `extract`,
+    `extract_precision`, `features`, `augment`, `egs` and `train`, which override those at the top
+    level key by key."""
 
     imported: str | None = Field(None, alias="import", min_length=1)
-    """Train nothing, and take the model in this folder: Kaldi's, or a model or system of ours. It
-    keeps its own network, features and layer, and its back end is called `imported`."""
+    """Train nothing, and take this model: a published one, as a path or `hf://owner/name[@revision]`,
+    Kaldi's, or a model or system of ours. It keeps its own network, features and layer, and any
+    back end that it has is called `imported`."""
     data: Names = ("train",)
     """Datasets to train on. Speakers of the same name are one speaker. An imported model trains
     only back ends on them, and has none with `[]` or where there is no dataset `train`."""
     init: str | None = Field(None, min_length=1)
-    """Start from these weights: another model's name, or a folder such as `import` takes. `network`
-    and `features` then come from there."""
+    """Start from these weights: another model's name, or whatever `import` takes. `network` and
+    `features` then come from there."""
+    trust_code: bool = False
+    """Run the Python that comes with the folder named by `import` or `init`."""
 
     @field_validator("data")
     @classmethod

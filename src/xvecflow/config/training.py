@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from xvecflow.config.base import Settings
+from xvecflow.config.base import Names, Settings
 
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["float32", "int8"]
@@ -36,8 +36,8 @@ class TrainSettings(Settings):
     """Where training and extraction run. `auto` takes a GPU if there is one."""
     gpu_step: Literal["auto", "eager", "graph", "compiled"] = "auto"
     """How a single rank runs a step on a GPU: kernel by kernel (`eager`), as a CUDA `graph`, or
-    `compiled` as well, which is fastest but slow to start. `auto` is `graph` if the card has
-    bf16, and otherwise `eager`."""
+    `compiled` as well, which is fastest but slow to start. `auto` is `graph` for an xconfig on a
+    card with bf16, and otherwise `eager`."""
     epochs: float = Field(6.0, ge=0, le=10_000)
     """An epoch is as many frames as the training features hold, copies included. May be a
     fraction; 0 leaves the network untrained."""
@@ -86,6 +86,10 @@ class TrainSettings(Settings):
     spec_augment: SpecAugmentSettings = SpecAugmentSettings()
     average: float = Field(0.0, ge=0, le=1)
     """The model is the mean of the weights over this last share of training."""
+    freeze: Names = ()
+    """With `init`: layers that stay as they are, by name or by a pattern such as `tdnn[1-4]`."""
+    freeze_batch_norm: bool = False
+    """With `init`: every batch norm keeps its statistics, which suits small batches."""
     dev_utterances: int = Field(2000, ge=0)
     """The most utterances of the list `dev` that are scored after each epoch, for the history's
     `dev_eer`. 0 turns that off."""

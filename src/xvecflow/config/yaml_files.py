@@ -57,6 +57,18 @@ def read_configs(files: Sequence[Path], assignments: Sequence[str]) -> dict[str,
     return reduce(merge, layers, {})
 
 
+def read_inline(flag: str, text: str | None) -> dict[str, Any]:
+    """Read a mapping that is given as a flag's value."""
+    fault = InputError(f"{flag}: should be YAML, as in '{{key: value, other: value}}'.")
+    try:
+        content = yaml.load(text or "{}", _StrictLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise fault from error
+    if not isinstance(content, dict):
+        raise fault
+    return plain(content, flag)
+
+
 def merge(below: Any, over: Any) -> Any:
     """Join mappings key by key. Any other value replaces what is below it."""
     if not (isinstance(below, dict) and isinstance(over, dict)):

@@ -32,7 +32,8 @@ class Diarizer:
     def __init__(
         self, extractor: Extractor, features: FeatureSettings, settings: DiarizationSettings
     ) -> None:
-        self._features, self._settings, self._layer = features, settings, extractor.layers[0]
+        self._features = features.for_diarization
+        self._settings, self._layer = settings, extractor.layers[0]
         self.spacing = Spacing.of(settings, features)
         self.pieces = PieceExtractor(extractor, self.spacing.length, settings.share_frames)
 

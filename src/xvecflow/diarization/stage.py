@@ -42,7 +42,7 @@ def diarize_shard(
     keys = (SystemKey(*pair) for pair in product(layers, backends))
     systems = dict(zip(keys, map(Backend.load, backend_files), strict=True))
     with open_device(device) as opened:
-        card, network = read_card(model), load_network(model)
+        card, network = read_card(model), load_network(model, trust_code=True)
         extractor = Extractor(network, layers, opened, card.min_chunk_size, card.max_chunk_size)
         diarizer, started = Diarizer(extractor, read_features(model), settings), time.perf_counter()
         found = {

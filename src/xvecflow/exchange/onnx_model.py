@@ -1,7 +1,4 @@
-"""The extractor as an ONNX model: a loop over chunks around the network.
-
-It is written from the graph, not traced, so that it does not vary with torch's version.
-"""
+"""The extractor as an ONNX model: a loop over chunks around the network."""
 
 from collections.abc import Mapping
 
@@ -9,30 +6,38 @@ import onnx
 from onnx import TensorProto, helper
 
 from xvecflow.extraction.extractor import Extractor
-from xvecflow.models.xconfig.nodes import Node
-from xvecflow.models.xconfig.onnx.builder import IR_VERSION, OPSET, OnnxBuilder
-from xvecflow.models.xconfig.onnx.network import add_network
+from xvecflow.formats.onnx_builder import OnnxBuilder
 
 INPUT = "features"
+WAVEFORM_INPUT = "samples"
 OUTPUT = "xvector"
 
 
-def build_model(extractor: Extractor, metadata: Mapping[str, str]) -> onnx.ModelProto:
-    """From [batch, frames, features] to the x-vectors of the extractor's one layer."""
-    graph, (layer,) = extractor.network.graph, extractor.layers
-    wanted = graph.nodes[graph.layers.get(layer, layer)]
+def build_model(
+    extractor: Extractor, metadata: Mapping[str, str], waveform: bool = False
+) -> onnx.ModelProto:
+    """From [batch, frames, features] to the x-vectors of the extractor's one layer.
+
+    A `waveform` model takes [batch, samples], and embeds them whole.
+    """
+    spec, (layer,) = extractor.network.spec, extractor.layers
+    network, size = extractor.network.to_onnx(layer), spec.size_of(layer)
     add = OnnxBuilder("utterance")
-    frames = add("Gather", add("Shape", INPUT), 1)
-    chunks = add("Add", add("Div", add("Sub", frames, 1), extractor.max_chunk), 1)
-    shares = add("Loop", chunks, "", body=_chunk_graph(extractor, wanted, frames))
-    add("ReduceSum", shares, [0], keepdims=0, name=OUTPUT)
-    whole = add.graph(
-        [_value(INPUT, TensorProto.FLOAT, ["batch", "frames", graph.input.dim])],
-        [_value(OUTPUT, TensorProto.FLOAT, ["batch", wanted.dim])],
-    )
-    opsets = [helper.make_opsetid("", OPSET)]
+    if waveform:
+        given = _value(WAVEFORM_INPUT, TensorProto.FLOAT, ["batch", "samples"])
+        add("Identity", add.call(network.graph, WAVEFORM_INPUT), name=OUTPUT)
+    else:
+        given = _value(INPUT, TensorProto.FLOAT, ["batch", "frames", spec.feature_dim])
+        frames = add("Gather", add("Shape", INPUT), 1)
+        chunks = add("Add", add("Div", add("Sub", frames, 1), extractor.max_chunk), 1)
+        shares = add("Loop", chunks, "", body=_chunk_graph(extractor, network.graph, size, frames))
+        add("ReduceSum", shares, [0], keepdims=0, name=OUTPUT)
     model = helper.make_model(
-        whole, opset_imports=opsets, ir_version=IR_VERSION, producer_name="xvecflow"
+        add.graph([given], [_value(OUTPUT, TensorProto.FLOAT, ["batch", size])]),
+        opset_imports=network.opset_import,
+        ir_version=network.ir_version,
+        functions=network.functions,
+        producer_name="xvecflow",
     )
     helper.set_model_props(model, dict(metadata))
     return model
@@ -42,7 +47,9 @@ def _value(name: str, element: int, shape: list[str | int]) -> onnx.ValueInfoPro
     return helper.make_tensor_value_info(name, element, shape)
 
 
-def _chunk_graph(extractor: Extractor, wanted: Node, frames: str) -> onnx.GraphProto:
+def _chunk_graph(
+    extractor: Extractor, network: onnx.GraphProto, size: int, frames: str
+) -> onnx.GraphProto:
     """One chunk's x-vector, times its share of all the frames."""
     add = OnnxBuilder("chunk")
     start = add("Mul", "number", extractor.max_chunk)
@@ -52,12 +59,12 @@ def _chunk_graph(extractor: Extractor, wanted: Node, frames: str) -> onnx.GraphP
     times = add("Sub", add("Range", 0, padded, 1), before)
     times = add("Max", add("Min", times, add("Sub", length, 1)), 0)
     chunk = add("Gather", INPUT, add("Add", times, start), axis=1)
-    (xvector,) = add_network(add, extractor.network, [wanted], chunk)
+    xvector = add.call(network, chunk)
     share = add("Div", *(add("Cast", each, to=TensorProto.FLOAT) for each in (length, frames)))
     return add.graph(
         [_value("number", TensorProto.INT64, []), _value("going", TensorProto.BOOL, [])],
         [
             _value(add("Identity", "going"), TensorProto.BOOL, []),
-            _value(add("Mul", xvector, share), TensorProto.FLOAT, ["batch", wanted.dim]),
+            _value(add("Mul", xvector, share), TensorProto.FLOAT, ["batch", size]),
         ],
     )

@@ -1,21 +1,31 @@
 """The jobs that import a model and its back end."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from xvecflow.config.features import FeatureSettings
 from xvecflow.errors import InputError
-from xvecflow.exchange.description import describe_import
+from xvecflow.exchange.sources import describe_import
 from xvecflow.formats.atomic import atomic_path, write_text
 
 
-def import_network(finished: Path, source: Path, content: str) -> None:
-    """Write the model beside the marker `finished`. `content` is its key when it was planned."""
+def import_network(
+    finished: Path, source: Path, content: str, features: FeatureSettings | None = None
+) -> None:
+    """Write the model beside the marker `finished`. `content` is its key when it was planned.
+
+    `features` is the front end of an ONNX file that names none.
+    """
     # Imported here, since the other job needs no torch.
     from xvecflow.exchange.importing import write_model
 
-    described = describe_import(source)
+    described = describe_import(source, features.model_dump() if features else None)
+    # The plan has refused code that is not trusted, so it must be that same code.
+    _require_unchanged(source, described.model_key, content)
     with atomic_path(finished.with_name("model")) as folder:
-        write_model(source, described, folder)
-        _require_unchanged(source, described.model_key, content)
+        write_model(described, folder, trust_code=True)
+        # A copy of the description reads the weights afresh.
+        _require_unchanged(source, replace(described).model_key, content)
     write_text(finished, "")
 
 

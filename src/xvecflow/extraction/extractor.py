@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.embedder import Embedder
 
 Floats = NDArray[np.float32]
 
@@ -41,7 +41,7 @@ class Extractor:
 
     def __init__(
         self,
-        network: Network,
+        network: Embedder,
         layers: Sequence[str],
         device: torch.device,
         min_chunk: int = 25,
@@ -52,8 +52,8 @@ class Extractor:
         self.network = network.to(device)
         self.layers = list(layers)
         self.device = device
-        self.min_chunk = max(min_chunk, network.graph.receptive_field)
-        self.max_chunk = min(max_chunk, network.graph.max_chunk)
+        self.min_chunk = max(min_chunk, network.spec.min_frames)
+        self.max_chunk = min(max_chunk, network.spec.max_frames or max_chunk)
         self.batch_frames = CPU_BATCH_FRAMES if device.type == "cpu" else GPU_BATCH_FRAMES
 
     def extract(self, utterances: Iterable[Floats]) -> Iterator[dict[str, Floats]]:
@@ -90,7 +90,7 @@ class Extractor:
             yield window
 
     def _chunks(self, utterance: Floats) -> Iterator[_Chunk]:
-        dim, length = self.network.graph.input.dim, len(utterance)
+        dim, length = self.network.spec.feature_dim, len(utterance)
         if utterance.shape != (length, dim) or not length:
             raise ValueError(
                 f"expected [1 or more frames, {dim}] features, not {list(utterance.shape)}"
@@ -142,7 +142,7 @@ class Extractor:
 
 
 @contextmanager
-def evaluating(network: Network, device: torch.device) -> Iterator[None]:
+def evaluating(network: Embedder, device: torch.device) -> Iterator[None]:
     """Evaluation mode and true float32, leaving a trainer's settings as they were."""
     backends: Any = torch.backends
     kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]

@@ -16,7 +16,7 @@ from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.store import Shard
 from xvecflow.formats.text import read_text
 from xvecflow.formats.xvectors import write_xvector_shard
-from xvecflow.models.xconfig.embedding import parse_extract_config
+from xvecflow.models.extract_config import parse_extract_config
 from xvecflow.network.device import open_device
 from xvecflow.network.weights import load_network
 
@@ -43,7 +43,8 @@ def extract_xvectors(
     entries, utterances = list(speakers), shard.utterances
     nodes = [parse_extract_config(read_text(path), str(path)) for path in extract_configs]
     with open_device("cpu" if precision == "int8" else device) as opened:
-        network, chunks = load_network(weights.parent), (card.min_chunk_size, card.max_chunk_size)
+        network = load_network(weights.parent, trust_code=True)
+        chunks = card.min_chunk_size, card.max_chunk_size
         if precision == "int8":
             from xvecflow.extraction.int8 import Int8Extractor
 

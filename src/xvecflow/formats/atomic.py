@@ -38,6 +38,23 @@ def atomic_path(path: Path) -> Iterator[Path]:
         remove(scratch)
 
 
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """Like `atomic_path`, for a folder that must be new or empty.
+
+    One that exists is kept, as it may be the current one, or a mount.
+    """
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder}: exists, and is not an empty folder. Name a new one.")
+    whole = folder / "new" if folder.exists() else folder
+    with atomic_path(whole) as scratch:
+        yield scratch
+    if whole != folder:
+        for path in list(whole.iterdir()):
+            path.rename(folder / path.name)
+        whole.rmdir()
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic_path(path) as scratch:
         scratch.write_bytes(content)

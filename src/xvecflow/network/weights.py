@@ -5,11 +5,13 @@ from pathlib import Path
 
 import torch
 
-from xvecflow.config.model_card import WEIGHTS, XCONFIG, read_graph
+from xvecflow.config.model_card import WEIGHTS
 from xvecflow.errors import InputError
 from xvecflow.formats.arrays import Arrays, read_arrays, write_arrays
 from xvecflow.formats.versioned import Format
-from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.building import build_network
+from xvecflow.models.embedder import Embedder
+from xvecflow.models.folder import read_spec, require_trust
 
 WEIGHTS_FORMAT = Format("weights", 1)
 
@@ -22,19 +24,22 @@ def to_tensors(arrays: Arrays) -> dict[str, torch.Tensor]:
     return {name: torch.tensor(array) for name, array in arrays.items()}
 
 
-def save_weights(folder: Path, network: Network) -> None:
+def save_weights(folder: Path, network: Embedder) -> None:
     write_arrays(folder / WEIGHTS, WEIGHTS_FORMAT, to_arrays(network.state_dict()))
 
 
-def load_network(folder: Path) -> Network:
-    network = Network(read_graph(folder))
+def load_network(folder: Path, trust_code: bool = False) -> Embedder:
+    """Jobs trust the folders under results/: the plan has refused whatever may not be run."""
+    spec = read_spec(folder)
+    require_trust(folder, spec, trust_code)
+    network = build_network(spec)
     arrays, _ = read_arrays(folder / WEIGHTS, WEIGHTS_FORMAT)
     try:
         network.load_state_dict(to_tensors(arrays))
     except RuntimeError as error:
-        detail = str(error).splitlines()[-1].strip()
+        detail = str(error).splitlines()[-1].strip()[:300]
         raise InputError(
-            f"{folder / WEIGHTS}: does not fit {XCONFIG} beside it ({detail}) "
+            f"{folder / WEIGHTS}: does not fit {spec.file_name} beside it ({detail}) "
             "Restore the files that were saved together."
         ) from error
     return network.eval()

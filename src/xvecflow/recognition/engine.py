@@ -18,11 +18,11 @@ from xvecflow.recognition.stored import StoredSystem
 
 
 class Engine:
-    def __init__(self, folder: Path, stored: StoredSystem, device: str) -> None:
+    def __init__(self, folder: Path, stored: StoredSystem, device: str, trust_code: bool) -> None:
         described, card, chosen = stored.described, stored.described.card, _choose_device(device)
         # Building a network draws its first weights, which must not move the caller's generator.
         with torch.random.fork_rng(devices=[]):
-            network = network_of(folder, described)
+            network = network_of(described, trust_code)
         if not all(each.isfinite().all() for each in network.state_dict().values()):
             raise InputError(f"{folder}: has weights that are not finite. Train it again.")
         self._stored, self._front_end = stored, FrontEnd(described.features)

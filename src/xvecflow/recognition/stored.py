@@ -1,4 +1,4 @@
-"""Reading a system's folder, or a Kaldi model's. Needs no torch, so faults show at once."""
+"""Reading a system, or any model that can be imported as one. Ours need no torch for that."""
 
 import logging
 import os
@@ -8,19 +8,20 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.cosine import Cosine
-from xvecflow.config.initial_models import NNET3, is_kaldi_folder
+from xvecflow.config.initial_models import is_kaldi_folder
 from xvecflow.config.model_card import CARD
 from xvecflow.errors import InputError
 from xvecflow.exchange.description import (
     BACKEND,
     EXTRACT_CONFIG,
     ImportDescription,
-    describe_import,
     reading_a_copy,
 )
+from xvecflow.exchange.sources import describe_import
 from xvecflow.formats.versioned import damaged
 from xvecflow.metrics.calibration import Calibration
+from xvecflow.models.folder import require_trust
+from xvecflow.models.pretrained.sources import find_source
 from xvecflow.system.calibration import read_calibration
 from xvecflow.system.choice import SYSTEM_FILE
 from xvecflow.system.diarization import SystemDiarization, read_diarization
@@ -36,23 +37,19 @@ class StoredSystem:
     diarization: SystemDiarization
 
 
-def read_system(folder: Path) -> StoredSystem:
-    if not is_kaldi_folder(folder):
-        _require_system(folder)
+def read_system(folder: Path, trust_code: bool = False) -> StoredSystem:
+    _refuse_near_misses(folder)
     described = describe_import(folder)
-    for warning in described.warnings:
+    require_trust(folder, described.spec, trust_code, "pass --trust-code (trust_code=True)")
+    for warning in described.scoring_warnings:
         logger.warning("%s", warning)
-    backend, node = described.backend, described.graph.find(described.layer)
-    assert node is not None
-    if backend is None:
-        logger.warning("%s: has no back end, so scores are plain cosines, which are poor.", folder)
-        backend = Backend(node.dim, (), Cosine())
-    if backend.dim != node.dim:
+    backend = described.backend or described.plain_cosine(described.layer)
+    if backend.dim != (size := described.spec.size_of(described.layer)):
         raise InputError(
             f"{folder}: its back end takes {backend.dim} values, and {described.layer} gives "
-            f"{node.dim}. Restore the files that were saved together."
+            f"{size}. Restore the files that were saved together."
         )
-    if described.kind == "kaldi":
+    if described.kind != "xvecflow":
         return StoredSystem(described, backend, None, SystemDiarization())
     with reading_a_copy():
         try:
@@ -62,13 +59,14 @@ def read_system(folder: Path) -> StoredSystem:
         return StoredSystem(described, backend, calibration, read_diarization(folder))
 
 
-def _require_system(folder: Path) -> None:
-    example = "such as results/systems/default"
-    if folder.name == NNET3 and folder.is_file():
-        raise InputError(f"{folder}: is only the network. Name its folder, {folder.parent}.")
-    if not folder.is_dir():
-        cause = "is not a folder" if os.path.lexists(folder) else "no such folder"
-        raise InputError(f"{folder}: {cause}. Name a system first, {example}.")
+def _refuse_near_misses(folder: Path) -> None:
+    if not os.path.exists(folder):  # noqa: PTH110 (never raises)
+        raise InputError(
+            f"{folder}: no such folder. Name a system first, such as results/systems/default, "
+            "or a published model, as a path or hf://owner/name."
+        )
+    if is_kaldi_folder(folder) or not folder.is_dir():
+        return
     if (folder / SYSTEM_FILE).exists():
         for name in (BACKEND, EXTRACT_CONFIG):
             if not (folder / name).is_file():
@@ -81,7 +79,8 @@ def _require_system(folder: Path) -> None:
     else:
         patterns = (f"{above}*/{SYSTEM_FILE}" for above in ("", "systems/", "results/systems/"))
         inside = sorted(path.parent for pattern in patterns for path in folder.glob(pattern))
-        example = f"such as {inside[0]}" if inside else f"{example}, or a Kaldi model's folder"
-        raise InputError(
-            f"{folder}: is not a system, as it has no {SYSTEM_FILE}. Name one, {example}."
-        )
+        if inside and not find_source(folder):
+            raise InputError(
+                f"{folder}: is not a system, as it has no {SYSTEM_FILE}. "
+                f"Name one, such as {inside[0]}."
+            )

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from xvecflow.errors import InputError
 from xvecflow.formats.rttm import Turn
 from xvecflow.metrics.calibration import Durations
+from xvecflow.models.pretrained.sources import locate
 from xvecflow.recognition.answers import DEFAULT_PRIOR, Identification, Rule, Verification, Voice
 from xvecflow.recognition.enrollment import list_enrolled, list_voice
 from xvecflow.recognition.inputs import Audio, FilePath, Loaded, is_pair, load
@@ -29,23 +30,32 @@ Progress = Callable[[int, int], None]
 
 
 class System:
-    """A folder of results/systems, or a Kaldi model's. Whatever is wrong raises `InputError`.
+    """A folder of results/systems, a Kaldi model's, or a published model, as a path or as
+    `hf://owner/name[@revision]`. Whatever is wrong raises `InputError`.
 
     `device` is `auto`, `cpu`, `cuda` or `cuda:N`. Audio with under `min_speech` seconds of speech
-    is refused. `sample_rate` is always that of bare arrays.
+    is refused. `sample_rate` is always that of bare arrays. A system whose network is the user's
+    own Python is opened only with `trust_code`.
     """
 
-    def __init__(self, folder: FilePath, *, device: str = "auto", min_speech: float = 0.5) -> None:
+    def __init__(
+        self,
+        folder: FilePath,
+        *,
+        device: str = "auto",
+        min_speech: float = 0.5,
+        trust_code: bool = False,
+    ) -> None:
         if not 0 <= min_speech < math.inf:
             raise InputError(f"The least speech should be in seconds, like 0.5, not {min_speech}.")
-        self.folder = Path(folder)
-        self._stored = read_system(self.folder)
+        self.folder, _ = locate(os.fspath(folder))
+        self._stored = read_system(self.folder, trust_code)
         self._features = self._stored.described.features
         self._check = SpeechCheck(self._features, min_speech)
         # Only now, as torch takes seconds to import.
         from xvecflow.recognition.engine import Engine
 
-        self._engine = Engine(self.folder, self._stored, device)
+        self._engine = Engine(self.folder, self._stored, device, trust_code)
 
     @property
     def calibrated(self) -> bool:

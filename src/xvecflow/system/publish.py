@@ -2,27 +2,29 @@
 
 from pathlib import Path
 
-from xvecflow.config.model_card import MODEL_FILES, read_graph
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.xvector_set import XvectorSet
 from xvecflow.formats.atomic import copy_file, write_text
 from xvecflow.formats.kaldi_ark import write_vectors
 from xvecflow.formats.versioned import damaged
-from xvecflow.models.xconfig.embedding import format_extract_config
+from xvecflow.models.extract_config import format_extract_config
+from xvecflow.models.folder import copy_model, model_files, read_spec
 
 
 def publish_model(finished: Path, weights: Path) -> None:
     """Copy the model beside the marker `finished` into the folder of `weights`."""
     trained = finished.parent / "model"
-    if not all((trained / name).exists() for name in MODEL_FILES):
+    if not all((trained / name).exists() for name in model_files(trained)):
         raise damaged(finished.parent, "its model is not whole")
-    for name in MODEL_FILES:
-        copy_file(trained / name, weights.parent / name)
+    copy_model(trained, weights.parent)
 
 
 def write_extract_config(xconfig: Path, output: Path, layer: str) -> None:
-    """Write the line with which Kaldi would take a model's x-vectors from `layer`."""
-    line = format_extract_config(read_graph(xconfig.parent), layer)
+    """Write the line with which Kaldi would take a model's x-vectors from `layer`.
+
+    `xconfig` is the file that describes the model's network, of whatever kind.
+    """
+    line = format_extract_config(read_spec(xconfig.parent), layer)
     write_text(output, line.rstrip("\n") + "\n")
 
 

@@ -6,10 +6,10 @@ from itertools import product
 from pathlib import Path
 
 from xvecflow.config.diarization import DiarizationSettings
-from xvecflow.config.model_card import MODEL_FILES
 from xvecflow.diarization.thresholds import read_threshold
 from xvecflow.formats.atomic import atomic_path, copy_file
 from xvecflow.metrics.evaluation import read_evaluation
+from xvecflow.models.folder import copy_model
 from xvecflow.system.calibration import write_calibration
 from xvecflow.system.choice import Choice, write_choice
 from xvecflow.system.diarization import SystemDiarization, write_diarization
@@ -51,8 +51,7 @@ def choose_system(
     )
     logger.info("%s", choice)
     with atomic_path(output) as folder:
-        for name in MODEL_FILES:
-            copy_file(weights.parent / name, folder / name)
+        copy_model(weights.parent, folder)
         copy_file(extract_configs[layers.index(layer)], folder / "extract.config")
         copy_file(backend_files[best], folder / "backend.safetensors")
         if calibration:

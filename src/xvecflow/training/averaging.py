@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from xvecflow.models.embedder import Embedder
 from xvecflow.training.step_values import Scalar
 
 
@@ -27,12 +28,16 @@ class Average:
 
 
 @torch.no_grad()
-def measure_batch_norms(network: nn.Module, batches: Iterable[Tensor]) -> None:
-    """Replace the running statistics by their plain means over batches of features.
+def measure_batch_norms(network: Embedder, batches: Iterable[Tensor]) -> None:
+    """Replace the running statistics by their plain means over batches, unless they are frozen.
 
     Dropout is off, as it will be in use. The network is left in evaluation mode.
     """
-    norms: list[Any] = [each for each in network.modules() if hasattr(each, "running_mean")]
+    norms: list[Any] = [
+        each
+        for each in network.modules()
+        if hasattr(each, "running_mean") and each not in network.frozen
+    ]
     momenta = [norm.momentum for norm in norms]
     network.eval()
     for count, features in enumerate(batches if norms else (), 1):

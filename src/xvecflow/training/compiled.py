@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.embedder import Embedder
 from xvecflow.training.step_values import Scalar
 
 logger = logging.getLogger(__name__)
@@ -19,15 +19,15 @@ Objective = Callable[[Tensor, Tensor, Scalar], tuple[Tensor, Tensor]]
 class CompiledObjective:
     """One compilation serves every chunk length. What cannot be compiled runs as it is."""
 
-    def __init__(self, objective: Objective, network: Network) -> None:
+    def __init__(self, objective: Objective, network: Embedder) -> None:
         # The compiler's advice, such as to use TF32 for the loss, is not for users.
         warnings.filterwarnings("ignore", category=UserWarning, module=r"torch\._inductor")
         self._plain = objective
         self._compiled: Objective | None = torch.compile(objective, fullgraph=True)
         # The network plans its first pass, and that change would have it compiled twice.
-        graph, training = network.graph, network.training
+        spec, training = network.spec, network.training
         with torch.no_grad():
-            silence = network.classifier.weight.new_zeros(1, graph.receptive_field, graph.input.dim)
+            silence = network.classifier.weight.new_zeros(1, spec.min_frames, spec.feature_dim)
             network.eval()(silence)
         network.train(training)
 

@@ -15,8 +15,7 @@ from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.store import Shard
 from xvecflow.metrics.detection import equal_error_rate
-from xvecflow.models.xconfig.embedding import choose_layers
-from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.embedder import Embedder
 from xvecflow.training.job import DevList
 
 logger = logging.getLogger(__name__)
@@ -50,9 +49,9 @@ class DevTrials:
         self._pairs = positions.reshape(2, -1)
         self.places = sorted({place for name in self._names for place in name})
 
-    def eer(self, network: Network, device: torch.device) -> float:
+    def eer(self, network: Embedder, device: torch.device) -> float:
         """Return it in percent, for cosines between x-vectors centred on their own mean."""
-        (layer,) = choose_layers(network.graph, ["auto"], network.graph.origin)
+        layer = network.spec.default_layer
         features = (self._shards[shard].values(row)[:_MOST_FRAMES] for shard, row in self.places)
         found = Extractor(network, [layer], device).extract(features)
         vectors = np.array([each[layer] for each in found], dtype=np.float64)

@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from xvecflow.config.model_card import read_card
+from xvecflow.config.training import TrainSettings
 from xvecflow.egs.batches import Batches
 from xvecflow.egs.folder import archive_name
 from xvecflow.errors import InputError
-from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.embedder import Embedder
 from xvecflow.network.weights import load_network
 from xvecflow.training.averaging import measure_batch_norms
 from xvecflow.training.prefetch import HostBatch
@@ -25,10 +26,18 @@ _CHUNKS_AT_ONCE = 64
 _MEASURING_BATCHES = 8
 
 
+def freeze(network: Embedder, train: TrainSettings) -> None:
+    parts = network.spec.choose_parts(train.freeze, "train.freeze")
+    network.freeze(parts, train.freeze_batch_norm)
+
+
 @torch.no_grad()
-def start_from(folder: Path, network: Network, batches: Batches, device: torch.device) -> None:
+def start_from(
+    folder: Path, network: Embedder, batches: Batches, device: torch.device, train: TrainSettings
+) -> None:
     """Copy the model's weights. A new speaker's class starts at their mean embedding."""
-    initial = load_network(folder)
+    initial = load_network(folder, trust_code=True)
+    freeze(initial, train)
     own_classes = network.classifier.state_dict(prefix="classifier.")
     try:
         network.load_state_dict(initial.state_dict() | own_classes)
@@ -45,13 +54,13 @@ def start_from(folder: Path, network: Network, batches: Batches, device: torch.d
     if new:
         sums = _embedding_sums(initial.to(device), batches, new, device)
         directions = torch.where(sums.any(1, keepdim=True), sums, network.classifier.weight)[new]
-        length = torch.linalg.vector_norm(weight, dim=1).mean()
+        length = torch.linalg.vector_norm(weight, dim=1).mean() if rows else 1.0
         network.classifier.weight[new] = length * functional.normalize(directions)
         network.classifier.bias[new] = bias.mean()
 
 
 def _embedding_sums(
-    network: Network, batches: Batches, speakers: Sequence[int], device: torch.device
+    network: Embedder, batches: Batches, speakers: Sequence[int], device: torch.device
 ) -> Tensor:
     """Add up what the classifier is given for a few chunks of each of `speakers`."""
     # Training normalises by the new data's statistics from its first step.

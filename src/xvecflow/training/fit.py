@@ -5,19 +5,19 @@ from contextlib import nullcontext
 
 import torch
 
-from xvecflow.config.model_card import HISTORY, XCONFIG, ModelCard, read_card, write_description
+from xvecflow.config.model_card import HISTORY, ModelCard, read_card, write_description
 from xvecflow.egs.batches import Batches
 from xvecflow.egs.folder import EgsFolder
-from xvecflow.formats.atomic import atomic_path, write_text
+from xvecflow.formats.atomic import atomic_path
 from xvecflow.heap import keep_freed_memory
-from xvecflow.models.xconfig.graph import build_graph
-from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.building import build_network
+from xvecflow.models.registry import spec_from_flags
 from xvecflow.network.device import LARGEST_ACTIVATION
 from xvecflow.network.weights import save_weights
 from xvecflow.training.checkpoints import Checkpoints
 from xvecflow.training.dev_trials import open_dev_trials
 from xvecflow.training.diagnostics import Diagnostics
-from xvecflow.training.fine_tuning import start_from
+from xvecflow.training.fine_tuning import freeze, start_from
 from xvecflow.training.history import write_history
 from xvecflow.training.job import TrainingJob
 from xvecflow.training.learner import Learner
@@ -39,23 +39,23 @@ def fit(job: TrainingJob, device: torch.device, ranks: Ranks, show: ShowProgress
     batches = Batches(job.egs, job.shards, schedule.batch_sizes, job.packed)
     card = _card(job, tuple(batches.summary.speakers))
     speakers = len(card.speakers)
-    graph = build_graph(
-        job.xconfig, f"models.{name}.network", feat_dim=job.features.dim, num_targets=speakers
-    )
-    for warning in graph.warnings:
+    origin = f"models.{name}.network"
+    spec = spec_from_flags(job.xconfig, job.module, origin, job.features.dim, speakers)
+    for warning in spec.warnings:
         # A stored network's output layer has the size of its old speakers, which is no fault.
         logger.log(logging.INFO if job.init else logging.WARNING, "%s", warning)
     torch.manual_seed(train.seed)
-    network = Network(graph)
+    network = build_network(spec)
+    freeze(network, train)
     # The other ranks get the leader's first weights.
     if job.init and ranks.leads:
-        start_from(job.init, network, batches, device)
+        start_from(job.init, network, batches, device, train)
     learner = Learner(network, train, device, ranks, trained=job.init is not None)
     dev = open_dev_trials(job.dev, train.dev_utterances) if ranks.leads else None
     diagnostics = Diagnostics(learner, batches, len(ranks.rows(train.batch_size)), dev)
     logger.info(
         "%s: %d parameters, %d speakers, %d steps, on %s in %s",
-        *(name, graph.parameters, speakers, schedule.steps, device, learner.dtype),
+        *(name, spec.parameters, speakers, schedule.steps, device, learner.dtype),
     )
     with exclusive(folder, WRITER) if ranks.leads else nullcontext():
         checkpoints = Checkpoints(folder / "checkpoints", job.key, ranks)
@@ -64,7 +64,7 @@ def fit(job: TrainingJob, device: torch.device, ranks: Ranks, show: ShowProgress
         if ranks.leads:
             with atomic_path(job.model) as model:
                 save_weights(model, learner.finished_network())
-                write_text(model / XCONFIG, graph.resolved_text())
+                spec.save(model)
                 write_description(model, card, job.features)
                 write_history(model / HISTORY, trainer.position.history)
 

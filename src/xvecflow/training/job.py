@@ -27,6 +27,7 @@ class TrainingJob(BaseModel):
     key: str
     name: str
     xconfig: str
+    module: Path | None = None
     features: FeatureSettings
     train: TrainSettings
     egs: Path

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.config.training import TrainSettings
-from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.embedder import Embedder
 from xvecflow.network.device import training_dtype
 from xvecflow.training.averaging import Average, measure_batch_norms
 from xvecflow.training.checkpoints import named_under, under
@@ -31,7 +31,7 @@ class _Objective(nn.Module):
     """The network with its loss: DistributedDataParallel must see all that uses a weight."""
 
     def __init__(
-        self, network: Network, settings: TrainSettings, dtype: torch.dtype, trained: bool
+        self, network: Embedder, settings: TrainSettings, dtype: torch.dtype, trained: bool
     ) -> None:
         super().__init__()
         self.network, self._settings, self._dtype = network, settings, dtype
@@ -50,12 +50,16 @@ class _Objective(nn.Module):
         return classify(hidden.float(), classifier, speakers, settings, margin, self.subcentres)
 
 
-def step_manner(settings: TrainSettings, device: torch.device, dtype: torch.dtype) -> str:
+def step_manner(
+    settings: TrainSettings, device: torch.device, dtype: torch.dtype, replayable: bool = True
+) -> str:
     """Return what `gpu_step` comes to on this device."""
     if device.type != "cuda":
         return "eager"
     if settings.gpu_step == "auto":
-        return "graph" if settings.ranks == 1 and dtype == torch.bfloat16 else "eager"
+        return (
+            "graph" if replayable and settings.ranks == 1 and dtype == torch.bfloat16 else "eager"
+        )
     if settings.ranks > 1 and settings.gpu_step != "eager":
         logger.warning("train.gpu_step: several ranks can only take eager steps.")
         return "eager"
@@ -65,7 +69,7 @@ def step_manner(settings: TrainSettings, device: torch.device, dtype: torch.dtyp
 class Learner:
     def __init__(
         self,
-        network: Network,
+        network: Embedder,
         settings: TrainSettings,
         device: torch.device,
         ranks: Ranks,
@@ -86,7 +90,7 @@ class Learner:
         centres = ("classifier.weight", _SUBCENTRES)
         self._optimiser = Optimiser(parameters, centres, settings, scaler)
         self._average = Average(parameters if settings.average else {})
-        manner = step_manner(settings, device, self.dtype)
+        manner = step_manner(settings, device, self.dtype, network.replayable)
         if manner == "compiled":
             self._shared_objective = CompiledObjective(self._objective, network)
         self.graphed = None if manner == "eager" else GraphedStep(self._step, device)
@@ -126,7 +130,7 @@ class Learner:
         measure_batch_norms(self.network, (each.expand_on(self.device)[0] for each in batches))
 
     @torch.no_grad()
-    def finished_network(self) -> Network:
+    def finished_network(self) -> Embedder:
         """Return the network, left with one centre for each speaker."""
         if self._subcentres is not None:
             weight = self.network.classifier.weight

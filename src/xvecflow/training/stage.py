@@ -32,11 +32,13 @@ def train_network(
     dev: DevList | None = None,
     init: Path | None = None,
     init_key: str | None = None,
+    module: Path | None = None,
 ) -> None:
     """Train, or go on training, in the folder of the marker file `finished`.
 
-    `key` stands for all that the weights depend on, and `xconfig` is the network's text. Only
-    the marker is declared to Snakemake, which therefore never deletes checkpoints or the model.
+    `key` stands for all that the weights depend on, and `xconfig` is the network's text. For a
+    torch module that is empty, and `module` is the folder that describes it.
+    Only the marker is declared to Snakemake, which so never deletes checkpoints or the model.
     With several `nodes`, run this once, on the first node of a Slurm job and outside any step.
     `init` is a model folder to start from, and `init_key` what it held when the run was planned.
     """
@@ -50,6 +52,7 @@ def train_network(
         key=key,
         name=name,
         xconfig=xconfig,
+        module=module,
         features=features,
         train=train,
         egs=egs,

@@ -5,8 +5,7 @@ from importlib.util import find_spec
 
 from xvecflow.config.schema import Config
 from xvecflow.errors import InputError
-from xvecflow.models.xconfig.dense import dense_nodes
-from xvecflow.models.xconfig.graph import Graph
+from xvecflow.models.spec import NetworkSpec
 from xvecflow.workflow.sources import Dataset
 from xvecflow.workflow.trial_lists import Trials
 
@@ -57,17 +56,17 @@ def doubtful_settings(config: Config, lists: Collection[Trials]) -> Iterator[str
         yield "There is no trial list, so there will be no error rates."
 
 
-def check_int8(name: str, graph: Graph) -> Iterator[str]:
-    """Refuse int8 extraction without its packages, and warn where it can gain little."""
-    key = f"models.{name}.extract_precision"
+def check_int8(name: str, spec: NetworkSpec) -> Iterator[str]:
+    """Refuse int8 extraction where it cannot work, and warn where it can gain little."""
+    key, share = f"models.{name}.extract_precision", spec.int8_share
+    if share is None:
+        raise InputError(f"{key}: int8 is only for xconfig networks. Set it to float32.")
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError(f"{key}: int8 needs xvecflow's extra 'onnx': pip install onnx onnxruntime")
-    dense = sum(node.multiply_adds for node in dense_nodes(graph))
-    total = sum(node.multiply_adds for node in graph.nodes.values())
-    if dense < total / 2:
+    if share < 0.5:
         yield (
-            f"{key}: int8 covers only {dense / total:.0%} of this network's work, and may be "
-            "slower. Leave it out."
+            f"{key}: int8 covers only {share:.0%} of this network's work, and may be slower. "
+            "Leave it out."
         )
 
 

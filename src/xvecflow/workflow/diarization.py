@@ -37,7 +37,6 @@ class Diarization:
         self._clustered = source_keys(
             getattr(each, side) for each in self.lists.values() for side in each.diarized
         )
-        self._sources = self._clustered | source_keys(each.dataset for each in datasets.values())
         ways = {
             name: (each.diarized, each.assisted, name in self.stop_tuned_on)
             for name, each in trials.items()
@@ -50,7 +49,7 @@ class Diarization:
         ]
 
     def stores(self, model: str) -> Iterator[Store]:
-        return (store for key, store in self._models[model].stores.items() if key in self._sources)
+        return iter(self._models[model].diarization_stores.values())
 
     def clustering_systems(self, model: str, store: Store) -> list[System]:
         """Those whose candidates a store's job finds: none, if no trial list needs them.
@@ -72,7 +71,7 @@ class Diarization:
         return flags(layers=own.layers, backends=backends, settings=DiarizationSettings(**changed))
 
     def shards(self, pattern: str, model: str, dataset: Dataset) -> list[str]:
-        stores = (self._models[model].stores[source.key] for source in dataset.sources)
+        stores = (self._models[model].diarization_stores[source.key] for source in dataset.sources)
         return [shard for store in stores for shard in store.files(pattern, model)]
 
     def sides(self, model: str, name: str) -> dict[str, SideFiles]:
@@ -81,12 +80,13 @@ class Diarization:
             patterns = {"candidates": paths.CANDIDATES}
             if side == "enroll" and trials.assisted:
                 patterns |= {"windows": paths.WINDOWS, "speech": paths.SPEECH}
-            files = {key: self.shards(each, model, dataset) for key, each in patterns.items()}
-            whole = {
-                "dataset": dataset.selection,
-                "shards": self._models[model].xvector_shards([dataset]),
-            }
-            found[side] = SideFiles.model_validate(files if side in trials.diarized else whole)
+            files: dict[str, object]
+            if side in trials.diarized:
+                files = {key: self.shards(each, model, dataset) for key, each in patterns.items()}
+            else:
+                shards = self._models[model].xvector_shards([dataset])
+                files = {"dataset": dataset.selection, "shards": shards}
+            found[side] = SideFiles.model_validate(files)
         return found
 
     def side_inputs(self, model: str, name: str) -> list[str]:

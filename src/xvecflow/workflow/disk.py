@@ -72,7 +72,7 @@ def disk_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
         yield Item("packed egs", packed_bytes(sizes, training), training.packed_folders)
     for each in plan.imports.by_name.values():
         # In imported/, models/ and systems/.
-        yield Item("import", 3 * 4 * each.described.graph.parameters, [each.finished])
+        yield Item("import", 3 * 4 * each.described.spec.parameters, [each.finished])
     for training in plan.trainings.values():
         size = 4 * _copies_of_weights(training.settings) * sizes.parameters(training)
         yield Item("train", size, [training.finished])

@@ -42,13 +42,13 @@ def _dataset_figures(plan: Plan, sizes: Sizes, dataset: Dataset) -> str:
 def _model_lines(sizes: Sizes, model: Model) -> Iterator[str]:
     training = model.origin
     if isinstance(training, Import):
-        parameters = training.described.graph.parameters
+        parameters = training.described.spec.parameters
         yield f"\nmodel {model.name}: imported from {training.source}, {parameters:,} parameters"
         yield f"  back ends: {', '.join(model.backend_names)}"
         return
     amount, layout = sizes.of_egs(training.egs), sizes.layout(training.egs)
     parameters, speakers = sizes.parameters(training), sizes.speakers(training)
-    yield f"\nmodel {model.name}: {training.graph.origin}, {parameters:,} parameters"
+    yield f"\nmodel {model.name}: {training.spec.origin}, {parameters:,} parameters"
     known = f"{speakers:,} speakers, " if speakers else ""
     yield (
         f"  with copies: {amount.seconds / 3600:,.1f} hours, {known}"

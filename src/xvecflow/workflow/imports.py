@@ -1,19 +1,23 @@
 """Models that were trained elsewhere, checked before anything runs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from xvecflow.config.backends import BackendSettings
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.initial_models import initial_folder, is_kaldi_folder
+from xvecflow.config.initial_models import initial_folder, is_on_hub, needs_importing
 from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.config.validation import validate
 from xvecflow.config.yaml_files import merge
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest
-from xvecflow.models.xconfig.graph import Graph, build_graph
+from xvecflow.models.folder import require_trust
+from xvecflow.models.spec import NetworkSpec
 from xvecflow.workflow import paths
+from xvecflow.workflow.hub_pins import HubPins
 from xvecflow.workflow.initial_weights import InitialWeights, refuse_own_result, require_whole
 from xvecflow.workflow.sources import under_key
 from xvecflow.workflow.step import flags
@@ -37,10 +41,13 @@ class Import:
         return digest(self.described.model_key, self.revision)
 
     @cached_property
-    def graph(self) -> Graph:
+    def spec(self) -> NetworkSpec:
         """With any number of classes, as that of a model which starts from it."""
-        text, dim = self.described.xconfig, self.described.features.dim
-        return build_graph(text, str(self.source), feat_dim=dim, num_targets=None)
+        return self.described.spec.as_initial(str(self.source), self.folder)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.finished).with_name("model")
 
     @property
     def finished(self) -> str:
@@ -48,20 +55,36 @@ class Import:
 
     @property
     def as_initial_weights(self) -> InitialWeights:
-        folder, features = Path(self.finished).with_name("model"), self.described.features
-        return InitialWeights(self.name, folder, features, self.graph, self.finished)
+        features = self.described.features
+        return InitialWeights(self.name, self.folder, features, self.spec, self.finished)
 
     @property
     def flags(self) -> list[str]:
-        return flags(source=self.source, content=self.described.model_key)
+        described = self.described
+        features = described.features if described.given_features else None
+        return flags(source=self.source, content=described.model_key, features=features)
+
+    @property
+    def backend_source(self) -> Path:
+        """A published model has no back end, and our copy of it can be read without torch."""
+        return self.folder if self.described.kind == "published" else self.source
 
     def backend_content(self, backend: str) -> list[str]:
         return flags(content=self.described.backend_key if backend == OWN_BACKEND else None)
 
-    def ready_backends(self, layers: list[str], trains_others: bool) -> dict[str, list[str]]:
-        """Return the back ends that need no data, with the layers that each serves."""
-        node = self.graph.find(self.described.layer)
-        own = [each for each in layers if self.described.backend and self.graph.find(each) is node]
+    def ready_backends(
+        self, layers: list[str], trains_others: bool, untrained: Mapping[str, BackendSettings]
+    ) -> dict[str, list[str]]:
+        """Return the back ends that need no data, with the layers that each serves.
+
+        `untrained` holds those of the config that have no data for this model.
+        """
+        if self.described.kind == "published":
+            cosines = [name for name, each in untrained.items() if each.kind == "cosine"]
+            if cosines:
+                return dict.fromkeys(cosines, layers)
+        node = self.spec.find(self.described.layer)
+        own = [each for each in layers if self.described.backend and self.spec.find(each) == node]
         plain = [] if trains_others else [each for each in layers if each not in own]
         return {name: each for name, each in ((OWN_BACKEND, own), (PLAIN_BACKEND, plain)) if each}
 
@@ -69,11 +92,12 @@ class Import:
 class Imports:
     def __init__(self, config: Config, revision: str) -> None:
         self._config, self._revision = config, revision
-        self._of_folder: dict[Path, Import] = {}
+        self._read_before: dict[str, Import] = {}
+        self.pins = HubPins(paths.HUB_PIN)
         self.of_model = {name: each for name in config.models if (each := self._root(name))}
         """Also of the models that are fine-tuned from one, however indirectly."""
         self.by_name = {each.name: each for each in self.of_model.values()}
-        self.warnings = [w for each in self._of_folder.values() for w in each.described.warnings]
+        self.warnings = [w for each in self._read_before.values() for w in each.described.warnings]
 
     def completed_config(self) -> Config:
         """Fill in the features and layers that only the folders could tell."""
@@ -86,7 +110,8 @@ class Imports:
     def _completed(self, name: str, model: ModelSettings) -> ModelSettings:
         described = self.of_model[name].described
         # What a fine-tuned model says itself is kept, to be compared with its init.
-        values = merge(described.features.changed(), model.features.model_dump(exclude_unset=True))
+        own = {} if model.imported else model.features.model_dump(exclude_unset=True)
+        values = merge(described.features.changed(), own)
         update: dict[str, object] = {
             "features": validate(FeatureSettings, values, f"models.{name}.features")
         }
@@ -97,38 +122,47 @@ class Imports:
     def _root(self, name: str) -> Import | None:
         model = self._config.models[name]
         if model.imported:
-            return self._read(name, "import", initial_folder(model.imported))
+            return self._read(name, "import", model.imported)
         if model.init in self._config.models:
             return self._root(model.init)
-        if model.init and is_kaldi_folder(initial_folder(model.init)):
-            return self._read(name, "init", initial_folder(model.init))
+        if model.init and needs_importing(model.init):
+            return self._read(name, "init", model.init)
         return None
 
-    def _read(self, name: str, setting: str, folder: Path) -> Import:
+    def _read(self, name: str, setting: str, source: str) -> Import:
         # Imported here, since most runs with nothing to do need no numpy.
-        from xvecflow.exchange.description import describe_import
+        from xvecflow.exchange.sources import describe_import
 
-        if folder not in self._of_folder:
-            key = f"models.{name}.{setting}"
-            refuse_own_result(name, setting, folder, self._config)
+        model, key = self._config.models[name], f"models.{name}.{setting}"
+        given = model.features.model_dump(mode="json", exclude_unset=True) if model.imported else {}
+        with under_key(key):
+            path = self.pins.locate(source) if is_on_hub(source) else initial_folder(source)
+        if (asked := digest(str(path), given)) not in self._read_before:
+            refuse_own_result(name, setting, path, self._config)
             with under_key(key):
-                described = describe_import(folder)
+                described = describe_import(path, given, paths.NETWORKS)
             if described.kind == "xvecflow":
-                require_whole(key, folder)
-            self._of_folder[folder] = Import(folder, described, self._revision)
-        return self._of_folder[folder]
+                require_whole(key, path)
+            self._read_before[asked] = Import(path, described, self._revision)
+        found = self._read_before[asked]
+        with under_key(key):
+            consent = f"set models.{name}.trust_code to true (the commands' --trust-code)"
+            require_trust(path, found.described.spec, model.trust_code, consent)
+        return found
 
 
 def check_ready_backends(
     name: str, imported: Import, ready: dict[str, list[str]], config: Config
 ) -> list[str]:
     """Return warnings about the back ends that an imported model has, and lacks."""
-    if taken := sorted(ready.keys() & config.backends.keys()):
+    if taken := sorted(ready.keys() & config.backends.keys() & {OWN_BACKEND, PLAIN_BACKEND}):
         raise InputError(
             f"backends.{taken[0]}: the imported model '{name}' has a back end of this name. "
             "Rename yours."
         )
     warnings, described = [], imported.described
+    if described.kind == "published":
+        return []
     bare = [key for key, each in config.backends.items() if not each.data]
     if bare and not config.models[name].data:
         warnings.append(

@@ -23,6 +23,8 @@ class Model:
     layers: list[str]
     stores: dict[str, Store]
     """By source: the features from which its x-vectors are extracted."""
+    diarization_stores: dict[str, Store]
+    """By source: the features of what it diarizes. They differ only for published front ends."""
     datasets: list[Dataset]
     """Those whose x-vectors are extracted."""
     backends: dict[str, PlannedBackend]
@@ -46,7 +48,11 @@ class Model:
     @property
     def embedding_values(self) -> int:
         """The sizes of all its embedding layers, added up."""
-        return sum(node.dim for node in map(self.origin.graph.find, self.layers) if node)
+        return sum(map(self.origin.spec.size_of, self.layers))
+
+    @property
+    def network_file(self) -> str:
+        return paths.MODEL.format(model=self.name, file=self.origin.spec.file_name)
 
     @property
     def extract_configs(self) -> list[str]:

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from xvecflow.models.xconfig.locality import locality
 from xvecflow.workflow.placement import Placement
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.sizes import Sizes
@@ -94,7 +93,7 @@ class Needs:
     def train_network(self, wildcards: Wildcards) -> Need:
         training = self._plan.trainings[wildcards.training]
         train, amount = training.settings, self._sizes.of_egs(training.egs)
-        graph, on_gpu = training.graph, self._placement.uses_gpu(train)
+        spec, on_gpu = training.spec, self._placement.uses_gpu(train)
         ranks = train.ranks // self._placement.nodes(train)
         rate = (
             _GPU_FLOPS * train.ranks
@@ -102,19 +101,16 @@ class Needs:
             else _CORE_FLOPS * self._placement.training_cores(train)
         )
         # Backward takes twice the forward's multiplications and additions.
-        seconds = 6 * graph.multiply_adds * amount.frames * train.epochs / rate
-        values = (
-            train.largest_batch_size * training.egs.settings.max_frames * graph.values_per_frame
-        )
+        seconds = 6 * spec.multiply_adds * amount.frames * train.epochs / rate
+        values = train.largest_batch_size * training.egs.settings.max_frames * spec.values_per_frame
         megabytes = (
-            ranks * (amount.utterances / 1e4 + graph.parameters * 40e-6)
-            + (ranks - 1) * _MB_PER_RANK
+            ranks * (amount.utterances / 1e4 + spec.parameters * 40e-6) + (ranks - 1) * _MB_PER_RANK
         )
         return Need(megabytes + (0 if on_gpu else 4e-6 * values), seconds / 60)
 
     def import_network(self, wildcards: Wildcards) -> Need:
-        graph = self._plan.imports.by_name[wildcards.imported].described.graph
-        return Need(1500 + graph.parameters * 40e-6)
+        spec = self._plan.imports.by_name[wildcards.imported].described.spec
+        return Need(1500 + spec.parameters * 40e-6)
 
     def extract_xvectors(self, wildcards: Wildcards) -> Need:
         model, shards, indexes = self._plan.models[wildcards.model], int(wildcards.shards), 0.0
@@ -126,7 +122,7 @@ class Needs:
         rate = (
             _GPU_FLOPS / 4 if self._placement.uses_gpu(model.extraction_settings) else _CORE_FLOPS
         )
-        seconds = 2 * model.origin.graph.multiply_adds * amount.frames / shards / rate
+        seconds = 2 * model.origin.spec.multiply_adds * amount.frames / shards / rate
         vectors = amount.utterances / shards * model.embedding_values * 16e-6
         return Need(vectors + indexes, seconds / 60)
 
@@ -159,7 +155,7 @@ class Needs:
         settings, shards = self._plan.config.diarization, int(wildcards.shards)
         systems = len(self._plan.diarization.clustering_systems(model.name, store))
         passes = 2.0
-        if not (settings.share_frames and locality(model.origin.graph, model.layers)):
+        if not (settings.share_frames and model.origin.spec.shares_frames(model.layers)):
             passes = settings.window / settings.shift + systems * settings.max_speakers
         rows = self._sizes.windows(store) + systems * self._sizes.candidates(store)
         clustering = self._clustering([store], shards)

@@ -3,56 +3,70 @@
 from pathlib import Path
 
 from xvecflow.config.schema import ModelSettings
-from xvecflow.errors import InputError, did_you_mean
+from xvecflow.errors import InputError
 from xvecflow.formats.text import read_text
-from xvecflow.models.xconfig.embedding import choose_layers, parse_extract_config
-from xvecflow.models.xconfig.graph import Graph, build_graph
+from xvecflow.models.extract_config import parse_extract_config
+from xvecflow.models.registry import describe_network
+from xvecflow.models.spec import NetworkSpec
+from xvecflow.workflow import paths
 from xvecflow.workflow.imports import Import
-from xvecflow.workflow.sources import absolute
-
-# The text travels as one argument of a command, which Linux limits to 128 KiB.
-_MOST_XCONFIG_BYTES = 100_000
+from xvecflow.workflow.sources import absolute, under_key
 
 
-def load_network(
+def plan_network(
     name: str, model: ModelSettings, shipped: Path, imported: Import | None = None
-) -> tuple[str, Graph]:
+) -> NetworkSpec:
     """`imported` is the model itself, or the one from which it is fine-tuned."""
     if imported and "network" not in model.model_fields_set:
-        text, graph = imported.described.xconfig, imported.graph
+        if model.network_args:
+            raise InputError(
+                f"models.{name}.network_args: the network comes from its init, '{model.init}'. "
+                "Remove them."
+            )
+        spec = imported.spec
     else:
-        text = _read_xconfig(name, model, shipped)
-        graph = build_graph(text, model.network, feat_dim=model.features.dim, num_targets=None)
-    if not model.imported and model.egs.min_frames < graph.receptive_field:
+        with under_key(f"models.{name}.network"):
+            dim, waveform = model.features.dim, model.features.kind == "waveform"
+            spec = describe_network(
+                model.network, model.network_args, dim, waveform, shipped, paths.NETWORKS
+            )
+    if not model.imported:
+        _check_training(name, model, spec)
+    return spec
+
+
+def _check_training(name: str, model: ModelSettings, spec: NetworkSpec) -> None:
+    if model.init and not spec.parameters:
         raise InputError(
-            f"models.{name}: egs.min_frames is {model.egs.min_frames}, but {graph.origin} needs "
-            f"{graph.receptive_field} frames for one x-vector. Raise it."
+            f"models.{name}.init: {spec.origin} has no weights that can be trained, as it comes "
+            "from an ONNX file. Start from its toolkit's checkpoint."
         )
-    return text, graph
-
-
-def _read_xconfig(name: str, model: ModelSettings, shipped: Path) -> str:
-    names = sorted(path.stem for path in shipped.glob("*.xconfig"))
-    path = absolute(model.network)
-    if model.network in names:
-        path = shipped / f"{model.network}.xconfig"
-    elif not path.is_file():
+    if model.egs.min_frames < spec.min_frames:
         raise InputError(
-            f"models.{name}.network: '{model.network}' is neither a file nor one of "
-            f"{', '.join(names)}.{did_you_mean(model.network, names)}"
+            f"models.{name}: egs.min_frames is {model.egs.min_frames}, but {spec.origin} needs "
+            f"{spec.min_frames} frames for one x-vector. Raise it."
         )
-    text = read_text(path)
-    if len(text.encode()) > _MOST_XCONFIG_BYTES:
-        raise InputError(f"{path}: is over {_MOST_XCONFIG_BYTES:,} bytes. Is it an xconfig?")
-    return text
+    train = model.train
+    if (train.freeze or train.freeze_batch_norm) and not model.init:
+        setting = "freeze" if train.freeze else "freeze_batch_norm"
+        raise InputError(
+            f"models.{name}.train.{setting}: would keep random values, as the model has no "
+            "'init'. Set it only for models that start from another."
+        )
+    spec.choose_parts(train.freeze, f"models.{name}.train.freeze")
+    if model.features.kind == "waveform" and train.spec_augment.frequency_masks:
+        raise InputError(
+            f"models.{name}.train.spec_augment: a waveform has no frequencies to mask. "
+            "Set frequency_masks to 0."
+        )
 
 
-def embedding_layers(name: str, model: ModelSettings, graph: Graph) -> list[str]:
+def embedding_layers(name: str, model: ModelSettings, spec: NetworkSpec) -> list[str]:
     layers = []
     for entry in model.extract:
         layer, origin = entry, f"models.{name}.extract"
-        is_layer = entry == "auto" or graph.find(entry) is not None
+        is_layer = entry == "auto" or spec.find(entry) is not None
         if not is_layer and ("/" in entry or entry.endswith(".config") or Path(entry).is_file()):
             layer, origin = parse_extract_config(read_text(absolute(entry)), entry), entry
-        layers += choose_layers(graph, [layer], origin)
+        layers += spec.choose_layers([layer], origin)
     return list(dict.fromkeys(layers))

@@ -9,6 +9,12 @@ from xvecflow.workflow.models import Model
 from xvecflow.workflow.plan import Plan
 
 
+def model_files(plan: Plan) -> list[str]:
+    """Without the network's file, Snakemake would overlook that a model has changed its kind."""
+    weights = [paths.MODEL.format(model=model, file=WEIGHTS) for model in plan.models]
+    return weights + [model.network_file for model in plan.models.values()]
+
+
 def xvector_files(plan: Plan) -> list[str]:
     return [
         paths.XVECTORS.format(model=model.name, layer=layer, dataset=data.name, file="xvector.scp")
@@ -25,14 +31,13 @@ def score_files(plan: Plan) -> list[str]:
 
 def documented_results(plan: Plan) -> list[str]:
     """Snakemake makes a deleted file again only if it is asked for by name."""
-    of_models = [paths.MODEL.format(model=model, file=WEIGHTS) for model in plan.models]
     of_data = [paths.DATA.format(dataset=name, file="utterances.tsv") for name in plan.datasets]
     systems = [paths.SYSTEM.format(model=model) for model in plan.models]
     arks = [str(Path(scp).with_suffix(".ark")) for scp in xvector_files(plan)]
     tables = xvector_files(plan) + arks + score_files(plan)
     return [
         *of_data,
-        *of_models,
+        *model_files(plan),
         *tables,
         *systems,
         *plan.diarization.results,
@@ -49,6 +54,7 @@ def users_files(plan: Plan) -> Iterator[str]:
     yield from (file for each in plan.diarization.datasets.values() for file in each.files)
     for model in plan.config.models.values():
         yield from filter(None, (model.network, *model.extract, model.init, model.imported))
+        yield model.network.rpartition(":")[0] or model.network
 
 
 def all_outputs(plan: Plan) -> Iterator[str]:

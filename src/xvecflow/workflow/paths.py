@@ -16,6 +16,7 @@ RTTM = "results/diarization/{model}/{dataset}"
 DER_TABLE = "results/diarization.tsv"
 MADE_LIST = "results/trials/{trials}.txt"
 PIN = Path("results/pinned.yaml")
+HUB_PIN = Path("results/pinned-models.yaml")
 LOGS = Path("results/logs")
 
 # Named by a hash of all they depend on, and kept until pruned.
@@ -51,6 +52,7 @@ DIARIZATION_OUTCOME = "results/work/diarization/{model}/{dataset}.json"
 IN_USE = Path("results/work/in-use.json")
 RECORDS_MARK = Path(".snakemake/xvecflow/records-began")
 LAST_LOOKS = Path(".snakemake/xvecflow/looks")
+NETWORKS = Path(".snakemake/xvecflow/networks")
 AUDIO_MEMORY = Path("results/work/checksums")
 
 

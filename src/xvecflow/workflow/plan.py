@@ -20,7 +20,7 @@ from xvecflow.workflow.diarization import Diarization
 from xvecflow.workflow.fusions import plan_fusion
 from xvecflow.workflow.imports import Import, Imports, check_ready_backends
 from xvecflow.workflow.models import Model, source_keys
-from xvecflow.workflow.networks import embedding_layers, load_network
+from xvecflow.workflow.networks import embedding_layers, plan_network
 from xvecflow.workflow.preparation import Preparation
 from xvecflow.workflow.revisions import stage_revisions
 from xvecflow.workflow.sources import Dataset
@@ -37,14 +37,13 @@ class Plan:
         self.config, self.invocation = config, invocation
         # Networks come first: their faults need no look at the disk.
         loaded = {
-            name: load_network(name, each, networks, self.imports.of_model.get(name))
+            name: plan_network(name, each, networks, self.imports.of_model.get(name))
             for name, each in config.models.items()
         }
         for name, imported in self.imports.of_model.items():
-            imported.as_initial_weights.require_agreement(name, config, loaded[name][1])
+            imported.as_initial_weights.require_agreement(name, config, loaded[name])
         layers = {
-            name: embedding_layers(name, each, loaded[name][1])
-            for name, each in config.models.items()
+            name: embedding_layers(name, each, loaded[name]) for name, each in config.models.items()
         }
         self.catalogue = Catalogue(config, self.revisions, invocation)
         self.datasets = {name: self.catalogue.datasets[name] for name in config.datasets}
@@ -62,7 +61,7 @@ class Plan:
         self.stores, self.augmented = self.preparation.stores, self.preparation.augmented
         self.egs, self.trainings = self.preparation.egs, self.preparation.trainings
         self.models: dict[str, Model] = {}
-        self.warnings = [each for _, graph in loaded.values() for each in graph.warnings]
+        self.warnings = [each for spec in loaded.values() for each in spec.warnings]
         self.warnings += self.imports.warnings
         for name in config.models:
             self._add_model(name, layers[name])
@@ -79,7 +78,7 @@ class Plan:
         for name, model in self.models.items():
             self.warnings += missing_copies(name, model.backends, model.backend_copies)
             if model.settings.extract_precision == "int8":
-                self.warnings += check_int8(name, model.origin.graph)
+                self.warnings += check_int8(name, model.origin.spec)
 
     @property
     def shown_dataset(self) -> Dataset:
@@ -161,7 +160,8 @@ class Plan:
         }
         ready = {}
         if isinstance(origin, Import):
-            ready = origin.ready_backends(layers, bool(backends))
+            untrained = {k: each for k, each in self.config.backends.items() if k not in backends}
+            ready = origin.ready_backends(layers, bool(backends), untrained)
             self.warnings += check_ready_backends(name, origin, ready, self.config)
         datasets += [dataset for each in backends.values() for dataset in each.datasets]
         # Without features, the model's data could not be summarised.
@@ -173,5 +173,15 @@ class Plan:
             for dataset in (*datasets, *unscored)
             for source in dataset.sources
         }
+        diarized = [getattr(each, side) for each in self.trials.values() for side in each.diarized]
+        diarized += [each.dataset for each in self._annotated.values()]
+        features = settings.features.for_diarization
+        diarization_stores = {
+            source.key: self.preparation.store(source, features, source.key in quantised)
+            for dataset in diarized
+            for source in dataset.sources
+        }
         distinct = list({dataset.name: dataset for dataset in datasets}.values())
-        self.models[name] = Model(name, settings, origin, layers, stores, distinct, backends, ready)
+        self.models[name] = Model(
+            name, settings, origin, layers, stores, diarization_stores, distinct, backends, ready
+        )

@@ -7,7 +7,7 @@ from xvecflow.config.augment import Corruption
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.corpus.selection import Selection
-from xvecflow.models.xconfig.graph import Graph
+from xvecflow.models.spec import NetworkSpec
 from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
 from xvecflow.workflow.catalogue import Catalogue
@@ -42,7 +42,7 @@ class Preparation:
         revisions: Mapping[str, str],
         catalogue: Catalogue,
         trials: Mapping[str, Trials],
-        networks: Mapping[str, tuple[str, Graph]],
+        networks: Mapping[str, NetworkSpec],
         imports: Mapping[str, Import],
     ) -> None:
         self._imports = imports
@@ -62,7 +62,7 @@ class Preparation:
         train = settings.train
         if not settings.features.keeps_colouring:
             train = train.model_copy(update={"colouring": 0.0})
-        wanted = Training(model, egs, packed, *network, train, revision, init, dev)
+        wanted = Training(model, egs, packed, network, train, revision, init, dev)
         shared = _share(self.trainings, wanted)
         if _placing(shared) != _placing(wanted):
             self.warnings.append(
@@ -89,7 +89,7 @@ class Preparation:
             weights = self._imports[model].as_initial_weights
         else:
             weights = stored_weights(model, self._config)
-        weights.require_agreement(model, self._config, self._networks[model][1])
+        weights.require_agreement(model, self._config, self._networks[model])
         return weights
 
     def _dev_list(self, features: FeatureSettings) -> DevList | None:

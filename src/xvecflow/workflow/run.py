@@ -65,6 +65,8 @@ class Run:
             self.plan = Plan(config, root / "config" / "networks", invocation)
             # Snakemake calls no handler when there is nothing to do.
             is_run = not (invocation.dry_run or invocation.cluster_job or invocation.forecast)
+            if is_run:
+                self.plan.imports.pins.save()
             if is_run and all(each.is_finished for each in self.plan.trainings.values()):
                 record_in_use(all_outputs(self.plan), users_files(self.plan))
         for warning in dict.fromkeys(

@@ -11,7 +11,6 @@ from xvecflow.egs.sampler import Layout, lay_out
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest
 from xvecflow.formats.versioned import Format, read_json, write_json
-from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.workflow import paths
 from xvecflow.workflow.backends import Copies
 from xvecflow.workflow.checks import known_speakers
@@ -98,8 +97,7 @@ class Sizes:
         return len(people) * (1 + len(model.augment.speeds))
 
     def parameters(self, training: Training) -> int:
-        dim, speakers = training.egs.clean[0].features.dim, max(2, self.speakers(training))
-        return build_graph(training.xconfig, "", feat_dim=dim, num_targets=speakers).parameters
+        return training.spec.with_classes(max(2, self.speakers(training))).parameters
 
 
 def _excluded(selection: Selection) -> set[str]:

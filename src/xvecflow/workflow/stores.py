@@ -10,7 +10,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.training import TrainSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.formats.digests import digest
-from xvecflow.models.xconfig.graph import Graph
+from xvecflow.models.spec import NetworkSpec
 from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
 from xvecflow.workflow.initial_weights import InitialWeights
@@ -148,8 +148,7 @@ class Training:
     """The first model to ask for this training."""
     egs: Egs
     packed: bool
-    xconfig: str
-    graph: Graph
+    spec: NetworkSpec
     settings: TrainSettings
     revision: str
     init: InitialWeights | None = None
@@ -160,13 +159,13 @@ class Training:
     def name(self) -> str:
         start = [self.init.key] if self.init else []
         return digest(
-            self.egs.key, self.graph.canonical(), self.settings.of_result(), self.revision, *start
+            self.egs.key, self.spec.canonical(), self.settings.of_result(), self.revision, *start
         )
 
     @property
     def as_initial_weights(self) -> InitialWeights:
         folder, features = Path(self.finished).with_name("model"), self.egs.clean[0].features
-        return InitialWeights(self.name, folder, features, self.graph, self.finished)
+        return InitialWeights(self.name, folder, features, self.spec, self.finished)
 
     @property
     def earlier_trainings(self) -> list[str]:
@@ -186,11 +185,10 @@ class Training:
 
     @property
     def flags(self) -> list[str]:
-        # The network goes as text, since its file may be edited before the job starts.
         return flags(
             key=self.name,
             name=self.model,
-            xconfig=self.xconfig,
+            **self.spec.training_flags(),
             features=self.egs.clean[0].features,
             train=self.settings,
             packed=self.packed_folders,

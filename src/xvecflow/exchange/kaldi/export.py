@@ -1,23 +1,24 @@
 """One of our systems as the files that Kaldi's programs run."""
 
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.initial_models import NNET3
 from xvecflow.errors import InputError
-from xvecflow.exchange import description as names
-from xvecflow.exchange.description import ImportDescription, describe_import
+from xvecflow.exchange.description import EXTRACT_CONFIG, ImportDescription
 from xvecflow.exchange.importing import network_of
+from xvecflow.exchange.kaldi import folder as names
 from xvecflow.exchange.kaldi.backend import MEAN, PLDA, TRANSFORM, WHITEN, write_kaldi_backend
 from xvecflow.exchange.kaldi.features import ENERGY_CONF, LEVEL, starts_with_energy, write_front_end
 from xvecflow.exchange.kaldi.nnet3_export import write_network
-from xvecflow.formats.atomic import atomic_path, write_text
+from xvecflow.exchange.sources import describe_import
+from xvecflow.formats.atomic import filling, write_text
 from xvecflow.formats.keys import encode_key
-from xvecflow.models.xconfig.embedding import format_extract_config
+from xvecflow.models.extract_config import format_extract_config
+from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.models.xconfig.interpreter.node_weights import weights_by_node
+from xvecflow.models.xconfig.spec import XconfigSpec
 
 _README = """\
 # An x-vector system for Kaldi
@@ -34,12 +35,14 @@ Exported by xvecflow. Run these in this folder, with Kaldi's programs on PATH. `
 def export_kaldi(system: Path, folder: Path) -> list[str]:
     """Write a system or model into a new or empty folder. Return warnings for the user."""
     described = describe_import(system)
-    _check(system, described, folder)
-    graph, card = described.graph, described.card
+    _check(system, described)
+    network = network_of(described)
+    assert isinstance(network, Network)
+    graph, card = network.graph, described.card
     smallest = max(card.min_chunk_size, graph.receptive_field)
     largest = min(card.max_chunk_size, graph.max_chunk)
-    weights = weights_by_node(network_of(system, described))
-    with _filling(folder) as scratch:
+    weights = weights_by_node(network)
+    with filling(folder) as scratch:
         write_network(scratch / NNET3, graph, weights)
         write_front_end(scratch / "conf", described.features)
         files = write_kaldi_backend(scratch, described.backend) if described.backend else []
@@ -47,7 +50,7 @@ def export_kaldi(system: Path, folder: Path) -> list[str]:
         commands = [*_extraction(described.features, smallest, largest), *_scoring(files)]
         speakers = (f"{encode_key(name)} {number}\n" for number, name in enumerate(card.speakers))
         texts = {
-            names.EXTRACT_CONFIG: format_extract_config(graph, described.layer),
+            EXTRACT_CONFIG: format_extract_config(described.spec, described.layer),
             names.MIN_CHUNK: f"{smallest}\n",
             names.MAX_CHUNK: f"{largest}\n",
             names.SPEAKERS: "".join(speakers),
@@ -62,28 +65,21 @@ def export_kaldi(system: Path, folder: Path) -> list[str]:
     return warnings
 
 
-def _check(system: Path, described: ImportDescription, folder: Path) -> None:
+def _check(system: Path, described: ImportDescription) -> None:
     if described.kind == "kaldi":
         raise InputError(f"{system}: is a Kaldi model already. Name a folder of results/systems.")
+    if not isinstance(described.spec, XconfigSpec):
+        raise InputError(
+            f"{system}: its network is a torch module, and only an xconfig can be written for "
+            "Kaldi. Export to ONNX."
+        )
+    if described.features.sample_scale != FeatureSettings().sample_scale:
+        raise InputError(f"{system}: Kaldi has nothing like its sample_scale. Export to ONNX.")
     if not described.features.is_kaldi:
         raise InputError(
             f"{system}: Kaldi cannot compute its features, of kind {described.features.kind}. "
             "Train with mfcc or fbank, or export to ONNX."
         )
-    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
-        raise InputError(f"{folder}: exists, and is not an empty folder. Name a new one.")
-
-
-@contextmanager
-def _filling(folder: Path) -> Iterator[Path]:
-    """A folder that exists is kept, as it may be the current one, or a mount."""
-    whole = folder / "export" if folder.exists() else folder
-    with atomic_path(whole) as scratch:
-        yield scratch
-    if whole != folder:
-        for path in list(whole.iterdir()):
-            path.rename(folder / path.name)
-        whole.rmdir()
 
 
 def _warnings(described: ImportDescription, files: Sequence[str]) -> list[str]:
@@ -130,7 +126,7 @@ def _extraction(features: FeatureSettings, smallest: int, largest: int) -> list[
     return [
         *commands,
         f"select-voiced-frames ark:{frames} ark:vad.ark ark:speech.ark",
-        f"nnet3-copy --nnet-config={names.EXTRACT_CONFIG} {NNET3} extract.raw",
+        f"nnet3-copy --nnet-config={EXTRACT_CONFIG} {NNET3} extract.raw",
         f"nnet3-xvector-compute --min-chunk-size={smallest} --chunk-size={largest} "
         "extract.raw ark:speech.ark ark:xvector.ark",
     ]

@@ -52,6 +52,12 @@ class Graph:
         return list(self.nodes.values())[-1]
 
     @property
+    def extractable(self) -> dict[str, Node]:
+        """The nodes that can give an x-vector, under the names that users know them by."""
+        nodes = [node for node in self.nodes.values() if node.level == "segment"][:-1]
+        return {n.name if n.name.startswith(f"{n.layer}.") else n.layer: n for n in nodes}
+
+    @property
     def parameters(self) -> int:
         """The trained values, with the output layer's once its size is known."""
         return sum(node.parameters for node in self.nodes.values())

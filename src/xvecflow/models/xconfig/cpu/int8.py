@@ -1,22 +1,23 @@
 """A network as a model for onnxruntime, with its dense frame layers in 8-bit integers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import onnxruntime
+import torch
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
 from xvecflow.formats.arrays import Arrays
+from xvecflow.formats.onnx_builder import OnnxBuilder
+from xvecflow.models.embedder import ONNX_INPUT, Floats
 from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.dense import dense_nodes
 from xvecflow.models.xconfig.graph import Graph
 from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.models.xconfig.nodes import Node
-from xvecflow.models.xconfig.onnx.builder import IR_VERSION, OPSET, OnnxBuilder
 from xvecflow.models.xconfig.onnx.layers import add_operation, add_stddev, scale_and_offset
-from xvecflow.models.xconfig.onnx.network import add_network
-
-INPUT = "features"
+from xvecflow.models.xconfig.onnx.network import onnx_model
 
 _RUNTIME = "com.microsoft"
 _LARGEST_WEIGHT = 127
@@ -25,19 +26,16 @@ _LARGEST_WEIGHT = 127
 _LARGEST_PAIR = 160
 
 
-def int8_model(network: Network, layers: Sequence[str]) -> bytes:
-    """From [1, frames, features] to the x-vector of each layer."""
-    graph, add = network.graph, OnnxBuilder("int8")
-    wanted = [graph.nodes[graph.layers.get(layer, layer)] for layer in layers]
-    values = add_network(add, network, wanted, INPUT, _Operations(graph))
-    outputs = [add("Identity", each) for each in values]
-    whole = add.graph(
-        [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, [1, "frames", graph.input.dim])],
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
-    )
-    opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(_RUNTIME, 1)]
-    model = helper.make_model(whole, opset_imports=opsets, ir_version=IR_VERSION)
-    return bytes(model.SerializeToString())
+def int8_network(network: Network, layers: Sequence[str]) -> Callable[[Floats], list[Floats]]:
+    """From [frames, features] to the x-vector of each layer."""
+    model = onnx_model(network, layers, _Operations(network.graph))
+    model.opset_import.append(helper.make_opsetid(_RUNTIME, 1))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    providers = ["CPUExecutionProvider"]
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
+    return lambda frames: session.run(None, {ONNX_INPUT: frames[None]})
 
 
 class _Operations:

@@ -1,6 +1,7 @@
-"""What a pooling layer needs of each piece of a recording, so that no frame need be kept."""
+"""Running the frame layers once over a recording, and keeping only sums over its pieces."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -8,12 +9,70 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from xvecflow.features.cmn import normalise_and_select
+from xvecflow.models.embedder import Floats, Indexes
+from xvecflow.models.xconfig import operations as op
+from xvecflow.models.xconfig.interpreter.attentive_pooling import AttentivePooling
+from xvecflow.models.xconfig.interpreter.network import Network, module_name
 from xvecflow.models.xconfig.interpreter.pooling import VARIANCE_FLOOR
+from xvecflow.models.xconfig.locality import Locality, locality
 from xvecflow.models.xconfig.nodes import Node
-from xvecflow.models.xconfig.operations import AttentivePooling
 
 # Sums of weights within this range of exponents fit float32.
 _MOST_LOG_WEIGHT = 50.0
+# A block is at least this many times the context that is computed again on each side of it.
+_BLOCK_TO_REACH = 16
+
+
+class SharedFrames:
+    """Frames have the recording's own neighbours as context, which a window alone would lack."""
+
+    def __init__(
+        self,
+        network: Network,
+        layers: Sequence[str],
+        frames: Floats,
+        cuts: Indexes,
+        mean_frames: int,
+        block: int,
+    ) -> None:
+        local = locality(network.graph, layers)
+        assert local is not None
+        self._network, self._layers = network, layers
+        self._device = device = network.classifier.weight.device
+        self._sums = [PieceSums(node, cuts) for node in local.poolings]
+        inputs = {network.graph.input.name: frames}
+        if local.mean_norms:
+            every = np.ones(len(frames), dtype=bool)
+            centred = normalise_and_select(frames.copy(), mean_frames, every)
+            inputs |= {node.name: centred for node in local.mean_norms}
+        for start, stop in _blocks(local, len(frames), block):
+            rows = slice(max(0, start - local.reach), stop + local.reach)
+            known = {name: torch.tensor(x[None, rows], device=device) for name, x in inputs.items()}
+            pooled = network.frames_to_pool(known, local.poolings)
+            for node, values, totals in zip(local.poolings, pooled, self._sums, strict=True):
+                times = rows.start + node.left + node.input_stride * np.arange(values.shape[1])
+                kept = slice(*np.searchsorted(times, [start, stop]))
+                scores = None
+                if isinstance(node.operation, op.AttentivePooling):
+                    module = cast(AttentivePooling, network.get_submodule(module_name(node.name)))
+                    scores = module.scores(values[:, kept], None)[0]
+                totals.add(times[kept], values[0, kept], scores)
+
+    def has_frames(self, group: Indexes) -> bool:
+        return all(each.has_frames(group) for each in self._sums)
+
+    def embed(self, groups: Sequence[Indexes]) -> list[Tensor]:
+        pooled = {each.node.name: each.pool(groups).to(self._device) for each in self._sums}
+        return self._network.after_pooling(pooled, self._layers)
+
+
+def _blocks(local: Locality, frames: int, least: int) -> Iterator[tuple[int, int]]:
+    size = max(least, _BLOCK_TO_REACH * local.reach)
+    size -= size % local.stride
+    # The last takes what is left over, and any values beyond the last frame.
+    starts = range(0, max(1, frames - size // 2), size)
+    return zip(starts, [*starts[1:], frames + local.reach], strict=True)
 
 
 class PieceSums:
@@ -21,7 +80,7 @@ class PieceSums:
 
     def __init__(self, node: Node, cuts: NDArray[np.int64]) -> None:
         self.node, self._cuts = node, cuts
-        self._heads = node.operation.heads if isinstance(node.operation, AttentivePooling) else 1
+        self._heads = node.operation.heads if isinstance(node.operation, op.AttentivePooling) else 1
         self._sums = np.zeros((len(cuts) - 1, self._heads + 2 * node.input_dim), np.float32)
         # Both come from the first frames, and keep the sums near zero, where they are precise.
         self._origin: Tensor | None = None

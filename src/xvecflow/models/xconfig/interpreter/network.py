@@ -1,13 +1,14 @@
 """The torch network that an xconfig graph describes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from xvecflow.models.kernel_cache import limit_kernel_caches
+from xvecflow.models.embedder import Embedder, Floats, Indexes, PooledPieces
 from xvecflow.models.xconfig.cpu.folding import Folding
 from xvecflow.models.xconfig.cpu.winograd import convolve, even_splice, transform_weights
 from xvecflow.models.xconfig.descriptors import Term
@@ -18,6 +19,10 @@ from xvecflow.models.xconfig.interpreter.padding import to_lengths, zero_padding
 from xvecflow.models.xconfig.interpreter.precision import without_autocast
 from xvecflow.models.xconfig.nodes import Node, needed_for
 from xvecflow.models.xconfig.operations import Affine, Pooling
+from xvecflow.models.xconfig.spec import XconfigSpec
+
+if TYPE_CHECKING:
+    import onnx
 
 # A node to compute, and the values that no later node needs.
 _Step = tuple[Node, list[str]]
@@ -31,21 +36,17 @@ def module_name(node: str) -> str:
     return "nodes/" + node.replace(".", "/")
 
 
-class Network(nn.Module):
-    """Everything up to the output layer, whose weights are in `classifier` for a loss to use."""
+class Network(Embedder):
+    replayable = True
 
     def __init__(self, graph: Graph) -> None:
-        super().__init__()
         if not graph.output.dim:
             raise ValueError("the graph was built without the number of speakers")
-        limit_kernel_caches()
+        super().__init__(XconfigSpec.of(graph))
         self.graph = graph
         for node in list(graph.nodes.values())[1:-1]:
             self.add_module(module_name(node.name), build_module(node))
-        self.classifier = nn.Linear(graph.output.input_dim, graph.output.dim)
-        # From larger random weights, training starts by collapsing the embedding to a few
-        # directions, and a short schedule never recovers.
-        self.classifier.weight.data *= 0.1
+        self._add_classifier()
         self._plans: dict[tuple[tuple[str, ...], ...], list[_Step]] = {}
         self._splices = {name: even_splice(node) for name, node in graph.nodes.items()}
         self._folding: Folding | None = None
@@ -56,7 +57,7 @@ class Network(nn.Module):
         }
 
     def forward(
-        self, features: Tensor, lengths: Tensor | None = None, nodes: Sequence[str] | None = None
+        self, features: Tensor, lengths: Tensor | None = None, layers: Sequence[str] | None = None
     ) -> list[Tensor]:
         """Return the named segment-level nodes, or the output layer's input, as [batch, dim].
 
@@ -65,15 +66,15 @@ class Network(nn.Module):
         Neither is checked, as that would wait for the GPU.
         """
         self._check(features)
-        if nodes is None:
+        if layers is None:
             wanted = tuple(term.node for term in self.graph.output.terms)
         else:
-            wanted = tuple(map(self._segment_node, nodes))
+            wanted = tuple(map(self._segment_node, layers))
         if lengths is not None:
             lengths = to_lengths(lengths, features)
             features = zero_padding(features, lengths)
         values = self._continue({self.graph.input.name: features}, wanted, lengths)
-        if nodes is None:
+        if layers is None:
             return [self._gather(self.graph.output, values)]
         return [values[name] for name in wanted]
 
@@ -90,7 +91,6 @@ class Network(nn.Module):
 
     @contextmanager
     def folded(self) -> Iterator[None]:
-        """Evaluate faster on a CPU, for as long as no weight changes and no gradient is needed."""
         self._folding = Folding(self.graph, self._module)
         try:
             yield
@@ -100,9 +100,30 @@ class Network(nn.Module):
     def constrain(self) -> None:
         """Move constrained weights towards semi-orthogonality. Call it every few training steps."""
         for name, scale in self._constraints.items():
-            weight = self.get_parameter(name).detach()
-            with without_autocast(weight.device):
-                orthonormalise(weight, scale)
+            if (weight := self.get_parameter(name)).requires_grad:
+                with without_autocast(weight.device):
+                    orthonormalise(weight.detach(), scale)
+
+    def modules_of(self, part: str) -> list[nn.Module]:
+        return [self._module(n) for n in self.graph.nodes.values() if part in (n.layer, n.name)]
+
+    # These three import what they need only when called: each imports this module in turn.
+    def to_onnx(self, layer: str) -> "onnx.ModelProto":
+        from xvecflow.models.xconfig.onnx.network import onnx_model
+
+        return onnx_model(self, [layer])
+
+    def in_int8(self, layers: Sequence[str]) -> Callable[[Floats], list[Floats]]:
+        from xvecflow.models.xconfig.cpu.int8 import int8_network
+
+        return int8_network(self, layers)
+
+    def pool_pieces(
+        self, layers: Sequence[str], frames: Floats, cuts: Indexes, mean_frames: int, block: int
+    ) -> PooledPieces:
+        from xvecflow.models.xconfig.cpu.shared_frames import SharedFrames
+
+        return SharedFrames(self, layers, frames, cuts, mean_frames, block)
 
     def _check(self, features: Tensor) -> None:
         dim, frames = self.graph.input.dim, self.graph.receptive_field

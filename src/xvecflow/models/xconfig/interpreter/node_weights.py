@@ -4,7 +4,6 @@ from torch import nn
 
 from xvecflow.formats.arrays import Arrays
 from xvecflow.models.xconfig.interpreter.network import Network, module_name
-from xvecflow.network.weights import to_arrays
 
 
 def module_of(network: Network, node: str) -> nn.Module:
@@ -14,4 +13,7 @@ def module_of(network: Network, node: str) -> nn.Module:
 
 def weights_by_node(network: Network) -> dict[str, Arrays]:
     nodes = list(network.graph.nodes)[1:]
-    return {node: to_arrays(module_of(network, node).state_dict()) for node in nodes}
+    return {
+        node: {name: x.cpu().numpy() for name, x in module_of(network, node).state_dict().items()}
+        for node in nodes
+    }

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.formats.arrays import Arrays
+from xvecflow.formats.onnx_builder import OnnxBuilder
 from xvecflow.models.xconfig import context_operations as context
 from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.interpreter.normalisation import (
@@ -13,7 +14,6 @@ from xvecflow.models.xconfig.interpreter.normalisation import (
 )
 from xvecflow.models.xconfig.interpreter.pooling import VARIANCE_FLOOR
 from xvecflow.models.xconfig.nodes import Node
-from xvecflow.models.xconfig.onnx.builder import OnnxBuilder
 
 # Torch orders an LSTM's gates input, forget, cell, output; ONNX input, output, forget, cell.
 _GATES = [0, 3, 1, 2]

@@ -36,6 +36,14 @@ class OnnxBuilder:
     def concat(self, values: Sequence[str]) -> str:
         return values[0] if len(values) == 1 else self("Concat", *values, axis=-1)
 
+    def call(self, graph: onnx.GraphProto, operand: str) -> str:
+        """Add the nodes of a whole graph with one input, and return the name of its output."""
+        inner = onnx.compose.add_prefix_graph(graph, f"{self._name}/{len(self._nodes)}/")
+        self("Identity", operand, name=inner.input[0].name)
+        self._nodes += inner.node
+        self._constants += inner.initializer
+        return str(inner.output[0].name)
+
     def graph(
         self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
     ) -> onnx.GraphProto:

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from xvecflow.models.xconfig.embedding import choose_layers, extractable
+from xvecflow.models.spec import LayerRow
 from xvecflow.models.xconfig.graph import Graph
 from xvecflow.models.xconfig.locality import own_reach
+from xvecflow.models.xconfig.nodes import Node
 
 
 class Context(NamedTuple):
@@ -13,36 +14,8 @@ class Context(NamedTuple):
     whole: bool = False
 
 
-class LayerRow(NamedTuple):
-    name: str
-    size: int | None
-    """None for an output layer whose speakers are not known."""
-    parameters: int
-    context: tuple[int, int] | None
-    """The first and last frame of the features that reach a frame. None after the pooling."""
-    sees_all: bool
-    """Whether the whole input counts as well, as through a mean or an LSTM."""
-    stride: int
-    extractable: bool
-    chosen: bool
-
-    def cells(self, chosen: str) -> list[str]:
-        context = "pooled"
-        if self.context:
-            context = "{:+d}..{:+d}".format(*self.context) if any(self.context) else "0"
-            context += " and all" * self.sees_all + f", 1 in {self.stride}" * (self.stride > 1)
-        return [
-            self.name,
-            f"{self.size:,}" if self.size else "speakers",
-            context,
-            f"{self.parameters:,}" if self.parameters else "",
-            f"yes ({chosen})" if self.chosen else "yes" * self.extractable,
-        ]
-
-
-def layer_rows(graph: Graph, layer: str | None) -> list[LayerRow]:
-    names = {node.name: name for name, node in extractable(graph).items()}
-    chosen = graph.find(choose_layers(graph, [layer or "auto"], graph.origin)[0])
+def layer_rows(graph: Graph, chosen: Node) -> list[LayerRow]:
+    names = {node.name: name for name, node in graph.extractable.items()}
     contexts, rows, parameters = _contexts(graph), [], 0
     for node in graph.nodes.values():
         parameters += node.parameters
@@ -54,6 +27,7 @@ def layer_rows(graph: Graph, layer: str | None) -> list[LayerRow]:
                     name=names.get(node.name, node.layer),
                     size=node.dim or None,
                     parameters=parameters,
+                    pooled=pooled,
                     context=None if pooled else (-left, right),
                     sees_all=whole or pooled,
                     stride=1 if pooled else node.stride,

@@ -1,0 +1,71 @@
+"""The network in a model's folder, read without torch."""
+
+import os
+from pathlib import Path
+
+from xvecflow.config.model_card import (
+    CARD,
+    CODE,
+    FEATURES,
+    HISTORY,
+    MODULE,
+    WEIGHTS,
+    XCONFIG,
+    read_card,
+    read_features,
+)
+from xvecflow.errors import InputError
+from xvecflow.formats.atomic import copy_file, remove
+from xvecflow.formats.text import read_text
+from xvecflow.models.modules.spec import ModuleSpec, python_files
+from xvecflow.models.spec import NetworkSpec
+from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.spec import XconfigSpec
+
+
+def model_files(folder: Path) -> list[str]:
+    """Return the names of the files that a whole model of this folder's kind has."""
+    network = [XCONFIG]
+    if os.path.lexists(folder / MODULE):
+        network = [MODULE, *(f"{CODE}/{name}" for name in python_files(folder / CODE))]
+    return [WEIGHTS, *network, FEATURES, CARD, HISTORY]
+
+
+def copy_model(source: Path, folder: Path) -> None:
+    """Leave nothing in `folder` of a network of another kind that was there before."""
+    for name in (XCONFIG, MODULE, CODE):
+        remove(folder / name)
+    for name in model_files(source):
+        if name != HISTORY or (source / name).exists():
+            copy_file(source / name, folder / name)
+
+
+def read_spec(folder: Path) -> NetworkSpec:
+    card, features = read_card(folder), read_features(folder)
+    if os.path.lexists(folder / MODULE):
+        spec = ModuleSpec.read(folder).with_classes(len(card.speakers))
+        if spec.feature_dim != features.dim:
+            raise InputError(
+                f"{folder / FEATURES}: gives {features.dim} values a frame, and {MODULE} beside it "
+                f"takes {spec.feature_dim}. Restore the files that were saved together."
+            )
+        return spec
+    text = read_text(folder / XCONFIG)
+    graph = build_graph(
+        text,
+        str(folder / XCONFIG),
+        feat_dim=features.dim,
+        num_targets=len(card.speakers),
+        max_chunk_size=card.max_chunk_size,
+    )
+    return XconfigSpec.of(graph, text)
+
+
+def require_trust(
+    folder: Path, spec: NetworkSpec, trusted: bool, consent: str = "pass --trust-code"
+) -> None:
+    if spec.foreign_code and not trusted:
+        raise InputError(
+            f"{folder}: its network is Python code ({spec.foreign_code}), which would run with "
+            f"your permissions. If you wrote it or trust whoever did, {consent}."
+        )

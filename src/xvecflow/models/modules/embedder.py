@@ -1,0 +1,152 @@
+"""Any torch module as an embedder."""
+
+import inspect
+import logging
+import math
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from xvecflow.config.model_card import CODE
+from xvecflow.errors import InputError
+from xvecflow.features.waveform import MU
+from xvecflow.models.embedder import ONNX_INPUT, Embedder
+from xvecflow.models.modules.building import blaming, build_module
+from xvecflow.models.modules.spec import ModuleSpec
+
+if TYPE_CHECKING:
+    import onnx
+
+_ONNX_OPSET = 18
+
+
+def takes_lengths(module: nn.Module) -> bool:
+    return "lengths" in inspect.signature(module.forward).parameters
+
+
+def call_module(module: nn.Module, inputs: Tensor, lengths: Tensor | None, masks: bool) -> Any:
+    """A module that `masks` is always given lengths, so that it needs no second path."""
+    if not masks:
+        return module(inputs)
+    if lengths is None:
+        lengths = torch.full(inputs.shape[:1], inputs.shape[1], device=inputs.device)
+    return module(inputs, lengths=lengths)
+
+
+class ModuleEmbedder(Embedder):
+    spec: ModuleSpec
+
+    def __init__(self, spec: ModuleSpec, module: nn.Module | None = None) -> None:
+        """Without `module`, one is built with random weights."""
+        super().__init__(spec)
+        self._code = spec.folder / CODE if spec.folder else None
+        if module is None:
+            module = build_module(spec.definition, self._code, spec.origin)
+        self.module, self._masks = module, takes_lengths(module)
+        self._add_classifier()
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            with torch.no_grad():
+                self.eval()(torch.ones(2, spec.min_frames, spec.feature_dim))
+            self.train()
+
+    def forward(
+        self, features: Tensor, lengths: Tensor | None = None, layers: Sequence[str] | None = None
+    ) -> list[Tensor]:
+        inputs, layers = features, layers or [self.spec.default_layer]
+        if self.spec.definition.waveform:
+            inputs, lengths = self._samples(features, lengths)
+        if lengths is None:
+            return self.run(inputs, None, layers)
+        if self._masks:
+            return self.run(inputs[:, : int(lengths.max())], lengths.to(inputs.device), layers)
+        # A module that knows nothing of padding is never shown any.
+        counts = lengths.cpu()
+        groups = {n: torch.where(counts == n)[0] for n in set(counts.tolist())}
+        found = [self.run(inputs[rows, :n], None, layers) for n, rows in groups.items()]
+        order = torch.cat(list(groups.values())).argsort()
+        return [torch.cat(layer)[order] for layer in zip(*found, strict=True)]
+
+    def run(self, inputs: Tensor, lengths: Tensor | None, layers: Sequence[str]) -> list[Tensor]:
+        """Call the module once, on what it takes."""
+        whole = self.spec.default_layer
+        if list(layers) == [whole]:
+            return [call_module(self.module, inputs, lengths, self._masks).flatten(1)]
+        with self._recording([name for name in layers if name != whole]) as outputs:
+            outputs[whole] = call_module(self.module, inputs, lengths, self._masks)
+        return [outputs[name].flatten(1) for name in layers]
+
+    def modules_of(self, part: str) -> list[nn.Module]:
+        return [self.module.get_submodule(part)]
+
+    def to_onnx(self, layer: str) -> "onnx.ModelProto":
+        """A waveform model's input is [batch, samples]."""
+        spec = self.spec
+        if spec.definition.network == "onnx":
+            raise InputError(f"{spec.origin}: was imported from an ONNX file. Use that file.")
+        example = torch.randn(2, max(spec.min_frames, 333), spec.feature_dim)
+        axes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
+        fix = "torch.onnx.export must be able to follow it for any batch size and length."
+        with _quietly(), blaming(spec.origin, self._code, "cannot be exported to ONNX", fix):
+            program = torch.onnx.export(
+                _OneLayer(self, layer).eval(),
+                (example.flatten(1) if spec.definition.waveform else example,),
+                input_names=[ONNX_INPUT],
+                dynamic_shapes=(axes,),
+                opset_version=_ONNX_OPSET,
+                verbose=False,
+            )
+        assert program is not None
+        model: onnx.ModelProto = program.model_proto
+        return model
+
+    def _samples(self, rows: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Undo `WaveformRows`. In training the few samples of padding count as silence."""
+        samples = rows.sign() * torch.expm1(rows.abs() * math.log1p(MU)) / MU
+        if self.training or torch.is_grad_enabled():
+            return samples.flatten(1), None if lengths is None else lengths * rows.shape[2]
+        if lengths is None:
+            lengths = torch.full(rows.shape[:1], rows.shape[1])
+        last = rows[torch.arange(len(rows)), lengths - 1]
+        padding = ((last == 0) & last.signbit()).flip(1).cumprod(1).sum(1)
+        return samples.flatten(1), lengths.cpu() * rows.shape[2] - padding.cpu()
+
+    @contextmanager
+    def _recording(self, names: Sequence[str]) -> Iterator[dict[str, Tensor]]:
+        outputs: dict[str, Tensor] = {}
+        thread = threading.get_ident()
+        with ExitStack() as hooks:
+            for name in names:
+
+                def record(_: object, __: object, output: Tensor, name: str = name) -> None:
+                    # Other threads may be using the module. A copy outlasts an in-place ReLU.
+                    if threading.get_ident() == thread:
+                        outputs[name] = output.clone()
+
+                hooks.enter_context(self.module.get_submodule(name).register_forward_hook(record))
+            yield outputs
+
+
+class _OneLayer(nn.Module):
+    def __init__(self, embedder: ModuleEmbedder, layer: str) -> None:
+        super().__init__()
+        self.embedder, self._layer = embedder, layer
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.embedder.run(inputs, None, [self._layer])[0]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter's warnings are about its own workings."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

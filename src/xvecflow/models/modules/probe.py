@@ -1,0 +1,189 @@
+"""Finding a torch module's layers, sizes and faults by running it on sample batches."""
+
+import warnings
+from bisect import bisect_left
+from collections import defaultdict
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from xvecflow.config.model_card import CODE
+from xvecflow.errors import InputError
+from xvecflow.models.extract_config import LAYER_NAME
+from xvecflow.models.modules.building import blaming, build_module
+from xvecflow.models.modules.embedder import call_module, takes_lengths
+from xvecflow.models.modules.spec import Definition, ModuleSpec, Probe, ProbedLayer
+
+# The batch size and the frames of two runs. What is the same in both is segment-level.
+_SHORT, _LONG = (2, 200), (1, 263)
+_PADDING_TOLERANCE = 1e-3
+_WHOLE, _EMBEDDING = "", "embedding"
+
+_Shapes = dict[str, list[torch.Size | None]]
+
+
+def probe_into(folder: str, definition: dict[str, Any], origin: str) -> None:
+    """Build a network that is to be trained, try it out, and describe it in `folder`."""
+    defined, code = Definition(**definition), Path(folder, CODE)
+    trial = _Trial(build_module(defined, code, origin), defined, code, origin)
+    probe = trial.probe()
+    trial.check_padding()
+    trial.check_training()
+    ModuleSpec.of(defined, probe, origin, None).save(Path(folder))
+
+
+def probe_module(module: nn.Module, definition: Definition, origin: str) -> ModuleSpec:
+    """Describe a built-in network that has its weights, and leave those as they are."""
+    return ModuleSpec.of(definition, _Trial(module, definition, None, origin).probe(), origin, None)
+
+
+class _Trial:
+    def __init__(
+        self, module: nn.Module, definition: Definition, code: Path | None, origin: str
+    ) -> None:
+        self._module, self._definition, self._code, self._origin = module, definition, code, origin
+        self._masks, self._random = takes_lengths(module), torch.Generator().manual_seed(0)
+        self._multiply_adds = self._values = 0
+
+    @torch.no_grad()
+    def probe(self) -> Probe:
+        self._module.eval()
+        short, long = self._trace(*_SHORT), self._trace(*_LONG)
+        frames = _SHORT[0] * _SHORT[1] + _LONG[0] * _LONG[1]
+        modules = dict(self._module.named_modules())
+        names = [name for name in {**short, **modules} if LAYER_NAME.fullmatch(name)]
+        layers = [_layer(name, modules[name], short[name], long[name]) for name in names]
+        whole = _layer(_EMBEDDING, self._module, short[_WHOLE], long[_WHOLE])
+        if whole.level != "segment":
+            shapes = " and ".join(str(list(each[_WHOLE][0] or ())) for each in (short, long))
+            raise InputError(
+                f"{self._origin}: should return [batch, size], but returns {shapes} for "
+                f"{_SHORT[0]} utterances of {_SHORT[1]} frames and {_LONG[0]} of {_LONG[1]}. "
+                "Pool over the frames, and keep the batch axis."
+            )
+        whole = whole.model_copy(update={"name": self._name_of_whole(modules.get(_EMBEDDING))})
+        stored = sum(each.numel() * each.element_size() for each in self._module.buffers()) // 4
+        return Probe(
+            layers=(*layers, whole),
+            # A module that is opaque to torch is guessed to use each weight once a frame.
+            multiply_adds=self._multiply_adds // frames or whole.parameters or stored,
+            values_per_frame=self._values // frames,
+            # The last row of a waveform may hold a single sample.
+            min_frames=self._fewest_frames() + self._definition.waveform,
+        )
+
+    @torch.no_grad()
+    def check_padding(self) -> None:
+        if not self._masks:
+            return
+        padded = self._sample(2, _LONG[1])
+        length = self._sample(1, _SHORT[1]).shape[1]
+        padded[1, length:] = 0
+        alone = self._call(padded[1:, :length])
+        together = self._call(padded, torch.tensor([padded.shape[1], length]))[1:]
+        if not (error := (together - alone).norm() / alone.norm()) <= _PADDING_TOLERANCE:
+            raise InputError(
+                f"{self._origin}: takes 'lengths', but padding changes an embedding by "
+                f"{error:.1%}. Mask the padding in every layer that looks across frames, or remove "
+                "the argument: the module is then never given padding."
+            )
+
+    def check_training(self) -> None:
+        inputs = self._sample(*_SHORT)
+        self._module.train()
+        embeddings = self._call(inputs, doing=" in training mode")
+        if not embeddings.requires_grad:
+            raise InputError(
+                f"{self._origin}: its embedding depends on no parameter, so it cannot learn. "
+                "Create the layers in __init__, and keep any list of them in an nn.ModuleList."
+            )
+        with blaming(self._origin, self._code, "fails in the backward pass"):
+            torch.autograd.backward(embeddings, torch.randn_like(embeddings))
+        for name, parameter in self._module.named_parameters():
+            if parameter.grad is not None and not parameter.grad.isfinite().all():
+                raise InputError(
+                    f"{self._origin}: the gradient of {name} is not finite on a sample batch. "
+                    "Look for a square root or a division that can meet zero."
+                )
+        with blaming(self._origin, self._code, "has a state that cannot be stored as arrays"):
+            for tensor in self._module.state_dict().values():
+                tensor.numpy()
+
+    def _name_of_whole(self, namesake: nn.Module | None) -> str:
+        """What the module returns is `embedding`, unless such a submodule gives something else."""
+        if namesake is None:
+            return _EMBEDDING
+        outputs: list[object] = []
+        with namesake.register_forward_hook(lambda *call: outputs.append(call[-1])):
+            returned = self._call(self._sample(1, _SHORT[1]))
+        return _EMBEDDING if len(outputs) == 1 and outputs[0] is returned else "forward"
+
+    def _sample(self, batch: int, frames: int) -> Tensor:
+        values = torch.randn(batch, frames, self._definition.feature_dim, generator=self._random)
+        return values.flatten(1) / 10 if self._definition.waveform else values
+
+    def _call(self, inputs: Tensor, lengths: Tensor | None = None, doing: str = "") -> Tensor:
+        axes = "[batch, samples]" if self._definition.waveform else "[batch, frames, features]"
+        fault = f"fails{doing} on a sample batch of {axes} = {list(inputs.shape)}"
+        with blaming(self._origin, self._code, fault):
+            output = call_module(self._module, inputs, lengths, self._masks)
+        if not (isinstance(output, Tensor) and output.is_floating_point()):
+            kind = output.dtype if isinstance(output, Tensor) else type(output).__name__
+            raise InputError(
+                f"{self._origin}: returns a {kind}{doing}. Return the embeddings alone, as a "
+                "[batch, size] tensor of floats; xvecflow adds the classifier and the loss."
+            )
+        if not output.isfinite().all():
+            raise InputError(f"{self._origin}: {fault}: its embedding is not finite.")
+        return output
+
+    def _trace(self, batch: int, frames: int) -> _Shapes:
+        """Return the shape of each submodule's output, for each time that it ran."""
+        shapes: _Shapes = defaultdict(list)
+
+        def record(name: str, module: nn.Module, _: object, output: object) -> None:
+            shapes[name].append(output.shape if isinstance(output, Tensor) else None)
+            if isinstance(module, nn.RNNBase):
+                self._multiply_adds += batch * frames * sum(p.numel() for p in module.parameters())
+            elif isinstance(output, Tensor) and not any(module.children()):
+                self._values += output.numel()
+                if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d):
+                    self._multiply_adds += output.numel() * module.weight[0].numel()
+
+        with ExitStack() as hooks:
+            for name, module in self._module.named_modules():
+                hooks.enter_context(module.register_forward_hook(partial(record, name)))
+            self._call(self._sample(batch, frames))
+        return shapes
+
+    def _fewest_frames(self) -> int:
+        def works(frames: int) -> bool:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    self._call(self._sample(1, frames))
+            except InputError:
+                return False
+            return True
+
+        # Short inputs first, since they cost least.
+        enough = next((n for n in (1, 4, 16, 64) if works(n)), _SHORT[1])
+        return bisect_left(range(enough), True, lo=1, key=works)
+
+
+def _layer(
+    name: str, module: nn.Module, short: list[torch.Size | None], long: list[torch.Size | None]
+) -> ProbedLayer:
+    parameters = sum(each.numel() for each in module.parameters() if not nn.parameter.is_lazy(each))
+    first, second = (short[0], long[0]) if len(short) == len(long) == 1 else (None, None)
+    if first and second and len(first) == len(second) > 1:
+        if (first[0], second[0]) == (_SHORT[0], _LONG[0]) and first[1:] == second[1:]:
+            size = first[1:].numel()
+            return ProbedLayer(name=name, level="segment", size=size, parameters=parameters)
+        size = torch.Size(a for a, b in zip(first, second, strict=True) if a == b).numel()
+        return ProbedLayer(name=name, level="frame", size=size, parameters=parameters)
+    level = "frame" if isinstance(module, nn.RNNBase) else "unfit"
+    return ProbedLayer.model_validate({"name": name, "level": level, "parameters": parameters})

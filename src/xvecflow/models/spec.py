@@ -1,0 +1,150 @@
+"""What the plan needs to know of a network, of whatever kind. Needs no torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import ClassVar, NamedTuple, Self
+
+from xvecflow.errors import InputError, did_you_mean
+
+_MOST_LISTED = 12
+
+
+class LayerRow(NamedTuple):
+    """A line of the table that `xvecflow network` prints."""
+
+    name: str
+    size: int | None
+    """None for an output layer whose speakers are not known."""
+    parameters: int
+    pooled: bool
+    context: tuple[int, int] | None
+    """The first and last frame of the features that reach a frame, where that is known."""
+    sees_all: bool
+    """Whether the whole input counts as well, as through a mean or an LSTM."""
+    stride: int
+    extractable: bool
+    chosen: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSpec(ABC):
+    file_name: ClassVar[str]
+    """The file that describes this kind of network in a model's folder."""
+
+    origin: str
+    """What messages call the network."""
+    warnings: tuple[str, ...] = ()
+    feature_dim: int
+    classes: int
+    """The training speakers, or 0 while they are not known."""
+    classifier_input: int
+    embedding_layers: Mapping[str, int]
+    """The layers that can give an x-vector, with their sizes."""
+    default_layer: str
+    parts: tuple[str, ...]
+    """The layers that hold weights, which can be frozen."""
+    parameters: int
+    """With the classifier's, once its size is known."""
+    multiply_adds: int
+    """In a forward pass, for each frame of the features."""
+    values_per_frame: int
+    """What the layers hold for each frame of the features, which decides training's memory."""
+    min_frames: int
+    """The fewest frames that give an x-vector."""
+    max_frames: int | None = None
+    """The most that the pooling takes in, if it has a limit."""
+
+    @abstractmethod
+    def canonical(self) -> str:
+        """Only what affects the trained weights, in a form that later releases keep."""
+
+    @abstractmethod
+    def with_classes(self, classes: int) -> Self:
+        """Return the same network with a classifier of this size."""
+
+    @abstractmethod
+    def as_initial(self, origin: str, folder: Path) -> Self:
+        """Return the network for a training that starts from this model, once it is in `folder`."""
+
+    @abstractmethod
+    def find(self, name: str) -> str | None:
+        """Return the one name by which extract.config knows a layer, or None if there is none."""
+
+    @abstractmethod
+    def size_of(self, layer: str) -> int:
+        """Return the number of values in a layer's x-vectors."""
+
+    @abstractmethod
+    def rows(self, chosen: str) -> list[LayerRow]:
+        """Describe the layers, in the order in which they run."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write what `read_spec` reads into a model's folder."""
+
+    @abstractmethod
+    def training_flags(self) -> dict[str, object]:
+        """Tell a training job this network, so that later edits to its file cannot reach it."""
+
+    @abstractmethod
+    def _unfit(self, layer: str) -> str:
+        """Say why an existing layer gives no x-vector, or nothing if it does."""
+
+    @property
+    def foreign_code(self) -> str | None:
+        """Where the Python is that building the network would run, unless it is xvecflow's."""
+        return None
+
+    @property
+    def int8_share(self) -> float | None:
+        """The share of the work that int8 extraction covers. None if it is not supported."""
+        return None
+
+    def shares_frames(self, layers: Sequence[str]) -> bool:
+        """Whether the frame layers can run once over a recording, for all its windows."""
+        return False
+
+    def choose_layers(self, names: Sequence[str], origin: str) -> list[str]:
+        """Resolve `auto` and check every name. `origin` says where the names were given."""
+        if not names:
+            raise InputError(f"{origin}: no layer is named.\n{self._choices()}")
+        chosen = [self.default_layer if name == "auto" else name for name in names]
+        for name in chosen:
+            if fault := self._unknown(name) if self.find(name) is None else self._unfit(name):
+                raise InputError(f"{origin}: {fault}\n{self._choices()}")
+        return list(dict.fromkeys(chosen))
+
+    def choose_parts(self, patterns: Sequence[str], origin: str) -> list[str]:
+        """Return the layers with weights that these names or shell patterns stand for."""
+        chosen = []
+        for pattern in patterns:
+            if not (found := [name for name in self.parts if fnmatchcase(name, pattern)]):
+                raise InputError(
+                    f"{origin}: {self.origin} has no layer with weights that matches '{pattern}'."
+                    + (did_you_mean(pattern, self.parts) or " 'xvecflow network' lists them.")
+                )
+            chosen += found
+        return list(dict.fromkeys(chosen))
+
+    def _unknown(self, name: str) -> str:
+        hint = did_you_mean(name, [*self.embedding_layers, "auto"])
+        return (
+            f"{self.origin} has no layer '{name if len(name) < 60 else name[:57] + '...'}'.{hint}"
+        )
+
+    def _frame_level(self, layer: str) -> str:
+        return (
+            f"'{layer}' is a frame-level layer of {self.origin}: it comes before the pooling, "
+            "so it gives a vector for every frame and none for the utterance."
+        )
+
+    def _choices(self) -> str:
+        sizes = [f"{name} ({size})" for name, size in self.embedding_layers.items()]
+        listed = ["..."] * (len(sizes) > _MOST_LISTED) + sizes[-_MOST_LISTED:]
+        return (
+            f"Use {self.default_layer}, which is what 'auto' chooses, or another layer after the "
+            f"pooling.\nValid layers and their sizes: {', '.join(listed)}."
+        )

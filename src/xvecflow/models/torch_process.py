@@ -1,0 +1,48 @@
+"""Calling a function that needs torch, from code that must not import it."""
+
+import json
+import pkgutil
+import subprocess
+import sys
+from typing import Any
+
+from xvecflow.errors import InputError
+
+_MOST_SECONDS = 600
+_REFUSED = 3
+_MARK = "\0"
+
+
+def call_apart(function: str, subject: str, **arguments: Any) -> None:
+    """Call `module:function` in a process of its own, with arguments that JSON can hold.
+
+    Its InputError is raised here. `subject` is what other failures are blamed on.
+    """
+    command = [sys.executable, "-P", "-m", __name__, function]
+    try:
+        done = subprocess.run(
+            command,
+            input=json.dumps(arguments),
+            capture_output=True,
+            errors="replace",
+            timeout=_MOST_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise InputError(
+            f"{subject}: was still being tried out after {_MOST_SECONDS // 60} minutes. "
+            "Look for work that is done on import, or for an endless loop."
+        ) from error
+    if done.returncode == _REFUSED and _MARK in done.stderr:
+        raise InputError(done.stderr.split(_MARK)[-2])
+    if done.returncode:
+        last = done.stderr.strip().rpartition("\n")[2] or "perhaps it ran out of memory"
+        raise InputError(f"{subject}: ended Python with status {done.returncode}: {last}")
+
+
+if __name__ == "__main__":
+    try:
+        pkgutil.resolve_name(sys.argv[1])(**json.load(sys.stdin))
+    except InputError as refusal:
+        print(f"{_MARK}{refusal}{_MARK}", file=sys.stderr)
+        sys.exit(_REFUSED)
