@@ -22,16 +22,16 @@ class HubPins:
         self._stored = HUB_PIN_FORMAT.check(file, read_yaml(file)) if file.exists() else {}
         if not all(isinstance(commit, str) for commit in self._stored.values()):
             raise damaged(file, "a line has no commit")
-        self._commits = dict(self._stored)
+        self.commits = dict(self._stored)
 
     def locate(self, address: str) -> Path:
         """Return the model's files, which are downloaded unless they are cached."""
         from xvecflow.models.pretrained.sources import locate
 
-        path, self._commits[address] = locate(address, self._commits.get(address))
+        path, self.commits[address] = locate(address, self.commits.get(address))
         return path
 
     def save(self) -> None:
-        if self._commits != self._stored:
-            stamped = HUB_PIN_FORMAT.stamp(self._commits)
+        if self.commits != self._stored:
+            stamped = HUB_PIN_FORMAT.stamp(self.commits)
             write_text(self._file, _HEADER + yaml.safe_dump(stamped, sort_keys=False))

@@ -153,6 +153,8 @@ def _front_end_given(
 
 def _laid_over(base: FeatureSettings, values: Mapping[str, Any], origin: str) -> FeatureSettings:
     merged = base.changed() | dict(values)
+    if "cmn_window" in values and "cmn" not in values and base.cmn == "utterance":
+        merged["cmn"] = "each"
     if isinstance(values.get("vad"), Mapping):
         merged["vad"] = base.vad.changed() | dict(values["vad"])
     return validate(FeatureSettings, merged, origin)
