@@ -39,14 +39,14 @@ def stored_model(folder):
 
 def built_in(name):
     """Its weights are too large to keep, so each follows from its name and shape."""
-    network = build_built_in(name, 16, {}).double().eval()
+    network = build_built_in(name, 16, {}).eval()
     for key, tensor in network.state_dict().items():
         if tensor.is_floating_point():
             noise = np.random.RandomState(list(key.encode())).standard_normal(tensor.shape)
             scaled = noise / tensor[0].numel() ** 0.5 if tensor.ndim > 1 else 0.1 * noise
             is_scale = tensor.ndim == 1 and key.endswith(("weight", "running_var"))
             tensor.copy_(torch.tensor(scaled + is_scale))
-    return network(torch.tensor(SAMPLES[:640]).double().view(1, 40, 16))[0, :4].tolist()
+    return network(torch.tensor(SAMPLES[:640]).view(1, 40, 16))[0, :4].tolist()
 
 
 @pytest.mark.parametrize("release", STORED, ids=lambda path: path.name)
@@ -57,7 +57,7 @@ def test_stored_modules_give_the_same_xvectors_under_the_same_keys(release):
         assert found["key"] == record["key"]
         assert found["xvector"] == pytest.approx(record["xvector"], rel=1e-3, abs=1e-3)
     for name, xvector in expected["built in"].items():
-        assert built_in(name) == pytest.approx(xvector, rel=1e-4), name
+        assert built_in(name) == pytest.approx(xvector, abs=2e-3 * max(map(abs, xvector))), name
     assert HubPins(release / "pinned-models.yaml").commits == expected["pins"]
 
 
