@@ -14,11 +14,12 @@ from measure import print_beside_target, run_workflow
 
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.backend.backend import Backend
-from xvecflow.config.diarization import RttmSettings
 from xvecflow.config.model_card import read_features
+from xvecflow.config.rttm import RttmSettings
 from xvecflow.config.yaml_files import read_yaml
 from xvecflow.corpus.listing import list_dataset
 from xvecflow.corpus.recordings import read_recordings
+from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.dataset import against_reference
 from xvecflow.diarization.recording import Diarizer
 from xvecflow.diarization.shards import SystemKey
@@ -138,7 +139,7 @@ def other_stops(results: Path, model: str, audio: Path) -> tuple[float, float, f
         times = SpeechTimes.of(heard[name].speech, features)
         segment = Segment(analyses[name].windows[choice.layer], times, diarizer.spacing)
         for errors, count in ((own, None), (counted, len(speakers))):
-            turns = find_turns([segment], backend, settings, count)
+            turns = find_turns([segment], backend, settings, SpeakerCount.of(count))
             errors.append(against_reference(recording, turns, RttmSettings()).errors)
     return 100 * total_errors(own).rate, 100 * total_errors(counted).rate, ratio
 

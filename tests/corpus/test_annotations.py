@@ -5,7 +5,7 @@ import math
 import pytest
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.config.diarization import RttmSettings
+from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.annotations import Annotations, annotate, list_recordings
 from xvecflow.corpus.assist import read_marks
 from xvecflow.corpus.conversation_trials import make_conversation_trials

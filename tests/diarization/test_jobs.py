@@ -5,7 +5,7 @@ import pytest
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
-from xvecflow.config.diarization import RttmSettings
+from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import Recording, write_recordings
 from xvecflow.corpus.resolved_trials import ResolvedTrials, Side
 from xvecflow.diarization.outcome import read_outcome

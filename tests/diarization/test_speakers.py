@@ -9,9 +9,11 @@ from network.example_networks import DIM, random_network, shipped
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
-from xvecflow.config.diarization import DiarizationSettings, RttmSettings
+from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
+from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import Recording
+from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.dataset import tune_threshold
 from xvecflow.diarization.recording import Diarizer
 from xvecflow.diarization.speakers import Segment, find_turns, to_turns
@@ -67,7 +69,9 @@ def test_each_way_to_stop_finds_the_turns(speakers, stop):
 
 
 def test_short_pauses_are_shared_between_the_turns_around_them():
-    found = find_turns([segment_of(talk("001"))], COSINE, DiarizationSettings(), speakers=2)
+    found = find_turns(
+        [segment_of(talk("001"))], COSINE, DiarizationSettings(), count=SpeakerCount.of(2)
+    )
     np.testing.assert_allclose([turn[:2] for turn in found], [(0, 9.8), (9.8, 14.4)])
 
 
@@ -76,7 +80,7 @@ def test_a_brief_speaker_is_kept_only_if_asked_for():
     for least, stop, count in [
         (3, {"threshold": 0.4}, 1),
         (0, {"threshold": 0.4}, 2),
-        (3, {"speakers": 2}, 2),
+        (3, {"count": SpeakerCount.of(2)}, 2),
     ]:
         found = find_turns(segments, COSINE, DiarizationSettings(min_speaker=least), **stop)
         assert len({turn.speaker for turn in found}) == count
@@ -97,7 +101,7 @@ def test_no_turn_is_empty_and_no_speaker_overlaps_or_follows_themself():
     (turn,) = to_turns([across_a_pause], labels, COSINE, DiarizationSettings(min_speaker=0))
     assert turn[:2] == pytest.approx((0, 6.4))
     overlapping = [segment_of([Turn(*span, "0")], span[0]) for span in ((0, 8), (2, 4), (7, 12))]
-    (turn,) = find_turns(overlapping, COSINE, SETTINGS, speakers=1)
+    (turn,) = find_turns(overlapping, COSINE, SETTINGS, count=SpeakerCount.of(1))
     assert turn[:2] == pytest.approx((0, 12))
 
 
@@ -132,7 +136,7 @@ def test_silence_one_window_and_fewer_windows_than_speakers():
     extractor = Extractor(random_network(shipped("tiny")), ["tdnn6.affine"], torch.device("cpu"))
     diarizer = Diarizer(extractor, FeatureSettings(num_mel_bins=DIM), DiarizationSettings())
     assert diarizer.turns(bursts(3), COSINE) == diarizer.turns(bursts(0), COSINE, 2) == []
-    for stop in ({}, {"speakers": 3}, {"threshold": 2.0}):
+    for stop in ({}, {"count": SpeakerCount.of(3)}, {"threshold": 2.0}):
         for end in (1.02, 2.2):
             (turn,) = diarizer.turns(bursts(3, (1, end)), COSINE, **stop)
             assert turn[:2] == pytest.approx((1, end), abs=0.05)

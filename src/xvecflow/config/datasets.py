@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from xvecflow.config.base import Names, Settings
-from xvecflow.config.diarization import RttmSettings
 from xvecflow.config.download import DownloadSettings
+from xvecflow.config.rttm import RttmSettings
 from xvecflow.config.synthesis import SynthesisSettings
 
 Part = Literal["train", "dev", "test"]
@@ -43,6 +43,8 @@ class DatasetSettings(Settings):
     """Keep one part of a split by speaker, about 80, 10 and 10 percent."""
     channel: int | None = Field(None, ge=1)
     """The channel to read, counted from 1. By default the channels are mixed."""
+    speech: str | None = Field(None, min_length=1)
+    """An RTTM or a Kaldi `segments` file that marks the speech, in the place of any detector."""
     allow_commands: bool = False
     """Run the commands in this dataset's `wav.scp`."""
     diarize: Annotated[

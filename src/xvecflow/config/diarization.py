@@ -1,17 +1,24 @@
-"""Settings of diarization: how it is done, and the datasets for which it is a result."""
+"""Settings of how diarization is done."""
 
-from typing import Annotated, Self
+from typing import Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from xvecflow.config.base import Settings
-
-FROM_REFERENCE = "reference"
+from xvecflow.config.features import FeatureSettings, VadKind, VadSettings
 
 
 class DiarizationSettings(Settings):
     """How recordings are [split among their speakers](../docs/diarization.md)."""
 
+    vad: VadKind | None = None
+    """The speech detector for audio that is diarized. By default that of the model's features."""
+    clustering: Literal["ahc", "spectral", "vbx"] = "ahc"
+    """How windows are grouped for RTTM: by average linkage (`ahc`), by the eigenvectors of their
+    affinities (`spectral`), or by a Bayesian HMM that starts from average linkage (`vbx`)."""
+    segmentation: str | None = Field(None, min_length=1)
+    """A model such as pyannote's segmentation-3.0, which finds speech and overlap: a folder, an
+    ONNX file or `hf://owner/name[@revision]`. Without one, one speaker is named at a time."""
     window: float = Field(1.5, ge=0.1, le=60)
     """Seconds of speech in each x-vector that is clustered."""
     shift: float = Field(0.75, ge=0.05)
@@ -29,41 +36,20 @@ class DiarizationSettings(Settings):
     """The diarized dataset, with a reference, on which the threshold for RTTM is tuned. Without
     one, each recording sets its own."""
 
+    def front_end(self, features: FeatureSettings) -> FeatureSettings:
+        """Return a model's features as they are for audio that is diarized."""
+        # A recording of several speakers is no utterance, so there its mean slides.
+        if features.cmn == "utterance":
+            features = features.model_copy(update={"cmn": "each"})
+        if self.segmentation:
+            return features.model_copy(update={"vad": VadSettings(enabled=False)})
+        if self.vad or features.vad.in_diarization:
+            kind = self.vad or features.vad.kind
+            return features.with_vad(enabled=True, kind=kind, in_diarization=False)
+        return features
+
     @model_validator(mode="after")
     def _windows_leave_no_gaps(self) -> Self:
         if self.shift > self.window:
             raise ValueError("'shift' is more than 'window', which would skip speech; lower it")
-        return self
-
-
-def _count_or_file(value: object) -> object:
-    if isinstance(value, str) and value.isdecimal():
-        value = int(value)
-    is_count = type(value) is int and value >= 1
-    if not (value is None or is_count or (isinstance(value, str) and value)):
-        raise ValueError(f"should be a number from 1, a file of counts, or '{FROM_REFERENCE}'")
-    return value
-
-
-class RttmSettings(Settings):
-    """Write who speaks when in a dataset's recordings. `true` is short for `{}`."""
-
-    reference: str | None = Field(None, min_length=1)
-    """An RTTM file to measure against. By default `reference.rttm` in the dataset's folder."""
-    uem: str | None = Field(None, min_length=1)
-    """A UEM file of the stretches to score. By default the one named like the reference."""
-    speakers: Annotated[int | str | None, BeforeValidator(_count_or_file)] = None
-    """How many speak in a recording: a number, a file of `recording number` lines, or
-    `reference`. By default it is estimated."""
-    threshold: float | None = None
-    """Stop merging below this score, instead of the tuned one."""
-    collar: float = Field(0.25, ge=0, le=60)
-    """Seconds that are not scored on each side of every boundary in the reference."""
-    score_overlap: bool = True
-    """Score the stretches in which the reference has several speakers at once."""
-
-    @model_validator(mode="after")
-    def _one_way_to_stop(self) -> Self:
-        if self.speakers is not None and self.threshold is not None:
-            raise ValueError("give 'speakers' or 'threshold', not both")
         return self

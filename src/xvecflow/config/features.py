@@ -8,14 +8,18 @@ from pydantic import Field, model_validator
 
 from xvecflow.config.base import Settings
 
+VadKind = Literal["energy", "silero"]
+
 _WHOLE_UTTERANCE = 10**9
 
 
 class VadSettings(Settings):
-    """Energy speech detection, with the meaning of Kaldi's `compute-vad` options."""
+    """Speech detection. The energy detector's options mean what those of `compute-vad` do."""
 
     enabled: bool = True
     """With `false`, every frame counts as speech."""
+    kind: VadKind = "energy"
+    """Kaldi's `energy` threshold, or the neural detector `silero`, which tells speech from noise."""
     in_diarization: bool = False
     """Detect speech in audio that is diarized, even with `enabled: false`."""
     energy_threshold: float = 5.5
@@ -99,13 +103,8 @@ class FeatureSettings(Settings):
             return 0
         return _WHOLE_UTTERANCE if self.cmn == "utterance" else self.cmn_window
 
-    @property
-    def for_diarization(self) -> Self:
-        """A recording of several speakers is no utterance, so there its mean slides."""
-        update: dict[str, object] = {"cmn": "each"} if self.cmn == "utterance" else {}
-        if self.vad.in_diarization:
-            update["vad"] = self.vad.model_copy(update={"enabled": True, "in_diarization": False})
-        return self.model_copy(update=update)
+    def with_vad(self, **changes: object) -> Self:
+        return self.model_copy(update={"vad": self.vad.model_copy(update=changes)})
 
     @property
     def has_energy(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
-from xvecflow.config.diarization import FROM_REFERENCE, RttmSettings
+from xvecflow.config.rttm import FROM_REFERENCE, RttmSettings
 from xvecflow.corpus.names import composed
 from xvecflow.corpus.recordings import Recording, group_recordings, write_recordings
 from xvecflow.corpus.utterances import Utterance, read_utterances

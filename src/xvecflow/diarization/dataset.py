@@ -5,14 +5,14 @@ from functools import cache
 from pathlib import Path
 
 from xvecflow.backend.backend import Backend
-from xvecflow.config.diarization import DiarizationSettings, RttmSettings
+from xvecflow.config.diarization import DiarizationSettings
+from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import Recording, read_recordings
+from xvecflow.diarization.scoring import against_reference
 from xvecflow.diarization.shards import read_segments
 from xvecflow.diarization.speakers import Segment, cluster, to_turns
 from xvecflow.diarization.thresholds import best_threshold, write_threshold
 from xvecflow.errors import InputError
-from xvecflow.formats.rttm import Turn
-from xvecflow.metrics.der import Comparison, compare
 
 Heard = tuple[Recording, list[Segment]]
 
@@ -36,11 +36,6 @@ def with_segments(
             if len(waiting[n]) == len(recordings[n].utterances):
                 yield finished(n)
     yield from map(finished, list(waiting))
-
-
-def against_reference(recording: Recording, turns: list[Turn], scoring: RttmSettings) -> Comparison:
-    reference = recording.reference or []
-    return compare(reference, turns, recording.scored, scoring.collar, scoring.score_overlap)
 
 
 def tune_threshold(

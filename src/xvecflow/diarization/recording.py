@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from xvecflow.backend.backend import Backend
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
+from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.shards import Candidates, SystemKey
 from xvecflow.diarization.speakers import Segment, find_turns
 from xvecflow.diarization.tree import link, pair_scores
@@ -32,7 +33,7 @@ class Diarizer:
     def __init__(
         self, extractor: Extractor, features: FeatureSettings, settings: DiarizationSettings
     ) -> None:
-        self._features = features.for_diarization
+        self._features = settings.front_end(features)
         self._settings, self._layer = settings, extractor.layers[0]
         self.spacing = Spacing.of(settings, features)
         self.pieces = PieceExtractor(extractor, self.spacing.length, settings.share_frames)
@@ -53,7 +54,7 @@ class Diarizer:
             return []
         vectors = self.analyse(features.values, {}).windows[self._layer]
         segment = Segment(vectors, SpeechTimes.of(features.speech, self._features), self.spacing)
-        return find_turns([segment], backend, self._settings, speakers, threshold)
+        return find_turns([segment], backend, self._settings, SpeakerCount.of(speakers), threshold)
 
     def analyse(self, frames: Floats, backends: Mapping[SystemKey, Backend]) -> Analysis:
         """Embed the windows of some speech frames, and the candidates that each back end finds."""

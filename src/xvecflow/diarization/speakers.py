@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
 from xvecflow.config.diarization import DiarizationSettings
+from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.tree import Tree, link, pair_scores
 from xvecflow.diarization.windows import Spacing, Windows
 from xvecflow.features.speech import SpeechTimes
@@ -18,6 +19,7 @@ from xvecflow.formats.rttm import Turn
 # Chosen on development conversations: see docs/diarization.md.
 _SHARE_OF_NEIGHBOURS, _NEIGHBOUR_QUANTILE = 0.6, 0.75
 _SNAP_SHIFTS = 0.6
+_ANY_NUMBER = SpeakerCount()
 
 
 @dataclass(frozen=True)
@@ -38,18 +40,19 @@ def find_turns(
     segments: Sequence[Segment],
     backend: Backend,
     settings: DiarizationSettings,
-    speakers: int | None = None,
+    count: SpeakerCount = _ANY_NUMBER,
     threshold: float | None = None,
 ) -> list[Turn]:
-    """Cluster into `speakers`, or else down to `threshold`, or else as the audio suggests."""
+    """Cluster into a known `count`, or else down to `threshold`, or else as the audio suggests."""
     if not segments:
         return []
+    speakers = count.known
     if speakers is None and threshold is None:
         tree, threshold = _cluster_untuned(segments, backend)
     else:
         tree = cluster(segments, backend)
-    count = speakers or tree.count_at(threshold or 0.0)
-    return to_turns(segments, tree.labels(count), backend, settings, keep_all=bool(speakers))
+    found = count.clip(tree.count_at(threshold or 0.0))
+    return to_turns(segments, tree.labels(found), backend, settings, keep_all=bool(speakers))
 
 
 def cluster(segments: Sequence[Segment], backend: Backend) -> Tree:

@@ -1,42 +1,16 @@
 """The job that writes who speaks when in a dataset, by a model's system."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 from xvecflow.backend.backend import Backend
-from xvecflow.config.diarization import RttmSettings
-from xvecflow.corpus.recordings import Recording, read_recordings
-from xvecflow.diarization.dataset import against_reference, with_segments
-from xvecflow.diarization.outcome import Example, Outcome, write_outcome
+from xvecflow.config.rttm import RttmSettings
+from xvecflow.corpus.recordings import read_recordings
+from xvecflow.diarization.count import SpeakerCount
+from xvecflow.diarization.dataset import with_segments
+from xvecflow.diarization.scoring import write_results
 from xvecflow.diarization.speakers import find_turns
-from xvecflow.formats.atomic import atomic_path, write_text
-from xvecflow.formats.digests import digest
-from xvecflow.formats.keys import encode_key
-from xvecflow.formats.rttm import Turn, format_rttm
-from xvecflow.formats.tsv import write_tsv
-from xvecflow.metrics.der import Comparison, Errors, total_errors
 from xvecflow.system.choice import read_choice
 from xvecflow.system.diarization import read_diarization
-
-_COLUMNS = ("recording", "file", "speakers", "reference_speakers", "der", *Errors._fields)
-_LONGEST_NAME_BYTES = 200
-
-
-class _Result(NamedTuple):
-    recording: Recording
-    turns: list[Turn]
-    comparison: Comparison | None
-
-    @property
-    def rate(self) -> float | None:
-        return self.comparison.errors.rate if self.comparison else None
-
-    @property
-    def counts(self) -> tuple[int, int | None]:
-        """Of our speakers, and of the reference's."""
-        reference = self.recording.reference
-        theirs = None if reference is None else len({turn.speaker for turn in reference})
-        return len({turn.speaker for turn in self.turns}), theirs
 
 
 def write_rttm(
@@ -52,81 +26,8 @@ def write_rttm(
     choice, own = read_choice(system), read_diarization(system)
     backend = Backend.load(system / "backend.safetensors")
     threshold = own.threshold if settings.threshold is None else settings.threshold
-    results = []
+    found = []
     for each, segments in with_segments(read_recordings(recordings), windows, speech, choice.layer):
-        turns = find_turns(segments, backend, own.settings, each.speakers, threshold)
-        compared = None if each.reference is None else against_reference(each, turns, settings)
-        results.append(_Result(each, turns, compared))
-    results.sort(key=lambda each: each.recording.name)
-    with atomic_path(output) as folder:
-        for each, turns, _ in results:
-            write_text(folder / _file_name(each), format_rttm(each.name, turns, each.channel))
-        write_tsv(folder / "recordings.tsv", _COLUMNS, map(_row, results))
-
-    is_counted = any(each.recording.speakers for each in results)
-    is_tuned = not is_counted and settings.threshold is None and threshold is not None
-    errors = [each.comparison.errors for each in results if each.comparison]
-    summary = Outcome(
-        model=choice.model,
-        dataset=output.name,
-        stop="given count"
-        if is_counted
-        else (
-            "own threshold"
-            if threshold is None
-            else "tuned threshold"
-            if is_tuned
-            else "given threshold"
-        ),
-        tuned_on=own.settings.tune_on if is_tuned else None,
-        recordings=len(results),
-        empty=sum(not each.turns for each in results),
-        scored=len(errors),
-        right_count=sum(each.counts[0] == each.counts[1] for each in results),
-        errors=total_errors(errors) if errors else None,
-        collar=settings.collar,
-        score_overlap=settings.score_overlap,
-        examples=_examples(results),
-    )
-    write_outcome(outcome, summary)
-
-
-def _file_name(recording: Recording) -> str:
-    """A name may hold slashes, and be longer than a file's may."""
-    name = encode_key(recording.name).replace("%2F", "%252F").replace("/", "%2F")
-    if len(name.encode("utf-8", "surrogateescape")) > _LONGEST_NAME_BYTES:
-        name = f"{name[: _LONGEST_NAME_BYTES // 4]}-{digest(name)}"
-    return f"{name}.rttm"
-
-
-def _row(result: _Result) -> tuple[object, ...]:
-    errors = result.comparison.errors if result.comparison else ()
-    seconds = [f"{each:.3f}" for each in errors] or [""] * len(Errors._fields)
-    rate = "" if result.rate is None else f"{100 * result.rate:.2f}"
-    return result.recording.name, _file_name(result.recording), *result.counts, rate, *seconds
-
-
-def _examples(results: list[_Result]) -> list[Example]:
-    rated = sorted((each for each in results if each.rate is not None), key=lambda x: x.rate or 0)
-    if len(rated) >= 3:
-        shown = [("best", rated[0]), ("median", rated[len(rated) // 2]), ("worst", rated[-1])]
-    else:
-        shown = [("", each) for each in rated or [each for each in results if each.turns][:3]]
-    examples = []
-    for role, (recording, turns, comparison) in shown:
-        found, errors = turns, None
-        if comparison:
-            # The space keeps an unmatched speaker's name apart from any in the reference.
-            names = comparison.names
-            errors = comparison.errors if comparison.errors.speech else None
-            found = [t._replace(speaker=names.get(t.speaker, f"extra {t.speaker}")) for t in turns]
-        examples.append(
-            Example(
-                recording=recording.name,
-                role=role,
-                reference=recording.reference,
-                found=found,
-                errors=errors,
-            )
-        )
-    return examples
+        count = SpeakerCount.of(each.speakers, settings.min_speakers, settings.max_speakers)
+        found.append((each, find_turns(segments, backend, own.settings, count, threshold)))
+    write_results(output, outcome, found, settings, choice.model, threshold, own.settings.tune_on)

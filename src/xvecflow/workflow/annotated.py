@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from xvecflow.config.diarization import FROM_REFERENCE, RttmSettings
+from xvecflow.config.rttm import FROM_REFERENCE, RttmSettings
 from xvecflow.config.schema import Config
 from xvecflow.corpus.annotations import Annotations, counts_file
 from xvecflow.errors import InputError, did_you_mean

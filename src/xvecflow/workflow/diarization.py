@@ -65,7 +65,14 @@ class Diarization:
 
     def shard_flags(self, model: str, store: Store) -> list[str]:
         own, clusters = self._models[model], bool(self.clustering_systems(model, store))
-        unused = ("max_pause", "min_speaker", "tune_on", *(() if clusters else ["max_speakers"]))
+        unused = (
+            "vad",
+            "clustering",
+            "max_pause",
+            "min_speaker",
+            "tune_on",
+            *(() if clusters else ["max_speakers"]),
+        )
         changed = self.settings.changed(*unused)
         backends = own.backend_names if clusters else []
         return flags(layers=own.layers, backends=backends, settings=DiarizationSettings(**changed))

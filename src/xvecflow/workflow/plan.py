@@ -175,7 +175,7 @@ class Plan:
         }
         diarized = [getattr(each, side) for each in self.trials.values() for side in each.diarized]
         diarized += [each.dataset for each in self._annotated.values()]
-        features = settings.features.for_diarization
+        features = self.config.diarization.front_end(settings.features)
         diarization_stores = {
             source.key: self.preparation.store(source, features, source.key in quantised)
             for dataset in diarized
