@@ -65,7 +65,7 @@ def check_raw_features(kaldi, folder, settings, signals):
 
 def check_whole_chain(kaldi, folder, settings, signals):
     compute_feats(kaldi, folder, settings, signals)
-    vad = settings.vad.model_dump(exclude={"enabled", "kind", "in_diarization"})
+    vad = settings.vad.model_dump(exclude={"enabled", "kind", "probability", "in_diarization"})
     flags = [f"--vad-{name.replace('_', '-')}={value}" for name, value in vad.items()]
     kaldi("compute-vad", *flags, "ark:raw.ark", "ark:vad.ark", cwd=folder)
     sliding = ["--center=true", f"--cmn-window={settings.cmn_window}"]

@@ -19,7 +19,9 @@ class VadSettings(Settings):
     enabled: bool = True
     """With `false`, every frame counts as speech."""
     kind: VadKind = "energy"
-    """Kaldi's `energy` threshold, or the neural detector `silero`, which tells speech from noise."""
+    """Kaldi's `energy` threshold, or the neural `silero`, which tells speech from noise."""
+    probability: float = Field(0.5, gt=0, lt=1)
+    """The probability at which `silero` begins a stretch of speech. Lower finds fainter speech."""
     in_diarization: bool = False
     """Detect speech in audio that is diarized, even with `enabled: false`."""
     energy_threshold: float = 5.5

@@ -58,6 +58,11 @@ class Framing:
             return max(0, 1 + (num_samples - self._length) // self._shift)
         return (num_samples + self._shift // 2) // self._shift
 
+    def centres(self, num_samples: int) -> NDArray[np.float64]:
+        """Return the middle of each frame, in seconds."""
+        starts = self._first_sample + self._shift * np.arange(self.count(num_samples))
+        return (starts + self._length / 2) / self._settings.sample_rate
+
     def stretches(self, samples: Floats, frames_each: int) -> Iterator[tuple[slice, Floats]]:
         """Yield runs of frames, each with the samples under it, mirrored past the audio's ends."""
         size = len(samples)

@@ -14,6 +14,8 @@ from xvecflow.features.librosa_kinds import LibrosaFeatures
 from xvecflow.features.speechbrain import SpeechBrainFeatures
 from xvecflow.features.vad import detect_speech
 from xvecflow.features.waveform import WaveformRows
+from xvecflow.speech.detectors import DETECTORS
+from xvecflow.speech.regions import Regions, covers
 
 # Each gives the features and the raw log energy of every frame.
 _KINDS: dict[str, Callable[[FeatureSettings], Callable[[Floats], tuple[Floats, Floats]]]] = {
@@ -40,6 +42,7 @@ class FrontEnd:
     def __init__(self, settings: FeatureSettings) -> None:
         self.settings = settings
         self._framing = Framing(settings)
+        self._listens = settings.vad.enabled and settings.vad.kind in DETECTORS
         self._compute = _KINDS[settings.kind](settings)
 
     def frames(self, samples: Floats) -> Floats:
@@ -47,14 +50,24 @@ class FrontEnd:
         values, _ = self._compute(_mono(samples))
         return values
 
-    def speech(self, samples: Floats) -> NDArray[np.bool_]:
-        """Return which frames are speech, without computing features."""
-        return detect_speech(self._framing.log_energies(_mono(samples)), self.settings.vad)
+    def speech(self, samples: Floats, regions: Regions | None = None) -> NDArray[np.bool_]:
+        """Return which frames are speech, without computing features.
+
+        Given `regions` replace the detector's.
+        """
+        vad = self.settings.vad
+        if regions is None and self._listens:
+            regions = DETECTORS[vad.kind](_mono(samples), self.settings.sample_rate, vad)
+        if regions is None:
+            return detect_speech(self._framing.log_energies(_mono(samples)), vad)
+        return covers(regions, self._framing.centres(len(samples)))
 
     def __call__(self, samples: Floats, speech: NDArray[np.bool_] | None = None) -> Features:
         """Return the normalised speech frames. A given `speech` replaces the detector's."""
         values, log_energy = self._compute(_mono(samples))
-        if speech is None:
+        if speech is None and self._listens:
+            speech = self.speech(samples)
+        elif speech is None:
             speech = detect_speech(log_energy, self.settings.vad)
         elif speech.shape != (len(values),):
             raise ValueError(f"{len(speech)} speech decisions were given for {len(values)} frames")

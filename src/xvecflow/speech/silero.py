@@ -1,0 +1,69 @@
+"""Silero's neural speech detector, with the weights from its makers' package."""
+
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xvecflow.audio.resample import Samples, resample
+from xvecflow.config.features import VadSettings
+from xvecflow.errors import InputError
+from xvecflow.speech.regions import Regions, joined
+
+RATE = 16000
+# The network decides every 32 ms, and also hears the end of the step before.
+_STEP, _CONTEXT = 512, 64
+_STEPS_PER_CALL = 512
+_STATE = (1, 1, 128)
+
+# Speech that has begun goes on down to this share of the probability.
+_HYSTERESIS = 0.7
+_LONGEST_GAP, _SHORTEST_SPEECH, _PADDING = 0.1, 0.25, 0.1
+
+
+def detect(samples: Samples, rate: int, settings: VadSettings) -> Regions:
+    found = to_regions(probabilities(resample(samples, rate, RATE)), settings.probability)
+    return joined(found.clip(0, len(samples) / rate))
+
+
+def probabilities(samples: Samples) -> NDArray[np.float32]:
+    """Return the probability of speech in each step of audio at 16 kHz."""
+    hidden, cell = np.zeros(_STATE, np.float32), np.zeros(_STATE, np.float32)
+    found, size = [np.zeros(0, np.float32)], _STEPS_PER_CALL * _STEP
+    for start in range(0, len(samples), size):
+        block = samples[max(0, start - _CONTEXT) : start + size]
+        before = 0 if start else _CONTEXT
+        block = np.pad(block, (before, -(before + len(block) - _CONTEXT) % _STEP))
+        steps = np.lib.stride_tricks.sliding_window_view(block, _CONTEXT + _STEP)[::_STEP]
+        given = {"input": steps.copy(), "h": hidden, "c": cell}
+        values, hidden, cell = _session().run(["speech_probs", "hn", "cn"], given)
+        found.append(values.reshape(-1))
+    return np.concatenate(found)
+
+
+def to_regions(probabilities: NDArray[np.float32], threshold: float) -> Regions:
+    going = probabilities >= _HYSTERESIS * threshold
+    runs = np.flatnonzero(np.diff(going, prepend=False, append=False)).reshape(-1, 2)
+    onsets = np.append(np.flatnonzero(probabilities >= threshold), len(probabilities))
+    # A run with no onset of its own is left with no length.
+    runs[:, 0] = onsets[np.searchsorted(onsets, runs[:, 0])]
+    regions = joined(runs * (_STEP / RATE), _LONGEST_GAP)
+    regions = regions[regions[:, 1] - regions[:, 0] >= _SHORTEST_SPEECH]
+    return joined(regions + np.array([-_PADDING, _PADDING]))
+
+
+@cache
+def _session() -> Any:
+    import onnxruntime
+
+    # Importing the package would import torch.
+    package = find_spec("silero_vad")
+    folder = Path(package.origin).parent if package and package.origin else Path()
+    if not (package and (weights := folder / "data/silero_vad_16k_sequence.onnx").is_file()):
+        raise InputError("The detector 'silero' needs its package: pip install 'silero-vad>=6.3'")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    return onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
