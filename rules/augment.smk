@@ -17,6 +17,7 @@ rule augment:
     input:
         table=lambda w: plan.augmented[w.augmented].clean.source.table,
         clean=lambda w: plan.augmented[w.augmented].clean.shards,
+        speech=lambda w: plan.augmented[w.augmented].clean.speech(w.shard),
         clips=lambda w: plan.augmented[w.augmented].clip_tables,
     output:
         paths.AUGMENTED_SHARD,

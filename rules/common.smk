@@ -100,6 +100,7 @@ wildcard_constraints:
     backend=one_of([*plan.config.backends, *plan.ready_backends]),
     fusion=one_of(plan.fusions),
     store=one_of(plan.stores),
+    detection=one_of(plan.detections),
     augmented=one_of(plan.augmented),
     egs=one_of(plan.egs),
     training=one_of(plan.trainings),

@@ -50,6 +50,7 @@ rule locate_speech:
     input:
         table=lambda w: plan.stores[w.store].source.table,
         shard=paths.CLEAN_SHARD,
+        speech=lambda w: plan.stores[w.store].speech(w.shard),
     output:
         paths.SPEECH,
     log:
@@ -59,7 +60,7 @@ rule locate_speech:
     resources:
         **needs("compute_features"),
     params:
-        flags=untracked(lambda w: flags(features=plan.stores[w.store].features)),
+        flags=untracked(lambda w: plan.stores[w.store].locating_flags(w.shard)),
     shell:
         'sh "$XVECFLOW_STEP" locate_speech --table {input.table:q} --shard {input.shard:q}'
         " --output {output:q} --log {log:q} {params.flags:q}"

@@ -1,6 +1,7 @@
 """The job that stores the features of one shard's augmented copies."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 from xvecflow.audio.loader import AudioLoader
@@ -15,6 +16,7 @@ from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.stage import share_of
 from xvecflow.features.store import Entry, Shard, ShardWriter, write_shard
+from xvecflow.speech.regions import Regions, read_regions
 
 logger = logging.getLogger(__name__)
 
@@ -27,11 +29,13 @@ def augment_shard(
     augment: AugmentSettings,
     shard: int = 1,
     excluded: Selection | None = None,
+    speech: Path | None = None,
 ) -> None:
     """Store the features of corrupted and speed-changed copies. No audio is written.
 
     `clean` names all the shards of clean features, which know what audio is usable. The speakers
-    that `excluded` leaves out are neither copied nor heard in babble.
+    that `excluded` leaves out are neither copied nor heard in babble. `speech` is as for
+    `compute_features`: a copy has the speech of its original.
     """
     skipped: set[str] = set()
     for path in clean:
@@ -40,8 +44,9 @@ def augment_shard(
     listed = read_utterances(table)
     unwanted = set(excluded.exclude_speakers if excluded else ())
     skipped.update(utterance.id for utterance in listed if utterance.speaker in unwanted)
+    regions = read_regions(speech) if speech else {}
     talkers = [utterance for utterance in listed if utterance.id not in skipped]
-    copier = _Copier(features, Augmenter(augment, features.sample_rate, talkers))
+    copier = _Copier(features, Augmenter(augment, features.sample_rate, talkers), regions)
     utterances = share_of(listed, shard, len(clean))
     unchanged = Unchanged(table, utterances)
     with write_shard(output, stored.source, features.dim, "byte") as writer:
@@ -53,8 +58,10 @@ def augment_shard(
 
 
 class _Copier:
-    def __init__(self, features: FeatureSettings, augmenter: Augmenter) -> None:
-        self._augmenter = augmenter
+    def __init__(
+        self, features: FeatureSettings, augmenter: Augmenter, regions: Mapping[str, Regions]
+    ) -> None:
+        self._augmenter, self._regions = augmenter, regions
         self._rate = features.sample_rate
         self._loader = AudioLoader(features.sample_rate)
         self._front_end = FrontEnd(features)
@@ -73,7 +80,9 @@ class _Copier:
             del group
 
     def _write_group(self, utterance: Utterance, group: SpeedGroup, writer: ShardWriter) -> None:
-        speech = self._front_end.speech(group.clean)
+        regions = self._regions.get(utterance.id)
+        at_speed = None if regions is None else regions / group.speed
+        speech = self._front_end.speech(group.clean, at_speed)
         if not speech.any():
             logger.warning("%s has no speech at speed %g, so no copy.", utterance.id, group.speed)
             return

@@ -11,10 +11,17 @@ from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.speech import SpeechTimes, write_speech_times
 from xvecflow.features.store import Shard
+from xvecflow.speech.regions import read_regions
 
 
-def locate_speech(table: Path, shard: Path, output: Path, features: FeatureSettings) -> None:
-    """Decode the shard's audio again, and store the times of what was kept as speech."""
+def locate_speech(
+    table: Path, shard: Path, output: Path, features: FeatureSettings, speech: Path | None = None
+) -> None:
+    """Decode the shard's audio again, and store the times of what was kept as speech.
+
+    `speech` is as for `compute_features`.
+    """
+    regions = read_regions(speech) if speech else {}
     stored, listed = Shard(shard), {each.id: each for each in read_utterances(table)}
     utterances = [listed[name] for name in stored.utterances]
     loader, front_end = AudioLoader(features.sample_rate), FrontEnd(features)
@@ -23,13 +30,13 @@ def locate_speech(table: Path, shard: Path, output: Path, features: FeatureSetti
         audio = utterance.audio
         unchanged.check(audio)
         try:
-            speech = front_end.speech(loader.load(audio).samples)
+            kept = front_end.speech(loader.load(audio).samples, regions.get(utterance.id))
         except UnusableAudio as reason:
             raise InputError(f"{audio.location}: {reason}. Restore the audio.") from reason
-        if speech.sum() != frames:
+        if kept.sum() != frames:
             raise InputError(
                 f"{audio.location}: is not the audio that {shard} was made from. "
                 "Delete that file, and repeat the command."
             )
-        times[utterance.id] = SpeechTimes.of(speech, features, audio.start)
+        times[utterance.id] = SpeechTimes.of(kept, features, audio.start)
     write_speech_times(output, times)

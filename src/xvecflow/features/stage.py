@@ -12,6 +12,7 @@ from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.store import Encoding, Entry, write_shard
+from xvecflow.speech.regions import Regions, read_regions
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +29,13 @@ def compute_features(
     min_speech_frames: int,
     shard: int = 1,
     shards: int = 1,
+    speech: Path | None = None,
 ) -> None:
-    """Decode one shard of an utterance table, and store the features of its speech."""
+    """Decode one shard of an utterance table, and store the features of its speech.
+
+    `speech` holds the shard's regions of speech, unless the energy detector is to find them.
+    """
+    regions = read_regions(speech) if speech else None
     loader = AudioLoader(features.sample_rate, features.highest_frequency)
     front_end = FrontEnd(features)
     utterances = share_of(read_utterances(table), shard, shards)
@@ -39,14 +45,14 @@ def compute_features(
             try:
                 audio = loader.load(utterance.audio)
                 seconds = len(audio.samples) / features.sample_rate
-                computed = front_end(audio.samples)
+                decisions = None
+                if regions is not None:
+                    _require_regions(regions[utterance.id])
+                    decisions = front_end.speech(audio.samples, regions[utterance.id])
+                computed = front_end(audio.samples, decisions)
                 _require_speech(len(computed.values), len(computed.speech), min_speech_frames)
             except UnusableAudio as reason:
-                if isinstance(reason.__cause__, OSError) and reason.__cause__.errno in _PASSING:
-                    raise InputError(
-                        f"{utterance.audio.location}: {reason}. Check the disk or the mount, and "
-                        "repeat the command."
-                    ) from reason
+                refuse_passing_fault(utterance, reason)
                 logger.info("skipped %s: %s", utterance.id, reason)
                 writer.skipped[utterance.id] = str(reason)
                 continue
@@ -56,6 +62,14 @@ def compute_features(
             for warning in audio.warnings:
                 writer.warnings.setdefault(warning, []).append(utterance.id)
     logger.info("stored %d utterances and skipped %d", len(writer.entries), len(writer.skipped))
+
+
+def refuse_passing_fault(utterance: Utterance, reason: UnusableAudio) -> None:
+    if isinstance(reason.__cause__, OSError) and reason.__cause__.errno in _PASSING:
+        raise InputError(
+            f"{utterance.audio.location}: {reason}. Check the disk or the mount, and repeat the "
+            "command."
+        ) from reason
 
 
 def share_of(utterances: list[Utterance], shard: int, shards: int) -> list[Utterance]:
@@ -69,6 +83,11 @@ def share_of(utterances: list[Utterance], shard: int, shards: int) -> list[Utter
         recordings.setdefault(utterance.audio.location, []).append(utterance)
     ordered = [utterance for segments in recordings.values() for utterance in segments]
     return ordered[len(ordered) * (shard - 1) // shards : len(ordered) * shard // shards]
+
+
+def _require_regions(regions: Regions) -> None:
+    if not len(regions):
+        raise UnusableAudio("no speech: none was detected or marked")
 
 
 def _require_speech(speech_frames: int, frames: int, least: int) -> None:

@@ -63,8 +63,18 @@ class Needs:
         sources = self._plan.datasets[wildcards.dataset].sources
         return Need(2 * _table_mb(sources), _count(sources) / 2e5)
 
+    def detect_speech(self, wildcards: Wildcards) -> Need:
+        store = next(
+            each
+            for each in self._plan.stores.values()
+            if each.detection and each.detection.name == wildcards.detection
+        )
+        return self._decoding(store)
+
     def compute_features(self, wildcards: Wildcards) -> Need:
-        store = self._plan.stores[wildcards.store]
+        return self._decoding(self._plan.stores[wildcards.store])
+
+    def _decoding(self, store: Store) -> Need:
         seconds = self._sizes.of_store(store).seconds / store.source.shards
         return Need(_table_mb([store.source]), seconds / _TIMES_REAL_TIME / 60)
 

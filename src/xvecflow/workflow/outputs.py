@@ -49,6 +49,7 @@ def documented_results(plan: Plan) -> list[str]:
 def users_files(plan: Plan) -> Iterator[str]:
     """What the config names. Some of it may lie under results/, such as an edited list."""
     yield from (each.settings.path for each in plan.catalogue.sources.values())
+    yield from filter(None, (each.speech for each in plan.config.datasets.values()))
     for trials in plan.trials.values():
         yield from (str(file) for file in (trials.file, trials.enrollments) if file)
     yield from (file for each in plan.diarization.datasets.values() for file in each.files)
@@ -69,6 +70,7 @@ def all_outputs(plan: Plan) -> Iterator[str]:
         yield paths.RESOLVED_TRIALS.format(trials=name)
         if trials.file is None:
             yield paths.MADE_LIST.format(trials=name)
+    yield from (shard for each in plan.detections.values() for shard in each.shards)
     yield from (shard for store in plan.stores.values() for shard in store.shards)
     yield from (shard for store in plan.augmented.values() for shard in store.shards)
     yield from (egs.folder for egs in plan.egs.values())

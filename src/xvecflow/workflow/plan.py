@@ -65,6 +65,9 @@ class Plan:
         self.warnings += self.imports.warnings
         for name in config.models:
             self._add_model(name, layers[name])
+        self.detections = {
+            s.detection.name: s.detection for s in self.stores.values() if s.detection
+        }
         self.diarization = Diarization(
             config, self._annotated, self.trials, self.tuning, self.models
         )

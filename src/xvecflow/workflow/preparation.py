@@ -12,6 +12,7 @@ from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
 from xvecflow.workflow.catalogue import Catalogue
 from xvecflow.workflow.checks import known_speakers
+from xvecflow.workflow.detections import marks_by_source, plan_detection
 from xvecflow.workflow.imports import Import
 from xvecflow.workflow.initial_weights import InitialWeights, stored_weights
 from xvecflow.workflow.sources import Source, absolute
@@ -48,6 +49,7 @@ class Preparation:
         self._imports = imports
         self._config, self._revisions, self._catalogue = config, revisions, catalogue
         self._datasets, self._trials, self._networks = catalogue.datasets, trials, networks
+        self._marks = marks_by_source(config, catalogue.datasets)
         self.stores: dict[str, Store] = {}
         self.augmented: dict[str, AugmentedStore] = {}
         self.egs: dict[str, Egs] = {}
@@ -77,7 +79,8 @@ class Preparation:
     def _store(self, source: Source, features: FeatureSettings, quantised: bool) -> Store:
         encoding = "byte" if quantised else "float32"
         least, revision = self._config.min_speech_frames, self._revisions["features"]
-        return Store(source, features, encoding, least, revision)
+        detection = plan_detection(source, features, self._marks, self._revisions["speech"])
+        return Store(source, features, encoding, least, revision, detection)
 
     def _initial_weights(self, model: str) -> InitialWeights | None:
         init = self._config.models[model].init

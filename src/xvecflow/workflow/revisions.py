@@ -13,6 +13,7 @@ from xvecflow.formats.digests import digest
 REVISIONS = {
     "synthesis": 1,
     "data": 1,
+    "speech": 1,
     "features": 1,
     "augment": 1,
     "egs": 1,
@@ -31,6 +32,7 @@ REVISIONS = {
 _ENTRY_MODULES = {
     "synthesis": "synthesis.corpus",
     "data": "corpus.stage",
+    "speech": "features.detection_stage",
     "features": "features.stage",
     "augment": "augment.stage",
     "egs": "egs.stage",

@@ -13,6 +13,7 @@ from xvecflow.formats.digests import digest
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
+from xvecflow.workflow.detections import Detection
 from xvecflow.workflow.initial_weights import InitialWeights
 from xvecflow.workflow.sources import Source
 from xvecflow.workflow.step import flags
@@ -31,17 +32,29 @@ class Store:
     encoding: str
     min_speech_frames: int
     revision: str
+    detection: Detection | None = None
 
     @cached_property
     def name(self) -> str:
+        found = [self.detection.name] if self.detection else []
         key = digest(
-            self.source.key, self.features.changed(), self.min_speech_frames, self.revision
+            self.source.key, self.features.changed(), self.min_speech_frames, self.revision, *found
         )
         return f"{self.features.kind}{self.features.dim}-{self.encoding}-{key}"
 
     @property
     def shards(self) -> list[str]:
         return _shard_files(paths.CLEAN_SHARD, self.source.shards, store=self.name)
+
+    def speech(self, shard: str) -> list[str]:
+        """The file of a shard's speech, if there is one."""
+        return [self.detection.shard(shard)] if self.detection else []
+
+    def speech_flags(self, shard: str) -> list[str]:
+        return flags(speech=self.detection and self.detection.shard(shard))
+
+    def locating_flags(self, shard: str) -> list[str]:
+        return flags(features=self.features) + self.speech_flags(shard)
 
     def xvector_shards(self, model: str) -> list[str]:
         return self.files(paths.XVECTOR_SHARD, model)
@@ -58,7 +71,7 @@ class Store:
             min_speech_frames=self.min_speech_frames,
             shard=shard,
             shards=self.source.shards,
-        )
+        ) + self.speech_flags(shard)
 
 
 @dataclass(frozen=True)
@@ -93,7 +106,7 @@ class AugmentedStore:
             augment=self.augment,
             shard=shard,
             excluded=Selection(exclude_speakers=tuple(self.excluded)),
-        )
+        ) + self.clean.speech_flags(shard)
 
 
 @dataclass(frozen=True)

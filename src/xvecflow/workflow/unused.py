@@ -18,7 +18,7 @@ _OUR_FOLDERS = (
     *("xvectors", "work/backends", "work/clips", "work/evaluations", "work/extract"),
     *("downloads", "imported", "work/sources", "work/trials", "work/xvectors"),
     *("diarization", "work/candidates", "work/diarization", "work/recordings", "work/speech"),
-    *("work/thresholds", "work/windows"),
+    *("work/detected", "work/thresholds", "work/windows"),
 )
 
 

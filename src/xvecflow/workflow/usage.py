@@ -19,6 +19,7 @@ _STAGES: dict[str, dict[str, tuple[str, ...]]] = {
         "work/trials": ("resolve_trials", "make_trials", "make_conversation_trials"),
         "trials": (),
     },
+    "speech detection": {"work/detected": ("detect_speech",)},
     "features": {"features": ("compute_features",)},
     "augmentation": {"augmented": ("augment",)},
     "egs": {"egs": ("make_egs",), "packed": ("pack_egs",)},
@@ -79,7 +80,7 @@ def _makes(plan: Plan, rule: str, name: str) -> bool:
     """Where several rules can make a file, another may have left its log in an earlier run."""
     last = Path(name).name
     if rule in ("train_backend", "import_backend"):
-        return (rule == "import_backend") == (last in plan.ready_backends)
+        return (rule == "import_backend") == (last in plan.models[Path(name).parts[0]].ready)
     if trials := plan.trials.get(last):
         listed, by_reference = bool(trials.file), trials.is_made_from_reference
         return {

@@ -97,6 +97,11 @@ def _warnings(described: ImportDescription, files: Sequence[str]) -> list[str]:
             f"{TRANSFORM}. Use the commands in README.md: those of Kaldi's recipes lack that step."
         )
     features = described.features
+    if features.vad.enabled and features.vad.kind != "energy":
+        warnings.append(
+            f"Kaldi has no speech detector like this system's, {features.vad.kind}. The commands "
+            "use compute-vad, which keeps other frames, so scores will differ somewhat."
+        )
     as_in_recipes = features.cmn == "each" and features.cmn_window == FeatureSettings().cmn_window
     if not (as_in_recipes and starts_with_energy(features)):
         warnings.append(

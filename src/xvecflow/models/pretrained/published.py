@@ -8,7 +8,7 @@ from typing import Any
 from xvecflow.config.features import FeatureSettings, VadSettings
 
 WHOLE_UTTERANCE = FeatureSettings(
-    cmn="utterance", vad=VadSettings(enabled=False, in_diarization=True)
+    cmn="utterance", vad=VadSettings(enabled=False, kind="silero", in_diarization=True)
 )
 """Toolkits other than Kaldi embed every frame, less the utterance's mean."""
 

@@ -1,0 +1,4 @@
+from xvecflow.features.detection_stage import detect_speech
+from xvecflow.workflow.step import run
+
+run(detect_speech)
