@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from xvecflow.audio import limits, loader, sndfile_decoder
 from xvecflow.audio.checks import LOW_RATE, OVER_FULL_SCALE, UPSAMPLED
 from xvecflow.audio.loader import ENDS_LATE, AudioLoader
-from xvecflow.audio.recording import CANCELLED
+from xvecflow.audio.mixing import CANCELLED
 from xvecflow.audio.resample import resample
 from xvecflow.audio.source import AudioSource, UnusableAudio
 

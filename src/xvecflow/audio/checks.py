@@ -1,13 +1,15 @@
 """What the samples themselves show to be wrong."""
 
 import math
+from collections.abc import Collection
 from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from xvecflow.audio.recording import CANCELLED, Recording
+from xvecflow.audio.mixing import CANCELLED
+from xvecflow.audio.recording import Recording
 from xvecflow.audio.resample import Samples
 from xvecflow.audio.source import UnusableAudio
 
@@ -27,20 +29,52 @@ _CLIFF_DB = 40
 
 def check_level(samples: Samples, rate: int, recording: Recording) -> list[str]:
     """Refuse silence and values that no features can be made from, and return any warnings."""
-    low, high = float(samples.min()), float(samples.max())
-    if not (math.isfinite(low) and math.isfinite(high)):
-        raise UnusableAudio("non-finite: some samples are NaN or infinite")
+    low, high = finite_range(samples)
     peak = max(-low, high)
-    if peak > _OVERFLOWING_PEAK:
-        raise UnusableAudio(f"non-finite: samples as large as {peak:.1e} overflow the features")
     edge = round(_RINGING_SECONDS * rate)
     if recording.original_rate != rate and len(samples) > 3 * edge:
         # Resampling makes even a constant ring at its ends.
         low, high = float(samples[edge:-edge].min()), float(samples[edge:-edge].max())
-    if high - low < _SILENT_RANGE:
-        cause = CANCELLED if CANCELLED in recording.warnings else "the signal is zero or constant"
+    return check_range(high - low, peak, recording.warnings)
+
+
+def finite_range(samples: Samples) -> tuple[float, float]:
+    """Return the lowest and highest sample, refusing values that no features can be made from."""
+    low, high = float(samples.min()), float(samples.max())
+    if not (math.isfinite(low) and math.isfinite(high)):
+        raise UnusableAudio("non-finite: some samples are NaN or infinite")
+    if (peak := max(-low, high)) > _OVERFLOWING_PEAK:
+        raise UnusableAudio(f"non-finite: samples as large as {peak:.1e} overflow the features")
+    return low, high
+
+
+def check_range(swing: float, peak: float, warnings_so_far: Collection[str]) -> list[str]:
+    if swing < _SILENT_RANGE:
+        cause = CANCELLED if CANCELLED in warnings_so_far else "the signal is zero or constant"
         raise UnusableAudio(f"silent: {cause}")
     return [OVER_FULL_SCALE] if peak > _LOUD_PEAK else []
+
+
+class BandwidthProbes:
+    """Short stretches spread over a stream of unknown length, for `check_bandwidth`."""
+
+    def __init__(self, rate: int) -> None:
+        self._size = self._step = round(_PROBE_SECONDS * rate)
+        self._probes: list[Samples] = []
+        self._to_skip = 0
+
+    def add(self, block: Samples) -> None:
+        while self._to_skip + self._size <= len(block):
+            self._probes.append(block[self._to_skip : self._to_skip + self._size].copy())
+            if len(self._probes) > 2 * _PROBES:
+                self._probes, self._step = self._probes[::2], 2 * self._step
+            self._to_skip += self._step
+        self._to_skip = max(0, self._to_skip - len(block))
+
+    def joined(self) -> Samples:
+        """Return as many as the check takes, so that none of its probes spans a joint."""
+        chosen = np.linspace(0, len(self._probes) - 1, min(_PROBES, len(self._probes)), dtype=int)
+        return np.concatenate([np.zeros(0, np.float32), *(self._probes[at] for at in chosen)])
 
 
 def check_bandwidth(samples: Samples, rate: int, original_rate: int, expected: float) -> list[str]:

@@ -44,6 +44,12 @@ def open_decoder(source: AudioSource) -> Iterator[Decoder]:
         raise UnusableAudio(f"unreadable: {error.strerror}") from error
 
 
+def channel_count(source: AudioSource) -> int:
+    """Read the header, which for a command means running it. Raises `UnusableAudio`."""
+    with open_decoder(source) as decoder:
+        return decoder.channels
+
+
 def _decoder(descriptor: int) -> Decoder:
     container = containers.inspect(descriptor)
     if container.kind in ("wav", "ogg", "sphere") or (

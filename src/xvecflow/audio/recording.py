@@ -9,13 +9,9 @@ import numpy as np
 
 from xvecflow.audio.decoder import Decoder
 from xvecflow.audio.limits import check_length
+from xvecflow.audio.mixing import Mixer
 from xvecflow.audio.resample import Samples, resample_blocks
-from xvecflow.audio.source import UnusableAudio
 
-CANCELLED = "mixing the channels cancels the signal; choose one channel"
-
-# The mix of unrelated channels keeps 1 / channels of their power. A tenth of that is cancelling.
-_CANCELLED_SHARE = 0.1
 # Decoded on each side of a segment, so that the resampler and the codec have settled.
 _MARGIN_SECONDS = 0.25
 
@@ -57,16 +53,11 @@ def decode_around(
 def _decode(
     decoder: Decoder, channel: int | None, rate: int, start: int, stop: int | None
 ) -> tuple[Samples, tuple[str, ...]]:
-    if channel is not None and not 0 <= channel < decoder.channels:
-        raise UnusableAudio(
-            f"no such channel: {channel} was asked for, counting from 0, "
-            f"and the audio has {decoder.channels}"
-        )
-    mixer = _Mixer(decoder.channels, channel)
+    mixer = Mixer(decoder.channels, channel, decoder.rate)
     with np.errstate(all="ignore"):  # non-finite samples are reported by the caller
         blocks = resample_blocks(mixer.mono(decoder.blocks(start, stop)), decoder.rate, rate)
         samples = _joined(blocks, rate)
-    return samples, (*decoder.warnings, *([CANCELLED] if mixer.cancels else []))
+    return samples, (*decoder.warnings, *mixer.warnings)
 
 
 def _joined(blocks: Iterator[Samples], rate: int) -> Samples:
@@ -80,27 +71,3 @@ def _joined(blocks: Iterator[Samples], rate: int) -> Samples:
         decoded += block.data
         check_length(len(decoded) // block.itemsize, rate)
     return np.frombuffer(decoded, np.float32)
-
-
-class _Mixer:
-    def __init__(self, channels: int, channel: int | None) -> None:
-        self._channels = channels
-        self._channel = 0 if channels == 1 else channel
-        self._energy_in = self._energy_out = 0.0
-
-    def mono(self, blocks: Iterator[Samples]) -> Iterator[Samples]:
-        for block in blocks:
-            if self._channel is not None:
-                yield np.ascontiguousarray(block[:, self._channel])
-                continue
-            mix = block[:, 0].copy()
-            for other in block.T[1:]:
-                mix += other
-            self._energy_in += float(np.vdot(block, block))
-            self._energy_out += float(np.vdot(mix, mix))
-            mix /= self._channels
-            yield mix
-
-    @property
-    def cancels(self) -> bool:
-        return self._energy_out < _CANCELLED_SHARE * self._energy_in
