@@ -1,6 +1,6 @@
-"""Diarizing one recording from its features, with no workflow around it."""
+"""Diarizing one recording from its samples or its features, with no workflow around it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +10,16 @@ from xvecflow.backend.backend import Backend
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.diarization.count import SpeakerCount
+from xvecflow.diarization.local_speakers import LocalFrames, LocalSpeakers
+from xvecflow.diarization.overlap import reliable
+from xvecflow.diarization.segmentation.segmenter import Segmenter
 from xvecflow.diarization.shards import Candidates, SystemKey
-from xvecflow.diarization.speakers import Segment, find_turns
-from xvecflow.diarization.tree import link, pair_scores
+from xvecflow.diarization.speakers import Segment
+from xvecflow.diarization.stretches import Stretch, turns_of
+from xvecflow.diarization.tree import Cluster, link, pair_scores
 from xvecflow.diarization.windows import Spacing, Windows
 from xvecflow.extraction.extractor import Extractor
-from xvecflow.extraction.pieces import PieceExtractor
+from xvecflow.extraction.pieces import Embed, PieceExtractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.speech import SpeechTimes
 from xvecflow.formats.rttm import Turn
@@ -23,38 +27,69 @@ from xvecflow.formats.rttm import Turn
 Floats = NDArray[np.float32]
 
 
+class Heard(NamedTuple):
+    """What clustering needs of a block of audio."""
+
+    stretch: Stretch
+    seconds: float
+    """Of speech."""
+
+
 class Analysis(NamedTuple):
     windows: dict[str, Floats]
-    """The windows' x-vectors, by layer."""
+    """The x-vectors of the windows or, in their place, of the local speakers, by layer."""
     candidates: dict[SystemKey, Candidates]
 
 
 class Diarizer:
     def __init__(
-        self, extractor: Extractor, features: FeatureSettings, settings: DiarizationSettings
+        self,
+        extractor: Extractor,
+        features: FeatureSettings,
+        settings: DiarizationSettings,
+        segmenter: Segmenter | None = None,
     ) -> None:
-        self._features = settings.front_end(features)
-        self._settings, self._layer = settings, extractor.layers[0]
+        """Whether overlap is found depends on `segmenter`, not on `settings.segmentation`."""
+        given = {"segmentation": "given" if segmenter else None}
+        self.features = settings.model_copy(update=given).front_end(features)
+        """The front end, whose frames `hear` takes decisions for."""
+        self._settings, self._segmenter, self._extractor = settings, segmenter, extractor
         self.spacing = Spacing.of(settings, features)
         self.pieces = PieceExtractor(extractor, self.spacing.length, settings.share_frames)
 
+    def hear(
+        self, samples: Floats, offset: float = 0, speech: NDArray[np.bool_] | None = None
+    ) -> Heard | None:
+        """Embed, by the first layer, mono samples at the features' rate that start `offset`
+        seconds into a recording. Return None if they hold no speech.
+
+        `speech` replaces the detector's decisions. A segmenter looks for speech only within it.
+        """
+        features, layer = FrontEnd(self.features)(samples, speech), self._extractor.layers[0]
+        if not len(features.values):
+            return None
+        times = SpeechTimes.of(features.speech, self.features, offset)
+        if self._segmenter is None:
+            vectors = self.analyse(features.values, {}).windows[layer]
+            seconds = len(features.values) * times.frame_seconds
+            return Heard(Segment(vectors, times, self.spacing, continues=True), seconds)
+        local = LocalFrames(self._segmenter(samples, self.features.sample_rate, offset), times)
+        if not len(local.slots):
+            return None
+        vectors = self.analyse_local(features.values, local, {}).windows[layer]
+        seconds = float(local.kept.sum() * times.frame_seconds)
+        return Heard(LocalSpeakers(local.activity, local.slots, vectors), seconds)
+
     def turns(
         self,
-        samples: Floats,
+        heard: Sequence[Heard],
         backend: Backend,
-        speakers: int | None = None,
+        count: SpeakerCount,
         threshold: float | None = None,
     ) -> list[Turn]:
-        """Say who speaks when in mono samples at the features' rate, by the first layer.
-
-        `speakers` and `threshold` are as for `find_turns`. Silence has no turns.
-        """
-        features = FrontEnd(self._features)(samples)
-        if not len(features.values):
-            return []
-        vectors = self.analyse(features.values, {}).windows[self._layer]
-        segment = Segment(vectors, SpeechTimes.of(features.speech, self._features), self.spacing)
-        return find_turns([segment], backend, self._settings, SpeakerCount.of(speakers), threshold)
+        """Say who speaks when in the consecutive blocks of one recording."""
+        stretches = [each.stretch for each in heard]
+        return turns_of(stretches, backend, self._settings, count, threshold)
 
     def analyse(self, frames: Floats, backends: Mapping[SystemKey, Backend]) -> Analysis:
         """Embed the windows of some speech frames, and the candidates that each back end finds."""
@@ -65,17 +100,43 @@ class Diarizer:
             key: link(pair_scores(backend, vectors[key.layer])).candidates(most)
             for key, backend in backends.items()
         }
-        # Systems often find the same clusters, and always the whole.
-        distinct = {c.members.tobytes(): c.members for own in clusters.values() for c in own}
-        rows = {members: row for row, members in enumerate(distinct)}
-        pooled = embed(list(map(windows.pieces_of_cluster, distinct.values()))) if rows else {}
-        candidates = {
-            key: Candidates(
-                vectors=pooled[key.layer][[rows[each.members.tobytes()] for each in own]],
-                shares=np.array([windows.share_of(each.members) for each in own]),
-                formed=np.array([each.formed for each in own]),
-                absorbed=np.array([each.absorbed for each in own]),
+        return Analysis(vectors, _candidates(clusters, windows, embed))
+
+    def analyse_local(
+        self, frames: Floats, local: LocalFrames, backends: Mapping[SystemKey, Backend]
+    ) -> Analysis:
+        """As `analyse`, for local speakers, of whom there must be one."""
+        embed = self.pieces.prepare(frames[local.kept], local.cuts)
+        vectors, most = embed(local.pieces_of_speakers()), self._settings.max_speakers
+        clusters = {}
+        for key, backend in backends.items():
+            own = LocalSpeakers(local.activity, local.slots, vectors[key.layer])
+            chosen = reliable(own.seconds_alone)
+            found = link(pair_scores(backend, own.vectors[chosen])).candidates(most)
+            # Those with little speech go wherever the most similar of the others does.
+            nearest = np.searchsorted(chosen, np.arange(len(own.slots)))
+            rest = np.setdiff1d(np.arange(len(own.slots)), chosen)
+            scores = backend.without_cohort().score_matrix(
+                own.vectors[chosen], np.ones(len(chosen)), own.vectors[rest]
             )
-            for key, own in clusters.items()
-        }
-        return Analysis(vectors, candidates)
+            nearest[rest] = scores.argmax(axis=0)
+            clusters[key] = [each._replace(members=each.members[nearest]) for each in found]
+        return Analysis(vectors, _candidates(clusters, local, embed))
+
+
+def _candidates(
+    clusters: Mapping[SystemKey, Sequence[Cluster]], parts: Windows | LocalFrames, embed: Embed
+) -> dict[SystemKey, Candidates]:
+    # Systems often find the same clusters, and always the whole.
+    distinct = {c.members.tobytes(): c.members for own in clusters.values() for c in own}
+    rows = {members: row for row, members in enumerate(distinct)}
+    pooled = embed(list(map(parts.pieces_of_cluster, distinct.values()))) if rows else {}
+    return {
+        key: Candidates(
+            vectors=pooled[key.layer][[rows[each.members.tobytes()] for each in own]],
+            shares=np.array([parts.share_of(each.members) for each in own]),
+            formed=np.array([each.formed for each in own]),
+            absorbed=np.array([each.absorbed for each in own]),
+        )
+        for key, own in clusters.items()
+    }

@@ -1,0 +1,112 @@
+"""Running a segmentation model over audio of any length."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from xvecflow.audio.resample import resample
+from xvecflow.diarization.segmentation.activity import (
+    CERTAIN,
+    CHUNK_FRAMES,
+    CHUNK_SAMPLES,
+    FRAME_SAMPLES,
+    LOCAL_SPEAKERS,
+    SAMPLE_RATE,
+    Activity,
+)
+from xvecflow.diarization.segmentation.checkpoint import read_network
+from xvecflow.diarization.segmentation.network import POWERSET
+from xvecflow.diarization.segmentation.source import (
+    STORED_ONNX,
+    WANTED,
+    locate_segmentation,
+    stored_name,
+)
+from xvecflow.errors import InputError
+from xvecflow.formats.versioned import read_stored
+from xvecflow.models.modules.onnx_network import open_session
+
+Floats = NDArray[np.float32]
+Classify = Callable[[Floats], Floats]
+"""From [chunks, 1, samples] to [chunks, frames, classes], as logits or log probabilities."""
+
+STEP_FRAMES = 148
+"""From one chunk to the next: 2.5 s."""
+
+_CPU_BATCH, _GPU_BATCH = 8, 64
+_MEMBERS = np.array([[n in each for each in POWERSET] for n in range(LOCAL_SPEAKERS)], np.float32)
+
+
+class Segmenter:
+    def __init__(self, classify: Classify, batch: int = _CPU_BATCH) -> None:
+        self._classify, self._batch = classify, batch
+
+    def __call__(self, samples: Floats, sample_rate: int, offset: float = 0) -> Activity:
+        """Take mono audio that starts `offset` seconds into its recording."""
+        end = offset + len(samples) / sample_rate
+        samples = resample(samples, sample_rate, SAMPLE_RATE)
+        # The last chunk ends with the audio, since padding would shift the network's statistics.
+        last = max(0, math.ceil((len(samples) - CHUNK_SAMPLES) / FRAME_SAMPLES))
+        firsts = np.union1d(np.arange(0, max(1, last - STEP_FRAMES // 4), STEP_FRAMES), [last])
+        levels = np.empty((len(firsts), LOCAL_SPEAKERS, CHUNK_FRAMES), np.uint8)
+        for done in range(0, len(firsts), self._batch):
+            starts = firsts[done : done + self._batch] * FRAME_SAMPLES
+            chunks = np.zeros((len(starts), 1, CHUNK_SAMPLES), np.float32)
+            for chunk, start in zip(chunks, starts, strict=True):
+                heard = samples[start : start + CHUNK_SAMPLES]
+                chunk[0, : len(heard)] = heard
+            classes = softmax(self._classify(chunks), axis=2).transpose(0, 2, 1)
+            levels[done : done + len(starts)] = np.rint(CERTAIN * _MEMBERS @ classes)
+        return Activity(offset, end, firsts, levels)
+
+
+def load_segmenter(source: str | Path, device: torch.device | str = "cpu") -> Segmenter:
+    """`source` is a folder, a checkpoint, an ONNX file or `hf://owner/name`. ONNX uses the CPU."""
+    file, _ = locate_segmentation(source)
+    _refuse_pointer(file)
+    if stored_name(file) == STORED_ONNX:
+        return _onnx_segmenter(file)
+    network = read_network(file).to(device)
+
+    def classify(chunks: Floats) -> Floats:
+        with torch.inference_mode():
+            logits: Floats = network(torch.from_numpy(chunks).to(device)).float().cpu().numpy()
+        return logits
+
+    return Segmenter(classify, _CPU_BATCH if torch.device(device).type == "cpu" else _GPU_BATCH)
+
+
+def _refuse_pointer(file: Path) -> None:
+    if file.stat().st_size < 1024 and read_stored(file).startswith(b"version https://git-lfs"):
+        raise InputError(f"{file}: is a Git LFS pointer, not the model. Run: git lfs pull")
+
+
+def _onnx_segmenter(file: Path) -> Segmenter:
+    content = read_stored(file)
+
+    def classify(chunks: Floats) -> Floats:
+        logits: Floats = session.run(None, {wanted.name: chunks})[0]
+        return logits
+
+    try:
+        session = open_session(content)
+        wanted = session.get_inputs()[0]
+        shape = classify(np.zeros((1, 1, CHUNK_SAMPLES), np.float32)).shape
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error
+    # onnxruntime's errors have no base class of their own.
+    except Exception as error:
+        cause = " ".join(str(error).rpartition(" : ")[2].split())[:200].rstrip(".")
+        raise InputError(
+            f"{file}: onnxruntime cannot run it on 10 s of audio ({cause}). {WANTED}"
+        ) from error
+    if shape != (needed := (1, CHUNK_FRAMES, len(POWERSET))):
+        raise InputError(
+            f"{file}: gives {list(shape)} for 10 s of audio, and not {list(needed)}. {WANTED}"
+        )
+    return Segmenter(classify, 1 if wanted.shape[0] == 1 else _CPU_BATCH)

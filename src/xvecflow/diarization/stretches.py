@@ -1,0 +1,31 @@
+"""A recording's turns from its stretches, whether those hold windows or local speakers."""
+
+from collections.abc import Sequence
+
+from xvecflow.backend.backend import Backend
+from xvecflow.config.diarization import DiarizationSettings
+from xvecflow.diarization.count import SpeakerCount
+from xvecflow.diarization.local_speakers import LocalSpeakers
+from xvecflow.diarization.overlap import find_overlapping_turns
+from xvecflow.diarization.speakers import Segment, find_turns
+from xvecflow.formats.rttm import Turn
+
+Stretch = Segment | LocalSpeakers
+
+
+def start_of(stretch: Stretch) -> float:
+    return stretch.times.starts[0] if isinstance(stretch, Segment) else stretch.activity.start
+
+
+def turns_of(
+    stretches: Sequence[Stretch],
+    backend: Backend,
+    settings: DiarizationSettings,
+    count: SpeakerCount,
+    threshold: float | None,
+) -> list[Turn]:
+    """All `stretches` are of one kind."""
+    if local := [each for each in stretches if isinstance(each, LocalSpeakers)]:
+        return find_overlapping_turns(local, backend, settings, count, threshold)
+    segments = [each for each in stretches if isinstance(each, Segment)]
+    return find_turns(segments, backend, settings, count, threshold)
