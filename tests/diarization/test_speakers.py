@@ -1,5 +1,7 @@
 """From windows to turns, on x-vectors whose speakers are known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import Recording
+from xvecflow.diarization.clustering.registry import METHODS
 from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.dataset import tune_threshold
 from xvecflow.diarization.recording import Diarizer
@@ -62,7 +65,10 @@ def test_windows_cover_the_speech_and_each_speaks_for_a_part_of_itself(frames, l
 @pytest.mark.parametrize("stop", ["count", "threshold", "neither"])
 def test_each_way_to_stop_finds_the_turns(speakers, stop):
     turns = talk(speakers, offset=100)
-    given = {"count": {"speakers": len(set(speakers))}, "threshold": {"threshold": 0.4}}
+    given = {
+        "count": {"count": SpeakerCount.of(len(set(speakers)))},
+        "threshold": {"threshold": 0.4},
+    }
     found = find_turns([segment_of(turns, 97)], COSINE, SETTINGS, **given.get(stop, {}))
     assert [turn.speaker for turn in found] == [f"speaker{int(each) + 1}" for each in speakers]
     np.testing.assert_allclose([x[:2] for x in found], [x[:2] for x in turns], atol=1e-9)
@@ -141,3 +147,54 @@ def test_silence_one_window_and_fewer_windows_than_speakers():
             (turn,) = diarizer.turns(bursts(3, (1, end)), COSINE, **stop)
             assert turn[:2] == pytest.approx((1, end), abs=0.05)
     assert len(diarizer.turns(bursts(4, (1, 3.2)), COSINE, speakers=5)) == 2
+
+
+@pytest.mark.parametrize("method", METHODS)
+@given(
+    st.lists(st.tuples(st.integers(0, 3), st.integers(3, 50), st.integers(0, 20)), min_size=1),
+    st.integers(1, 5),
+    st.sampled_from([0, 2, None]),
+    st.sampled_from([0, 3, 100]),
+)
+def test_the_turns_have_as_many_speakers_as_asked(method, spoken, least, more, min_speaker):
+    turns, start = [], 0
+    for speaker, length, pause in spoken:
+        turns.append(Turn(start / 10, (start + length) / 10, str(speaker)))
+        start += length + pause
+    segment, count = segment_of(turns), SpeakerCount(least, None if more is None else least + more)
+    settings = DiarizationSettings(clustering=method, min_speaker=min_speaker)
+    found = {turn.speaker for turn in find_turns([segment], COSINE, settings, count)}
+    assert min(least, len(segment.vectors)) <= len(found) <= (count.most or len(found))
+
+
+def test_a_lower_bound_keeps_the_largest_of_the_brief_speakers():
+    turns = [Turn(0, 12, "0"), Turn(14, 17, "1"), Turn(19, 25, "2"), Turn(27, 39, "0")]
+    settings = DiarizationSettings(min_speaker=10)
+    found = find_turns([segment_of(turns)], COSINE, settings, SpeakerCount(2), threshold=0.4)
+    assert {turn.speaker for turn in found} == {"speaker1", "speaker2"}
+    assert compare([turns[0], *turns[2:]], found, [(0, 13), (18, 39)]).errors.confusion == 0
+
+
+def test_a_counted_speaker_survives_beside_a_pause():
+    speech = np.r_[np.ones(300), np.zeros(40), np.ones(300)].astype(bool)
+    labels, times = np.array([0, 0, 0, 1, 0, 0, 0]), SpeechTimes.of(speech, FeatureSettings())
+    segment = Segment(np.eye(64, dtype="f4")[labels], times, SPACING)
+    found = to_turns([segment], labels, COSINE, SETTINGS, SpeakerCount.of(2))
+    assert [turn.speaker for turn in found] == ["speaker1", "speaker2", "speaker1"]
+
+
+@pytest.mark.parametrize(
+    ("speaker", "pause", "continues", "spans"),
+    [
+        ("0", 0.8, True, [(0, 8.8)]),
+        ("1", 0.8, True, [(0, 4.4), (4.4, 8.8)]),
+        ("0", 0.8, False, [(0, 4), (4.8, 8.8)]),
+        ("0", 1.2, True, [(0, 4), (5.2, 9.2)]),
+    ],
+)
+def test_a_short_pause_is_bridged_only_into_a_segment_that_continues(
+    speaker, pause, continues, spans
+):
+    second = replace(segment_of(talk(speaker, 4 + pause), 4), continues=continues)
+    found = find_turns([segment_of(talk("0")), second], COSINE, SETTINGS, threshold=0.4)
+    np.testing.assert_allclose([turn[:2] for turn in found], spans)

@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.cosine import Cosine
 from xvecflow.config.diarization import DiarizationSettings
+from xvecflow.diarization.clustering import cluster_vectors, link_vectors
+from xvecflow.diarization.clustering.labels import Labels, Vectors, blocks, in_order, members_of
 from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.tree import Tree, link, pair_scores
+from xvecflow.diarization.tree import Tree
 from xvecflow.diarization.windows import Spacing, Windows
 from xvecflow.features.speech import SpeechTimes
 from xvecflow.formats.rttm import Turn
 
 # Chosen on development conversations: see docs/diarization.md.
-_SHARE_OF_NEIGHBOURS, _NEIGHBOUR_QUANTILE = 0.6, 0.75
 _SNAP_SHIFTS = 0.6
 _ANY_NUMBER = SpeakerCount()
+_WINDOWS_PER_BLOCK = 1024
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Segment:
     """A row for each window."""
     times: SpeechTimes
     spacing: Spacing
+    continues: bool = False
+    """Whether its audio follows the last segment's without a cut, so a pause may span both."""
 
     @property
     def windows(self) -> Windows:
@@ -46,37 +49,37 @@ def find_turns(
     """Cluster into a known `count`, or else down to `threshold`, or else as the audio suggests."""
     if not segments:
         return []
-    speakers = count.known
-    if speakers is None and threshold is None:
-        tree, threshold = _cluster_untuned(segments, backend)
-    else:
-        tree = cluster(segments, backend)
-    found = count.clip(tree.count_at(threshold or 0.0))
-    return to_turns(segments, tree.labels(found), backend, settings, keep_all=bool(speakers))
+    length, shift = segments[0].spacing
+    method, apart = settings.clustering, math.ceil(length / shift)
+    labels = cluster_vectors(_vectors(segments), backend, method, count, threshold, apart=apart)
+    return to_turns(segments, labels, backend, settings, count)
 
 
 def cluster(segments: Sequence[Segment], backend: Backend) -> Tree:
-    return link(pair_scores(backend, np.concatenate([each.vectors for each in segments])))
+    return link_vectors(backend, _vectors(segments))
 
 
 def to_turns(
     segments: Sequence[Segment],
-    labels: NDArray[np.int64],
+    labels: Labels,
     backend: Backend,
     settings: DiarizationSettings,
-    keep_all: bool = False,
+    count: SpeakerCount = _ANY_NUMBER,
 ) -> list[Turn]:
-    """`labels` runs through the windows of each segment in turn."""
-    fewest = 1 if keep_all else math.ceil(settings.min_speaker / settings.shift)
-    moved = _reassign(np.concatenate([each.vectors for each in segments]), labels, backend, fewest)
-    if not keep_all or moved.max() == labels.max():
-        labels = moved
-    parts = np.split(labels, np.cumsum([len(each.vectors) for each in segments])[:-1])
-    return _joined(
-        turn
-        for segment, part in zip(segments, parts, strict=True)
-        for turn in _turns(segment, part, settings.max_pause)
-    )
+    """`labels` runs through the windows of each segment in turn. If it has `count.least`
+    speakers, so have the turns."""
+    fewest, least = math.ceil(settings.min_speaker / settings.shift), count.least
+    least = min(least, len(np.unique(labels)))
+    labels = _reassign(_vectors(segments), labels, backend, fewest, least)
+    turns = _joined(_turns(segments, labels, settings.max_pause, _SNAP_SHIFTS))
+    if len({turn.speaker for turn in turns}) < least:
+        # Both changes around a speaker's only window moved to one pause.
+        return _joined(_turns(segments, labels, settings.max_pause, 0))
+    return turns
+
+
+def _vectors(segments: Sequence[Segment]) -> Vectors:
+    return np.concatenate([each.vectors for each in segments])
 
 
 def _joined(turns: Iterable[Turn]) -> list[Turn]:
@@ -94,26 +97,47 @@ def _joined(turns: Iterable[Turn]) -> list[Turn]:
 
 
 def _reassign(
-    vectors: NDArray[np.float32], labels: NDArray[np.int64], backend: Backend, fewest: int
-) -> NDArray[np.int64]:
-    """Give each window to the nearest mean of a cluster of `fewest` windows, or of the largest.
+    vectors: Vectors, labels: Labels, backend: Backend, fewest: int, least: int
+) -> Labels:
+    """Give each window to the nearest mean of a cluster of `fewest` windows, or of the `least`
+    largest.
 
     Early merges are never undone, and windows that span a change form small clusters of their own.
     """
-    sizes = np.bincount(labels)
-    kept = np.flatnonzero(sizes >= min(fewest, sizes.max()))
-    means = np.array([vectors[labels == label].mean(axis=0) for label in kept])
-    nearest = backend.without_cohort().score_matrix(means, np.ones(len(kept)), vectors).argmax(0)
-    _, firsts, distinct = np.unique(nearest, return_index=True, return_inverse=True)
-    in_order: NDArray[np.int64] = firsts.argsort().argsort()[distinct]
-    return in_order
+    sizes, members = np.bincount(labels), members_of(labels)
+    kept = np.flatnonzero(sizes >= min(fewest, np.sort(sizes)[-least]))
+    means = np.array([vectors[members[label]].mean(axis=0) for label in kept])
+    score, nearest = backend.without_cohort().score_matrix, np.empty_like(labels)
+    for rows in blocks(len(vectors), _WINDOWS_PER_BLOCK):
+        nearest[rows] = kept[score(means, np.ones(len(kept)), vectors[rows]).argmax(axis=0)]
+    if len(np.unique(nearest)) < least:
+        return in_order(np.where(np.isin(labels, kept), labels, nearest))
+    return in_order(nearest)
 
 
-def _turns(segment: Segment, labels: NDArray[np.int64], max_pause: float) -> Iterator[Turn]:
+def _turns(
+    segments: Sequence[Segment], labels: Labels, max_pause: float, snap_shifts: float
+) -> Iterator[Turn]:
+    parts = np.split(labels, np.cumsum([len(each.vectors) for each in segments])[:-1])
+    before: Turn | None = None
+    for segment, part in zip(segments, parts, strict=True):
+        turns = list(_turns_within(segment, part, max_pause, snap_shifts))
+        first = turns[0]
+        if before and segment.continues and 0 < first.start - before.end <= max_pause + 1e-9:
+            middle = (before.end + first.start) / 2
+            yield Turn(before.end, middle, before.speaker)
+            yield Turn(middle, first.start, first.speaker)
+        yield from turns
+        before = turns[-1]
+
+
+def _turns_within(
+    segment: Segment, labels: Labels, max_pause: float, snap_shifts: float
+) -> Iterator[Turn]:
     times, changes = segment.times, np.flatnonzero(np.diff(labels)) + 1
     starts, ends = times.starts, times.ends
     speakers = labels[np.append(0, changes)]
-    bounds = np.concatenate([[-np.inf], _change_times(segment, changes), [np.inf]])
+    bounds = np.concatenate([[-np.inf], _change_times(segment, changes, snap_shifts), [np.inf]])
     breaks = starts[1:] - ends[:-1] > max_pause + 1e-9
     for start, end in zip(
         starts[np.append(True, breaks)], ends[np.append(breaks, True)], strict=True
@@ -125,11 +149,13 @@ def _turns(segment: Segment, labels: NDArray[np.int64], max_pause: float) -> Ite
                 yield Turn(*span, f"speaker{speakers[n] + 1}")
 
 
-def _change_times(segment: Segment, changes: NDArray[np.int64]) -> NDArray[np.float64]:
+def _change_times(
+    segment: Segment, changes: NDArray[np.int64], snap_shifts: float
+) -> NDArray[np.float64]:
     """Windows place a change only to within their shift, so it goes to the longest pause nearby."""
     times, frames = segment.times, segment.windows.edges[changes]
     pause_at, pause_starts = np.cumsum(times.frames)[:-1], times.ends[:-1]
-    pauses, reach = times.starts[1:] - pause_starts, _SNAP_SHIFTS * segment.spacing.shift
+    pauses, reach = times.starts[1:] - pause_starts, snap_shifts * segment.spacing.shift
     found = times.time_of(frames)
     nearby = np.searchsorted(pause_at, [frames - reach, frames + reach])
     for change, (first, last) in enumerate(nearby.T):
@@ -137,19 +163,3 @@ def _change_times(segment: Segment, changes: NDArray[np.int64]) -> NDArray[np.fl
             longest = first + pauses[first:last].argmax()
             found[change] = pause_starts[longest] + pauses[longest] / 2
     return np.maximum.accumulate(found)
-
-
-def _cluster_untuned(segments: Sequence[Segment], backend: Backend) -> tuple[Tree, float]:
-    """Return a tree, and a threshold that the recording itself suggests.
-
-    Strangers' cosines lie around 0, and windows that follow each other without overlap are mostly
-    one person's. The threshold lies between the two. PLDA's scores have no such fixed point.
-    """
-    vectors = np.concatenate([each.vectors for each in segments])
-    scores = pair_scores(replace(backend, scorer=Cosine()), vectors)
-    length, shift = segments[0].spacing
-    neighbours = np.diagonal(scores, min(math.ceil(length / shift), len(scores) - 1))
-    threshold = _SHARE_OF_NEIGHBOURS * float(np.quantile(neighbours, _NEIGHBOUR_QUANTILE))
-    # With no two windows apart, nothing shows how alike one voice is.
-    is_judged = len(scores) > math.ceil(length / shift)
-    return link(scores), threshold if is_judged else -np.inf

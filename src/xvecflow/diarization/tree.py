@@ -61,15 +61,17 @@ class Tree:
         return firsts
 
 
-def link(scores: NDArray[np.floating[Any]]) -> Tree:
-    """Cluster by a symmetric matrix of scores, which is overwritten.
+def link(scores: NDArray[np.floating[Any]], sizes: NDArray[np.int64] | None = None) -> Tree:
+    """Cluster by a symmetric matrix of scores, which is overwritten. A row may stand for a
+    cluster of several, as `sizes` says.
 
     This follows chains of nearest neighbours in place, where scipy would hold the matrix twice
     in double precision.
     """
     size = len(scores)
     np.fill_diagonal(scores, -np.inf)
-    members, gone = np.ones(size), np.zeros(size, scores.dtype)
+    members = np.ones(size) if sizes is None else sizes.astype(np.float64)
+    gone = np.zeros(size, scores.dtype)
     pairs: list[tuple[int, int]] = []
     merged_at, chain = [], [0]
     while len(pairs) < size - 1:

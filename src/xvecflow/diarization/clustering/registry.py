@@ -1,19 +1,24 @@
 """The clustering methods, behind one function."""
 
-import math
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.cosine import Cosine
+from xvecflow.diarization.clustering import ahc, spectral, vbx
+from xvecflow.diarization.clustering.labels import Labels, Vectors, in_order
+from xvecflow.diarization.clustering.task import Task
 from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.tree import link, pair_scores
+
+METHODS: dict[str, Callable[[Task], Labels]] = {
+    "ahc": ahc.cluster,
+    "spectral": spectral.cluster,
+    "vbx": vbx.cluster,
+}
 
 
 def cluster_vectors(
-    vectors: NDArray[np.float32],
+    vectors: Vectors,
     backend: Backend,
     method: str,
     count: SpeakerCount,
@@ -21,21 +26,16 @@ def cluster_vectors(
     *,
     apart: int = 2,
     in_sequence: bool = True,
-) -> NDArray[np.int64]:
-    """Label each row with a speaker, numbered from 0 in order of appearance.
+) -> Labels:
+    """Label each row with a speaker, numbered from 0 in order of appearance. Their number is
+    within `count`, unless there are too few rows.
 
     `threshold` is the back end's score at which average linkage stops. Without it or a known
     count, one is set from the cosines of rows that are `apart`: the nearest that share no audio.
     `in_sequence` says that each row follows the last in time, and so is likely the same speaker.
     """
-    if not len(vectors):
-        return np.zeros(0, np.int64)
-    if count.known is None and threshold is None:
-        scores = pair_scores(replace(backend, scorer=Cosine()), vectors)
-        threshold = -math.inf
-        if len(scores) > apart:
-            threshold = 0.6 * float(np.quantile(np.diagonal(scores, apart), 0.75))
-    else:
-        scores = pair_scores(backend, vectors)
-    tree = link(scores)
-    return tree.labels(count.clip(tree.count_at(threshold or 0.0)))
+    if len(vectors) <= count.least:
+        return np.arange(len(vectors))
+    if count.most == 1:
+        return np.zeros(len(vectors), np.int64)
+    return in_order(METHODS[method](Task(vectors, backend, count, threshold, apart, in_sequence)))

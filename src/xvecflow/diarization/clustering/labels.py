@@ -1,0 +1,43 @@
+"""What all methods do with x-vectors and their labels."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xvecflow.backend.backend import Backend
+from xvecflow.backend.statistics import Floats
+from xvecflow.backend.steps import NormalizeLength, apply_steps
+
+Vectors = NDArray[np.float32]
+Labels = NDArray[np.int64]
+
+
+def in_order(labels: NDArray[np.integer[Any]]) -> Labels:
+    """Renumber from 0, in order of appearance."""
+    _, firsts, distinct = np.unique(labels, return_index=True, return_inverse=True)
+    renumbered: Labels = firsts.argsort().argsort()[distinct]
+    return renumbered
+
+
+def members_of(labels: Labels) -> list[Labels]:
+    """Return the rows of each label, in order."""
+    return np.split(labels.argsort(kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+
+
+def means_of(vectors: Vectors, labels: Labels) -> Vectors:
+    return np.array([vectors[rows].mean(axis=0) for rows in members_of(labels)])
+
+
+def blocks(size: int, most: int) -> Iterator[slice]:
+    """Cut `size` rows into the fewest even blocks of at most `most`."""
+    count = -(-size // most)
+    return (slice(size * n // count, size * (n + 1) // count) for n in range(count))
+
+
+def directions(backend: Backend, vectors: Vectors) -> Floats:
+    """Return unit vectors, after the back end's steps. Zero stays."""
+    prepared = apply_steps(backend.steps, vectors.astype(np.float64))
+    units: Floats = NormalizeLength().apply(prepared) / np.sqrt(prepared.shape[1])
+    return units

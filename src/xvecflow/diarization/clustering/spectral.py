@@ -1,0 +1,64 @@
+"""Spectral clustering of a graph that joins each window to those most like it."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xvecflow.backend.statistics import Floats
+from xvecflow.diarization.clustering.labels import Labels, in_order, means_of
+from xvecflow.diarization.clustering.stages import group_similar, link_groups
+from xvecflow.diarization.clustering.task import Task
+from xvecflow.diarization.tree import pair_scores
+
+# Eigenvectors take cubic time, so this goes in stages sooner than average linkage does.
+_MOST_AT_ONCE = 2000
+# WeSpeaker's values, but short recordings have fewer neighbours, and long ones more speakers.
+_NEIGHBOURS, _NEIGHBOURS_SHARE = 10, 0.01
+_MOST_ESTIMATED, _ROWS_PER_ESTIMATED = 20, 40
+_LEAST_COUNTED = 4
+
+
+def cluster(task: Task) -> Labels:
+    """A threshold only counts the speakers. Without one, the widest eigenvalue gap does."""
+    # Imported here: they are slow to load, and average linkage does without.
+    from scipy.linalg import eigh
+    from scipy.sparse.csgraph import connected_components, laplacian
+
+    speakers = task.count.known or _count_at_threshold(task)
+    groups = group_similar(task.backend, task.vectors, max(_MOST_AT_ONCE, 2 * task.count.least))
+    rows = means_of(task.vectors, groups)
+    graph = _graph(pair_scores(task.backend, rows))
+    most = speakers or max(_MOST_ESTIMATED, len(rows) // _ROWS_PER_ESTIMATED, task.count.least)
+    values, vectors = eigh(laplacian(graph), subset_by_index=(0, min(most, len(rows) - 1)))
+    parts, part_of = connected_components(graph, directed=False)
+    speakers = speakers or task.count.clip(max(parts, 1 + int(np.diff(values).argmax())))
+    if parts < speakers:
+        return _k_means(vectors[:, :speakers], min(speakers, len(rows)))[groups]
+    # The graph does not say which of its unconnected parts are most alike.
+    parts_tree = link_groups(task.backend, task.vectors, in_order(part_of[groups]))
+    return parts_tree.labels(speakers)
+
+
+def _count_at_threshold(task: Task) -> int | None:
+    if task.threshold is None:
+        return None
+    tree, clusters = task.linked()
+    return task.count.clip(int(np.sum(np.bincount(tree.labels(clusters)) >= _LEAST_COUNTED)))
+
+
+def _graph(scores: NDArray[np.float32]) -> Floats:
+    """An edge weighs 1 if each is among the other's best neighbours, or 0.5 if only one is."""
+    size = len(scores)
+    # A row counts as its own neighbour.
+    neighbours = max(min(_NEIGHBOURS, size // 2 + 1), math.ceil(_NEIGHBOURS_SHARE * size))
+    edges: Floats = 0.5 * (scores >= np.partition(scores, -neighbours)[:, -neighbours, None])
+    np.fill_diagonal(edges, 0)
+    return edges + edges.T
+
+
+def _k_means(points: Floats, count: int) -> Labels:
+    # Imported here: it takes a second, and the other methods do without.
+    from sklearn.cluster import KMeans
+
+    return np.asarray(KMeans(count, n_init=10, random_state=0).fit_predict(points), np.int64)

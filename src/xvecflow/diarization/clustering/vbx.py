@@ -1,0 +1,176 @@
+"""VBx: a Bayesian HMM whose states are speakers, fitted by variational Bayes.
+
+After Landini, Profant, Diez and Burget, "Bayesian HMM clustering of x-vector sequences (VBx) in
+speaker diarization", Computer Speech & Language 71, 2022. A speaker is a point y ~ N(0, I), and
+their x-vectors are N(sqrt(psi) y, I). Speakers who explain too little lose their windows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xvecflow.backend.plda import Plda
+from xvecflow.backend.statistics import Floats
+from xvecflow.backend.steps import apply_steps
+from xvecflow.diarization.clustering.labels import Labels, Vectors, blocks, directions
+from xvecflow.diarization.clustering.stages import MOST_AT_ONCE
+from xvecflow.diarization.clustering.task import Task
+from xvecflow.diarization.count import SpeakerCount
+
+
+class Hyperparameters(NamedTuple):
+    acoustic_scale: float
+    """Fa, which makes up for windows that are not independent."""
+    speaker_penalty: float
+    """Fb. More gives fewer speakers."""
+    loop_probability: float
+    """That a window keeps the speaker of the last. Otherwise one is drawn from the priors."""
+    initial_leak: float = 0.0
+    """A window's weight at first for each other speaker, where that for its own is 1. In a long
+    recording, any would swamp a brief speaker."""
+
+
+class SpeakerSpace(NamedTuple):
+    features: Vectors
+    """A row for each window. Their variance within a speaker is 1."""
+    psi: Floats
+    """The variances between speakers."""
+
+
+class _Statistics(NamedTuple):
+    """For each speaker: the sum of the windows' posteriors, and of their features times those."""
+
+    occupancy: Floats
+    sums: Floats
+
+
+# Chosen on development conversations and meetings: see docs/diarization.md.
+_HYPER = Hyperparameters(0.3, 3, 0.9)
+_START_SHARE = 0.7
+_MOST_STARTED = 200
+_MOST_ITERATIONS, _LEAST_GAIN, _LEAST_PRIOR = 40, 1e-6, 1e-9
+
+
+def cluster(task: Task) -> Labels:
+    """Start from average linkage. This can then lose speakers, but finds no new ones."""
+    tree, clusters = task.linked(_START_SHARE)
+    start = tree.labels(max(clusters, task.count.least))
+    hyper = _HYPER if task.in_sequence else _HYPER._replace(loop_probability=0)
+    scorer = task.backend.scorer
+    space = _plda_space(task, scorer) if isinstance(scorer, Plda) else _cosine_space(task)
+    labels = infer(space, start, hyper, task.count)
+    return tree.labels(task.count.least) if labels is None else labels
+
+
+def _plda_space(task: Task, plda: Plda) -> SpeakerSpace:
+    features = np.empty((len(task.vectors), len(plda.psi)), np.float32)
+    for rows in blocks(len(features), MOST_AT_ONCE):
+        prepared = apply_steps(task.backend.steps, task.vectors[rows].astype(np.float64))
+        features[rows] = (prepared - plda.mean) @ plda.transform.T
+    return SpeakerSpace(features, plda.psi)
+
+
+def _cosine_space(task: Task) -> SpeakerSpace:
+    """Take all directions to be alike. One voice's cosine is then the share of the variance that
+    lies between speakers."""
+    units = np.concatenate(
+        [
+            directions(task.backend, task.vectors[rows]).astype(np.float32)
+            for rows in blocks(len(task.vectors), MOST_AT_ONCE)
+        ]
+    )
+    between, size = float(np.clip(task.same_voice_cosine or 0, 0.05, 0.95)), units.shape[1]
+    units *= np.sqrt(size / (1 - between))
+    return SpeakerSpace(units, np.full(size, between / (1 - between)))
+
+
+def infer(
+    space: SpeakerSpace, start: Labels, hyper: Hyperparameters, count: SpeakerCount
+) -> Labels | None:
+    """Refine the labels `start`. Return the last that were within `count`, if any were.
+
+    Where it settles on too many speakers, it goes on with the largest.
+    """
+    statistics = _initial_statistics(space, start, hyper, max(_MOST_STARTED, count.least))
+    priors = np.full(len(statistics.sums), 1 / len(statistics.sums))
+    labels, bound, iterations = None, -np.inf, 0
+    while True:
+        last = bound
+        found, statistics, drawn, bound = _iterate(space, statistics, priors, hyper)
+        sizes = np.bincount(found, minlength=len(priors))
+        speakers, iterations = int(np.count_nonzero(sizes)), iterations + 1
+        if speakers < count.least:
+            return labels
+        is_within = speakers == count.clip(speakers)
+        labels = found if is_within else labels
+        kept = np.flatnonzero((drawn > _LEAST_PRIOR * drawn.sum()) | (sizes > 0))
+        if iterations >= _MOST_ITERATIONS or bound - last < _LEAST_GAIN:
+            if is_within:
+                return labels
+            kept = np.argsort(-sizes, kind="stable")[: count.most]
+            bound, iterations = -np.inf, 0
+        statistics = _Statistics(statistics.occupancy[kept], statistics.sums[kept])
+        priors = drawn[kept] / drawn[kept].sum()
+
+
+def _initial_statistics(
+    space: SpeakerSpace, start: Labels, hyper: Hyperparameters, most: int
+) -> _Statistics:
+    """Stray windows form clusters without end in a long recording, so only the largest start."""
+    speakers = np.argsort(-np.bincount(start), kind="stable")[:most]
+    occupancy, sums = np.zeros(len(speakers)), np.zeros((len(speakers), len(space.psi)))
+    for rows in blocks(len(start), MOST_AT_ONCE):
+        weights = np.where(start[rows, None] == speakers, 1, hyper.initial_leak)
+        weights /= 1 + (len(speakers) - 1) * hyper.initial_leak
+        occupancy += weights.sum(axis=0)
+        sums += weights.T @ space.features[rows]
+    return _Statistics(occupancy, sums)
+
+
+def _iterate(
+    space: SpeakerSpace, statistics: _Statistics, priors: Floats, hyper: Hyperparameters
+) -> tuple[Labels, _Statistics, Floats, float]:
+    """Update the speakers, then the windows. Return the labels, the new statistics, how often each
+    speaker is drawn, and the evidence's lower bound without its constant."""
+    (features, psi), (fa, fb, loop, _) = space, hyper
+    variances = 1 / (1 + fa / fb * statistics.occupancy[:, None] * psi)
+    means = fa / fb * variances * np.sqrt(psi) * statistics.sums
+    slopes, offsets = np.sqrt(psi) * means, (variances + means**2) @ psi / 2
+    bound = fb / 2 * float(np.sum(1 + np.log(variances) - variances - means**2))
+    labels, drawn = np.empty(len(features), np.int64), np.zeros(len(priors))
+    occupancy, sums = np.zeros(len(priors)), np.zeros_like(means)
+    # All blocks share the speakers. Only the chain starts afresh, which bounds the memory.
+    for rows in blocks(len(features), MOST_AT_ONCE):
+        log_likelihoods = fa * (features[rows] @ slopes.T - offsets)
+        posteriors, draws, evidence = forward_backward(log_likelihoods, priors, loop)
+        labels[rows] = posteriors.argmax(axis=1)
+        occupancy += posteriors.sum(axis=0)
+        sums += posteriors.T @ features[rows]
+        drawn += draws
+        bound += evidence
+    return labels, _Statistics(occupancy, sums), drawn, bound
+
+
+def forward_backward(
+    log_likelihoods: Floats, priors: Floats, loop: float
+) -> tuple[Floats, Floats, float]:
+    """Return each row's posteriors, how often each speaker is drawn, and the log evidence.
+
+    A row keeps the last speaker with probability `loop`, or else draws one from `priors`. A step
+    thus costs as much as there are speakers, not the square of that.
+    """
+    peaks = log_likelihoods.max(axis=1, keepdims=True)
+    likelihoods = np.exp(log_likelihoods - peaks)
+    forward, backward = np.empty_like(likelihoods), np.ones_like(likelihoods)
+    scales, switch, expected = np.empty(len(peaks)), (1 - loop) * priors, priors
+    for t, row in enumerate(likelihoods):
+        scales[t] = expected @ row
+        forward[t] = expected * row / scales[t]
+        expected = loop * forward[t] + switch
+    likelihoods /= scales[:, None]
+    for t in range(len(peaks) - 1, 0, -1):
+        ahead = likelihoods[t] * backward[t]
+        backward[t - 1] = loop * ahead + switch @ ahead
+    posteriors = forward * backward
+    drawn = posteriors[0] + switch * np.sum(likelihoods[1:] * backward[1:], axis=0)
+    return posteriors, drawn, float(np.log(scales).sum() + peaks.sum())

@@ -1,0 +1,68 @@
+"""Long recordings, which are clustered in stages."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from diarization.voices import BACKENDS, DIM, THRESHOLDS, confusion, conversation
+from hypothesis import given
+from hypothesis import strategies as st
+
+from xvecflow.diarization.clustering import cluster_vectors, link_vectors, stages
+from xvecflow.diarization.clustering.registry import METHODS
+from xvecflow.diarization.count import SpeakerCount
+from xvecflow.diarization.tree import pair_scores
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@given(st.integers(21, 90), st.integers(2, 20), st.integers(0, 99))
+def test_a_merge_above_the_groups_scores_the_mean_of_its_windows_pairs(backend, rows, most, seed):
+    vectors, _ = conversation(rows, 4, seed, turn=3)
+    vectors[seed % rows] = 0
+    tree, scores = (
+        link_vectors(BACKENDS[backend], vectors, most),
+        pair_scores(BACKENDS[backend], vectors),
+    )
+    assert len(tree) == rows
+    assert 1 < tree.count_at(1e9) <= most
+    for count in range(2, tree.count_at(1e9) + 1):
+        labels = tree.labels(count)
+        first, second = (labels == labels[each] for each in tree.pairs[rows - count])
+        assert labels.max() + 1 == count
+        assert tree.scores[rows - count] == pytest.approx(scores[first][:, second].mean(), abs=1e-4)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_several_passes_find_what_one_stage_does(backend, monkeypatch):
+    monkeypatch.setattr(stages, "_ROWS_PER_BLOCK", 250)
+    vectors, _ = conversation(1500, 6)
+    trees = [link_vectors(BACKENDS[backend], vectors, most) for most in (1500, 40)]
+    assert confusion(*(tree.labels(tree.count_at(THRESHOLDS[backend])) for tree in trees)) < 0.01
+
+
+def test_stray_windows_do_not_crowd_out_two_similar_voices():
+    vectors, truth = conversation(1000, 2)
+    vectors += 0.6 * vectors.mean(axis=0)
+    stray = np.arange(1000) % 4 == 0
+    vectors[stray] = np.random.default_rng(1).normal(size=(250, DIM))
+    tree = link_vectors(BACKENDS["cosine"], vectors, 60)
+    assert confusion(tree.labels(tree.count_at(0.45))[~stray], truth[~stray]) < 0.02
+
+
+def test_identical_vectors_are_grouped():
+    groups = stages.group_similar(BACKENDS["cosine"], np.ones((100, DIM), np.float32), 10)
+    assert groups.max() == 9
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_speaker_keeps_one_name_for_hours_in_little_memory(method):
+    vectors, truth = conversation(12_000, 8)
+    # One person speaks only in the first and the last minute.
+    others = np.flatnonzero(truth != 7)
+    rows = np.r_[np.flatnonzero(truth == 7)[:80], others, np.flatnonzero(truth == 7)[80:160]]
+    tracemalloc.start()
+    labels = cluster_vectors(vectors[rows], BACKENDS["cosine"], method, SpeakerCount(), None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert confusion(labels, truth[rows]) < 0.002
+    assert peak < 200e6 < 4 * len(rows) ** 2
