@@ -14,8 +14,8 @@ import xvecflow
 from xvecflow import InputError, System
 from xvecflow.backend.backend import Backend
 from xvecflow.config.features import FeatureSettings
-from xvecflow.recognition.inputs import Loaded, load
-from xvecflow.recognition.speech_check import SpeechCheck
+from xvecflow.recognition.inputs import Input
+from xvecflow.recognition.listening import Listener, Side
 from xvecflow.system.stage import choose_system
 
 STORED = ROOT / "tests/releases/0.1"
@@ -81,18 +81,23 @@ def test_what_is_not_speech_is_never_a_match(system, files, audio, rate, message
         system.verify(files[0], audio, threshold=-1e9, sample_rate=rate)
 
 
+def listen(samples, settings):
+    return list(Listener(0.5).speech(Side(Input(samples, RATE)), settings))
+
+
 def test_silence_is_not_speech_even_to_a_system_that_detects_none():
-    check = SpeechCheck(FeatureSettings(vad={"enabled": False}), 0.5)
     with pytest.raises(InputError, match="too short"):
-        check(Loaded("click", np.pad(NOISE[:800], RATE).astype(np.float32)))
+        listen(np.pad(NOISE[:800], RATE), FeatureSettings(vad={"enabled": False}))
 
 
-def test_real_speech_is_accepted_in_noise_as_loud_as_itself(speech):
-    settings, random = FeatureSettings(), np.random.default_rng(0)
+@pytest.mark.parametrize("kind", ["energy", "silero"])
+def test_real_speech_is_accepted_in_noise_as_loud_as_itself(speech, kind):
+    settings, random = FeatureSettings(vad={"kind": kind}), np.random.default_rng(0)
     for path in sorted(speech.glob("dev/*/*/*"))[::40]:
-        clean = load(path, None, settings).samples
+        clean, _ = soundfile.read(path, dtype="float32")
         noisy = clean + clean.std() * random.standard_normal(len(clean), np.float32)
-        SpeechCheck(settings, 0.5)(Loaded(path.name, noisy))
+        (heard,) = listen(noisy, settings)
+        assert heard.frames.mean() > 0.5
 
 
 def test_a_speaker_is_the_mean_of_their_usable_recordings(system, files, caplog):

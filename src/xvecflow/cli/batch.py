@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, cast
 
 import typer
 
@@ -14,6 +14,7 @@ from xvecflow.cli.progress import showing_progress
 from xvecflow.errors import InputError
 
 if TYPE_CHECKING:
+    from xvecflow.recognition.listening import Channel
     from xvecflow.recognition.system import System
 
 Answer = TypeVar("Answer")
@@ -24,9 +25,38 @@ class File(NamedTuple):
     id: str
     """The path as it was given or, as in the workflow, from inside the folder that was."""
     fault: str | None = None
+    side: int | None = None
+    """With `--channel each`: which of the file's channels this is, from 1."""
+
+    @property
+    def name(self) -> str:
+        return self.path if self.side is None else f"{self.path}, channel {self.side}"
 
 
-def list_files(given: Sequence[str]) -> list[File]:
+def parse_channel(text: str | None) -> "Channel":
+    from xvecflow.recognition.listening import check_channel
+
+    channel = int(text) if text and text.isdecimal() and len(text) < 5 else text
+    check_channel(channel)
+    return cast("Channel", channel)
+
+
+def list_files(given: Sequence[str], channel: "Channel" = None) -> list[File]:
+    files = _files(given)
+    return [side for file in files for side in _sides(file)] if channel == "each" else files
+
+
+def _sides(file: File) -> list[File]:
+    from xvecflow.recognition.inputs import Input
+
+    try:
+        count = 0 if file.fault else Input(file.path, None).channels
+    except InputError as error:
+        return [file._replace(fault=str(error))]
+    return [file._replace(side=n + 1) for n in range(count)] or [file]
+
+
+def _files(given: Sequence[str]) -> list[File]:
     from xvecflow.corpus.folder import list_folder
 
     files = []
@@ -50,7 +80,11 @@ def list_files(given: Sequence[str]) -> list[File]:
 def require_distinct(files: Sequence[File], name_of: Callable[[File], str], output: Path) -> None:
     first: dict[str, File] = {}
     for file in files:
-        if not file.fault and (other := first.setdefault(name_of(file), file)) is not file:
+        if (
+            not file.fault
+            and file.side in (None, 1)
+            and (other := first.setdefault(name_of(file), file)) is not file
+        ):
             raise InputError(
                 f"{output}: {other.path} and {file.path} would both be called '{name_of(file)}' "
                 "there. Give them once each, by the folder above both."
@@ -59,12 +93,14 @@ def require_distinct(files: Sequence[File], name_of: Callable[[File], str], outp
 
 @contextmanager
 def open_system(
-    source: str, device: str, min_speech: float, trust_code: bool
+    source: str, device: str, min_speech: float, trust_code: bool, **choices: str | None
 ) -> Iterator["System"]:
     with showing_progress("Loading the system"):
         from xvecflow.recognition.system import System
 
-        system = System(source, device=device, min_speech=min_speech, trust_code=trust_code)
+        system = System(
+            source, device=device, min_speech=min_speech, trust_code=trust_code, **choices
+        )
         from xvecflow.network.device import open_device
     # For its settings of the allocator and of denormals, which a library must not impose.
     with open_device("cpu"):
@@ -83,6 +119,7 @@ class Batch(Generic[Answer]):
         terminal.print_json(
             [
                 {"file": file.path}
+                | ({} if file.side is None else {"channel": file.side})
                 | ({"error": str(each)} if isinstance(each, InputError) else {**fields(each)})
                 for file, each in self.outcomes
             ]
@@ -95,14 +132,35 @@ class Batch(Generic[Answer]):
             raise typer.Exit(1)
 
 
-def ask(doing: str, files: Sequence[File], answer: Callable[[str], Answer]) -> Batch[Answer]:
+def ask(
+    doing: str,
+    files: Sequence[File],
+    answer: Callable[..., Answer],
+    channel: "Channel",
+    speech: Path | None,
+) -> Batch[Answer]:
+    """`answer` is a method of a system, which is given each path, and how it is to be heard."""
+    from xvecflow.recognition.listening import marked_in
+    from xvecflow.speech.marks import read_marks
+
+    marks = read_marks(speech) if speech else {}
     outcomes: list[tuple[File, Answer | InputError]] = []
     with showing_progress(doing) as progress:
+
+        def within_file(done: int, total: int) -> None:
+            progress(len(outcomes) + done / max(total, 1), len(files))
+
         for file in files:
             try:
                 if file.fault:
                     raise InputError(file.fault)
-                outcomes.append((file, answer(file.path)))
+                found = answer(
+                    file.path,
+                    channel=file.side or channel,
+                    speech=marked_in(marks, file.path, speech) if speech else None,
+                    progress=within_file,
+                )
+                outcomes.append((file, found))
             except InputError as error:
                 terminal.complain(error)
                 # A new one, as the traceback would keep the samples in memory.

@@ -1,11 +1,13 @@
 """`xvecflow diarize`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from xvecflow.cli import batch, options
+from xvecflow.cli.progress import showing_progress
 from xvecflow.cli.terminal import note, print_table, say
 from xvecflow.errors import InputError
 
@@ -19,54 +21,108 @@ def diarize(
     speakers: Annotated[
         int | None, typer.Option(metavar="N", help="How many speak. By default it is estimated.")
     ] = None,
+    min_speakers: Annotated[
+        int | None, typer.Option(metavar="N", help="The fewest that an estimate may find.")
+    ] = None,
+    max_speakers: Annotated[
+        int | None, typer.Option(metavar="N", help="The most that an estimate may find.")
+    ] = None,
     threshold: Annotated[
         float | None, typer.Option(metavar="SCORE", help="Instead, stop merging below this.")
+    ] = None,
+    clustering: Annotated[
+        str | None, typer.Option(metavar="ahc|spectral|vbx", help="By default the system's own.")
+    ] = None,
+    segmentation: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SOURCE",
+            help="A model such as hf://pyannote/segmentation-3.0, to name two speakers at once.",
+        ),
+    ] = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write a page on which each turn can be played."),
     ] = None,
     rttm: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write all the turns here, as RTTM.")
     ] = None,
     as_json: options.Json = False,
+    channel: options.Channel = None,
+    vad: options.Vad = None,
+    speech: options.Speech = None,
     min_speech: options.MinSpeech = 0.5,
     device: options.Device = "auto",
     trust_code: options.TrustCode = False,
 ) -> None:
     """Say who speaks when."""
-    from xvecflow.audio.source import AUDIO_SUFFIXES
     from xvecflow.formats.atomic import write_text
     from xvecflow.formats.rttm import format_rttm
     from xvecflow.recognition.system import check_stopping
 
-    check_stopping(speakers, threshold)
-    listed = batch.list_files(files)
+    check_stopping(speakers, threshold, min_speakers, max_speakers)
+    chosen = batch.parse_channel(channel)
+    listed = batch.list_files(files, chosen)
+
+    def number(file: batch.File) -> int | None:
+        return file.side or (chosen if isinstance(chosen, int) else None)
 
     def recording(file: batch.File) -> str:
         name = Path(file.id)
         return name.stem if file.id == file.path else str(name.with_suffix(""))
 
     if rttm:
-        # A link such as /dev/stdout would be replaced, not written through.
-        is_other = rttm.is_symlink() or (rttm.exists() and not rttm.is_file())
-        if is_other or rttm.suffix.lower() in AUDIO_SUFFIXES:
-            raise InputError(f"{rttm}: --rttm takes the file to write, such as turns.rttm.")
+        _check_output(rttm, "--rttm", "turns.rttm")
         batch.require_distinct(listed, recording, rttm)
-    with batch.open_system(folder, device, min_speech, trust_code) as system:
-        found = batch.ask(
-            "Diarizing",
-            listed,
-            lambda path: system.diarize(path, speakers=speakers, threshold=threshold),
+    if html:
+        _check_output(html, "--html", "turns.html")
+    choices = {"vad": vad, "clustering": clustering, "segmentation": segmentation}
+    with batch.open_system(folder, device, min_speech, trust_code, **choices) as system:
+        answer = partial(
+            system.diarize,
+            speakers=speakers,
+            min_speakers=min_speakers,
+            max_speakers=max_speakers,
+            threshold=threshold,
         )
+        found = batch.ask("Diarizing", listed, answer, chosen, speech)
+    answers = [(file, number(file), turns) for file, turns in found.answers]
     try:
-        if rttm and found.answers:
-            write_text(rttm, "".join(format_rttm(recording(f), each) for f, each in found.answers))
+        if rttm and answers:
+            write_text(rttm, "".join(format_rttm(recording(f), t, n or 1) for f, n, t in answers))
             note(f"Wrote {rttm}.")
+        if html and answers:
+            _write_page(html, answers)
     finally:
         if as_json:
             found.print_json(_fields)
         else:
-            for number, (file, turns) in enumerate(found.answers):
-                print(end="\n" * bool(number))
-                _print_turns(file.path, turns)
+            for place, (file, turns) in enumerate(found.answers):
+                print(end="\n" * bool(place))
+                _print_turns(file.name, turns)
     found.finish()
+
+
+def _check_output(path: Path, flag: str, example: str) -> None:
+    from xvecflow.audio.source import AUDIO_SUFFIXES
+
+    # A link such as /dev/stdout would be replaced, not written through.
+    is_other = path.is_symlink() or (path.exists() and not path.is_file())
+    if is_other or path.suffix.lower() in AUDIO_SUFFIXES:
+        raise InputError(f"{path}: {flag} takes the file to write, such as {example}.")
+
+
+def _write_page(path: Path, answers: list[tuple[batch.File, int | None, list["Turn"]]]) -> None:
+    from xvecflow.audio.source import AudioSource
+    from xvecflow.report.player import Played, write_player
+
+    played = [
+        Played(file.name, AudioSource(file.path, channel=channel and channel - 1), turns)
+        for file, channel, turns in answers
+    ]
+    with showing_progress("Writing the page"):
+        write_player(path, played)
+    note(f"Wrote {path}.")
 
 
 def _count(turns: list["Turn"]) -> int:

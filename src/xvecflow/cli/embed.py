@@ -26,6 +26,9 @@ def embed(
         ),
     ] = None,
     as_json: options.Json = False,
+    channel: options.Channel = None,
+    vad: options.Vad = None,
+    speech: options.Speech = None,
     min_speech: options.MinSpeech = 0.5,
     device: options.Device = "auto",
     trust_code: options.TrustCode = False,
@@ -33,21 +36,26 @@ def embed(
     """Print x-vectors, as Kaldi's text, or write them to a file."""
     from xvecflow.formats.keys import encode_key
 
-    listed = batch.list_files(files)
+    chosen = batch.parse_channel(channel)
+    listed = batch.list_files(files, chosen)
     if output:
         if output.suffix not in (".ark", ".npy") or output.is_dir():
             raise InputError(f"{output}: --output takes a file that ends in .ark or .npy.")
         batch.require_distinct(listed, attrgetter("id"), output)
-    with batch.open_system(folder, device, min_speech, trust_code) as system:
-        found = batch.ask("Embedding", listed, system.embed)
+    with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
+        found = batch.ask("Embedding", listed, system.embed, chosen, speech)
     if output and found.answers:
-        _write(output, {file.id: xvector for file, xvector in found.answers})
+        _write(output, {_key(file): xvector for file, xvector in found.answers})
     if as_json:
         found.print_json(lambda xvector: {"xvector": xvector.tolist()})
     elif not output:
         for file, xvector in found.answers:
-            say(f"{encode_key(file.id)}  [ {' '.join(map(str, xvector))} ]")
+            say(f"{encode_key(_key(file))}  [ {' '.join(map(str, xvector))} ]")
     found.finish()
+
+
+def _key(file: batch.File) -> str:
+    return file.id if file.side is None else f"{file.id}-{file.side}"
 
 
 def _write(output: Path, xvectors: dict[str, "NDArray[Any]"]) -> None:

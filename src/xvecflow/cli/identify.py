@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -36,6 +36,9 @@ def identify(
     threshold: options.Threshold = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="Candidates to list.")] = 3,
     as_json: options.Json = False,
+    channel: options.Channel = None,
+    vad: options.Vad = None,
+    speech: options.Speech = None,
     min_speech: options.MinSpeech = 0.5,
     device: options.Device = "auto",
     trust_code: options.TrustCode = False,
@@ -43,8 +46,10 @@ def identify(
     """Say which of the enrolled speakers is speaking, if any."""
     from xvecflow.recognition.answers import Rule
     from xvecflow.recognition.enrollment import list_enrolled
+    from xvecflow.recognition.system import of_enrolled
 
     Rule(prior, threshold)
+    chosen = batch.parse_channel(channel)
     if enrolled is None:
         if len(files) < 2 or Path(files[0]).is_file():
             raise InputError(
@@ -53,16 +58,18 @@ def identify(
             )
         enrolled, files = Path(files[0]), files[1:]
     speakers = list_enrolled(enrolled)
-    with batch.open_system(folder, device, min_speech, trust_code) as system:
+    with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
         with showing_progress("Enrolling") as progress:
-            voices = system.enroll_speakers(speakers, progress=progress)
+            voices = system.enroll_speakers(
+                speakers, channel=of_enrolled(chosen), progress=progress
+            )
         batch.warn_if_uncalibrated(system, threshold)
 
-        def search(path: str) -> "Identification":
-            answer = system.identify(voices, path, prior=prior, threshold=threshold)
+        def search(path: str, **hearing: Any) -> "Identification":
+            answer = system.identify(voices, path, prior=prior, threshold=threshold, **hearing)
             return replace(answer, candidates=answer.candidates[:top])
 
-        found = batch.ask("Identifying", batch.list_files(files), search)
+        found = batch.ask("Identifying", batch.list_files(files, chosen), search, chosen, speech)
     if as_json:
         found.print_json(lambda answer: {"calibrated": system.calibrated} | asdict(answer))
     elif found.answers:
@@ -70,7 +77,7 @@ def identify(
         terms += [] if threshold is None else [f"decided by a score of {threshold:g} or more"]
         say(", ".join([f"Among the {len(voices)} enrolled in {enrolled}", *terms]) + ":")
         numbers = ["score", *["LLR", "probability"] * system.calibrated]
-        rows = [row for file, answer in found.answers for row in _rows(file.path, answer)]
+        rows = [row for file, answer in found.answers for row in _rows(file.name, answer)]
         print_table(["file", "answer", "candidate", *numbers], rows, "<<<" + ">" * len(numbers))
     found.finish()
 

@@ -1,5 +1,6 @@
 """The arguments that the recognition commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -25,4 +26,18 @@ MinSpeech = Annotated[
 Threshold = Annotated[
     float | None,
     typer.Option(metavar="SCORE", help="Decide by the raw score instead: this or more matches."),
+]
+Channel = Annotated[
+    str | None,
+    typer.Option(
+        metavar="N|each|mix", help="The channel, counted from 1. By default they are mixed."
+    ),
+]
+Vad = Annotated[
+    str | None,
+    typer.Option(metavar="energy|silero", help="A speech detector other than the system's own."),
+]
+Speech = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="An RTTM or segments file that marks the speech in FILES."),
 ]

@@ -9,7 +9,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def showing_progress(doing: str) -> Iterator[Callable[[int, int], None]]:
+def showing_progress(doing: str) -> Iterator[Callable[[float, int], None]]:
     """Yield what is to be told how many are done, and of how many."""
     if not sys.stderr.isatty():
         yield _lines(doing)
@@ -28,13 +28,13 @@ def showing_progress(doing: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def _lines(doing: str) -> Callable[[int, int], None]:
+def _lines(doing: str) -> Callable[[float, int], None]:
     last = time.monotonic()
 
-    def report(done: int, total: int) -> None:
+    def report(done: float, total: int) -> None:
         nonlocal last
         if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
-            print(f"{doing}: {done} of {total}", file=sys.stderr)
+            print(f"{doing}: {round(done, 2):g} of {total}", file=sys.stderr)
             last = time.monotonic()
 
     return report

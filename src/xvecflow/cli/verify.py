@@ -1,6 +1,7 @@
 """`xvecflow verify`."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -27,29 +28,36 @@ def verify(
     ] = 0.5,
     threshold: options.Threshold = None,
     as_json: options.Json = False,
+    channel: options.Channel = None,
+    vad: options.Vad = None,
+    speech: options.Speech = None,
     min_speech: options.MinSpeech = 0.5,
     device: options.Device = "auto",
     trust_code: options.TrustCode = False,
 ) -> None:
     """Say whether recordings are of the same speaker."""
     from xvecflow.recognition.answers import Rule
+    from xvecflow.recognition.system import of_enrolled
 
     Rule(prior, threshold)
-    with batch.open_system(folder, device, min_speech, trust_code) as system:
+    chosen = batch.parse_channel(channel)
+    with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
         with showing_progress("Enrolling") as progress:
-            voice = system.enroll(enrolled, progress=progress)
+            voice = system.enroll(enrolled, channel=of_enrolled(chosen), progress=progress)
         batch.warn_if_uncalibrated(system, threshold)
         found = batch.ask(
             "Verifying",
-            batch.list_files(files),
-            lambda path: system.verify(voice, path, prior=prior, threshold=threshold),
+            batch.list_files(files, chosen),
+            partial(system.verify, voice, prior=prior, threshold=threshold),
+            chosen,
+            speech,
         )
     if as_json:
         shared = {"enrolled": enrolled, "calibrated": system.calibrated}
         found.print_json(lambda answer: shared | asdict(answer))
     elif found.answers:
         header = ["file", "score", *["LLR", "P(same)"] * system.calibrated, "decision"]
-        rows = [[file.path, *_cells(answer)] for file, answer in found.answers]
+        rows = [[file.name, *_cells(answer)] for file, answer in found.answers]
         terms = [f"at a prior of {prior:g}"] * system.calibrated
         terms += [] if threshold is None else [f"decided by a score of {threshold:g} or more"]
         # A folder of several people would otherwise be averaged unnoticed.

@@ -1,19 +1,23 @@
 """The part of a system that needs torch."""
 
 import re
+from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.recording import Diarizer
+from xvecflow.diarization.segmentation.segmenter import load_segmenter
 from xvecflow.errors import InputError
 from xvecflow.exchange.importing import network_of
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.rttm import Turn
-from xvecflow.recognition.inputs import Loaded
+from xvecflow.recognition.listening import Speech
 from xvecflow.recognition.stored import StoredSystem
 
 
@@ -25,24 +29,42 @@ class Engine:
             network = network_of(described, trust_code)
         if not all(each.isfinite().all() for each in network.state_dict().values()):
             raise InputError(f"{folder}: has weights that are not finite. Train it again.")
-        self._stored, self._front_end = stored, FrontEnd(described.features)
+        self._stored, self._front_end = stored, FrontEnd(stored.features)
         self._extractor = Extractor(
             network, [described.layer], chosen, card.min_chunk_size, card.max_chunk_size
         )
 
-    def embed(self, audio: Loaded) -> NDArray[np.float32]:
-        (by_layer,) = self._extractor.extract([self._front_end(audio.samples).values])
-        (xvector,) = by_layer.values()
+    def embed(self, speech: Iterable[Speech], name: str) -> NDArray[np.float32]:
+        """The blocks of long audio are averaged by their speech, as a block's chunks are."""
+        xvectors: list[NDArray[np.float32]] = []
+        lengths = []
+        for block, frames in speech:
+            values = self._front_end(block.samples, frames).values
+            xvectors += next(self._extractor.extract([values])).values()
+            lengths.append(len(values))
+        xvector: NDArray[np.float32] = np.average(xvectors, 0, lengths).astype(np.float32)
         if not np.isfinite(xvector).all():
-            raise InputError(f"{audio.name}: its x-vector is not finite. Check the audio's level.")
+            raise InputError(f"{name}: its x-vector is not finite. Check the audio's level.")
         return xvector
 
-    def diarize(self, audio: Loaded, speakers: int | None, threshold: float | None) -> list[Turn]:
-        own = self._stored.diarization
-        if speakers is None and threshold is None:
-            threshold = own.threshold
-        diarizer = Diarizer(self._extractor, self._front_end.settings, own.settings)
-        return diarizer.turns(audio.samples, self._stored.backend, speakers, threshold)
+    @cached_property
+    def diarizer(self) -> Diarizer:
+        stored, segmenter = self._stored, None
+        if source := stored.diarization.settings.segmentation:
+            with torch.random.fork_rng(devices=[]):
+                segmenter = load_segmenter(source, self._extractor.device)
+        return Diarizer(self._extractor, stored.features, stored.diarization.settings, segmenter)
+
+    def diarize(
+        self, speech: Iterable[Speech], count: SpeakerCount, threshold: float | None
+    ) -> list[Turn]:
+        if count.known is None and threshold is None:
+            threshold = self._stored.diarization.threshold
+        diarizer = self.diarizer
+        heard = (diarizer.hear(block.samples, block.offset, frames) for block, frames in speech)
+        return diarizer.turns(
+            [each for each in heard if each], self._stored.backend, count, threshold
+        )
 
 
 def _choose_device(wanted: str) -> torch.device:

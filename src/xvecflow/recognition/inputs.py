@@ -1,8 +1,9 @@
-"""What a caller may give as audio, and its way to checked mono samples."""
+"""What a caller may give as audio, and its way to checked blocks of mono samples."""
 
-import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,68 +11,121 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.audio import limits
-from xvecflow.audio.checks import check_bandwidth, check_level
-from xvecflow.audio.decoder import BLOCK_VALUES
+from xvecflow.audio.decoder import BLOCK_VALUES, Decoder
 from xvecflow.audio.loader import AudioLoader
-from xvecflow.audio.recording import decode_whole
+from xvecflow.audio.opening import open_decoder
 from xvecflow.audio.resample import Samples
 from xvecflow.audio.source import AudioSource, UnusableAudio
+from xvecflow.audio.streaming import MonoBlocks
 from xvecflow.config.features import FeatureSettings
 from xvecflow.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 FilePath = str | os.PathLike[str]
 Audio = FilePath | NDArray[Any] | tuple[NDArray[Any], int] | tuple[int, NDArray[Any]] | AudioSource
 """A file, samples whose `sample_rate` is given beside them, or a pair of samples and their rate."""
 
+BLOCK_SECONDS = 600
+"""Audio of over twice this length is heard in blocks of about this length."""
+
 _MOST_CHANNELS = 64
+_QUIET_FRAMES = 20
 
 
-class Loaded(NamedTuple):
-    name: str
-    """What messages call it."""
+class Block(NamedTuple):
+    offset: float
+    """In seconds from the start of the audio."""
     samples: Samples
+    is_last: bool
 
 
 def is_pair(audio: object) -> bool:
     return isinstance(audio, tuple) and len(audio) == 2 and any(isinstance(x, Real) for x in audio)
 
 
-def load(audio: Audio, sample_rate: int | None, features: FeatureSettings) -> Loaded:
+class Input:
     """A file and a pair have rates of their own, so `sample_rate` is only for a bare array."""
-    if isinstance(audio, str | os.PathLike):
-        audio = AudioSource(os.fsdecode(audio))
-    name = audio.location if isinstance(audio, AudioSource) else "the array"
-    try:
+
+    def __init__(self, audio: Audio, sample_rate: int | None) -> None:
+        if isinstance(audio, str | os.PathLike):
+            audio = AudioSource(os.fsdecode(audio))
+        self._audio, self._sample_rate = audio, sample_rate
+        self.name = audio.location if isinstance(audio, AudioSource) else "the array"
+        self.warnings: list[str] = []
+        """Of the latest pass over the blocks."""
+        self.seconds: float | None = None
+        """Known from the start of a pass if the header tells, and otherwise at its end."""
+
+    @property
+    def channels(self) -> int:
+        with self._naming(self.name), self._decoder() as decoder:
+            return decoder.channels
+
+    def side_name(self, channel: int | None) -> str:
+        return self.name if channel is None else f"{self.name}, channel {channel}"
+
+    def blocks(self, features: FeatureSettings, channel: int | None = None) -> Iterator[Block]:
+        """Yield the audio whole, or if it is long in blocks. `channel` counts from 1."""
+        audio, rate, highest = self._audio, features.sample_rate, features.highest_frequency
+        index = audio.channel if isinstance(audio, AudioSource) else None
+        index = index if channel is None else channel - 1
+        with self._naming(self.side_name(channel)):
+            if isinstance(audio, AudioSource) and (audio.start or audio.end is not None):
+                loaded = AudioLoader(rate, highest).load(replace(audio, channel=index))
+                self.warnings, self.seconds = list(loaded.warnings), len(loaded.samples) / rate
+                yield from _cut([loaded.samples], features)
+                return
+            with self._decoder() as decoder:
+                if channel is not None and channel > decoder.channels:
+                    raise UnusableAudio(f"no such channel: the audio has {decoder.channels}")
+                self.seconds = decoder.frames and decoder.frames / decoder.rate
+                mono = MonoBlocks(decoder, index, rate, highest)
+                self.warnings = mono.warnings
+                yield from _cut(mono, features)
+                self.seconds = mono.length / rate
+
+    def _decoder(self) -> AbstractContextManager[Decoder]:
+        audio = self._audio
         if isinstance(audio, AudioSource):
-            loaded = AudioLoader(features.sample_rate, features.highest_frequency).load(audio)
-            samples, warnings = loaded.samples, list(loaded.warnings)
-        else:
-            array: object
-            rate: object
-            array, rate = audio if is_pair(audio) else (audio, sample_rate)
-            if is_pair(audio) and isinstance(array, Real):  # in scipy.io.wavfile's order
-                array, rate = rate, array
-            samples, warnings = _from_array(_ArrayDecoder(array, rate), features)
-    except UnusableAudio as reason:
-        raise InputError(f"{name}: {reason}.") from reason
-    for warning in warnings:
-        logger.warning("%s: %s.", name, warning)
-    return Loaded(name, samples)
+            return open_decoder(audio)
+        array: object
+        rate: object
+        array, rate = audio if is_pair(audio) else (audio, self._sample_rate)
+        if is_pair(audio) and isinstance(array, Real):  # in scipy.io.wavfile's order
+            array, rate = rate, array
+        return nullcontext(_ArrayDecoder(array, rate))
+
+    @staticmethod
+    @contextmanager
+    def _naming(name: str) -> Iterator[None]:
+        try:
+            yield
+        except UnusableAudio as reason:
+            raise InputError(f"{name}: {reason}.") from reason
 
 
-def _from_array(decoder: "_ArrayDecoder", features: FeatureSettings) -> tuple[Samples, list[str]]:
-    rate = features.sample_rate
-    recording = decode_whole(decoder, None, rate)
-    if not recording.length:
-        raise UnusableAudio("empty: no samples")
-    samples = recording.samples
-    return samples, [
-        *recording.warnings,
-        *check_level(samples, rate, recording),
-        *check_bandwidth(samples, rate, decoder.rate, features.highest_frequency),
-    ]
+def _cut(pieces: Iterable[Samples], features: FeatureSettings) -> Iterator[Block]:
+    """A block ends at a quiet moment, and only where as much again is left for the next."""
+    rate, shift = features.sample_rate, features.shift_samples
+    size = BLOCK_SECONDS * rate // shift * shift
+    held: list[Samples] = []
+    given = length = 0
+    for piece in pieces:
+        held.append(piece)
+        length += len(piece)
+        while length > 2 * size:
+            samples = np.concatenate(held) if held[1:] else held[0]
+            end = _quiet_moment(samples[:size], shift)
+            yield Block(given / rate, samples[:end], False)
+            held, given, length = [samples[end:]], given + end, length - end
+    yield Block(given / rate, np.concatenate(held), True)
+
+
+def _quiet_moment(samples: Samples, shift: int) -> int:
+    """Return the middle of the quietest stretch near the end, as a multiple of `shift`."""
+    size = _QUIET_FRAMES * shift
+    count = max(1, len(samples) // size // 50)
+    stretches = samples[len(samples) - count * size :].reshape(count, size)
+    return len(samples) - (count - int(stretches.var(axis=1).argmin())) * size + size // 2
 
 
 class _ArrayDecoder:

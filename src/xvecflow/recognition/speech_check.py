@@ -7,7 +7,8 @@ from xvecflow.audio.resample import Samples
 from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.recognition.inputs import Loaded
+from xvecflow.recognition.inputs import Block
+from xvecflow.speech.regions import Regions
 
 # For a system that detects no speech: all but digital silence.
 _ANY_SOUND = VadSettings(energy_threshold=0, energy_mean_scale=0)
@@ -24,26 +25,48 @@ _PROBES_PER_BLOCK = 256
 
 
 class SpeechCheck:
-    def __init__(self, settings: FeatureSettings, min_speech: float) -> None:
-        if not settings.vad.enabled:
-            settings = settings.model_copy(update={"vad": _ANY_SOUND})
-        self._front_end, self._min_speech = FrontEnd(settings), min_speech
+    """Follows one recording through its blocks."""
 
-    def __call__(self, audio: Loaded) -> None:
-        settings = self._front_end.settings
+    def __init__(self, settings: FeatureSettings, min_speech: float, marks: Regions | None) -> None:
+        self._marks, self._min_speech, self._selects = marks, min_speech, settings.vad.enabled
+        if not settings.vad.enabled and settings.vad.kind == "energy":
+            settings = settings.model_copy(update={"vad": _ANY_SOUND})
+        self._front_end = FrontEnd(settings.with_vad(enabled=True))
+        self._frames = self._steady_frames = 0
+
+    def speech(self, block: Block) -> NDArray[np.bool_] | None:
+        """Return the frames that the network is to be given, or None if there is no speech."""
+        settings, marks = self._front_end.settings, self._marks
         rate, shift = settings.sample_rate, settings.shift_samples
-        frames = np.flatnonzero(self._front_end.speech(audio.samples))
-        seconds = len(frames) * shift / rate
+        speech = self._front_end.speech(
+            block.samples, None if marks is None else marks - block.offset
+        )
+        frames, step = np.flatnonzero(speech), max(1, round(_PROBE_STEP_SECONDS * rate / shift))
         if not len(frames):
-            raise InputError(f"{audio.name}: silent: no frame is loud enough to count as speech.")
+            return None
+        if marks is None and _is_steady(block.samples, frames[::step] * shift, rate):
+            self._steady_frames += len(frames)
+            return None
+        self._frames += len(frames)
+        return speech if self._selects or marks is not None else np.ones_like(speech)
+
+    def require_enough(self, name: str) -> None:
+        settings = self._front_end.settings
+        frames = self._frames or self._steady_frames
+        seconds = frames * settings.shift_samples / settings.sample_rate
+        if not frames and self._marks is not None:
+            raise InputError(f"{name}: no speech: none is marked within its length.")
+        if not frames and settings.vad.kind != "energy":
+            raise InputError(f"{name}: no speech: the detector, {settings.vad.kind}, found none.")
+        if not frames:
+            raise InputError(f"{name}: silent: no frame is loud enough to count as speech.")
         if seconds < self._min_speech:
             raise InputError(
-                f"{audio.name}: too short: {seconds:.2f} s of speech, and {self._min_speech:g} s "
+                f"{name}: too short: {seconds:.2f} s of speech, and {self._min_speech:g} s "
                 "are needed. Use a longer recording."
             )
-        step = max(1, round(_PROBE_STEP_SECONDS * rate / shift))
-        if _is_steady(audio.samples, frames[::step] * shift, rate):
-            raise InputError(f"{audio.name}: no speech: the sound is steady, like noise or a tone.")
+        if not self._frames:
+            raise InputError(f"{name}: no speech: the sound is steady, like noise or a tone.")
 
 
 def _is_steady(samples: Samples, centres: NDArray[np.intp], rate: int) -> bool:

@@ -2,14 +2,19 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from pydantic import ValidationError
 
 from xvecflow.backend.backend import Backend
+from xvecflow.config.diarization import DiarizationSettings
+from xvecflow.config.features import FeatureSettings
 from xvecflow.config.initial_models import is_kaldi_folder
 from xvecflow.config.model_card import CARD
+from xvecflow.config.validation import validate
+from xvecflow.diarization.segmentation.source import stored_segmentation
 from xvecflow.errors import InputError
 from xvecflow.exchange.description import (
     BACKEND,
@@ -35,6 +40,27 @@ class StoredSystem:
     backend: Backend
     calibration: Calibration | None
     diarization: SystemDiarization
+    features: FeatureSettings
+
+    @property
+    def diarization_features(self) -> FeatureSettings:
+        """A segmentation model is given every frame, once the detector has found any speech."""
+        settings = self.diarization.settings
+        detecting = settings.model_copy(update={"segmentation": None}).front_end(self.features)
+        return detecting.with_vad(enabled=False) if settings.segmentation else detecting
+
+    def using(self, vad: str | None, clustering: str | None, segmentation: str | None) -> Self:
+        """Return the system with those of these that are given in the place of its own."""
+        given = {"vad": vad, "clustering": clustering, "segmentation": segmentation}
+        own, changes = self.diarization, {key: each for key, each in given.items() if each}
+        settings = validate(DiarizationSettings, own.settings.changed() | changes, "options")
+        # A threshold that was tuned on windows does not suit a segmentation model's speakers.
+        threshold = own.threshold if own.settings.segmentation or not segmentation else None
+        return replace(
+            self,
+            diarization=own.model_copy(update={"settings": settings, "threshold": threshold}),
+            features=self.features.with_vad(kind=vad) if vad else self.features,
+        )
 
 
 def read_system(folder: Path, trust_code: bool = False) -> StoredSystem:
@@ -50,13 +76,17 @@ def read_system(folder: Path, trust_code: bool = False) -> StoredSystem:
             f"{size}. Restore the files that were saved together."
         )
     if described.kind != "xvecflow":
-        return StoredSystem(described, backend, None, SystemDiarization())
+        return StoredSystem(described, backend, None, SystemDiarization(), described.features)
     with reading_a_copy():
+        diarization = read_diarization(folder)
+        if copy := stored_segmentation(folder):
+            settings = diarization.settings.model_copy(update={"segmentation": str(copy)})
+            diarization = diarization.model_copy(update={"settings": settings})
         try:
             calibration = read_calibration(folder)
         except ValidationError as error:
             raise damaged(folder / SYSTEM_FILE, error.errors()[0]["msg"]) from error
-        return StoredSystem(described, backend, calibration, read_diarization(folder))
+        return StoredSystem(described, backend, calibration, diarization, described.features)
 
 
 def _refuse_near_misses(folder: Path) -> None:

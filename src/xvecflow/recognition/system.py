@@ -3,30 +3,38 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.diarization.count import SpeakerCount
 from xvecflow.errors import InputError
 from xvecflow.formats.rttm import Turn
 from xvecflow.metrics.calibration import Durations
 from xvecflow.models.pretrained.sources import locate
 from xvecflow.recognition.answers import DEFAULT_PRIOR, Identification, Rule, Verification, Voice
 from xvecflow.recognition.enrollment import list_enrolled, list_voice
-from xvecflow.recognition.inputs import Audio, FilePath, Loaded, is_pair, load
-from xvecflow.recognition.speech_check import SpeechCheck
+from xvecflow.recognition.inputs import Audio, FilePath, Input, is_pair
+from xvecflow.recognition.listening import (
+    Channel,
+    Listener,
+    Marks,
+    OneChannel,
+    Progress,
+    Side,
+    check_channel,
+    for_channels,
+)
 from xvecflow.recognition.stored import read_system
 
 logger = logging.getLogger(__name__)
 
 Enrollment = Voice | Audio | Sequence[Audio]
 """One speaker: a recording, a list of them, a folder of them, or what `enroll` made of those."""
-Progress = Callable[[int, int], None]
-"""Is told how many recordings or speakers are done, and of how many."""
 
 
 class System:
@@ -35,7 +43,12 @@ class System:
 
     `device` is `auto`, `cpu`, `cuda` or `cuda:N`. Audio with under `min_speech` seconds of speech
     is refused. `sample_rate` is always that of bare arrays. A system whose network is the user's
-    own Python is opened only with `trust_code`.
+    own Python is opened only with `trust_code`. `vad`, `clustering` and `segmentation` replace the
+    system's own.
+
+    `channel` is a number from 1, `mix`, or `each`, which gives a list with an answer for each
+    channel, and None for one without speech. `speech` marks the speech, in the place of the
+    detector. `progress` is told the seconds of long audio that are done.
     """
 
     def __init__(
@@ -45,25 +58,41 @@ class System:
         device: str = "auto",
         min_speech: float = 0.5,
         trust_code: bool = False,
+        vad: str | None = None,
+        clustering: str | None = None,
+        segmentation: FilePath | None = None,
     ) -> None:
         if not 0 <= min_speech < math.inf:
             raise InputError(f"The least speech should be in seconds, like 0.5, not {min_speech}.")
         self.folder, _ = locate(os.fspath(folder))
-        self._stored = read_system(self.folder, trust_code)
-        self._features = self._stored.described.features
-        self._check = SpeechCheck(self._features, min_speech)
+        stored = read_system(self.folder, trust_code)
+        source = os.fspath(segmentation) if segmentation else None
+        self._stored = stored.using(vad, clustering, source)
+        self._listener = Listener(min_speech)
         # Only now, as torch takes seconds to import.
         from xvecflow.recognition.engine import Engine
 
         self._engine = Engine(self.folder, self._stored, device, trust_code)
+        if segmentation:
+            # A fault in it is the system's, and not that of the first recording.
+            _ = self._engine.diarizer
 
     @property
     def calibrated(self) -> bool:
         return self._stored.calibration is not None
 
-    def embed(self, audio: Audio, *, sample_rate: int | None = None) -> NDArray[np.float32]:
+    def embed(
+        self,
+        audio: Audio,
+        *,
+        sample_rate: int | None = None,
+        channel: Channel = None,
+        speech: Marks = None,
+        progress: Progress | None = None,
+    ) -> NDArray[np.float32] | Any:
         """Return the x-vector, as the network gives it."""
-        return self._engine.embed(self._speech(audio, sample_rate))
+        given = Input(audio, sample_rate)
+        return for_channels(given, channel, speech, progress, lambda side: self._hear(side).xvector)
 
     def verify(
         self,
@@ -73,12 +102,19 @@ class System:
         prior: float = DEFAULT_PRIOR,
         threshold: float | None = None,
         sample_rate: int | None = None,
-    ) -> Verification:
+        channel: Channel = None,
+        speech: Marks = None,
+        progress: Progress | None = None,
+    ) -> Verification | Any:
         """Say whether both are one speaker, which beforehand has the probability `prior`."""
         rule = Rule(prior, threshold)
-        voice = self.enroll(enrolled, sample_rate=sample_rate)
-        scores, llrs = self._compare([voice], self._hear(audio, sample_rate))
-        return rule.verify(scores[0], llrs[0] if llrs else None)
+        voice = self.enroll(enrolled, sample_rate=sample_rate, channel=of_enrolled(channel))
+
+        def answer(side: Side) -> Verification:
+            scores, llrs = self._compare([voice], self._hear(side))
+            return rule.verify(scores[0], llrs[0] if llrs else None)
+
+        return for_channels(Input(audio, sample_rate), channel, speech, progress, answer)
 
     def identify(
         self,
@@ -88,41 +124,69 @@ class System:
         prior: float = DEFAULT_PRIOR,
         threshold: float | None = None,
         sample_rate: int | None = None,
-    ) -> Identification:
+        channel: Channel = None,
+        speech: Marks = None,
+        progress: Progress | None = None,
+    ) -> Identification | Any:
         """Say which of the enrolled speaks, if any. `prior` is the probability that one does."""
-        rule, heard = Rule(prior, threshold), self._hear(audio, sample_rate)
-        voices = self.enroll_speakers(enrolled, sample_rate=sample_rate)
-        return rule.identify(list(voices), *self._compare(list(voices.values()), heard))
+        rule = Rule(prior, threshold)
+        # Bad audio is named before many speakers are enrolled.
+        heard = for_channels(Input(audio, sample_rate), channel, speech, progress, self._hear)
+        voices = self.enroll_speakers(
+            enrolled, sample_rate=sample_rate, channel=of_enrolled(channel)
+        )
+
+        def answer(voice: Voice) -> Identification:
+            return rule.identify(list(voices), *self._compare(list(voices.values()), voice))
+
+        return (
+            [each and answer(each) for each in heard] if isinstance(heard, list) else answer(heard)
+        )
 
     def diarize(
         self,
         audio: Audio,
         *,
         speakers: int | None = None,
+        min_speakers: int | None = None,
+        max_speakers: int | None = None,
         threshold: float | None = None,
         sample_rate: int | None = None,
-    ) -> list[Turn]:
+        channel: Channel = None,
+        speech: Marks = None,
+        progress: Progress | None = None,
+    ) -> list[Turn] | Any:
         """Say who speaks when. With neither `speakers` nor `threshold`, they are counted."""
-        check_stopping(speakers, threshold)
-        loaded = self._speech(audio, sample_rate)
-        turns = self._engine.diarize(loaded, speakers, threshold)
-        if speakers and (found := len({turn.speaker for turn in turns})) < speakers:
-            logger.warning(
-                "%s: has speech for only %d of %d speakers.", loaded.name, found, speakers
-            )
-        return turns
+        count = check_stopping(speakers, threshold, min_speakers, max_speakers)
+
+        def answer(side: Side) -> list[Turn]:
+            heard = self._listener.speech(side, self._stored.diarization_features)
+            if not (turns := self._engine.diarize(heard, count, threshold)):
+                raise InputError(f"{side.name}: no speech: the segmentation model found none.")
+            if (found := len({turn.speaker for turn in turns})) < count.least:
+                logger.warning(
+                    "%s: has speech for only %d of %d speakers.", side.name, found, count.least
+                )
+            return turns
+
+        return for_channels(Input(audio, sample_rate), channel, speech, progress, answer)
 
     def enroll(
         self,
         audio: Enrollment,
         *,
         sample_rate: int | None = None,
+        channel: OneChannel = None,
         progress: Progress | None = None,
     ) -> Voice:
         """Embed one speaker once, for many comparisons.
 
-        Of several recordings, those that cannot be used are left out with a warning.
+        Of several recordings, those that cannot be used are left out with a warning. `channel` is
+        for those that have several.
         """
+        check_channel(channel)
+        if channel != of_enrolled(channel):
+            raise InputError("A voice is enrolled from one channel. Give its number, or 'mix'.")
         if isinstance(audio, Voice):
             if audio.xvector.shape != (self._stored.backend.dim,):
                 raise InputError(f"{self.folder}: did not enroll this voice. Enroll it again.")
@@ -130,7 +194,10 @@ class System:
         recordings, heard, faults = _recordings(audio), [], []
         for done, recording in enumerate(recordings, 1):
             try:
-                heard.append(self._hear(recording, sample_rate))
+                given = Input(recording, sample_rate)
+                heard.append(
+                    self._hear(Side(given, channel if channel and given.channels > 1 else None))
+                )
             except InputError as fault:
                 faults.append(fault)
             if progress:
@@ -147,6 +214,7 @@ class System:
         speakers: FilePath | Mapping[str, Enrollment],
         *,
         sample_rate: int | None = None,
+        channel: OneChannel = None,
         progress: Progress | None = None,
     ) -> dict[str, Voice]:
         """Enroll by name, from a mapping or from a folder with a file or a folder for each."""
@@ -160,23 +228,16 @@ class System:
         voices = {}
         for done, (name, audio) in enumerate(named.items(), 1):
             try:
-                voices[name] = self.enroll(audio, sample_rate=sample_rate)
+                voices[name] = self.enroll(audio, sample_rate=sample_rate, channel=channel)
             except InputError as fault:
                 raise InputError(f"'{name}' cannot be enrolled: {fault}") from fault
             if progress:
                 progress(done, len(named))
         return voices
 
-    def _speech(self, audio: Audio, sample_rate: int | None) -> Loaded:
-        loaded = load(audio, sample_rate, self._features)
-        self._check(loaded)
-        return loaded
-
-    def _hear(self, audio: Audio, sample_rate: int | None) -> Voice:
-        loaded = self._speech(audio, sample_rate)
-        return Voice(
-            self._engine.embed(loaded), 1, len(loaded.samples) / self._features.sample_rate
-        )
+    def _hear(self, side: Side) -> Voice:
+        xvector = self._engine.embed(self._listener.speech(side, self._stored.features), side.name)
+        return Voice(xvector, 1, side.audio.seconds or 0.0)
 
     def _compare(self, voices: list[Voice], heard: Voice) -> tuple[list[float], list[float] | None]:
         models = np.array([voice.xvector for voice in voices])
@@ -189,12 +250,25 @@ class System:
         ).tolist() if calibration else None
 
 
-def check_stopping(speakers: int | None, threshold: float | None) -> None:
+def check_stopping(
+    speakers: int | None, threshold: float | None, least: int | None, most: int | None
+) -> SpeakerCount:
     if speakers is not None and threshold is not None:
         raise InputError("Give the number of speakers or a threshold, not both.")
-    if speakers is not None and not (isinstance(speakers, Integral) and speakers >= 1):
-        raise InputError(f"The number of speakers should be 1 or more, not {speakers!r}.")
+    if speakers is not None and (least is not None or most is not None):
+        raise InputError("Give the number of speakers or bounds on it, not both.")
+    for number in (speakers, least, most):
+        if number is not None and not (isinstance(number, Integral) and number >= 1):
+            raise InputError(f"The number of speakers should be 1 or more, not {number!r}.")
+    if least and most and least > most:
+        raise InputError(f"There cannot be at least {least} speakers and at most {most}.")
     Rule(threshold=threshold)
+    return SpeakerCount.of(speakers, least, most)
+
+
+def of_enrolled(channel: Channel) -> OneChannel:
+    """`each` is for the audio that is asked about."""
+    return None if channel == "each" else channel
 
 
 def _recordings(audio: Audio | Sequence[Audio]) -> Sequence[Audio]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from xvecflow.formats.arrays import pack_strings, read_arrays, unpack_strings, write_arrays
+from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
 from xvecflow.formats.versioned import Format
 
 REGIONS_FORMAT = Format("speech-regions", 1)
@@ -33,7 +33,7 @@ def covers(regions: Regions, times: NDArray[np.float64]) -> NDArray[np.bool_]:
 
 
 def write_regions(path: Path, regions: Mapping[str, Regions]) -> None:
-    arrays = {
+    arrays: Arrays = {
         "utterances": pack_strings(list(regions)),
         "counts": np.array([len(each) for each in regions.values()], dtype=np.int64),
         "regions": np.concatenate([np.zeros((0, 2)), *regions.values()]),

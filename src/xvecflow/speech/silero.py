@@ -22,11 +22,17 @@ _STATE = (1, 1, 128)
 # Speech that has begun goes on down to this share of the probability.
 _HYSTERESIS = 0.7
 _LONGEST_GAP, _SHORTEST_SPEECH, _PADDING = 0.1, 0.25, 0.1
+# Audio has speech only if it reaches this multiple of the probability for so long in all.
+_SURE, _LEAST_SURE_SECONDS = 1.8, 0.5
 
 
 def detect(samples: Samples, rate: int, settings: VadSettings) -> Regions:
-    found = to_regions(probabilities(resample(samples, rate, RATE)), settings.probability)
-    return joined(found.clip(0, len(samples) / rate))
+    found, seconds = probabilities(resample(samples, rate, RATE)), len(samples) / rate
+    # A bark or a sneeze passes the threshold too, but leaves the network sure only for a moment.
+    sure = np.count_nonzero(found >= min(_SURE * settings.probability, 0.99)) * _STEP / RATE
+    if sure < min(_LEAST_SURE_SECONDS, seconds / 4):
+        return joined([])
+    return joined(to_regions(found, settings.probability).clip(0, seconds))
 
 
 def probabilities(samples: Samples) -> NDArray[np.float32]:
