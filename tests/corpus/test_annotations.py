@@ -89,6 +89,14 @@ def test_what_is_scored_and_what_is_said_to_be_missing(caplog):
         annotate(utterances, Annotations({"z": turns}, {}, {}), settings)
 
 
+def test_an_empty_file_in_a_reference_folder_is_scored_as_silence_with_a_warning(tmp_path, caplog):
+    (tmp_path / "a.rttm").touch()
+    settings = RttmSettings(reference=str(tmp_path))
+    found = annotate([utterance("a.wav"), utterance("b.wav")], Annotations.read(settings), settings)
+    assert [each.reference for each in found] == [[], None]
+    assert "such as a, are empty" in caplog.text
+
+
 def test_a_list_made_from_a_reference_is_balanced_and_labelled_by_it():
     enroll = [utterance(f"{speaker}{n}", speaker=speaker) for speaker in "abcde" for n in range(3)]
     talks = {"t1": {"a", "b"}, "t2": {"b", "stranger"}, "t3": {"c"}}

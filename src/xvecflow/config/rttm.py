@@ -1,7 +1,7 @@
 """Settings of the datasets for which who speaks when is a result."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -23,9 +23,11 @@ class RttmSettings(Settings):
     """Write who speaks when in a dataset's recordings. `true` is short for `{}`."""
 
     reference: str | None = Field(None, min_length=1)
-    """An RTTM file to measure against. By default `reference.rttm` in the dataset's folder."""
+    """An RTTM file to measure against, or a folder of them. By default `reference.rttm` in the
+    dataset's folder."""
     uem: str | None = Field(None, min_length=1)
-    """A UEM file of the stretches to score. By default the one named like the reference."""
+    """A UEM file of the stretches to score, or a folder of them. By default the one named like
+    the reference, or those in the reference's folder if it is one."""
     speakers: Annotated[int | str | None, BeforeValidator(_count_or_file)] = None
     """How many speak in a recording: a number, a file of `recording number` lines, or
     `reference`. By default it is estimated."""
@@ -39,6 +41,9 @@ class RttmSettings(Settings):
     """Seconds that are not scored on each side of every boundary in the reference."""
     score_overlap: bool = True
     """Score the stretches in which the reference has several speakers at once."""
+    definition: Literal["pyannote", "md-eval"] = "pyannote"
+    """Whose DER is computed. Without a UEM, NIST's `md-eval` scores only from the first reference
+    turn to the last, and it matches speakers before it removes collars and overlap."""
 
     @model_validator(mode="after")
     def _one_way_to_stop(self) -> Self:

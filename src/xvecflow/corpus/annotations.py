@@ -96,6 +96,13 @@ def annotate(
     if turns and (left := [each.name for each in recordings if each.reference is None]):
         file = settings.uem or settings.reference
         logger.warning("%s: lacks %d recordings, such as %s: not scored.", file, len(left), left[0])
+    if empty := [recordings[n].name for n, each in turns.items() if not each]:
+        logger.warning(
+            "%s: the files of %d recordings, such as %s, are empty: taken to have no speech.",
+            settings.reference,
+            len(empty),
+            empty[0],
+        )
     if settings.speakers and (left := [each.name for each in recordings if not each.speakers]):
         logger.warning(
             "%d recordings, such as %s, have their speakers estimated.", len(left), left[0]

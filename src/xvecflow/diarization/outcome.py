@@ -1,13 +1,12 @@
 """How one model's diarization of one dataset turned out, for the table and the report."""
 
 from pathlib import Path
-from typing import Literal
 
 from pydantic import BaseModel
 
 from xvecflow.formats.rttm import Turn
 from xvecflow.formats.versioned import Format, read_json, write_json
-from xvecflow.metrics.der import Errors
+from xvecflow.metrics.der import Definition, Errors, JaccardErrors
 
 OUTCOME_FORMAT = Format("diarization-outcome", 1)
 
@@ -21,12 +20,14 @@ class Example(BaseModel):
     """A speaker who was matched to one of the reference has that one's name."""
     errors: Errors | None
     """None unless some of the reference's speech was scored."""
+    jaccard: JaccardErrors | None = None
 
 
 class Outcome(BaseModel):
     model: str
     dataset: str
-    stop: Literal["given count", "given threshold", "tuned threshold", "own threshold"]
+    stop: str
+    """What decided the number of speakers, such as `at most 4 speakers, tuned threshold`."""
     tuned_on: str | None
     recordings: int
     empty: int
@@ -38,6 +39,9 @@ class Outcome(BaseModel):
     collar: float
     score_overlap: bool
     examples: list[Example]
+    definition: Definition = "pyannote"
+    jaccard: JaccardErrors | None = None
+    """None without a reference, and in the files of release 0.1."""
 
 
 def write_outcome(path: Path, outcome: Outcome) -> None:

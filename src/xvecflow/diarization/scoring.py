@@ -12,9 +12,20 @@ from xvecflow.formats.digests import digest
 from xvecflow.formats.keys import encode_key
 from xvecflow.formats.rttm import Turn, format_rttm
 from xvecflow.formats.tsv import write_tsv
-from xvecflow.metrics.der import Comparison, Errors, compare, total_errors
+from xvecflow.metrics.der import (
+    Comparison,
+    Errors,
+    JaccardErrors,
+    compare,
+    jaccard_errors,
+    total_errors,
+    total_jaccard,
+)
 
-_COLUMNS = ("recording", "file", "speakers", "reference_speakers", "der", *Errors._fields)
+_COLUMNS = (
+    *("recording", "file", "speakers", "reference_speakers", "der", *Errors._fields),
+    *("jer", "definition"),
+)
 _LONGEST_NAME_BYTES = 200
 
 
@@ -22,6 +33,7 @@ class _Result(NamedTuple):
     recording: Recording
     turns: list[Turn]
     comparison: Comparison | None
+    jaccard: JaccardErrors | None
 
     @property
     def rate(self) -> float | None:
@@ -37,7 +49,14 @@ class _Result(NamedTuple):
 
 def against_reference(recording: Recording, turns: list[Turn], scoring: RttmSettings) -> Comparison:
     reference = recording.reference or []
-    return compare(reference, turns, recording.scored, scoring.collar, scoring.score_overlap)
+    return compare(
+        reference,
+        turns,
+        recording.scored,
+        scoring.collar,
+        scoring.score_overlap,
+        scoring.definition,
+    )
 
 
 def write_results(
@@ -50,31 +69,21 @@ def write_results(
     tuned_on: str | None,
 ) -> None:
     """Fill the folder `output`, which is named for the dataset, with a file for each recording."""
-    results = []
-    for each, turns in found:
-        compared = None if each.reference is None else against_reference(each, turns, settings)
-        results.append(_Result(each, turns, compared))
+    results = [_scored(each, turns, settings) for each, turns in found]
     results.sort(key=lambda each: each.recording.name)
     with atomic_path(output) as folder:
-        for each, turns, _ in results:
+        for each, turns, *_ in results:
             write_text(folder / _file_name(each), format_rttm(each.name, turns, each.channel))
-        write_tsv(folder / "recordings.tsv", _COLUMNS, map(_row, results))
+        write_tsv(folder / "recordings.tsv", _COLUMNS, (_row(each, settings) for each in results))
 
     is_counted = any(each.recording.speakers for each in results)
     is_tuned = not is_counted and settings.threshold is None and threshold is not None
     errors = [each.comparison.errors for each in results if each.comparison]
+    jaccard = [each.jaccard for each in results if each.jaccard]
     summary = Outcome(
         model=model,
         dataset=output.name,
-        stop="given count"
-        if is_counted
-        else (
-            "own threshold"
-            if threshold is None
-            else "tuned threshold"
-            if is_tuned
-            else "given threshold"
-        ),
+        stop="given count" if is_counted else _stop(settings, threshold),
         tuned_on=tuned_on if is_tuned else None,
         recordings=len(results),
         empty=sum(not each.turns for each in results),
@@ -84,8 +93,30 @@ def write_results(
         collar=settings.collar,
         score_overlap=settings.score_overlap,
         examples=_examples(results),
+        definition=settings.definition,
+        jaccard=total_jaccard(jaccard) if jaccard else None,
     )
     write_outcome(outcome, summary)
+
+
+def _scored(recording: Recording, turns: list[Turn], settings: RttmSettings) -> _Result:
+    if recording.reference is None:
+        return _Result(recording, turns, None, None)
+    jaccard = jaccard_errors(recording.reference, turns, recording.scored)
+    return _Result(recording, turns, against_reference(recording, turns, settings), jaccard)
+
+
+def _stop(settings: RttmSettings, threshold: float | None) -> str:
+    """Say how the number of speakers was estimated, and within which bounds."""
+    kind = "own" if threshold is None else "tuned" if settings.threshold is None else "given"
+    fewest, most = settings.min_speakers, settings.max_speakers
+    if fewest and most:
+        bounds = str(most) if fewest == most else f"{fewest} to {most}"
+    elif fewest or most:
+        bounds = f"at least {fewest}" if fewest else f"at most {most}"
+    else:
+        return f"{kind} threshold"
+    return f"{bounds} {'speaker' if (most or fewest) == 1 else 'speakers'}, {kind} threshold"
 
 
 def _file_name(recording: Recording) -> str:
@@ -96,11 +127,16 @@ def _file_name(recording: Recording) -> str:
     return f"{name}.rttm"
 
 
-def _row(result: _Result) -> tuple[object, ...]:
+def _row(result: _Result, settings: RttmSettings) -> tuple[object, ...]:
     errors = result.comparison.errors if result.comparison else ()
     seconds = [f"{each:.3f}" for each in errors] or [""] * len(Errors._fields)
-    rate = "" if result.rate is None else f"{100 * result.rate:.2f}"
-    return result.recording.name, _file_name(result.recording), *result.counts, rate, *seconds
+    der, jer = _percent(result.rate), _percent(result.jaccard.rate if result.jaccard else None)
+    named = result.recording.name, _file_name(result.recording)
+    return *named, *result.counts, der, *seconds, jer, settings.definition if errors else ""
+
+
+def _percent(rate: float | None) -> str:
+    return "" if rate is None else f"{100 * rate:.2f}"
 
 
 def _examples(results: list[_Result]) -> list[Example]:
@@ -110,7 +146,7 @@ def _examples(results: list[_Result]) -> list[Example]:
     else:
         shown = [("", each) for each in rated or [each for each in results if each.turns][:3]]
     examples = []
-    for role, (recording, turns, comparison) in shown:
+    for role, (recording, turns, comparison, jaccard) in shown:
         found, errors = turns, None
         if comparison:
             # The space keeps an unmatched speaker's name apart from any in the reference.
@@ -124,6 +160,7 @@ def _examples(results: list[_Result]) -> list[Example]:
                 reference=recording.reference,
                 found=found,
                 errors=errors,
+                jaccard=jaccard,
             )
         )
     return examples

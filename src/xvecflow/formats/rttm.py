@@ -2,15 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+from urllib.parse import unquote
 
 from xvecflow.errors import InputError
 from xvecflow.formats.keys import decode_key, encode_key
 from xvecflow.formats.text import read_text
 
 Span = tuple[float, float]
+Item = TypeVar("Item")
 
 REFERENCE_FILE = "reference.rttm"
 
@@ -43,7 +45,9 @@ def format_rttm(recording: str, turns: Iterable[Turn], channel: int = 1) -> str:
 
 
 def read_rttm(path: Path) -> dict[str, list[Turn]]:
-    """Return the turns of each recording."""
+    """Return the turns of each recording, from a file or a folder of them."""
+    if path.is_dir():
+        return _read_folder(path, ".rttm", read_rttm)
     turns: dict[str, list[Turn]] = {}
     for place, cells in _lines(path):
         if cells[0] in _OTHER_KINDS:
@@ -59,7 +63,9 @@ def read_rttm(path: Path) -> dict[str, list[Turn]]:
 
 
 def read_uem(path: Path) -> dict[str, list[Span]]:
-    """Return the stretches to score in each recording."""
+    """Return the stretches to score in each recording, from a file or a folder of them."""
+    if path.is_dir():
+        return _read_folder(path, ".uem", read_uem)
     spans: dict[str, list[Span]] = {}
     for place, cells in _lines(path):
         if len(cells) != 4:
@@ -79,6 +85,38 @@ def read_speaker_counts(path: Path) -> dict[str, int]:
             raise InputError(f"{place}: should be 'recording speakers', with 1 or more speakers.")
         counts[decode_key(cells[0])] = int(cells[1])
     return counts
+
+
+def files_in(folder: Path, suffix: str) -> list[Path]:
+    """At any depth, without hidden ones such as editors' backups and macOS's `._` files."""
+    return sorted(
+        file
+        for file in folder.rglob("*")
+        if file.suffix.lower() == suffix
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+        and not file.is_dir()
+    )
+
+
+def _read_folder(
+    folder: Path, suffix: str, read: Callable[[Path], dict[str, list[Item]]]
+) -> dict[str, list[Item]]:
+    files = files_in(folder, suffix)
+    if not files:
+        raise InputError(f"{folder}: is a folder with no {suffix} file. Check the path.")
+    found: dict[str, list[Item]] = {}
+    origins: dict[str, Path] = {}
+    for file in files:
+        # A file with no lines can name its recording only by its own name.
+        own_name = unquote(file.relative_to(folder).with_suffix("").as_posix())
+        for recording, items in (read(file) or {own_name: []}).items():
+            if recording in found:
+                raise InputError(
+                    f"{file}: has lines for the recording '{recording}', as {origins[recording]} "
+                    "does. Remove one file, or correct the recording's name in its lines."
+                )
+            found[recording], origins[recording] = items, file
+    return found
 
 
 def _lines(path: Path) -> Iterator[tuple[str, list[str]]]:

@@ -1,12 +1,15 @@
-"""The diarization error rate, as NIST's md-eval defines it."""
+"""The diarization error rate, by two definitions, and the Jaccard error rate."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.formats.rttm import Span, Turn
+
+# Whose DER: that of pyannote.metrics, or that of NIST's md-eval.pl, version 22.
+Definition = Literal["pyannote", "md-eval"]
 
 
 class Errors(NamedTuple):
@@ -26,6 +29,18 @@ class Errors(NamedTuple):
         return self.wrong / self.speech if self.speech else None
 
 
+class JaccardErrors(NamedTuple):
+    """Every speaker of the reference weighs the same, however long they talk."""
+
+    speakers: int = 0
+    summed: float = 0.0
+    """Each speaker's error is from 0 to 1."""
+
+    @property
+    def rate(self) -> float | None:
+        return self.summed / self.speakers if self.speakers else None
+
+
 class Comparison(NamedTuple):
     errors: Errors
     names: dict[str, str]
@@ -36,61 +51,118 @@ def total_errors(errors: Iterable[Errors]) -> Errors:
     return Errors(*map(sum, zip(*errors, strict=True)))
 
 
+def total_jaccard(errors: Iterable[JaccardErrors]) -> JaccardErrors:
+    return JaccardErrors(*map(sum, zip(*errors, strict=True)))
+
+
 def compare(
     reference: Sequence[Turn],
     found: Sequence[Turn],
     scored: Sequence[Span] | None = None,
     collar: float = 0.25,
     overlap: bool = True,
+    definition: Definition = "pyannote",
 ) -> Comparison:
     """Match speakers one to one so that most time agrees, and count the errors within `scored`.
 
     `collar` seconds on each side of every reference boundary are left out; pyannote.metrics
     calls twice this the collar. Without `overlap`, so is all where the reference has several.
     """
-    reference = [turn for turn in reference if turn.end > turn.start]
+    is_md_eval = definition == "md-eval"
+    if not is_md_eval:
+        reference = [turn for turn in reference if turn.end > turn.start]
+    elif not reference:
+        # md-eval visits only the recordings that have reference turns.
+        return Comparison(Errors(), {})
+    elif scored is None:
+        scored = [(min(turn.start for turn in reference), max(turn.end for turn in reference))]
     collars = [(time - collar, time + collar) for turn in reference for time in turn[:2]]
-    spans = [*(turn[:2] for turn in (*reference, *found)), *collars, *(scored or ())]
-    # Between neighbouring times, nothing changes.
-    times = np.unique(np.array([*spans, (0.0, 0.0)]))
-    theirs, ours = _by_speaker(reference), _by_speaker(found)
-    speaking = np.zeros((len(theirs), len(times) - 1), dtype=bool)
-    for row, turns in zip(speaking, theirs.values(), strict=True):
-        row[:] = _covered(times, turns)
-    wanted = speaking.sum(axis=0)
-    seconds = np.diff(times) * ~_covered(times, collars) * (overlap | (wanted < 2))
-    if scored is not None:
-        seconds *= _covered(times, scored)
+    times = _boundaries([*reference, *found], [*collars, *(scored or ())])
+    theirs, ours = _activity(times, reference), _activity(times, found)
+    wanted, given = theirs.active.sum(axis=0), ours.active.sum(axis=0)
+    # To md-eval, two turns at once are overlap even if one person speaks both.
+    at_once = _depth(times, [turn[:2] for turn in reference]) if is_md_eval else wanted
+    evaluated = _seconds_within(times, scored)
+    seconds = evaluated * (_depth(times, collars) == 0) * (overlap | (at_once < 2))
 
-    given, agreement = np.zeros_like(wanted), np.zeros((len(theirs), len(ours)))
-    for column, turns in enumerate(ours.values()):
-        active = _covered(times, turns)
-        given += active
-        agreement[:, column] = speaking[:, active] @ seconds[active]
-    # Imported here: it takes most of a second, and audio with no reference is not scored.
-    from scipy.optimize import linear_sum_assignment
-
-    rows, columns = linear_sum_assignment(agreement, maximize=True)
+    agreement = _shared_seconds(theirs, ours, seconds)
+    # md-eval matches speakers before it removes collars and overlap.
+    matched_by = _shared_seconds(theirs, ours, evaluated) if is_md_eval else agreement
+    pairs = _best_pairs(matched_by)
     paired = seconds @ np.minimum(wanted, given)
     errors = Errors(
         speech=float(seconds @ wanted),
         missed=float(seconds @ np.maximum(wanted - given, 0)),
         false_alarm=float(seconds @ np.maximum(given - wanted, 0)),
-        confusion=max(0.0, float(paired - agreement[rows, columns].sum())),
+        confusion=max(0.0, float(paired - sum(agreement[pair] for pair in pairs))),
     )
-    their_names, our_names = list(theirs), list(ours)
-    matches = zip(rows, columns, strict=True)
-    return Comparison(errors, {our_names[c]: their_names[r] for r, c in matches if agreement[r, c]})
+    return Comparison(errors, {ours.names[column]: theirs.names[row] for row, column in pairs})
 
 
-def _by_speaker(turns: Iterable[Turn]) -> dict[str, list[Span]]:
+def jaccard_errors(
+    reference: Sequence[Turn], found: Sequence[Turn], scored: Sequence[Span] | None = None
+) -> JaccardErrors:
+    """As DIHARD's dscore: no collar, overlap scored, and the matching with the lowest JER."""
+    times = _boundaries([*reference, *found], scored or ())
+    theirs, ours = _activity(times, reference), _activity(times, found)
+    seconds = _seconds_within(times, scored)
+    their_seconds, our_seconds = (
+        np.array([seconds[row].sum() for row in side.active]) for side in (theirs, ours)
+    )
+    heard = their_seconds > 0
+    shared = _shared_seconds(theirs, ours, seconds)[heard]
+    indices = shared / (their_seconds[heard, None] + our_seconds - shared)
+    right = sum(indices[pair] for pair in _best_pairs(indices))
+    return JaccardErrors(len(indices), max(0.0, float(len(indices) - right)))
+
+
+class _Activity(NamedTuple):
+    names: list[str]
+    active: NDArray[np.bool_]
+    """[speakers, stretches between neighbouring boundaries]"""
+
+
+def _boundaries(turns: Iterable[Turn], spans: Iterable[Span]) -> NDArray[np.float64]:
+    """Between neighbouring ones, nothing changes."""
+    return np.unique(np.array([*(turn[:2] for turn in turns), *spans, (0.0, 0.0)]))
+
+
+def _activity(times: NDArray[np.float64], turns: Iterable[Turn]) -> _Activity:
     spans: dict[str, list[Span]] = {}
     for turn in turns:
         spans.setdefault(turn.speaker, []).append((turn.start, turn.end))
-    return spans
+    active = np.zeros((len(spans), len(times) - 1), dtype=bool)
+    for row, own in zip(active, spans.values(), strict=True):
+        row[:] = _depth(times, own) > 0
+    return _Activity(list(spans), active)
 
 
-def _covered(times: NDArray[np.float64], spans: Sequence[Span]) -> NDArray[np.bool_]:
+def _depth(times: NDArray[np.float64], spans: Sequence[Span]) -> NDArray[np.intp]:
+    """How many of the spans cover each stretch."""
     starts, ends = np.searchsorted(times, np.reshape(spans, (-1, 2))).T
     opened = np.bincount(starts, minlength=len(times)) - np.bincount(ends, minlength=len(times))
-    return np.cumsum(opened)[:-1] > 0
+    return np.cumsum(opened)[:-1]
+
+
+def _seconds_within(
+    times: NDArray[np.float64], scored: Sequence[Span] | None
+) -> NDArray[np.float64]:
+    return np.diff(times) * (scored is None or _depth(times, scored) > 0)
+
+
+def _shared_seconds(
+    theirs: _Activity, ours: _Activity, seconds: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    shared = np.zeros((len(theirs.names), len(ours.names)))
+    for column, active in enumerate(ours.active):
+        shared[:, column] = theirs.active[:, active] @ seconds[active]
+    return shared
+
+
+def _best_pairs(gains: NDArray[np.float64]) -> list[tuple[int, int]]:
+    """Rows and columns, one to one, with the highest sum. A pair that gains nothing is left out."""
+    # Imported here: it takes most of a second, and audio with no reference is not scored.
+    from scipy.optimize import linear_sum_assignment
+
+    pairs = zip(*linear_sum_assignment(gains, maximize=True), strict=True)
+    return [pair for pair in pairs if gains[pair]]

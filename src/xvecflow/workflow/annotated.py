@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from xvecflow.config.rttm import FROM_REFERENCE, RttmSettings
 from xvecflow.config.schema import Config
 from xvecflow.corpus.annotations import Annotations, counts_file
 from xvecflow.errors import InputError, did_you_mean
-from xvecflow.formats.rttm import REFERENCE_FILE
+from xvecflow.formats.rttm import REFERENCE_FILE, files_in
 from xvecflow.workflow import paths
 from xvecflow.workflow.sources import Dataset, absolute, under_key
 from xvecflow.workflow.step import flags
@@ -43,7 +44,7 @@ class Annotated:
         return flags(settings=self.settings, content=content, kept=kept)
 
     def scoring_flags(self, *more: str) -> list[str]:
-        keys = ("collar", "score_overlap", *more)
+        keys = ("collar", "score_overlap", "definition", *more)
         return flags(settings=RttmSettings(**{key: getattr(self.settings, key) for key in keys}))
 
 
@@ -72,11 +73,17 @@ def _annotated(dataset: Dataset, settings: RttmSettings) -> Annotated:
             raise InputError("'uem' and 'speakers: reference' need a 'reference'. Add one.")
         files: dict[str, str | None] = {}
     else:
-        uem = absolute(settings.uem) if settings.uem else reference.with_suffix(".uem")
-        has_uem = settings.uem or uem.is_file()
-        files = {"reference": str(reference), "uem": str(uem) if has_uem else None}
+        uem = absolute(settings.uem) if settings.uem else _default_uem(reference)
+        files = {"reference": str(reference), "uem": str(uem) if uem else None}
     if counts := counts_file(settings):
         files["speakers"] = str(absolute(counts))
     located = settings.model_copy(update=files)
     readable = located.model_copy(update={"reference": None}) if is_made else located
     return Annotated(dataset, located, Annotations.read(readable).content, is_made)
+
+
+def _default_uem(reference: Path) -> Path | None:
+    if reference.is_dir() and files_in(reference, ".uem"):
+        return reference
+    beside = reference.parent / f"{reference.stem}.uem"
+    return beside if beside.is_file() else None
