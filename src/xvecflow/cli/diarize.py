@@ -75,7 +75,11 @@ def diarize(
         _check_output(rttm, "--rttm", "turns.rttm")
         batch.require_distinct(listed, recording, rttm)
     if html:
+        from xvecflow.audio.source import AudioSource
+        from xvecflow.report.player import check_playable
+
         _check_output(html, "--html", "turns.html")
+        check_playable(html, [AudioSource(file.path) for file in listed if not file.fault])
     choices = {"vad": vad, "clustering": clustering, "segmentation": segmentation}
     with batch.open_system(folder, device, min_speech, trust_code, **choices) as system:
         answer = partial(
