@@ -30,14 +30,14 @@ def saved(folder, text):
     ],
 )
 def test_forms_of_enrollments(tmp_path, text):
-    models = read_enrollments(saved(tmp_path, text))
+    models = read_enrollments(saved(tmp_path, text)).models
     ids = {model: [name for name, _ in entries] for model, entries in models.items()}
     assert ids == {"José": ["u1", "u2"], "0120": ["u3"]}
 
 
 def test_enrollments_keep_spaces_and_lines(tmp_path):
     models = read_enrollments(saved(tmp_path, "Ann Lee,take 1.wav\n\nAnn Lee,take 2.wav\n"))
-    assert models == {"Ann Lee": [("take 1.wav", 1), ("take 2.wav", 3)]}
+    assert models.models == {"Ann Lee": [("take 1.wav", 1), ("take 2.wav", 3)]}
 
 
 @pytest.mark.parametrize(

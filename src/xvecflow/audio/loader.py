@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from xvecflow.audio.checks import check_bandwidth, check_level
+from xvecflow.audio.mixing import SIDES_MIXED
 from xvecflow.audio.opening import file_version, open_decoder
 from xvecflow.audio.recording import Recording, decode_around, decode_whole
 from xvecflow.audio.resample import Samples
@@ -51,7 +52,9 @@ class AudioLoader:
             warnings += check_bandwidth(
                 samples, self.sample_rate, recording.original_rate, self.highest_frequency
             )
-        return Audio(samples, (*recording.warnings, *warnings))
+        expected = SIDES_MIXED if source.mix_is_wanted else None
+        warnings = [each for each in (*recording.warnings, *warnings) if each != expected]
+        return Audio(samples, tuple(warnings))
 
     def duration(self, source: AudioSource) -> float:
         """Return the seconds that `load` would give, from the header where that is exact."""

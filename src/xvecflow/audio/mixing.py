@@ -18,7 +18,9 @@ _CANCELLED_SHARE = 0.1
 _FRAME_SECONDS = 0.1
 _FEWEST_FRAMES = 10
 _FLOOR_POWER = 1e-9
-_SIDES_CONTRAST_DB = 14.0
+# Calls with 9 dB or more between the near and the far talker lie above this, and two microphones
+# in a room, or music, nearly always below.
+_SIDES_CONTRAST_DB = 12.0
 # A channel is idle if it is this far below the loudest, or if its power hardly varies, like hiss.
 _IDLE_SHARE = 1e-3
 _STEADY_VARIATION = 0.5

@@ -14,6 +14,8 @@ class AudioSource:
     channel: int | None = None
     """Counted from 0. With None the channels are mixed."""
     is_command: bool = False
+    mix_is_wanted: bool = False
+    """Whether the user asked for the mix, and so needs no warning that the channels differ."""
 
 
 class UnusableAudio(Exception):

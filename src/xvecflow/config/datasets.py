@@ -2,7 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from xvecflow.config.base import Names, Settings
 from xvecflow.config.download import DownloadSettings
@@ -11,6 +18,14 @@ from xvecflow.config.synthesis import SynthesisSettings
 
 Part = Literal["train", "dev", "test"]
 SideName = Literal["enroll", "test"]
+Channel = Annotated[int, Field(ge=1)] | Literal["each", "mix"]
+
+
+def _one_message_for_channel(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError(f"should be a number from 1, 'each' or 'mix', not {value!r:.60}") from None
 
 
 def _true_means_defaults(value: object) -> object:
@@ -41,8 +56,9 @@ class DatasetSettings(Settings):
     """Keep only this many of the longest utterances."""
     part: Part | None = None
     """Keep one part of a split by speaker, about 80, 10 and 10 percent."""
-    channel: int | None = Field(None, ge=1)
-    """The channel to read, counted from 1. By default the channels are mixed."""
+    channel: Annotated[Channel | None, WrapValidator(_one_message_for_channel)] = None
+    """The [channel](../docs/data.md#channels) to read, counted from 1; `each` for an utterance per
+    channel; or `mix`. By default the sides that trial lists name are read, or else the mix."""
     speech: str | None = Field(None, min_length=1)
     """An RTTM or a Kaldi `segments` file that marks the speech, in the place of any detector."""
     allow_commands: bool = False

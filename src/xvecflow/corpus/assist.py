@@ -5,14 +5,15 @@ import re
 from pathlib import Path
 
 from xvecflow.corpus import columns
+from xvecflow.corpus.channels import channels_by_line
+from xvecflow.corpus.enrollments import Enrollments
 from xvecflow.corpus.names import composed
 from xvecflow.corpus.times import read_spans
 from xvecflow.errors import InputError
 from xvecflow.formats.delimited.reader import read_table
 from xvecflow.formats.delimited.table import Cells, Layout
-from xvecflow.formats.rttm import Span
 
-_COLUMNS = {
+_COLUMNS: dict[str, tuple[str, ...]] = {
     "model": (*columns.MODEL, *columns.SPEAKER),
     "recording": ("recording", "recordingid", *columns.UTTERANCE[:-2], *columns.PATH),
     "start": columns.START,
@@ -25,11 +26,14 @@ def _grade(row: Cells) -> int:
     return 0 if len(row) != len(_COLUMNS) else 1 + all(map(_NUMBER.fullmatch, row[2:]))
 
 
-_LAYOUT = Layout(_COLUMNS, is_header=lambda named, _: len(named) > 2, grade=_grade)
+_LAYOUT = Layout(
+    _COLUMNS | {"side": columns.SIDE},
+    is_header=lambda named, _: len(named.keys() & _COLUMNS) > 2,
+    grade=_grade,
+)
 
 
-def read_marks(path: Path) -> tuple[dict[str, list[tuple[str, int]]], dict[int, Span]]:
-    """Return each model's recordings with their line numbers, and the stretch on each line."""
+def read_marks(path: Path) -> Enrollments:
     table = read_table(path, _LAYOUT)
     expected = f"'{' '.join(_COLUMNS)}'"
     if not table.rows:
@@ -44,4 +48,5 @@ def read_marks(path: Path) -> tuple[dict[str, list[tuple[str, int]]], dict[int, 
         models.setdefault(composed(row[0]), []).append((row[1], table.lines[index]))
     spans = read_spans(table, [row[2] for row in rows], [row[3] for row in rows])
     lines = zip(table.lines, spans, strict=True)
-    return models, {line: (start, end or math.inf) for line, (start, end) in lines}
+    marks = {line: (start, end or math.inf) for line, (start, end) in lines}
+    return Enrollments(path, models, channels_by_line(table), marks)

@@ -10,4 +10,6 @@ SESSION = ("session", "sessionid", "recordingid", "recording", "chapter", "chapt
 START = ("start", "starttime", "starts", "startsec", "startseconds", "begin", "onset", "offset")
 END = ("end", "endtime", "ends", "endsec", "endseconds", "stop", "stoptime")
 CHANNEL = ("channel", "chan", "side")
+# In trial and enrollment lists 'side' comes first, as 'channel' may be the kind of channel.
+SIDE = ("side", "channel", "chan")
 MODEL = ("model", "modelid", "enroll", "enrol", "enrollid", "enrolid", "enrollment", "enrolment")

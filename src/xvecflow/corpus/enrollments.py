@@ -1,12 +1,26 @@
 """The utterances that enroll each model: `model utt` lines, or `model utt1 utt2 ...`."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from xvecflow.corpus import columns
+from xvecflow.corpus.channels import channels_by_line
 from xvecflow.corpus.names import speaker_names
 from xvecflow.errors import InputError
 from xvecflow.formats.delimited.reader import paused_collector, read_table
 from xvecflow.formats.delimited.table import Cells, Layout, Table, is_file_name
+from xvecflow.formats.rttm import Span
+
+
+class Enrollments(NamedTuple):
+    path: Path
+    models: Mapping[str, list[tuple[str, int]]]
+    """Each model's utterance ids as written, with their line numbers."""
+    channels: Mapping[int, int | None]
+    """The channel that each line names, counted from 0. Empty if none does."""
+    marks: Mapping[int, Span] | None = None
+    """For assisted enrollment: the stretch that each line marks."""
 
 
 def _grade(row: Cells) -> int:
@@ -29,6 +43,7 @@ _LAYOUT = Layout(
             *("utterances", "utts", "files", "recording", "id"),
         ),
         "start": columns.START,
+        "side": columns.SIDE,
     },
     is_header=lambda named, _: "model" in named and "utterance" in named,
     grade=_grade,
@@ -37,8 +52,7 @@ _LAYOUT = Layout(
 
 
 @paused_collector()
-def read_enrollments(path: Path) -> dict[str, list[tuple[str, int]]]:
-    """Return each model's utterance ids as written, with their line numbers."""
+def read_enrollments(path: Path) -> Enrollments:
     table = read_table(path, _LAYOUT)
     if not table.rows:
         raise InputError(f"{path}: enrolls no model. Each line should be 'model utterance'.")
@@ -50,20 +64,25 @@ def read_enrollments(path: Path) -> dict[str, list[tuple[str, int]]]:
     rows = [_model_and_ids(table, index) for index in range(len(table.rows))]
     names = speaker_names(table, [model for model, _ in rows])
     spellings: dict[str, str] = {}
-    models: dict[str, dict[str, int]] = {}
+    channels = channels_by_line(table)
+    models: dict[str, dict[tuple[str, int | None], int]] = {}
     for index, (model, ids) in enumerate(rows):
         if not model or not ids:
             raise table.misfit(index, "a model and one or more utterances")
         enrolled = models.setdefault(spellings.setdefault(names[index], model), {})
         for name in ids:
-            if name in enrolled:
+            side = (name, channels.get(table.lines[index]))
+            if side in enrolled:
                 raise table.error(
                     index,
                     f"duplicate id '{name}' for the model '{model}', first on line "
-                    f"{enrolled[name]}. Remove one.",
+                    f"{enrolled[side]}. Remove one.",
                 )
-            enrolled[name] = table.lines[index]
-    return {model: list(enrolled.items()) for model, enrolled in models.items()}
+            enrolled[side] = table.lines[index]
+    lines = {
+        model: [(name, at) for (name, _), at in each.items()] for model, each in models.items()
+    }
+    return Enrollments(path, lines, channels)
 
 
 def _model_and_ids(table: Table, index: int) -> tuple[str, list[str]]:

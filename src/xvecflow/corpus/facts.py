@@ -27,6 +27,8 @@ class Facts(BaseModel):
     speakers: list[str] | None = None
     unlabelled: str | None = None
     """The id of an utterance with no speaker, if there is one."""
+    multichannel: int = 0
+    """How many utterances have several channels. Only `channel: each` looks."""
     whereabouts: str = ""
     left_out: str = ""
     """A hash of the ids that could not be listed."""
@@ -46,6 +48,7 @@ def facts_of_listing(listing: Listing, name: str) -> Facts:
         utterances=len(utterances),
         speakers=sorted({each.speaker for each in utterances} - {""}),
         unlabelled=next((each.id for each in utterances if not each.speaker), None),
+        multichannel=listing.multichannel,
         whereabouts=whereabouts(listing),
         left_out=digest([row[0] for row in listing.left_out]),
         seconds=sum(lengths) if len(lengths) == len(utterances) else None,

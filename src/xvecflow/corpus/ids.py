@@ -58,12 +58,25 @@ class IdResolver:
 
     def resolve(self, written: str, origin: Path, line: int) -> int:
         """Return the position in `ids` of what line `line` of the file `origin` calls `written`."""
-        position = self._positions.get(written)
+        position = self.find(written, origin, line)
         if position is None:
-            position = self._positions[written] = self._search(written, origin, line)
+            raise self.unknown(written, origin, line)
         return position
 
-    def _search(self, written: str, origin: Path, line: int) -> int:
+    def find(self, written: str, origin: Path, line: int) -> int | None:
+        """Like `resolve`, but with None for an unknown id. An ambiguous one is still an error."""
+        position = self._positions.get(written)
+        if position is None and (position := self._search(written, origin, line)) is not None:
+            self._positions[written] = position
+        return position
+
+    def unknown(self, written: str, origin: Path, line: int) -> InputError:
+        return InputError(
+            f"{origin}, line {line}: '{written}' is not in the dataset '{self._dataset}'."
+            + self._advice(_normal(written), line)
+        )
+
+    def _search(self, written: str, origin: Path, line: int) -> int | None:
         name = _normal(written)
         spellings = [name, _normal(decode_key(written))] if "%" in written else [name]
         for rule, spelling in product(range(2 if "/" in name else 4), spellings):
@@ -73,10 +86,7 @@ class IdResolver:
                 raise InputError(f"{origin}, line {line}: {self._ambiguity(written, key, rule)}")
             if position is not None:
                 return position
-        raise InputError(
-            f"{origin}, line {line}: '{written}' is not in the dataset '{self._dataset}'."
-            + self._advice(name, line)
-        )
+        return None
 
     def _index(self, rule: int) -> dict[str, int]:
         """Build each rule's index only once a list needs it."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
 from xvecflow.corpus import columns
+from xvecflow.corpus.channels import HOW_TO_WRITE, parse_channel
 from xvecflow.corpus.names import nearest_id, refuse_duplicates, speaker_names
 from xvecflow.corpus.paths import REFUSED_COMMAND, bases_of, locate, spelled_on_disk
 from xvecflow.corpus.times import read_spans
@@ -27,6 +28,9 @@ _SEGMENTS = {
     "end": columns.END,
     "channel": columns.CHANNEL,
 }
+_RECO2FILE = {"recording": _RECORDING, "file": columns.PATH, "channel": columns.CHANNEL}
+
+RECORDING_CHANNELS = "reco2file_and_channel"
 
 _Recordings = dict[str, tuple[str, bool]]
 """By id: the path or command, and whether it is a command."""
@@ -46,6 +50,19 @@ def list_kaldi_dir(folder: Path, allow_commands: bool, channel: int | None) -> l
     if os.path.lexists(folder / "utt2spk"):
         speakers = _read_utt2spk(folder / "utt2spk", parts, source)
     return [Utterance(name, speakers.get(name, ""), *part) for name, part in parts.items()]
+
+
+def recording_channels(folder: Path) -> dict[str, int]:
+    """Return the channels, from 0, in the folder's `reco2file_and_channel`, if it has one."""
+    if not all(os.path.lexists(folder / name) for name in ("wav.scp", RECORDING_CHANNELS)):
+        return {}
+    table, (recordings, _, cells) = _read(folder / RECORDING_CHANNELS, _RECO2FILE, required=3)
+    channels = {}
+    for row, (recording, cell) in enumerate(zip(recordings, cells, strict=True)):
+        if (channel := parse_channel(cell)) is None:
+            raise table.error(row, f"channel is '{cell}'. Here, {HOW_TO_WRITE}")
+        channels[recording] = channel
+    return channels
 
 
 def _read(

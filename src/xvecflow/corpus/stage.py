@@ -7,7 +7,7 @@ from pathlib import Path
 from xvecflow.corpus.fingerprint import remember, survey
 from xvecflow.corpus.source import SourceSettings, list_source
 from xvecflow.corpus.unchanged import write_stamps
-from xvecflow.corpus.utterances import Listing, write_utterances
+from xvecflow.corpus.utterances import MIX, Listing, write_utterances
 from xvecflow.formats.atomic import write_text
 from xvecflow.formats.digests import digest
 from xvecflow.formats.tsv import write_tsv
@@ -35,8 +35,9 @@ def list_audio(
 
 
 def whereabouts(listing: Listing) -> str:
-    """Hash what the tables say that does not affect features: paths, and files left out."""
-    return digest([each.audio.location for each in listing.utterances], listing.left_out)
+    """Hash what the tables say that does not affect features, such as paths and files left out."""
+    asked = [MIX] if any(each.audio.mix_is_wanted for each in listing.utterances) else []
+    return digest([each.audio.location for each in listing.utterances], listing.left_out, *asked)
 
 
 def follow_moved_audio(

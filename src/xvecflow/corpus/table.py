@@ -6,10 +6,11 @@ from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
 from xvecflow.corpus import columns
+from xvecflow.corpus.channels import HOW_TO_WRITE, parse_channel, side_id
 from xvecflow.corpus.names import composed, refuse_duplicates, speaker_names
 from xvecflow.corpus.paths import REFUSED_COMMAND, bases_of, locate, spelled_on_disk
 from xvecflow.corpus.times import Span, read_spans
-from xvecflow.corpus.utterances import Utterance
+from xvecflow.corpus.utterances import MIX, Utterance
 from xvecflow.errors import InputError
 from xvecflow.formats.delimited.header import plain_name
 from xvecflow.formats.delimited.reader import read_table
@@ -30,7 +31,6 @@ _LAYOUT = Layout(
     is_header=lambda named, _: "path" in named or "command" in named,
     grade=lambda _: 0,
 )
-_CHANNEL_NAMES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 _TIME_IN_OTHER_UNITS = re.compile(
     r"(start|begin|offset|end|stop)(time)?[(\[]?(ms|msec|milliseconds|min|samples?|frames?)[)\]]?"
 )
@@ -101,17 +101,11 @@ def _spans(table: Table) -> list[Span]:
 
 def _channels(table: Table) -> list[int | None]:
     cells = table.column("channel")
-    meanings: dict[str, int | None] = {"": None}
-    for cell in dict.fromkeys(filter(None, cells)):
-        if number := re.fullmatch(r"0*([1-9]\d{0,3})([.,]0*)?", cell):
-            meanings[cell] = int(number[1]) - 1
-        elif cell.lower() in _CHANNEL_NAMES:
-            meanings[cell] = _CHANNEL_NAMES[cell.lower()]
-        else:
-            raise table.error(
-                cells.index(cell),
-                f"channel is '{cell}'. In a table, channels count from 1, or are A and B.",
-            )
+    meanings = {cell: parse_channel(cell) for cell in dict.fromkeys(cells)}
+    for cell, channel in meanings.items():
+        # The workflow's own tables say 'mix', and may be given back as a dataset.
+        if channel is None and cell not in ("", MIX):
+            raise table.error(cells.index(cell), f"channel is '{cell}'. In a table, {HOW_TO_WRITE}")
     return [meanings[cell] for cell in cells]
 
 
@@ -134,7 +128,7 @@ def _ids(
 def _part_name(span: Span, channel: int | None) -> str:
     start, end = span
     times = f"@{start:.12g}-{'end' if end is None else f'{end:.12g}'}" if start or end else ""
-    return times + ("" if channel is None else f"@ch{channel + 1}")
+    return times if channel is None else side_id(times, channel)
 
 
 def _sessions(table: Table, sources: list[str]) -> list[str]:

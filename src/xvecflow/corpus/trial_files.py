@@ -2,27 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from json.encoder import encode_basestring_ascii as _json_string
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from xvecflow.corpus.assist import read_marks
-from xvecflow.corpus.enrollments import read_enrollments
+from xvecflow.corpus.channels import parse_channel
+from xvecflow.corpus.enrollments import Enrollments, read_enrollments
 from xvecflow.corpus.trials import TrialList, read_trials
 from xvecflow.formats.column import Column, joined
 from xvecflow.formats.digests import digest
-from xvecflow.formats.rttm import Span
-
-
-class Enrollments(NamedTuple):
-    path: Path
-    models: Mapping[str, list[tuple[str, int]]]
-    marks: Mapping[int, Span] | None = None
-    """For assisted enrollment: the stretch that each line marks."""
 
 
 def read_lists(
@@ -30,16 +22,27 @@ def read_lists(
 ) -> tuple[TrialList, Enrollments | None, str]:
     """The hash is the same whatever the files' paths, encodings and layouts."""
     listed = read_trials(trials)
-    if enrollments and assisted:
-        models, marks = read_marks(enrollments)
-    else:
-        models, marks = read_enrollments(enrollments) if enrollments else {}, None
-    content = _digest(
-        listed,
-        {model: [utterance for utterance, _ in each] for model, each in models.items()},
-        *([[str(marks[line]) for each in models.values() for _, line in each]] if marks else []),
+    enrolled = (read_marks if assisted else read_enrollments)(enrollments) if enrollments else None
+    models = enrolled.models if enrolled else {}
+    lines = [line for each in models.values() for _, line in each]
+    others: list[object] = [{model: [name for name, _ in each] for model, each in models.items()}]
+    if enrolled and enrolled.marks:
+        others.append([str(enrolled.marks[line]) for line in lines])
+    if enrolled and enrolled.channels:
+        others.append({"enrolled channels": [enrolled.channels[line] for line in lines]})
+    for name, sides in (("enroll sides", listed.enroll_sides), ("test sides", listed.test_sides)):
+        if sides is not None:
+            others.append({name: digest(sides[:])})
+    return listed, enrolled, _digest(listed, *others)
+
+
+def named_channels(listed: TrialList, enrolled: Enrollments | None) -> list[set[int | None]]:
+    """Return the channels named for enrollments and for tests, with None for an empty cell."""
+    enroll, test = (
+        {parse_channel(cell) for cell in sides.names} if sides else set()
+        for sides in (listed.enroll_sides, listed.test_sides)
     )
-    return listed, Enrollments(enrollments, models, marks) if enrollments else None, content
+    return [enroll.union(enrolled.channels.values() if enrolled else ()), test]
 
 
 def _digest(listed: TrialList, *others: object) -> str:

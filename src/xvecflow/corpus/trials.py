@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.corpus import columns
+from xvecflow.corpus.channels import channel_column, pair_up, parse_channel
 from xvecflow.errors import InputError
 from xvecflow.formats.column import Column
 from xvecflow.formats.delimited.columns import Columns, read_plain
@@ -22,6 +24,7 @@ _LABELS = {
 _DECIMAL_LABEL = re.compile(r"([01])([.,]0+)?(e\+0+)?")
 _LABEL_HELP = "Use 1/0, target/nontarget, tgt/imp or true/false."
 _FORMS = "'label enroll test', 'enroll test label' or 'enroll test'"
+_ENROLL = ("enroll", "enrol", "enrollment", "enrolment", "model", "reference")
 _ENDINGS = ("", "id", "file", "path", "wav", "audio", "utt", "utterance", "segment")
 
 
@@ -33,6 +36,9 @@ class TrialList:
     labels: list[bool] | None
     """True for a target trial. None if the list has no labels."""
     lines: Sequence[int]
+    enroll_sides: Column | None = None
+    test_sides: Column | None = None
+    """The channels, as the list writes them. None if it names none."""
 
 
 def _meaning(cell: str) -> bool | None:
@@ -60,11 +66,7 @@ def _is_header(named: Mapping[str, int], row: Cells) -> bool:
 
 _LAYOUT = Layout(
     columns={
-        "enroll": [
-            side + ending
-            for side in ("enroll", "enrol", "enrollment", "enrolment", "model", "reference")
-            for ending in _ENDINGS
-        ],
+        "enroll": [side + ending for side in _ENROLL for ending in _ENDINGS],
         "test": [
             *(side + end for side in ("test", "probe") for end in _ENDINGS),
             "segmentid",
@@ -74,6 +76,10 @@ _LAYOUT = Layout(
             *("label", "labels", "targettype", "istarget", "target", "key", "truth"),
             *("groundtruth", "samespeaker", "same", "trialtype", "type"),
         ),
+        "enroll side": [name + side for name in _ENROLL for side in columns.SIDE],
+        "test side": [
+            name + side for name in ("test", "probe", "segment", "") for side in columns.SIDE
+        ],
     },
     is_header=_is_header,
     grade=_grade,
@@ -87,20 +93,39 @@ def read_trials(path: Path) -> TrialList:
     for side, ids in (("enroll", enroll), ("test", test)):
         if "" in ids.names:
             raise table.error(ids[:].index(""), f"the {side} id is empty. Fill it in.")
+    enroll_sides, test_sides = _sides(table, "enroll side"), _sides(table, "test side")
     if cells is None or not any(cells.names):
-        return TrialList(path, enroll, test, None, table.lines)
+        return TrialList(path, enroll, test, None, table.lines, enroll_sides, test_sides)
     labels = _labels(table, cells)
-    _refuse_contradictions(table, enroll, test, labels)
-    return TrialList(path, enroll, test, labels.tolist(), table.lines)
+    _refuse_contradictions(
+        table, _with_channel(enroll, enroll_sides), _with_channel(test, test_sides), labels
+    )
+    return TrialList(path, enroll, test, labels.tolist(), table.lines, enroll_sides, test_sides)
+
+
+def _sides(table: Columns, name: str) -> Column | None:
+    position = table.positions.get(name)
+    # Under a header like 'label utt1 utt2', both other columns are ids whatever they are called.
+    if position is None or not table.positions.keys() >= {"enroll", "test"}:
+        return None
+    return channel_column(table.cells[position], table.path, table.header[position], table.error)
+
+
+def _with_channel(ids: Column, sides: Column | None) -> Column:
+    """Number each side of an id apart, however the side is spelled."""
+    if sides is None:
+        return ids
+    channels = Column.of([str(parse_channel(cell)) for cell in sides.names])
+    return pair_up(ids, Column(channels.names, channels.codes[sides.codes]))[0]
 
 
 def _read_columns(path: Path) -> Columns:
-    table, columns = read_plain(path, _LAYOUT) or (read_table(path, _LAYOUT), None)
+    table, plain = read_plain(path, _LAYOUT) or (read_table(path, _LAYOUT), None)
     if not table.rows:
         raise InputError(f"{path}: has no trials. Each line should be {_FORMS}.")
     if not table.header:
         _check_widths(table)
-    return columns or Columns.of(table)
+    return plain or Columns.of(table)
 
 
 def _check_widths(table: Table) -> None:
@@ -115,7 +140,8 @@ def _check_widths(table: Table) -> None:
 
 
 def _named_columns(table: Columns) -> tuple[Column, Column, Column | None]:
-    others = [i for i in range(len(table.header)) if i not in table.positions.values()]
+    taken = [table.positions.get(name) for name in ("enroll", "test", "label")]
+    others = [i for i in range(len(table.header)) if i not in taken]
     enroll, test = (
         table.cells[table.positions[side] if side in table.positions else others.pop(0)]
         for side in ("enroll", "test")

@@ -4,7 +4,8 @@ import logging
 from pathlib import Path
 
 from xvecflow.corpus.resolved_trials import Roster, resolve
-from xvecflow.corpus.trial_files import read_lists
+from xvecflow.corpus.trial_files import named_channels, read_lists
+from xvecflow.corpus.utterances import from_row
 from xvecflow.errors import InputError
 from xvecflow.formats.delimited.reader import paused_collector
 from xvecflow.formats.tsv import read_tsv
@@ -31,14 +32,18 @@ def resolve_trials(
     listed, models, found = read_lists(trials, enrollments, assisted)
     if content not in (None, found):
         raise InputError(f"{trials}: has changed since this run began. Repeat the command.")
-    enrolled = _roster(enroll, enroll_tables)
-    tested = (
-        enrolled if (test, test_tables) == (enroll, enroll_tables) else _roster(test, test_tables)
-    )
+    has_sides = any(named_channels(listed, models))
+    enrolled = tested = _roster(enroll, enroll_tables, has_sides)
+    if (test, test_tables) != (enroll, enroll_tables):
+        tested = _roster(test, test_tables, has_sides)
     resolve(listed, enrolled, tested, models).save(output)
     logger.info("%s: %d trials", trials, len(listed.lines))
 
 
-def _roster(dataset: str, tables: list[Path]) -> Roster:
-    rows = (row for table in tables for row in read_tsv(table))
-    return Roster(dataset, {row["utterance"]: row.get("speaker", "") for row in rows})
+def _roster(dataset: str, tables: list[Path], with_audio: bool) -> Roster:
+    speakers, audio = {}, {}
+    for row in (row for table in tables for row in read_tsv(table)):
+        speakers[row["utterance"]] = row.get("speaker", "")
+        if with_audio and "channel" in row:
+            audio[row["utterance"]] = from_row(row).audio
+    return Roster(dataset, speakers, audio)

@@ -10,6 +10,7 @@ from xvecflow.formats.tsv import read_tsv, write_tsv
 from xvecflow.formats.versioned import damaged
 
 COLUMNS = ("utterance", "speaker", "session", "path", "start", "end", "channel", "command")
+MIX = "mix"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,8 @@ class Listing:
     utterances: list[Utterance]
     left_out: list[tuple[str, str, str]]
     """The id, path and reason of all that looks like data but cannot be used."""
+    multichannel: int = 0
+    """How many utterances were found to have several channels. Only `each` looks."""
 
 
 def to_row(utterance: Utterance) -> tuple[str, ...]:
@@ -39,7 +42,7 @@ def to_row(utterance: Utterance) -> tuple[str, ...]:
         "" if audio.is_command else audio.location,
         str(audio.start) if audio.start or audio.end is not None else "",
         "" if audio.end is None else str(audio.end),
-        "" if audio.channel is None else str(audio.channel + 1),
+        MIX * audio.mix_is_wanted if audio.channel is None else str(audio.channel + 1),
         audio.location if audio.is_command else "",
     )
 
@@ -49,8 +52,9 @@ def from_row(row: dict[str, str]) -> Utterance:
         row["command"] or row["path"],
         float(row["start"] or 0),
         float(row["end"]) if row["end"] else None,
-        int(row["channel"]) - 1 if row["channel"] else None,
+        int(row["channel"]) - 1 if row["channel"] not in ("", MIX) else None,
         bool(row["command"]),
+        row["channel"] == MIX,
     )
     return Utterance(row["utterance"], row["speaker"], row["session"], audio)
 

@@ -1,8 +1,9 @@
-"""Score files: a line `enroll test score` for each trial."""
+"""Score files: a line `enroll test score` for each trial, or `enroll test side score`."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
@@ -19,6 +20,16 @@ from xvecflow.formats.versioned import damaged
 
 # The score of a trial whose audio was skipped. It fits the float32 that Kaldi reads it into.
 UNSCORED = -1e30
+# Two ids and a score, and a side for neither id, one or both.
+_WIDTHS = (3, 4, 5)
+
+
+@dataclass(frozen=True, eq=False)
+class SidedIds(Column):
+    """Ids whose sides are written too, after both ids as in NIST's files."""
+
+    sides: list[str]
+    """One for each of `names`. It is empty where the list names none."""
 
 
 def write_scores(path: Path, enroll: Sequence[str], test: Sequence[str], scores: ArrayLike) -> None:
@@ -28,10 +39,16 @@ def write_scores(path: Path, enroll: Sequence[str], test: Sequence[str], scores:
         raise ValueError("Every trial needs an enroll id, a test id and a score.")
     if not np.isfinite(values).all():
         raise ValueError("Scores must be finite.")
-    sides = (Column.of(names).spelled(_key_and_space) for names in (enroll, test))
+    columns = [Column.of(enroll), Column.of(test)]
+    columns += [
+        Column([side or "-" for side in each.sides], each.codes)
+        for each in columns
+        if isinstance(each, SidedIds)
+    ]
+    words = (each.spelled(_key_and_space) for each in columns)
     starts = range(0, len(values), CELLS_PER_BLOCK)
     with atomic_path(path) as scratch, scratch.open("wb") as file:
-        for start, *keys in zip(starts, *sides, strict=True):
+        for start, *keys in zip(starts, *words, strict=True):
             digits = shortest_decimals(values[start : start + CELLS_PER_BLOCK])
             file.write(joined(*keys, digits, np.full(len(digits), b"\n")))
 
@@ -53,8 +70,9 @@ def read_scores(path: Path) -> NDArray[np.float64]:
 
 
 def _parse_block(path: Path, block: bytes, first_line: int) -> NDArray[np.float64]:
-    if fields := find_fields(block, b" ", 3):
-        digits = as_bytes(cut_fields(block, fields[0][:, 2], fields[1][:, 2]))
+    width = block.count(b" ", 0, block.find(b"\n")) + 1
+    if width in _WIDTHS and (fields := find_fields(block, b" ", width)):
+        digits = as_bytes(cut_fields(block, fields[0][:, -1], fields[1][:, -1]))
         with suppress(ValueError):
             scores = np.fromiter(map(float, digits), np.float64, len(digits))
             if np.isfinite(scores).all():
@@ -63,10 +81,12 @@ def _parse_block(path: Path, block: bytes, first_line: int) -> NDArray[np.float6
 
 
 def _parse(path: Path, lines: Iterable[bytes], first_line: int) -> Iterator[float]:
+    width = 0
     for number, line in enumerate(lines, start=first_line):
+        words = line.split()
+        width = width or len(words)
         try:
-            _, _, digits = line.split()
-            score = float(digits)
+            score = float(words[-1]) if len(words) == width and width in _WIDTHS else math.nan
         except ValueError:
             score = math.nan
         # A number that was cut short is still a number; only the missing line end shows it.

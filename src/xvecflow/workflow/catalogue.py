@@ -12,13 +12,16 @@ from xvecflow.config.download import DownloadSettings
 from xvecflow.config.schema import Config
 from xvecflow.config.synthesis import SynthesisSettings
 from xvecflow.corpus.facts import USUAL_SECONDS, Facts, facts_of_listing
+from xvecflow.corpus.kaldi_dir import RECORDING_CHANNELS
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.source import SourceSettings, list_source, speakers_to_exclude
 from xvecflow.corpus.speaker_list import read_speakers
 from xvecflow.corpus.utterances import Listing, Utterance
+from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest
 from xvecflow.synthesis.layout import listed_files, mean_seconds
 from xvecflow.workflow import paths
+from xvecflow.workflow.listed_sides import ListedSides, listed_sides, with_ancestors
 from xvecflow.workflow.sources import Dataset, Source, absolute, under_key
 from xvecflow.workflow.step import flags
 from xvecflow.workflow.surveyor import Invocation, Surveyor
@@ -39,6 +42,7 @@ class Catalogue:
         self.download_flags: dict[str, list[str]] = {}
         self.clip_flags: dict[str, list[str]] = {}
         self._clip_keys: dict[tuple[Corruption, Path], str] = {}
+        self._listed_sides = listed_sides(config)
         for name in config.datasets:
             self._dataset(name)
 
@@ -71,11 +75,57 @@ class Catalogue:
         return self.datasets[name]
 
     def _leaf(self, name: str, settings: DatasetSettings) -> Dataset:
-        source = self._source(settings)
+        if name in self._listed_sides and settings.channel in (None, "mix"):
+            source = self._source_of_sides(name, settings, self._listed_sides[name])
+        else:
+            source = self._source(settings)
+        if source.facts.multichannel and source.facts.unlabelled and name in self._trained_on:
+            raise InputError(
+                f"'{source.facts.unlabelled}' has no speaker to train on: with 'channel: each', a "
+                "recording's label does not say who is on which channel. List the sides in a "
+                "table with columns path, channel and speaker, or set 'channel' to a number."
+            )
         source = self.sources.setdefault(source.key, source)
         speakers = None if source.facts.speakers is None else set(source.facts.speakers)
         selection = Selection(source=source.key, longest=settings.longest)
         return Dataset(name, selection, [source], speakers)
+
+    @property
+    def _trained_on(self) -> set[str]:
+        trained = (each for each in self._config.models.values() if not each.imported)
+        return with_ancestors(self._config, (name for each in trained for name in each.data))
+
+    def _source_of_sides(self, name: str, settings: DatasetSettings, sides: ListedSides) -> Source:
+        """Read the channels that lists name. Mono audio keeps the key that it has without them."""
+        if settings.synthetic:
+            return self._source(settings)
+        split = self._source(settings.model_copy(update={"channel": "each"}), sides.needs_mix)
+        is_listed = split.facts.speakers is not None
+        conflict = self._conflict_with_sides(name, settings)
+        if not split.facts.multichannel and (is_listed or conflict):
+            return self._source(settings)
+        if conflict:
+            raise InputError(
+                f"trials.{sides.lists[0]} names sides of its audio, which has several channels, "
+                f"but {conflict}."
+            )
+        # The other channels may well be silent, and would count as skipped.
+        if sides.channels == {0} and not sides.needs_mix:
+            return self._source(settings.model_copy(update={"channel": 1}))
+        return split
+
+    def _conflict_with_sides(self, name: str, settings: DatasetSettings) -> str | None:
+        """Say why a list may not decide how this dataset is read, and what to do."""
+        config = self._config
+        diarized = (other for other, each in config.datasets.items() if each.diarize is not None)
+        second = "give the list a second dataset with the same path"
+        if settings.channel == "mix":
+            return "'channel' is 'mix'. Remove that, or the lists' column of sides"
+        if name in with_ancestors(config, config.training_datasets):
+            return f"its mix is trained on. Set its 'channel', or {second}"
+        if name in with_ancestors(config, diarized):
+            return f"its mix is diarized. Set 'channel: each', or {second}"
+        return None
 
     def _join(self, name: str, settings: DatasetSettings, parents: list[Dataset]) -> Dataset:
         selection = Selection.union(parent.selection for parent in parents)
@@ -91,7 +141,7 @@ class Catalogue:
         sources = [self.sources[key] for key in selection.sources()]
         return Dataset(name, selection, sources, speakers and speakers - excluded)
 
-    def _source(self, dataset: DatasetSettings) -> Source:
+    def _source(self, dataset: DatasetSettings, keep_mix: bool = False) -> Source:
         lists = [absolute(dataset.exclude_speakers)] if dataset.exclude_speakers else []
         settings = SourceSettings(
             path=str(absolute(dataset.path or "")),
@@ -100,6 +150,13 @@ class Catalogue:
             exclude_speakers=str(lists[0]) if lists else None,
             part=dataset.part,
         )
+        if dataset.channel == "each":
+            memory = paths.LAST_LOOKS / f"channels-{digest(settings.changed())}.json"
+            # Audio that a job makes is listed only once, and is named by these settings.
+            remembered = str(memory) if dataset.path else None
+            more = {"keep_mix": keep_mix, "channel_memory": remembered}
+            settings = settings.model_copy(update=more)
+            lists.append(Path(settings.path, RECORDING_CHANNELS))
         made_in = None
         if dataset.synthetic:
             made_in, settings, facts = self._synthetic(dataset.synthetic, settings)
@@ -124,7 +181,8 @@ class Catalogue:
             for path, speaker, session in listed_files(voices)
         ]
         listing = list_source(settings, Listing(future, []))
-        name = digest(folder, settings.channel, [each.id for each in listing.utterances])
+        channel = settings.channel if isinstance(settings.channel, int) else None
+        name = digest(folder, channel, [each.id for each in listing.utterances])
         facts = facts_of_listing(listing, name)
         facts.seconds, facts.sample = mean_seconds(voices) * len(listing.utterances), []
         return folder, settings, facts
@@ -137,9 +195,8 @@ class Catalogue:
         folder = paths.DOWNLOAD.format(download=key)
         settings = settings.model_copy(update={"path": str(Path(folder, download.folder))})
         excluded = settings.exclude_speakers and read_speakers(Path(settings.exclude_speakers))
-        name = digest(
-            settings.changed("exclude_speakers", "allow_commands"), sorted(excluded or [])
-        )
+        unkeyed = ["exclude_speakers", "allow_commands"] + ["channel"] * (settings.channel == "mix")
+        name = digest(settings.changed(*unkeyed), sorted(excluded or []))
         facts = Facts(fingerprint=name, whereabouts=digest(str(Path.cwd())))
         if download.hours:
             facts.seconds = 3600 * download.hours

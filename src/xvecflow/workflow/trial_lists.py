@@ -5,9 +5,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from xvecflow.config.datasets import TrialSettings
-from xvecflow.corpus.trial_files import read_lists
+from xvecflow.corpus.trial_files import named_channels, read_lists
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest, file_digest
 from xvecflow.formats.versioned import Format, read_json, write_json
@@ -17,6 +18,7 @@ from xvecflow.workflow.step import flags
 
 READING_FORMAT = Format("trial-facts", 1)
 
+_RECORD_KEYS = ("count", "content", "both", "channels")
 _MOST_MADE_TRIALS = 20_000
 
 
@@ -93,26 +95,44 @@ def load_trials(
         utterances = sum(source.facts.utterances or _MOST_MADE_TRIALS for source in test.sources)
         about = min(_MOST_MADE_TRIALS, utterances**2 // len(test.speakers or [""]))
         return Trials(name, enroll, test, about, diarized=settings.diarized)
-    file = absolute(settings.file)
-    models, assisted = settings.enrollments or settings.assist, bool(settings.assist)
-    enrollments = absolute(models) if models else None
-    with under_key(f"trials.{name}"):
-        count, content, both = _read_once(file, enrollments, assisted)
+    file, enrollments = _files(settings)
+    count, content, both, _ = list_facts(name, settings)
+    assisted = bool(settings.assist)
     return Trials(
         name, enroll, test, count, file, enrollments, content, both, settings.diarized, assisted
     )
 
 
-def _read_once(file: Path, enrollments: Path | None, assisted: bool) -> tuple[int, str, bool]:
+class ListFacts(NamedTuple):
+    trials: int
+    content: str
+    has_both_kinds: bool
+    channels: list[list[int | None]]
+    """Those named for enrollments and for tests, counted from 0, with None for an empty cell."""
+
+
+def list_facts(name: str, settings: TrialSettings) -> ListFacts:
+    with under_key(f"trials.{name}"):
+        return _read_once(*_files(settings), bool(settings.assist))
+
+
+def _files(settings: TrialSettings) -> tuple[Path, Path | None]:
+    assert settings.file
+    models = settings.enrollments or settings.assist
+    return absolute(settings.file), absolute(models) if models else None
+
+
+def _read_once(file: Path, enrollments: Path | None, assisted: bool) -> ListFacts:
     """Check a list, and return its facts. Long lists take seconds, so those are kept."""
     record = None
     with suppress(OSError, ValueError, KeyError, InputError):
         checksums = [file_digest(each) for each in (file, enrollments) if each]
         record = paths.LAST_LOOKS / f"trials-{digest(checksums, assisted)}.json"
         known = read_json(record, READING_FORMAT)
-        return known["count"], known["content"], known["both"]
-    listed, _, content = read_lists(file, enrollments, assisted)
-    count, both = len(listed.lines), len(set(listed.labels or ())) == 2
+        return ListFacts(*(known[key] for key in _RECORD_KEYS))
+    listed, models, content = read_lists(file, enrollments, assisted)
+    channels = [sorted(each, key=str) for each in named_channels(listed, models)]
+    facts = ListFacts(len(listed.lines), content, len(set(listed.labels or ())) == 2, channels)
     if record:
-        write_json(record, READING_FORMAT, {"count": count, "content": content, "both": both})
-    return count, content, both
+        write_json(record, READING_FORMAT, dict(zip(_RECORD_KEYS, facts, strict=True)))
+    return facts

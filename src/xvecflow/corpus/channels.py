@@ -1,0 +1,75 @@
+"""How lists write a channel, and how an utterance's id names one."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from xvecflow.errors import InputError
+from xvecflow.formats.column import Column
+from xvecflow.formats.delimited.table import Table
+
+logger = logging.getLogger(__name__)
+
+HOW_TO_WRITE = "channels count from 1, or are A and B."
+
+_LETTERS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
+_NUMBER = re.compile(r"0*([1-9]\d{0,3})([.,]0*)?")
+_SIDE_ID = re.compile(r"(.+)@ch([1-9]\d{0,3})", re.DOTALL)
+
+
+def parse_channel(cell: str) -> int | None:
+    """Return the channel that a cell names, counted from 0, or None if it names none."""
+    number = _NUMBER.fullmatch(cell)
+    return int(number[1]) - 1 if number else _LETTERS.get(cell.lower())
+
+
+def side_id(name: str, channel: int) -> str:
+    return f"{name}@ch{channel + 1}"
+
+
+def split_side_id(name: str) -> tuple[str, int | None]:
+    """Undo `side_id`. Any other id comes back whole, with None."""
+    found = _SIDE_ID.fullmatch(name) if "@ch" in name else None
+    return (found[1], int(found[2]) - 1) if found else (name, None)
+
+
+def channel_column(
+    cells: Sequence[str], path: Path, heading: str, error: Callable[[int, str], InputError]
+) -> Column | None:
+    """Check a list's column of sides. Return None if it names no channel at all."""
+    column = Column.of(cells)
+    filled = [cell for cell in column.names if cell]
+    unknown = [cell for cell in filled if parse_channel(cell) is None]
+    if len(unknown) == len(filled):
+        # Keys also use such a heading for the kind of channel, such as 'phone'.
+        if unknown:
+            logger.warning(
+                "%s: the column '%s' is not used, since it has values like '%s', and %s",
+                *(path, heading, unknown[0], HOW_TO_WRITE),
+            )
+        return None
+    if unknown:
+        row = column[:].index(unknown[0])
+        raise error(row, f"{heading} is '{unknown[0]}'. In a list, {HOW_TO_WRITE}")
+    return column
+
+
+def pair_up(ids: Column, sides: Column) -> tuple[Column, list[str]]:
+    """Return the ids with a name for each distinct pair of id and side, and each name's side."""
+    pairs = ids.codes.astype(np.int64) * len(sides.names) + sides.codes
+    _, first_rows, codes = np.unique(pairs, return_index=True, return_inverse=True)
+    # In order of appearance, so that the first fault reported is the first in the file.
+    order = np.argsort(first_rows)
+    rows = first_rows[order].tolist()
+    paired = Column([ids[row] for row in rows], np.argsort(order)[codes])
+    return paired, [sides[row] for row in rows]
+
+
+def channels_by_line(table: Table) -> dict[int, int | None]:
+    """Read the column 'side' of an enrollment table. Empty if it names no channel."""
+    heading = table.header[table.positions["side"]] if "side" in table.positions else ""
+    sides = channel_column(table.column("side"), table.path, heading, table.error)
+    return dict(zip(table.lines, map(parse_channel, sides), strict=True)) if sides else {}
