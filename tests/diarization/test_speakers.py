@@ -141,12 +141,15 @@ def test_speech_frames_map_back_to_the_time_of_the_sound(more):
 def test_silence_one_window_and_fewer_windows_than_speakers():
     extractor = Extractor(random_network(shipped("tiny")), ["tdnn6.affine"], torch.device("cpu"))
     diarizer = Diarizer(extractor, FeatureSettings(num_mel_bins=DIM), DiarizationSettings())
-    assert diarizer.turns(bursts(3), COSINE) == diarizer.turns(bursts(0), COSINE, 2) == []
-    for stop in ({}, {"count": SpeakerCount.of(3)}, {"threshold": 2.0}):
+    assert diarizer.hear(bursts(3)) is diarizer.hear(bursts(0)) is None
+    assert diarizer.turns([], COSINE, SpeakerCount.of(2)) == []
+    for count, threshold in ((None, None), (3, None), (None, 2.0)):
         for end in (1.02, 2.2):
-            (turn,) = diarizer.turns(bursts(3, (1, end)), COSINE, **stop)
+            heard = [diarizer.hear(bursts(3, (1, end)))]
+            (turn,) = diarizer.turns(heard, COSINE, SpeakerCount.of(count), threshold)
             assert turn[:2] == pytest.approx((1, end), abs=0.05)
-    assert len(diarizer.turns(bursts(4, (1, 3.2)), COSINE, speakers=5)) == 2
+    heard = [diarizer.hear(bursts(4, (1, 3.2)))]
+    assert len(diarizer.turns(heard, COSINE, SpeakerCount.of(5))) == 2
 
 
 @pytest.mark.parametrize("method", METHODS)

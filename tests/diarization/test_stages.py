@@ -16,20 +16,24 @@ from xvecflow.diarization.tree import pair_scores
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @given(st.integers(21, 90), st.integers(2, 20), st.integers(0, 99))
-def test_a_merge_above_the_groups_scores_the_mean_of_its_windows_pairs(backend, rows, most, seed):
+def test_a_merge_of_groups_scores_the_mean_of_their_windows_pairs(backend, rows, count, seed):
     vectors, _ = conversation(rows, 4, seed, turn=3)
     vectors[seed % rows] = 0
-    tree, scores = (
-        link_vectors(BACKENDS[backend], vectors, most),
-        pair_scores(BACKENDS[backend], vectors),
-    )
-    assert len(tree) == rows
-    assert 1 < tree.count_at(1e9) <= most
-    for count in range(2, tree.count_at(1e9) + 1):
-        labels = tree.labels(count)
-        first, second = (labels == labels[each] for each in tree.pairs[rows - count])
-        assert labels.max() + 1 == count
-        assert tree.scores[rows - count] == pytest.approx(scores[first][:, second].mean(), abs=1e-4)
+    groups = np.random.default_rng(seed).permutation(rows).clip(max=2 * count) % count
+    tree = stages.link_groups(BACKENDS[backend], vectors, groups)
+    scores = pair_scores(BACKENDS[backend], vectors)
+    assert len(tree) == count
+    for done, (pair, score) in enumerate(zip(tree.pairs, tree.scores, strict=True)):
+        labels = tree.labels(count - done)
+        first, second = (labels[groups] == labels[each] for each in pair)
+        assert score == pytest.approx(scores[first][:, second].mean(), abs=1e-4)
+
+
+@given(st.integers(21, 60), st.integers(1, 20), st.integers(0, 99))
+def test_a_tree_made_in_stages_can_be_cut_into_any_count(rows, most, seed):
+    tree = link_vectors(BACKENDS["cosine"], conversation(rows, 4, seed, turn=3)[0], most)
+    assert [tree.labels(n).max() + 1 for n in range(1, rows + 1)] == list(range(1, rows + 1))
+    assert all(each.members.any() for each in tree.candidates(5))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -40,13 +44,15 @@ def test_several_passes_find_what_one_stage_does(backend, monkeypatch):
     assert confusion(*(tree.labels(tree.count_at(THRESHOLDS[backend])) for tree in trees)) < 0.01
 
 
-def test_stray_windows_do_not_crowd_out_two_similar_voices():
+def test_stray_windows_neither_crowd_out_similar_voices_nor_pass_for_one():
     vectors, truth = conversation(1000, 2)
     vectors += 0.6 * vectors.mean(axis=0)
     stray = np.arange(1000) % 4 == 0
     vectors[stray] = np.random.default_rng(1).normal(size=(250, DIM))
     tree = link_vectors(BACKENDS["cosine"], vectors, 60)
-    assert confusion(tree.labels(tree.count_at(0.45))[~stray], truth[~stray]) < 0.02
+    labels = tree.labels(tree.count_at(0.45))
+    assert confusion(labels[~stray], truth[~stray]) < 0.02
+    assert np.count_nonzero(np.bincount(labels) >= 4) == 2
 
 
 def test_identical_vectors_are_grouped():

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.backend.statistics import Floats
-from xvecflow.diarization.clustering.labels import Labels, in_order, means_of
+from xvecflow.diarization.clustering.labels import Labels, means_of
 from xvecflow.diarization.clustering.stages import group_similar, link_groups
 from xvecflow.diarization.clustering.task import Task
 from xvecflow.diarization.tree import pair_scores
@@ -36,8 +36,8 @@ def cluster(task: Task) -> Labels:
     if parts < speakers:
         return _k_means(vectors[:, :speakers], min(speakers, len(rows)))[groups]
     # The graph does not say which of its unconnected parts are most alike.
-    parts_tree = link_groups(task.backend, task.vectors, in_order(part_of[groups]))
-    return parts_tree.labels(speakers)
+    parted: Labels = part_of[groups].astype(np.int64)
+    return link_groups(task.backend, task.vectors, parted).labels(speakers)[parted]
 
 
 def _count_at_threshold(task: Task) -> int | None:
@@ -52,7 +52,8 @@ def _graph(scores: NDArray[np.float32]) -> Floats:
     size = len(scores)
     # A row counts as its own neighbour.
     neighbours = max(min(_NEIGHBOURS, size // 2 + 1), math.ceil(_NEIGHBOURS_SHARE * size))
-    edges: Floats = 0.5 * (scores >= np.partition(scores, -neighbours)[:, -neighbours, None])
+    least = np.partition(scores, -neighbours)[:, -neighbours, None]
+    edges: Floats = np.where(scores >= least, 0.5, 0.0)
     np.fill_diagonal(edges, 0)
     return edges + edges.T
 

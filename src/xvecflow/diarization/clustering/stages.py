@@ -5,9 +5,9 @@ blocks are then clustered together, so a speaker has one name throughout.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.statistics import Floats
@@ -32,22 +32,37 @@ _MOST_ROWS_PER_GROUP = 16
 
 
 def link_vectors(backend: Backend, vectors: Vectors, most: int = MOST_AT_ONCE) -> Tree:
-    """Cluster by average linkage. More than `most` rows start in groups that no threshold parts."""
+    """Cluster by average linkage. More than `most` rows are first gathered into groups."""
     if len(vectors) <= most:
         return link(pair_scores(backend, vectors))
-    return link_groups(backend, vectors, group_similar(backend, vectors, most))
+    groups = group_similar(backend, vectors, most)
+    above, members = link_groups(backend, vectors, groups), members_of(groups)
+    first_merge = np.full(len(members), -np.inf)
+    np.maximum.at(first_merge, above.pairs, above.scores[:, None])
+    # Stray windows make a group too. It must fall apart at a threshold, or pass for a speaker.
+    joins = np.empty(len(vectors))
+    for rows, floor in zip(members, first_merge, strict=True):
+        joins[rows] = np.maximum(_scores_within(backend, vectors, rows), floor)
+    firsts = np.array([rows[0] for rows in members])
+    others = np.flatnonzero(firsts[groups] != np.arange(len(vectors)))
+    pairs = np.concatenate([np.column_stack([firsts[groups[others]], others]), firsts[above.pairs]])
+    scores = np.concatenate([joins[others], above.scores])
+    order = np.argsort(-scores, kind="stable")
+    return Tree(pairs[order], scores[order])
 
 
 def link_groups(backend: Backend, vectors: Vectors, groups: Labels) -> Tree:
-    """Go on by average linkage from `groups`, which are numbered in order of appearance."""
+    """Return the tree of average linkage whose members are the groups.
+
+    A score is a product of two factors, so the mean over two groups' pairs is the product of
+    their mean factors. A threshold thus means the same as in one stage.
+    """
     members = members_of(groups)
-    above = link(_mean_scores(backend, vectors, members), np.bincount(groups))
-    firsts = np.array([rows[0] for rows in members])
-    others = np.flatnonzero(firsts[groups] != np.arange(len(vectors)))
-    return Tree(
-        np.concatenate([np.column_stack([firsts[groups[others]], others]), firsts[above.pairs]]),
-        np.concatenate([np.full(len(others), np.inf), above.scores]),
-    )
+    means = np.array([_mean_factors(backend, vectors, rows) for rows in members], np.float32)
+    scores = means[:, 0] @ means[:, 1].T
+    scores += scores.T
+    scores /= 2
+    return link(scores, np.bincount(groups))
 
 
 def group_similar(backend: Backend, vectors: Vectors, most: int) -> Labels:
@@ -81,25 +96,27 @@ def _ward(backend: Backend, vectors: Vectors, count: int) -> Labels:
     return in_order(roots[: len(vectors)])
 
 
-def _mean_scores(backend: Backend, vectors: Vectors, members: list[Labels]) -> NDArray[np.float32]:
-    """A score is a product of two factors, so the mean over two groups' pairs is that of the
-    groups' mean factors. A threshold thus means the same as in one stage."""
-    means = np.array([_mean_factors(backend, vectors, rows) for rows in members], np.float32)
-    scores: NDArray[np.float32] = means[:, 0] @ means[:, 1].T
-    scores += scores.T
-    scores /= 2
-    return scores
+def _scores_within(backend: Backend, vectors: Vectors, rows: Labels) -> Floats:
+    """Return each row's mean score against the others."""
+    total = len(rows) * _mean_factors(backend, vectors, rows)[1]
+    sums = [np.vecdot(enroll, total - test) for enroll, test in _factors(backend, vectors, rows)]
+    means: Floats = np.concatenate(sums) / max(1, len(rows) - 1)
+    return means
 
 
 def _mean_factors(backend: Backend, vectors: Vectors, rows: Labels) -> Floats:
-    """Return a row for the enroll side, and one for the test side."""
-    sums, one = [], np.ones(1, np.int64)
+    sums = [block.sum(axis=1) for block in _factors(backend, vectors, rows)]
+    means: Floats = np.sum(sums, axis=0) / len(rows)
+    return means
+
+
+def _factors(backend: Backend, vectors: Vectors, rows: Labels) -> Iterator[Floats]:
+    """For each block of `rows`, yield its enroll factors stacked on its test factors."""
+    one = np.ones(1, np.int64)
     for block in blocks(len(rows), _ROWS_PER_BLOCK):
         raw = vectors[rows[block]].astype(np.float64)
         prepared = apply_steps(backend.steps, raw)
         enroll = backend.scorer.enroll_factors(prepared, np.ones(len(raw), np.int64), one)
+        factors = np.stack([enroll, backend.scorer.test_factors(prepared, one)])
         # As in the back end, a zero vector scores 0.
-        counted = raw.any(axis=1) & prepared.any(axis=1)
-        sums.append([counted @ enroll, counted @ backend.scorer.test_factors(prepared, one)])
-    means: Floats = np.sum(sums, axis=0) / len(rows)
-    return means
+        yield factors * (raw.any(axis=1, keepdims=True) & prepared.any(axis=1, keepdims=True))
