@@ -87,7 +87,7 @@ def test_a_command_is_run_again_only_when_its_file_changes():
 
 
 @pytest.mark.parametrize("repeats", [1, 100], ids=["short", "long and plain"])
-@pytest.mark.parametrize(("a", "b"), ["ab", "AB", "12"])
+@pytest.mark.parametrize(("a", "b"), ["ab", "AB", "12", ("1.0", "2E+00")])
 def test_a_side_selects_the_channel_and_stays_in_the_score_file(a, b, repeats):
     rows = f"mono c1 {b} target\nmono c1 {a} nontarget\nmono mono {a} target\n"
     trials = resolved(KEY + repeats * rows)

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 HOW_TO_WRITE = "channels count from 1, or are A and B."
 
 _LETTERS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
-_NUMBER = re.compile(r"0*([1-9]\d{0,3})([.,]0*)?")
+_NUMBER = re.compile(r"0*([1-9]\d{0,3})([.,]0*)?([eE]\+0+)?")
 _SIDE_ID = re.compile(r"(.+)@ch([1-9]\d{0,3})", re.DOTALL)
 
 
