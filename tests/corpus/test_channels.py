@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import soundfile
 
+from xvecflow.config.rttm import RttmSettings
+from xvecflow.corpus.annotations import Annotations, annotate
 from xvecflow.corpus.resolved_trials import ResolvedTrials
 from xvecflow.corpus.source import SourceSettings, list_source
 from xvecflow.corpus.stage import list_audio
@@ -13,7 +15,9 @@ from xvecflow.corpus.trial_files import read_lists
 from xvecflow.corpus.trials import read_trials
 from xvecflow.corpus.trials_stage import resolve_trials
 from xvecflow.errors import InputError
+from xvecflow.features.detection_stage import detect_speech
 from xvecflow.formats.scores import read_scores, write_scores
+from xvecflow.speech.regions import read_regions
 
 KEY = "modelid segmentid side targettype\n"
 
@@ -167,3 +171,41 @@ def test_an_edited_side_changes_what_the_lists_say():
         for enrolled in "ab"
     }
     assert len(contents) == 4
+
+
+def rttm(*turns):
+    lines = (f"SPEAKER {at} {n} 1 <NA> <NA> s{n} <NA> <NA>\n" for n, at in enumerate(turns))
+    return written("turns.rttm", "".join(lines))
+
+
+def annotated(path, *turns):
+    settings = RttmSettings(reference=str(rttm(*turns)))
+    utterances = list_source(SourceSettings(path=path, channel="each")).utterances
+    return [
+        (one.name, one.file_id, one.channel, [turn.speaker for turn in one.reference or ()])
+        for one in annotate(utterances, Annotations.read(settings, True), settings, True)
+    ]
+
+
+def test_a_references_channel_column_tells_sides_apart():
+    assert annotated("calls", "c1 2", "c1 A", "c1 B", "mono 0", "mono 1")[1:] == [
+        ("c1@ch1", "c1", 1, ["s1"]),
+        ("c1@ch2", "c1", 2, ["s0", "s2"]),
+        ("ann/c2@ch1", "ann/c2", 1, []),
+        ("ann/c2@ch2", "ann/c2", 2, []),
+        ("mono", None, 1, ["s3", "s4"]),
+    ]
+    written("k/wav.scp", "r calls/ann/c1.wav\n")
+    written("k/segments", "u r 0 1\nv r 1 2\n")
+    assert annotated("k", "r 2", "r-1 1") == [("r-1", None, 1, ["s1"]), ("r@ch2", "r", 2, ["s0"])]
+    with pytest.raises(InputError, match="has turns on channel 1 only"):
+        annotated("calls", "c1 1", "c1 1")
+    with pytest.raises(InputError, match="'c1' has the channel '0'"):
+        annotated("calls", "c1 0", "c1 1")
+
+
+def test_speech_marks_tell_sides_apart():
+    list_audio(SourceSettings(path="calls", channel="each"), Path("table"), Path("left-out"))
+    detect_speech(Path("table"), Path("speech"), 1, 1, marks=rttm("c1 2", "c1 1"))
+    regions = read_regions(Path("speech"))
+    assert [regions[f"ann/c1.wav@ch{n}"].tolist() for n in (1, 2)] == [[[1, 2]], [[0, 1]]]

@@ -1,13 +1,14 @@
 """What a user's files say of a dataset's recordings: who speaks when, what to score, how many."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
 from xvecflow.config.rttm import FROM_REFERENCE, RttmSettings
+from xvecflow.corpus.channels import split_side_id
 from xvecflow.corpus.names import composed
-from xvecflow.corpus.recordings import Recording, group_recordings, write_recordings
+from xvecflow.corpus.recordings import Recording, by_side, group_recordings, write_recordings
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest
@@ -27,17 +28,22 @@ class Annotations(NamedTuple):
     counts: dict[str, int]
 
     @classmethod
-    def read(cls, files: RttmSettings) -> Self:
+    def read(cls, files: RttmSettings, by_channel: bool = False) -> Self:
         counts = counts_file(files)
         found = cls(
-            read_rttm(Path(files.reference)) if files.reference else {},
-            read_uem(Path(files.uem)) if files.uem else {},
+            read_rttm(Path(files.reference), by_channel) if files.reference else {},
+            read_uem(Path(files.uem), by_channel) if files.uem else {},
             read_speaker_counts(Path(counts)) if counts else {},
         )
         for file, content in zip((files.reference, files.uem, counts), found, strict=True):
             if file and not content:
                 raise InputError(f"{file}: names no recording. Check the path.")
         return found
+
+    def of_sides(self, names: Collection[str], files: RttmSettings) -> Self:
+        """Rename what was read by channel to the dataset's `names`."""
+        turns = by_side(self.turns, names, files.reference)
+        return self._replace(turns=turns, scored=by_side(self.scored, names, files.uem))
 
     @property
     def content(self) -> str:
@@ -56,9 +62,10 @@ def list_recordings(
     settings: RttmSettings,
     content: str | None = None,
     kept: Path | None = None,
+    by_channel: bool = False,
 ) -> None:
     """Match the dataset called `name` to its annotations. `kept` is its table after any cuts."""
-    annotations = Annotations.read(settings)
+    annotations = Annotations.read(settings, by_channel)
     if content not in (None, annotations.content):
         raise InputError(f"datasets.{name}: an annotation changed during this run. Repeat it.")
     utterances = [each for table in tables for each in read_utterances(table)]
@@ -67,15 +74,20 @@ def list_recordings(
         listed = (kept, kept.with_name("skipped.tsv"))
         ids = {row["utterance"] for table in listed for row in read_tsv(table)}
         utterances = [each for each in utterances if each.id in ids]
-    write_recordings(output, annotate(utterances, annotations, settings))
+    write_recordings(output, annotate(utterances, annotations, settings, by_channel))
 
 
 def annotate(
-    utterances: Iterable[Utterance], annotations: Annotations, settings: RttmSettings
+    utterances: Iterable[Utterance],
+    annotations: Annotations,
+    settings: RttmSettings,
+    by_channel: bool = False,
 ) -> list[Recording]:
-    grouped = group_recordings(utterances)
+    """`by_channel` is for a dataset with `channel: each`, and annotations that were read so."""
+    grouped = group_recordings(utterances, by_channel)
     recordings = [recording for recording, _ in grouped]
     places = {composed(name): n for n, (_, names) in enumerate(grouped) for name in names}
+    annotations = annotations.of_sides(places, settings) if by_channel else annotations
     turns = _matched(annotations.turns, places, settings.reference)
     scored = _matched(annotations.scored, places, settings.uem)
     counts = _matched(annotations.counts, places, counts_file(settings))
@@ -83,7 +95,10 @@ def annotate(
         # So that other tools can score our RTTM against the same reference.
         if composed(written) in places:
             recordings[places[composed(written)]].name = written
+    if by_channel:
+        _require_sides_apart(recordings, turns, settings.reference)
     for n, recording in enumerate(recordings):
+        recording.file_id = _file_id(recording) if by_channel else None
         if n in (scored or turns):
             recording.reference, recording.scored = turns.get(n, []), scored.get(n)
         if settings.speakers == FROM_REFERENCE:
@@ -108,6 +123,23 @@ def annotate(
             "%d recordings, such as %s, have their speakers estimated.", len(left), left[0]
         )
     return recordings
+
+
+def _file_id(recording: Recording) -> str | None:
+    whole, side = split_side_id(recording.name)
+    return None if side is None else whole
+
+
+def _require_sides_apart(
+    recordings: list[Recording], turns: Mapping[int, object], file: str | None
+) -> None:
+    others = [each for each in recordings if each.channel > 1]
+    if turns and others and all(recordings[n].channel == 1 for n in turns):
+        raise InputError(
+            f"{file}: has turns on channel 1 only, but the dataset is read by channel, as in "
+            f"'{others[0].name}'. Give each turn's channel in the third column, or remove "
+            "'channel: each'."
+        )
 
 
 def _matched(

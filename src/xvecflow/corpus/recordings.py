@@ -2,17 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from xvecflow.audio.source import AUDIO_SUFFIXES
+from xvecflow.corpus.channels import HOW_TO_WRITE, parse_channel, side_id, split_side_id
+from xvecflow.corpus.names import composed
 from xvecflow.corpus.utterances import Utterance
+from xvecflow.errors import InputError
 from xvecflow.formats.rttm import Span, Turn
 from xvecflow.formats.versioned import Format, read_json, write_json
 
 RECORDINGS_FORMAT = Format("recordings", 1)
+
+Item = TypeVar("Item", bound=tuple[Any, ...])
 
 
 class Recording(BaseModel):
@@ -20,6 +27,8 @@ class Recording(BaseModel):
     utterances: list[str]
     """One, or its segments."""
     channel: int = 1
+    file_id: str | None = None
+    """Its name in an RTTM line, where only the channel column tells it from its other sides."""
     start: float = 0
     end: float | None = None
     """The stretch of the file in which its segments lie."""
@@ -37,14 +46,17 @@ class Recording(BaseModel):
         return {t.speaker for t in self.reference or () if t.end > self.start and t.start < end}
 
 
-def group_recordings(utterances: Iterable[Utterance]) -> list[tuple[Recording, list[str]]]:
+def group_recordings(
+    utterances: Iterable[Utterance], by_channel: bool = False
+) -> list[tuple[Recording, list[str]]]:
     """Gather the segments of each file and channel. Each comes with the names it may go by."""
     groups: dict[object, list[Utterance]] = {}
     for each in utterances:
         is_segment = each.audio.start or each.audio.end is not None
         key = (each.audio.location, each.audio.channel) if is_segment else each.id
         groups.setdefault(key, []).append(each)
-    options = [_names(group, isinstance(key, tuple)) for key, group in groups.items()]
+    names_of = _names_by_channel if by_channel else _names
+    options = [names_of(group, isinstance(key, tuple)) for key, group in groups.items()]
     uses = Counter(name for names in options for name in names)
     firsts = Counter(name for names in options for name in names[:1])
     found = []
@@ -72,6 +84,41 @@ def _names(group: Sequence[Utterance], in_segments: bool) -> list[str]:
     channel = (first.audio.channel or 0) + 1
     sides = [f"{name}-{channel}" for name in [*named, *of_file[:1]] if name]
     return list(dict.fromkeys(filter(None, [*named, *of_file, _without_suffix(session), *sides])))
+
+
+def _names_by_channel(group: Sequence[Utterance], in_segments: bool) -> list[str]:
+    """Add the names that stand for a recording's name together with a channel column."""
+    first, names = group[0], _names(group, in_segments)
+    whole, channel = split_side_id(first.id)
+    if channel is not None:
+        # A name like call-2 tells the sides apart by itself.
+        shared = _names([replace(first, id=whole), *group[1:]], in_segments)
+        shared = [
+            name
+            for name in shared
+            if name.removesuffix(f"-{channel + 1}") not in set(shared) - {name}
+        ]
+        return list(dict.fromkeys([*(side_id(name, channel) for name in shared), *names]))
+    if first.audio.channel is None or first.audio.is_command:
+        return names
+    file = PurePosixPath(first.audio.location).name
+    return names + [side_id(name, first.audio.channel) for name in (_without_suffix(file), file)]
+
+
+def by_side(
+    values: Mapping[str, list[Item]], names: Iterable[str], file: object
+) -> dict[str, list[Item]]:
+    """Rename what was read by channel. The column counts only for recordings that have sides."""
+    sided = {whole for whole, side in map(split_side_id, map(composed, names)) if side is not None}
+    found: dict[str, list[Item]] = {}
+    for key, items in values.items():
+        name, _, cell = key.rpartition("@ch") if items else (key, "", "")
+        if items and composed(name) in sided:
+            if (channel := parse_channel(cell)) is None:
+                raise InputError(f"{file}: '{name}' has the channel '{cell}', but {HOW_TO_WRITE}")
+            name = side_id(name, channel)
+        found[name] = sorted(found.get(name, []) + items)
+    return found
 
 
 def _without_suffix(name: str) -> str:

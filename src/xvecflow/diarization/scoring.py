@@ -73,7 +73,8 @@ def write_results(
     results.sort(key=lambda each: each.recording.name)
     with atomic_path(output) as folder:
         for each, turns, *_ in results:
-            write_text(folder / _file_name(each), format_rttm(each.name, turns, each.channel))
+            lines = format_rttm(each.file_id or each.name, turns, each.channel)
+            write_text(folder / _file_name(each), lines)
         write_tsv(folder / "recordings.tsv", _COLUMNS, (_row(each, settings) for each in results))
 
     is_counted = any(each.recording.speakers for each in results)

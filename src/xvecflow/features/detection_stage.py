@@ -6,6 +6,7 @@ from pathlib import Path
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.features import VadSettings
+from xvecflow.corpus.channels import split_side_id
 from xvecflow.corpus.recordings import group_recordings
 from xvecflow.corpus.unchanged import Unchanged
 from xvecflow.corpus.utterances import Utterance, read_utterances
@@ -52,8 +53,11 @@ def detect_speech(
 
 
 def _marked(utterances: Sequence[Utterance], file: Path) -> dict[str, Regions]:
-    marks, audio = read_marks(file), {each.id: each.audio for each in utterances}
-    grouped = [(each, marks_of(marks, names)) for each, names in group_recordings(utterances)]
+    audio = {each.id: each.audio for each in utterances}
+    by_channel = any(split_side_id(name)[1] is not None for name in audio)
+    named = group_recordings(utterances, by_channel)
+    marks = read_marks(file, [name for _, names in named for name in names] if by_channel else None)
+    grouped = [(each, marks_of(marks, names)) for each, names in named]
     if grouped and all(regions is None for _, regions in grouped):
         raise InputError(
             f"{file}: names none of its dataset's recordings: it has names like "

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
+from xvecflow.audio.mixing import SIDES_MIXED
 from xvecflow.corpus.members import members
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import Utterance, read_utterances
@@ -47,5 +48,7 @@ def find_usable(dataset: Selection, tables: Sequence[Path], shard_files: Sequenc
         seconds.update(zip(shard.utterances, shard.seconds.tolist(), strict=True))
         for warning, names in shard.warnings.items():
             warned.setdefault(warning, set()).update(ids.intersection(names))
+    # Features are shared with runs that did not ask for the mix, and so hold their warning.
+    warned.get(SIDES_MIXED, set()).difference_update(u.id for u in kept if u.audio.mix_is_wanted)
     warnings = {warning: sorted(names) for warning, names in warned.items() if names}
     return Usable(sorted(kept, key=lambda each: each.id), seconds, skipped, warnings)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
@@ -44,10 +45,13 @@ def format_rttm(recording: str, turns: Iterable[Turn], channel: int = 1) -> str:
     return "".join(lines)
 
 
-def read_rttm(path: Path) -> dict[str, list[Turn]]:
-    """Return the turns of each recording, from a file or a folder of them."""
+def read_rttm(path: Path, by_channel: bool = False) -> dict[str, list[Turn]]:
+    """Return the turns of each recording, from a file or a folder of them.
+
+    With `by_channel`, every name ends in `@ch` and the channel column as it is written.
+    """
     if path.is_dir():
-        return _read_folder(path, ".rttm", read_rttm)
+        return _read_folder(path, ".rttm", partial(read_rttm, by_channel=by_channel))
     turns: dict[str, list[Turn]] = {}
     for place, cells in _lines(path):
         if cells[0] in _OTHER_KINDS:
@@ -58,14 +62,14 @@ def read_rttm(path: Path) -> dict[str, list[Turn]]:
             raise InputError(f"{place}: should be '{_RTTM_LINE}'. {_SPACES}")
         start, duration = (_seconds(place, cell) for cell in cells[3:5])
         turn = Turn(start, round(start + duration, 9), decode_key(cells[7]))
-        turns.setdefault(decode_key(cells[1]), []).append(turn)
+        turns.setdefault(decode_key(cells[1]) + f"@ch{cells[2]}" * by_channel, []).append(turn)
     return {recording: sorted(each) for recording, each in turns.items()}
 
 
-def read_uem(path: Path) -> dict[str, list[Span]]:
+def read_uem(path: Path, by_channel: bool = False) -> dict[str, list[Span]]:
     """Return the stretches to score in each recording, from a file or a folder of them."""
     if path.is_dir():
-        return _read_folder(path, ".uem", read_uem)
+        return _read_folder(path, ".uem", partial(read_uem, by_channel=by_channel))
     spans: dict[str, list[Span]] = {}
     for place, cells in _lines(path):
         if len(cells) != 4:
@@ -73,7 +77,9 @@ def read_uem(path: Path) -> dict[str, list[Span]]:
         start, end = (_seconds(place, cell) for cell in cells[2:])
         if end < start:
             raise InputError(f"{place}: ends before it starts. Give the end, not a duration.")
-        spans.setdefault(decode_key(cells[0]), []).append((start, end))
+        spans.setdefault(decode_key(cells[0]) + f"@ch{cells[1]}" * by_channel, []).append(
+            (start, end)
+        )
     return spans
 
 

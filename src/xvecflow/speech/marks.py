@@ -5,6 +5,7 @@ from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
 from xvecflow.corpus.names import composed
+from xvecflow.corpus.recordings import by_side
 from xvecflow.errors import InputError
 from xvecflow.formats.keys import decode_key
 from xvecflow.formats.rttm import Span, read_rttm
@@ -14,13 +15,19 @@ from xvecflow.speech.regions import Regions, joined
 _SEGMENT_LINE = "utterance recording start end"
 
 
-def read_marks(path: Path) -> dict[str, Regions]:
-    """Return each recording's speech. Who speaks is not read."""
+def read_marks(path: Path, names_by_channel: Iterable[str] | None = None) -> dict[str, Regions]:
+    """Return each recording's speech. Who speaks is not read.
+
+    Given the names in a dataset of sides, an RTTM's channel column tells those apart.
+    """
     lines = [(n, line.split()) for n, line in enumerate(read_text(path).split("\n"), 1)]
     lines = [(n, cells) for n, cells in lines if cells and not cells[0].startswith((";;", "#"))]
     spans: dict[str, list[Span]] = {}
     if any(cells[0] == "SPEAKER" and len(cells) > 5 for _, cells in lines):
-        spans = {name: [turn[:2] for turn in turns] for name, turns in read_rttm(path).items()}
+        turns = read_rttm(path, names_by_channel is not None)
+        if names_by_channel is not None:
+            turns = by_side(turns, names_by_channel, path)
+        spans = {name: [turn[:2] for turn in each] for name, each in turns.items()}
     else:
         for number, cells in lines:
             span = _segment(f"{path}, line {number}", cells)

@@ -36,12 +36,14 @@ class Annotated:
     @property
     def key(self) -> list[object]:
         """Stands for the annotations, wherever their files are."""
-        return [self.content, None if counts_file(self.settings) else self.settings.speakers]
+        speakers = None if counts_file(self.settings) else self.settings.speakers
+        return [self.content, speakers, *["by channel"] * self.dataset.is_read_by_channel]
 
     @property
     def listing_flags(self) -> list[str]:
         content, kept = None if self.is_synthetic else self.content, next(iter(self.kept), None)
-        return flags(settings=self.settings, content=content, kept=kept)
+        by_channel = self.dataset.is_read_by_channel or None
+        return flags(settings=self.settings, content=content, kept=kept, by_channel=by_channel)
 
     def scoring_flags(self, *more: str) -> list[str]:
         keys = ("collar", "score_overlap", "definition", *more)
@@ -79,7 +81,8 @@ def _annotated(dataset: Dataset, settings: RttmSettings) -> Annotated:
         files["speakers"] = str(absolute(counts))
     located = settings.model_copy(update=files)
     readable = located.model_copy(update={"reference": None}) if is_made else located
-    return Annotated(dataset, located, Annotations.read(readable).content, is_made)
+    content = Annotations.read(readable, dataset.is_read_by_channel).content
+    return Annotated(dataset, located, content, is_made)
 
 
 def _default_uem(reference: Path) -> Path | None:

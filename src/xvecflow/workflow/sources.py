@@ -49,6 +49,10 @@ class Dataset:
         return self.speakers is None or len(self.speakers) > 1
 
     @property
+    def is_read_by_channel(self) -> bool:
+        return any(source.settings.channel == "each" for source in self.sources)
+
+    @property
     def synthetic(self) -> bool:
         return any(source.voices for source in self.sources)
 
