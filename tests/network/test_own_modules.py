@@ -71,6 +71,9 @@ def test_the_probe_agrees_with_arithmetic():
         (EXAMPLE + "raise SystemExit(0)", "cannot be imported"),
         ("from . import blocks\n" + EXAMPLE, "relative import"),
         (changed(" * real[:, :, None]", "", MASKED), "padding changes an embedding by"),
+        (changed(RETURN, f"return nn.functional.dropout({RETURN[7:]})"), "is random in evaluation"),
+        (changed("features.tr", "(features - features.mean()).tr"), "mixes utterances"),
+        (changed(RETURN, f"{RETURN}[:, : 5 if self.training else None]"), r"\[2, 5\] in training"),
     ],
     ids=lambda value: "" if "import" in value[:30] and len(value) > 200 else value[:25],
 )
@@ -173,6 +176,27 @@ def test_a_package_is_found_here_or_installed(tmp_path_factory, monkeypatch):
     assert describe(network="installed_nets.tdnn:MyNet").canonical() != installed.canonical()
     with pytest.raises(InputError, match=r"no module 'here\.other'"):
         describe(network="here.other:MyNet")
+
+
+def test_a_table_of_positions_limits_the_chunks():
+    code = changed("features.tr", "(features + torch.ones(1200, 1)[: features.shape[1]]).tr")
+    network = build_network(describe(code, width=4).with_classes(3)).eval()
+    frames = np.random.default_rng(0).standard_normal((2000, DIM), np.float32)
+    extractor = Extractor(network, ["embedding"], CPU)
+    whole, *halves = (x["embedding"] for x in extractor.extract([frames, *np.split(frames, 2)]))
+    np.testing.assert_allclose(whole, np.mean(halves, axis=0), atol=1e-5)
+    with pytest.raises(InputError, match=r"fails on 2000 frames.\n  my_net.py, line 24"):
+        network(torch.tensor(frames)[None])
+    assert describe(changed("layers = []", "layers, self.max_frames = [], 700")).max_frames == 700
+
+
+def test_a_neighbours_fault_is_its_own_and_either_way_to_import_it_works():
+    either = "try:\n    from .blocks import f\nexcept ImportError:\n    from blocks import f\n"
+    Path("blocks.py").write_text("\ndef f()\n    pass")
+    with pytest.raises(InputError, match=r"blocks\.py, line 2: is not valid Python"):
+        describe(either + EXAMPLE)
+    Path("blocks.py").write_text("f = 1")
+    assert "blocks.py" in describe(either + EXAMPLE, width=4).code_files
 
 
 def test_lazy_layers_get_their_sizes_before_training():

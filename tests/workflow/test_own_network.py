@@ -10,14 +10,19 @@ import onnxruntime
 import pytest
 import soundfile
 from own_networks import EXAMPLE, EXAMPLE_CONFIG
-from projects import QUICK, Project, jobs_in, voices
+from projects import QUICK, ROOT, Project, jobs_in, voices
 
 from xvecflow import InputError, System
 from xvecflow.config.model_card import read_features
+from xvecflow.config.resolve import resolve_config
 from xvecflow.exchange.importing import import_system
 from xvecflow.exchange.kaldi.export import export_kaldi
 from xvecflow.exchange.onnx_export import export_onnx
 from xvecflow.features.front_end import FrontEnd
+from xvecflow.workflow import paths
+from xvecflow.workflow.networks import hold_networks
+from xvecflow.workflow.plan import Plan
+from xvecflow.workflow.surveyor import Invocation
 
 MINE = EXAMPLE_CONFIG["models"]["mine"]
 
@@ -85,6 +90,19 @@ def test_the_dry_run_names_a_fault(finished, model, message):
     error = said.partition("Error: models.mine")[2]
     assert message in error
     assert len(error.splitlines()) <= 4
+
+
+def test_a_clusters_job_keeps_the_code_that_the_run_began_with(finished, monkeypatch):
+    def plan(**invocation):
+        config, _ = resolve_config(finished.config, "", ROOT / "config", paths.PIN)
+        return Plan(config, ROOT / "config/networks", Invocation(**invocation))
+
+    monkeypatch.chdir(finished.folder)
+    hold_networks((begun := plan()).networks)
+    (finished.folder / "my_net.py").write_text(EXAMPLE + "# Edited.")
+    names = [set(plan(cluster_job=is_job).trainings) for is_job in (True, False)]
+    (finished.folder / "my_net.py").write_text(EXAMPLE)
+    assert names[0] == set(begun.trainings) != names[1]
 
 
 def test_planning_imports_neither_torch_nor_the_users_file(finished):

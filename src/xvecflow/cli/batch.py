@@ -1,8 +1,9 @@
 """Asking a system about many files, of which some may be bad."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, cast
@@ -95,16 +96,18 @@ def require_distinct(files: Sequence[File], name_of: Callable[[File], str], outp
 def open_system(
     source: str, device: str, min_speech: float, trust_code: bool, **choices: str | None
 ) -> Iterator["System"]:
-    with showing_progress("Loading the system"):
-        from xvecflow.recognition.system import System
+    # What a user's own network prints must not get into the answers.
+    with redirect_stdout(sys.stderr):
+        with showing_progress("Loading the system"):
+            from xvecflow.recognition.system import System
 
-        system = System(
-            source, device=device, min_speech=min_speech, trust_code=trust_code, **choices
-        )
-        from xvecflow.network.device import open_device
-    # For its settings of the allocator and of denormals, which a library must not impose.
-    with open_device("cpu"):
-        yield system
+            system = System(
+                source, device=device, min_speech=min_speech, trust_code=trust_code, **choices
+            )
+            from xvecflow.network.device import open_device
+        # For its settings of the allocator and of denormals, which a library must not impose.
+        with open_device("cpu"):
+            yield system
 
 
 @dataclass(frozen=True)

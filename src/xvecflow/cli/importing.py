@@ -31,7 +31,7 @@ def import_model(
     ] = None,
     trust_code: options.TrustCode = False,
 ) -> None:
-    """Keep a trained model as a system, which needs neither its toolkit nor the hub."""
+    """Keep a trained model as a system, in a folder that needs no hub and can be moved."""
     from xvecflow.config.yaml_files import read_inline
     from xvecflow.models.pretrained.sources import locate
 

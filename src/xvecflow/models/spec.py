@@ -55,7 +55,7 @@ class NetworkSpec(ABC):
     min_frames: int
     """The fewest frames that give an x-vector."""
     max_frames: int | None = None
-    """The most that the pooling takes in, if it has a limit."""
+    """The most that it takes in at once, if it has a limit."""
 
     @abstractmethod
     def canonical(self) -> str:

@@ -4,13 +4,23 @@ import json
 import pkgutil
 import subprocess
 import sys
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from xvecflow.errors import InputError
+from xvecflow.formats.digests import digest
 
 _MOST_SECONDS = 600
 _REFUSED = 3
 _MARK = "\0"
+
+
+@cache
+def library_stamp() -> str:
+    """Part of the key of a cached answer, which another version of this package might not give."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
 
 
 def call_apart(function: str, subject: str, **arguments: Any) -> None:

@@ -1,22 +1,34 @@
 """Finding and checking a model's network and embedding layers, before anything runs."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from xvecflow.config.schema import ModelSettings
 from xvecflow.errors import InputError
 from xvecflow.formats.text import read_text
+from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.models.extract_config import parse_extract_config
-from xvecflow.models.registry import describe_network
+from xvecflow.models.registry import describe_network, spec_from_flags
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.workflow import paths
 from xvecflow.workflow.imports import Import
 from xvecflow.workflow.sources import absolute, under_key
 
+_HELD_FORMAT = Format("held-networks", 1)
+
 
 def plan_network(
-    name: str, model: ModelSettings, shipped: Path, imported: Import | None = None
+    name: str,
+    model: ModelSettings,
+    shipped: Path,
+    imported: Import | None = None,
+    held: bool = False,
 ) -> NetworkSpec:
-    """`imported` is the model itself, or the one from which it is fine-tuned."""
+    """`imported` is the model itself, or the one from which it is fine-tuned.
+
+    A cluster's job takes the network that was `held` for it: its files may have been edited since.
+    """
     if imported and "network" not in model.model_fields_set:
         if model.network_args:
             raise InputError(
@@ -24,6 +36,9 @@ def plan_network(
                 "Remove them."
             )
         spec = imported.spec
+    elif held and (flags := _held().get(name)):
+        module = flags.get("module") and Path(flags["module"])
+        spec = spec_from_flags(flags["xconfig"], module, model.network, model.features.dim, 0)
     else:
         with under_key(f"models.{name}.network"):
             dim, waveform = model.features.dim, model.features.kind == "waveform"
@@ -33,6 +48,19 @@ def plan_network(
     if not model.imported:
         _check_training(name, model, spec)
     return spec
+
+
+def hold_networks(specs: Mapping[str, NetworkSpec]) -> None:
+    held = {
+        name: {key: str(value) for key, value in spec.training_flags().items()}
+        for name, spec in specs.items()
+    }
+    write_json(paths.HELD_NETWORKS, _HELD_FORMAT, {"models": held})
+
+
+def _held() -> dict[str, Any]:
+    held = paths.HELD_NETWORKS
+    return dict(read_json(held, _HELD_FORMAT)["models"]) if held.exists() else {}
 
 
 def _check_training(name: str, model: ModelSettings, spec: NetworkSpec) -> None:
@@ -45,6 +73,11 @@ def _check_training(name: str, model: ModelSettings, spec: NetworkSpec) -> None:
         raise InputError(
             f"models.{name}: egs.min_frames is {model.egs.min_frames}, but {spec.origin} needs "
             f"{spec.min_frames} frames for one x-vector. Raise it."
+        )
+    if spec.foreign_code and model.egs.max_frames > (spec.max_frames or model.egs.max_frames):
+        raise InputError(
+            f"models.{name}: egs.max_frames is {model.egs.max_frames}, but {spec.origin} is known "
+            f"to take only {spec.max_frames}. Lower it, or give the class a higher max_frames."
         )
     train = model.train
     if (train.freeze or train.freeze_batch_norm) and not model.init:

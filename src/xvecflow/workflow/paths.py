@@ -34,6 +34,8 @@ PACKED = "results/egs/{egs}-packed/{shard}-of-{shards}"
 TRAINED = "results/trained/{training}/finished"
 IMPORTED = "results/imported/{imported}/finished"
 SPEECH = "results/work/speech/{store}/{shard}-of-{shards}.safetensors"
+SEGMENTATION_MODEL = "results/work/segmenters/{segmentation}/{file}"
+ACTIVITY = "results/work/activity/{segmentation}/{source}/{shard}-of-{shards}.safetensors"
 
 # Named by the config, and replaced when it changes.
 RESOLVED_TRIALS = "results/work/trials/{trials}.safetensors"
@@ -54,6 +56,7 @@ IN_USE = Path("results/work/in-use.json")
 RECORDS_MARK = Path(".snakemake/xvecflow/records-began")
 LAST_LOOKS = Path(".snakemake/xvecflow/looks")
 NETWORKS = Path(".snakemake/xvecflow/networks")
+HELD_NETWORKS = Path(".snakemake/xvecflow/held-networks.json")
 AUDIO_MEMORY = Path("results/work/checksums")
 
 

@@ -23,6 +23,7 @@ from xvecflow.workflow.models import Model, source_keys
 from xvecflow.workflow.networks import embedding_layers, plan_network
 from xvecflow.workflow.preparation import Preparation
 from xvecflow.workflow.revisions import stage_revisions
+from xvecflow.workflow.segmentation import plan_segmentation
 from xvecflow.workflow.sources import Dataset
 from xvecflow.workflow.surveyor import Invocation
 from xvecflow.workflow.trial_lists import load_trials
@@ -36,8 +37,10 @@ class Plan:
         config = self.imports.completed_config()
         self.config, self.invocation = config, invocation
         # Networks come first: their faults need no look at the disk.
-        loaded = {
-            name: plan_network(name, each, networks, self.imports.of_model.get(name))
+        self.networks = loaded = {
+            name: plan_network(
+                name, each, networks, self.imports.of_model.get(name), invocation.cluster_job
+            )
             for name, each in config.models.items()
         }
         for name, imported in self.imports.of_model.items():
@@ -68,8 +71,9 @@ class Plan:
         self.detections = {
             s.detection.name: s.detection for s in self.stores.values() if s.detection
         }
+        segmentation = plan_segmentation(config, self.imports.pins, self.revisions["segment"])
         self.diarization = Diarization(
-            config, self._annotated, self.trials, self.tuning, self.models
+            config, self._annotated, self.trials, self.tuning, self.models, segmentation
         )
         systems = {name: model.systems for name, model in self.models.items()}
         self.fusions = {

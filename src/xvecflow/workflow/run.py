@@ -19,6 +19,7 @@ from xvecflow.formats.atomic import write_text
 from xvecflow.report.closing import closing_lines
 from xvecflow.report.der_table import der_lines
 from xvecflow.workflow import paths
+from xvecflow.workflow.networks import hold_networks
 from xvecflow.workflow.outputs import all_outputs, users_files
 from xvecflow.workflow.placement import doubts_about_cluster
 from xvecflow.workflow.plan import Plan
@@ -108,6 +109,7 @@ class Run:
             pin_preset(self._preset, paths.PIN)
             if not locally:
                 self.plan.catalogue.surveyor.hold_for_jobs()
+                hold_networks(self.plan.networks)
             record_in_use(all_outputs(self.plan), users_files(self.plan))
             for source in self.plan.catalogue.sources.values():
                 state = source.facts.state if self.plan.config.watch_audio else None

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import sys
 import threading
 import traceback
@@ -50,14 +51,19 @@ def blaming(origin: str, code: Path | None, fault: str, fix: str = "") -> Iterat
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
+        # An exporter or a compiler wraps what went wrong in errors of its own.
+        chain: list[BaseException] = [error]
+        while chain[-1].__cause__:
+            chain.append(chain[-1].__cause__)
+        frames = [frame for each in chain for frame in traceback.extract_tb(each.__traceback__)]
         own = [each for each in frames if code and code.absolute() in Path(each.filename).parents]
-        where = (
-            f"\n  {Path(own[-1].filename).name}, line {own[-1].lineno}: {own[-1].line}"
-            if own
-            else ""
-        )
-        cause = f"{type(error).__name__}: {error}".partition("\n")[0][:_MOST_CHARACTERS]
+        where = ""
+        if own:
+            where = f"\n  {Path(own[-1].filename).name}, line {own[-1].lineno}: {own[-1].line}"
+        said = re.sub(r"\x1b\[[0-9;]*m", "", f"{type(chain[-1]).__name__}: {chain[-1]}")
+        cause = said.partition("\n")[0][:_MOST_CHARACTERS]
+        if "relative import" in cause:
+            fix = "Name a file of a package as package.module:Class."
         raise InputError(f"{origin}: {fault}.{where}\n  {cause}\n{fix}".rstrip()) from error
 
 

@@ -4,6 +4,7 @@ import modulefinder
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,8 +16,9 @@ from xvecflow.formats.atomic import atomic_path, copy_file
 from xvecflow.formats.digests import digest, file_digest
 from xvecflow.models.modules.built_in import BUILT_IN
 from xvecflow.models.modules.spec import Definition, ModuleSpec
-from xvecflow.models.torch_process import call_apart
+from xvecflow.models.torch_process import call_apart, library_stamp
 
+_BARE_PACKAGE = -1
 _IN_FILE = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
 _IN_PACKAGE = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<name>\w+)")
 
@@ -38,7 +40,7 @@ def describe_module(
         installed=installed,
     )
     checksums = {name: file_digest(path) for name, path in code.items()}
-    folder = cache / digest(definition.changed(), checksums)
+    folder = cache / digest(definition.changed(), checksums, library_stamp())
     if not (folder / MODULE).exists():
         with atomic_path(folder) as scratch:
             for name, path in code.items():
@@ -93,15 +95,26 @@ class _Finder(modulefinder.ModuleFinder):
         # modulefinder itself fails on a package that has no __init__.py.
         found = PathFinder.find_spec(name, list(path or self.path))
         if found and found.loader is None:
-            return None, next(iter(found.submodule_search_locations or ())), ("", "", -1)
+            return None, next(iter(found.submodule_search_locations or ())), ("", "", _BARE_PACKAGE)
         return super().find_module(name, path, parent)
 
     def load_module(self, fqname: str, fp: Any, pathname: str, file_info: Any) -> Any:
-        if file_info[2] != -1:
+        if file_info[2] == _BARE_PACKAGE:
+            package = self.add_module(fqname)
+            package.__path__ = [pathname]  # type: ignore[attr-defined]
+            return package
+        try:
             return super().load_module(fqname, fp, pathname, file_info)
-        package = self.add_module(fqname)
-        package.__path__ = [pathname]  # type: ignore[attr-defined]
-        return package
+        # It would pass over such a file, which would then seem to be missing.
+        except SyntaxError as error:
+            where = pathname + f", line {error.lineno}" * bool(error.lineno)
+            raise InputError(f"{where}: is not valid Python: {error.msg}. Correct it.") from error
+
+    def _safe_import_hook(self, name: str, caller: Any, fromlist: Any, level: int = -1) -> None:
+        # A name that fails as a relative import may still be there as a plain one.
+        self.badmodules.clear()
+        with suppress(RuntimeError):
+            super()._safe_import_hook(name, caller, fromlist, level)  # type: ignore[misc]
 
 
 def _with_neighbours(file: Path, module: str, root: Path) -> dict[str, Path]:
@@ -112,9 +125,6 @@ def _with_neighbours(file: Path, module: str, root: Path) -> dict[str, Path]:
             finder.run_script(str(file))
         else:
             finder.import_hook(module)
-    except SyntaxError as error:
-        where = f"{error.filename or file}" + f", line {error.lineno}" * bool(error.lineno)
-        raise InputError(f"{where}: is not valid Python: {error.msg}. Correct it.") from error
     except (ImportError, RuntimeError) as error:
         raise InputError(
             f"{file}: has a relative import, as part of a package. Name it as package.module:Class."

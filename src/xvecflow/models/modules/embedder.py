@@ -17,6 +17,7 @@ from xvecflow.errors import InputError
 from xvecflow.features.waveform import MU
 from xvecflow.models.embedder import ONNX_INPUT, Embedder
 from xvecflow.models.modules.building import blaming, build_module
+from xvecflow.models.modules.built_in import BUILT_IN
 from xvecflow.models.modules.spec import ModuleSpec
 
 if TYPE_CHECKING:
@@ -57,7 +58,16 @@ class ModuleEmbedder(Embedder):
     def forward(
         self, features: Tensor, lengths: Tensor | None = None, layers: Sequence[str] | None = None
     ) -> list[Tensor]:
-        inputs, layers = features, layers or [self.spec.default_layer]
+        layers = layers or [self.spec.default_layer]
+        if self.training or self.spec.definition.network in BUILT_IN:
+            return self._unpadded(features, lengths, layers)
+        with blaming(self.spec.origin, self._code, f"fails on {features.shape[1]} frames"):
+            return self._unpadded(features, lengths, layers)
+
+    def _unpadded(
+        self, features: Tensor, lengths: Tensor | None, layers: Sequence[str]
+    ) -> list[Tensor]:
+        inputs = features
         if self.spec.definition.waveform:
             inputs, lengths = self._samples(features, lengths)
         if lengths is None:
@@ -88,7 +98,8 @@ class ModuleEmbedder(Embedder):
         spec = self.spec
         if spec.definition.network == "onnx":
             raise InputError(f"{spec.origin}: was imported from an ONNX file. Use that file.")
-        example = torch.randn(2, max(spec.min_frames, 333), spec.feature_dim)
+        frames = min(max(spec.min_frames, 333), spec.max_frames or 333)
+        example = torch.randn(2, frames, spec.feature_dim)
         axes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
         fix = "torch.onnx.export must be able to follow it for any batch size and length."
         with _quietly(), blaming(spec.origin, self._code, "cannot be exported to ONNX", fix):

@@ -15,12 +15,14 @@ from xvecflow.config.model_card import CODE
 from xvecflow.errors import InputError
 from xvecflow.models.extract_config import LAYER_NAME
 from xvecflow.models.modules.building import blaming, build_module
+from xvecflow.models.modules.built_in import BUILT_IN
 from xvecflow.models.modules.embedder import call_module, takes_lengths
 from xvecflow.models.modules.spec import Definition, ModuleSpec, Probe, ProbedLayer
 
 # The batch size and the frames of two runs. What is the same in both is segment-level.
 _SHORT, _LONG = (2, 200), (1, 263)
-_PADDING_TOLERANCE = 1e-3
+_LONGER = (400, 500, 1000, 2000, 5000, 10_000)
+_TOLERANCE = 1e-3
 _WHOLE, _EMBEDDING = "", "embedding"
 
 _Shapes = dict[str, list[torch.Size | None]]
@@ -31,8 +33,10 @@ def probe_into(folder: str, definition: dict[str, Any], origin: str) -> None:
     defined, code = Definition(**definition), Path(folder, CODE)
     trial = _Trial(build_module(defined, code, origin), defined, code, origin)
     probe = trial.probe()
-    trial.check_padding()
-    trial.check_training()
+    trial.check_batches()
+    if defined.network not in BUILT_IN:
+        probe = probe.model_copy(update={"max_frames": trial.most_frames()})
+    trial.check_training(probe.layers[-1].size)
     ModuleSpec.of(defined, probe, origin, None).save(Path(folder))
 
 
@@ -77,25 +81,62 @@ class _Trial:
         )
 
     @torch.no_grad()
-    def check_padding(self) -> None:
-        if not self._masks:
-            return
-        padded = self._sample(2, _LONG[1])
-        length = self._sample(1, _SHORT[1]).shape[1]
-        padded[1, length:] = 0
-        alone = self._call(padded[1:, :length])
-        together = self._call(padded, torch.tensor([padded.shape[1], length]))[1:]
-        if not (error := (together - alone).norm() / alone.norm()) <= _PADDING_TOLERANCE:
-            raise InputError(
-                f"{self._origin}: takes 'lengths', but padding changes an embedding by "
-                f"{error:.1%}. Mask the padding in every layer that looks across frames, or remove "
-                "the argument: the module is then never given padding."
+    def check_batches(self) -> None:
+        """An utterance's embedding must not depend on chance, on its neighbours, or on padding."""
+        pair = self._sample(2, _SHORT[1])
+        pair[0] = 3 * pair[0] + pair.std()
+        alone = self._call(pair[1:])
+        self._require_same(
+            self._call(pair[1:]),
+            alone,
+            "is random in evaluation mode: a second call",
+            "Give functional dropout training=self.training.",
+        )
+        self._require_same(
+            self._call(pair)[1:],
+            alone,
+            "mixes utterances: another in the batch",
+            "Set batch_first=True in LSTM and attention layers, and take no mean over the batch.",
+        )
+        if self._masks:
+            padded, length = self._sample(2, _LONG[1]), pair.shape[1]
+            padded[1, :length], padded[1, length:] = pair[1], 0
+            self._require_same(
+                self._call(padded, torch.tensor([padded.shape[1], length]))[1:],
+                alone,
+                "takes 'lengths', but padding",
+                "Mask the padding in every layer that looks across frames, or remove the argument: "
+                "the module is then never given padding.",
             )
 
-    def check_training(self) -> None:
+    @torch.no_grad()
+    def most_frames(self) -> int | None:
+        """A table of positions, for one, ends somewhere."""
+        declared = getattr(self._module, "max_frames", None)
+        if isinstance(declared, int) and declared >= 1:
+            return declared
+        # The longest of all is tried last, as it costs most.
+        longest = _LONG[1]
+        for frames in _LONGER:
+            if not self._works(frames):
+                return longest
+            longest = frames
+        return None
+
+    def _require_same(self, found: Tensor, expected: Tensor, cause: str, fix: str) -> None:
+        if (error := (found - expected).norm() / expected.norm()) > _TOLERANCE:
+            raise InputError(f"{self._origin}: {cause} changes an embedding by {error:.1%}. {fix}")
+
+    def check_training(self, size: int) -> None:
         inputs = self._sample(*_SHORT)
         self._module.train()
         embeddings = self._call(inputs, doing=" in training mode")
+        if embeddings.shape[0] != len(inputs) or embeddings[0].numel() != size:
+            raise InputError(
+                f"{self._origin}: returns {list(embeddings.shape)} in training mode, and {size} "
+                "values for each utterance otherwise. Return the embedding in both; xvecflow adds "
+                "the classifier."
+            )
         if not embeddings.requires_grad:
             raise InputError(
                 f"{self._origin}: its embedding depends on no parameter, so it cannot learn. "
@@ -156,22 +197,23 @@ class _Trial:
 
         with ExitStack() as hooks:
             for name, module in self._module.named_modules():
-                hooks.enter_context(module.register_forward_hook(partial(record, name)))
+                if not isinstance(module, torch.jit.ScriptModule):
+                    hooks.enter_context(module.register_forward_hook(partial(record, name)))
             self._call(self._sample(batch, frames))
         return shapes
 
     def _fewest_frames(self) -> int:
-        def works(frames: int) -> bool:
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    self._call(self._sample(1, frames))
-            except InputError:
-                return False
-            return True
-
         # Short inputs first, since they cost least.
-        enough = next((n for n in (1, 4, 16, 64) if works(n)), _SHORT[1])
-        return bisect_left(range(enough), True, lo=1, key=works)
+        enough = next((n for n in (1, 4, 16, 64) if self._works(n)), _SHORT[1])
+        return bisect_left(range(enough), True, lo=1, key=self._works)
+
+    def _works(self, frames: int) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self._call(self._sample(1, frames))
+        except InputError:
+            return False
+        return True
 
 
 def _layer(

@@ -50,6 +50,7 @@ class Probe(Settings):
     multiply_adds: int
     values_per_frame: int
     min_frames: int = Field(ge=1)
+    max_frames: int | None = Field(None, ge=1)
 
 
 class _Stored(Settings):
@@ -86,6 +87,7 @@ class ModuleSpec(NetworkSpec):
             multiply_adds=probe.multiply_adds,
             values_per_frame=probe.values_per_frame,
             min_frames=probe.min_frames,
+            max_frames=probe.max_frames,
         )
 
     @classmethod

@@ -17,7 +17,7 @@ from xvecflow.formats.atomic import atomic_path
 from xvecflow.formats.digests import digest, file_digest
 from xvecflow.models.modules.spec import ModuleSpec
 from xvecflow.models.pretrained import hub
-from xvecflow.models.torch_process import call_apart
+from xvecflow.models.torch_process import call_apart, library_stamp
 
 SOURCES = ("onnx", "transformers", "speechbrain", "wespeaker", "three_d_speaker")
 """Files of this package, tried in turn. Each has `files`, `read` and `HUB_FILES`."""
@@ -64,7 +64,7 @@ def describe_pretrained(
         with TemporaryDirectory() as scratch:
             pkgutil.resolve_name(_DESCRIBE)(folder=scratch, **asked)
             return _read(Path(scratch), path, files)
-    folder = cache / digest(list(map(file_digest, files)), asked)
+    folder = cache / digest(list(map(file_digest, files)), asked, library_stamp())
     if not (folder / MODULE).exists():
         with atomic_path(folder) as fresh:
             call_apart(_DESCRIBE, str(path), folder=str(fresh), **asked)
