@@ -90,9 +90,11 @@ def test_the_commands_answer_for_each_side(old, call, xvecflow):  # noqa: F811
         ("call", "1", False),
         ("call", "2", True),
     }
+    again = xvecflow("diarize", old, both, "--channel", "each", "--speech", "out.rttm", "--json")
+    assert [each["turns"][0]["start"] > 5.5 for each in again.json] == [False, True]
     assert "call.wav, channel 2" in both.with_name("out.html").read_text()
     lines = xvecflow("embed", old, both, "--channel", "each").out.splitlines()
-    assert len({line.split()[0] for line in lines}) == 2
+    assert [line.split()[0][-12:] for line in lines] == ["call.wav@ch1", "call.wav@ch2"]
     assert "'each' or 'mix'" in xvecflow("embed", old, both, "--channel", "left", status=1).err
 
 

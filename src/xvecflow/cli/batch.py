@@ -143,10 +143,11 @@ def ask(
     speech: Path | None,
 ) -> Batch[Answer]:
     """`answer` is a method of a system, which is given each path, and how it is to be heard."""
-    from xvecflow.recognition.listening import marked_in
     from xvecflow.speech.marks import read_marks
 
-    marks = read_marks(speech) if speech else {}
+    if speech:
+        # A fault in the file is named once, and not for every recording.
+        read_marks(speech)
     outcomes: list[tuple[File, Answer | InputError]] = []
     with showing_progress(doing) as progress:
 
@@ -160,7 +161,7 @@ def ask(
                 found = answer(
                     file.path,
                     channel=file.side or channel,
-                    speech=marked_in(marks, file.path, speech) if speech else None,
+                    speech=speech,
                     progress=within_file,
                 )
                 outcomes.append((file, found))

@@ -55,7 +55,9 @@ def embed(
 
 
 def _key(file: batch.File) -> str:
-    return file.id if file.side is None else f"{file.id}-{file.side}"
+    from xvecflow.corpus.channels import side_id
+
+    return file.id if file.side is None else side_id(file.id, file.side - 1)
 
 
 def _write(output: Path, xvectors: dict[str, "NDArray[Any]"]) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from xvecflow.audio.mixing import SIDES_MIXED
 from xvecflow.config.features import FeatureSettings
+from xvecflow.corpus.channels import side_id
 from xvecflow.errors import InputError
 from xvecflow.recognition.inputs import Block, FilePath, Input
 from xvecflow.recognition.speech_check import SpeechCheck
@@ -90,13 +91,13 @@ def for_channels(
 ) -> Answer | list[Answer | None]:
     """With `each`, a side that cannot be used has None and a warning, unless none can be."""
     check_channel(channel)
-    regions = marks_for(audio, marks)
     if channel != "each":
-        return answer(Side(audio, channel, regions, progress))
+        return answer(Side(audio, channel, marks_for(audio, channel, marks), progress))
     answers: list[Answer | None] = []
     faults = []
     for number in range(1, audio.channels + 1):
         try:
+            regions = marks_for(audio, number, marks)
             answers.append(answer(Side(audio, number, regions, progress)))
         except InputError as fault:
             answers.append(None)
@@ -118,11 +119,11 @@ def check_channel(channel: object) -> None:
         )
 
 
-def marks_for(audio: Input, marks: Marks) -> Regions | None:
+def marks_for(audio: Input, channel: OneChannel, marks: Marks) -> Regions | None:
     if marks is None:
         return None
     if isinstance(marks, str | os.PathLike):
-        return marked_in(read_marks(Path(marks)), audio.name, Path(marks))
+        return _marked_in(Path(marks), Side(audio, channel))
     try:
         spans = np.array([tuple(each)[:2] for each in marks], dtype=np.float64).reshape(
             len(marks), 2
@@ -132,14 +133,16 @@ def marks_for(audio: Input, marks: Marks) -> Regions | None:
     return joined(spans)
 
 
-def marked_in(marks: dict[str, Regions], audio: str, file: Path) -> Regions:
+def _marked_in(file: Path, side: Side) -> Regions:
     """A recording is named by the end of its path, with or without the extension."""
-    parts = PurePath(audio).parts
-    tails = ["/".join(parts[n:]) for n in range(len(parts))]
-    found = marks_of(marks, (name for t in tails for name in (t, os.path.splitext(t)[0])))  # noqa: PTH122
-    if found is None:
+    parts = PurePath(side.audio.name).parts
+    tails = [PurePath(*parts[n:]) for n in range(len(parts))]
+    names = [str(name) for tail in tails for name in (tail, tail.parent / tail.stem)]
+    sides = [side_id(name, side.number - 1) for name in names] if side.number else None
+    marks = read_marks(file, sides)
+    if (found := marks_of(marks, [*(sides or ()), *names])) is None:
         raise InputError(
-            f"{audio}: no speech: {file} marks none for it, and has names like "
+            f"{side.name}: no speech: {file} marks none for it, and has names like "
             f"'{next(iter(marks))}'."
         )
     return found
