@@ -66,8 +66,44 @@ rule locate_speech:
         " --output {output:q} --log {log:q} {params.flags:q}"
 
 
+rule import_segmentation:
+    output:
+        paths.SEGMENTATION_MODEL,
+    log:
+        "results/logs/import_segmentation/{segmentation}/{file}.log",
+    conda:
+        CPU_ENV
+    resources:
+        **needs("import_segmentation"),
+    params:
+        flags=untracked(lambda w: diarization.segmentation.import_flags),
+    shell:
+        'sh "$XVECFLOW_STEP" import_segmentation --output {output:q} --log {log:q} {params.flags:q}'
+
+
+rule segment_shard:
+    input:
+        table=paths.SOURCE_TABLE,
+        model=diarization.segmentation_copy,
+    output:
+        paths.ACTIVITY,
+    log:
+        "results/logs/segment_shard/{segmentation}/{source}/{shard}-of-{shards}.log",
+    conda:
+        lambda w: env_for(diarization.segmentation.placed_as)
+    resources:
+        **needs("segment_shard"),
+    params:
+        device=untracked(lambda w: diarization.segmentation.placed_as.device),
+    shell:
+        'sh "$XVECFLOW_STEP" segment_shard --table {input.table:q} --model {input.model:q}'
+        " --shard {wildcards.shard} --shards {wildcards.shards} --device {params.device}"
+        " --output {output:q} --log {log:q}"
+
+
 rule diarize_shard:
     input:
+        unpack(lambda w: diarization.activity_files(plan.stores[w.store], w.shard)),
         weights=WEIGHTS,
         features=paths.CLEAN_SHARD,
         backends=lambda w: [
@@ -85,7 +121,8 @@ rule diarize_shard:
         **needs("diarize_shard"),
     params:
         revision=[plan.revisions["extract"], plan.revisions["diarize"]],
-        flags=lambda w: diarization.shard_flags(w.model, plan.stores[w.store]),
+        flags=lambda w: diarization.shard_flags(w.model, plan.stores[w.store])
+        + flags(**diarization.activity_files(plan.stores[w.store], w.shard)),
         device=untracked(lambda w: plan.models[w.model].settings.train.device),
     shell:
         'sh "$XVECFLOW_STEP" diarize_shard --weights {input.weights:q} --features {input.features:q}'
@@ -177,7 +214,9 @@ rule write_rttm:
         **needs("write_rttm"),
     params:
         revision=plan.revisions["rttm"],
-        flags=lambda w: diarization.datasets[w.dataset].scoring_flags("threshold"),
+        flags=lambda w: diarization.datasets[w.dataset].scoring_flags(
+            "threshold", "min_speakers", "max_speakers"
+        ),
     shell:
         'sh "$XVECFLOW_STEP" write_rttm --system {input.system:q} --recordings {input.recordings:q}'
         " --windows {input.windows:q} --speech {input.speech:q} --output {output.folder:q}"

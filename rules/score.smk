@@ -115,6 +115,7 @@ rule choose_system:
         backends=lambda w: [system.path(paths.BACKEND) for system in plan.models[w.model].systems],
         evaluations=lambda w: plan.choosing_evaluations(w.model),
         thresholds=lambda w: plan.diarization.rttm_thresholds(w.model),
+        segmentation=plan.diarization.segmentation_copy,
     output:
         directory(paths.SYSTEM),
     log:

@@ -104,6 +104,14 @@ def oracles():
 
 
 @pytest.fixture(scope="session")
+def segmentation_folder():
+    """pyannote's published segmentation-3.0."""
+    if not (ORACLES / "fetched").exists():
+        unavailable("needs the published segmentation model; run: make oracles")
+    return ORACLES / "weights" / "pyannote_segmentation_3.0"
+
+
+@pytest.fixture(scope="session")
 def campplus_checkpoint():
     """3D-Speaker's published CAM++ for Chinese and English."""
     if not (ORACLES / "fetched").exists():

@@ -1,20 +1,21 @@
 """Diarizing a dataset's recordings from stored windows, and tuning the threshold on one."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from pathlib import Path
 
 from xvecflow.backend.backend import Backend
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import Recording, read_recordings
+from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.scoring import against_reference
 from xvecflow.diarization.shards import read_segments
-from xvecflow.diarization.speakers import Segment, cluster, to_turns
+from xvecflow.diarization.speakers import Segment, to_turns
+from xvecflow.diarization.stretches import Stretch, start_of, tree_of, turns_of
 from xvecflow.diarization.thresholds import best_threshold, write_threshold
 from xvecflow.errors import InputError
 
-Heard = tuple[Recording, list[Segment]]
+Heard = tuple[Recording, list[Stretch]]
 
 # A threshold is looked for among each recording's last merges: this many for each speaker.
 _MERGES_PER_SPEAKER = 3
@@ -25,10 +26,10 @@ def with_segments(
 ) -> Iterator[Heard]:
     """Yield each recording once its segments have been read. Skipped ones have none to read."""
     place = {utterance: n for n, each in enumerate(recordings) for utterance in each.utterances}
-    waiting: dict[int, list[Segment]] = {n: [] for n in range(len(recordings))}
+    waiting: dict[int, list[Stretch]] = {n: [] for n in range(len(recordings))}
 
     def finished(n: int) -> Heard:
-        return recordings[n], sorted(waiting.pop(n), key=lambda each: each.times.starts[0])
+        return recordings[n], sorted(waiting.pop(n), key=start_of)
 
     for utterance, segment in read_segments(windows, speech, layer):
         if (n := place.get(utterance)) is not None:
@@ -43,16 +44,23 @@ def tune_threshold(
 ) -> float | None:
     """Return the threshold with the lowest DER, or None if no scored recording has speech."""
     scored = [(each, segments) for each, segments in heard if each.reference and segments]
-    trees = [cluster(segments, backend) for _, segments in scored]
+    trees = [tree_of(segments, backend) for _, segments in scored]
+    # By recording and number of clusters: thresholds that cut its tree alike give the same turns.
+    known: dict[tuple[int, int], float] = {}
 
-    @cache
-    def wrong_seconds(n: int, count: int) -> float:
-        recording, segments = scored[n]
-        turns = to_turns(segments, trees[n].labels(count), backend, settings)
-        return against_reference(recording, turns, scoring).errors.wrong
+    def wrong_seconds(n: int, threshold: float) -> float:
+        (recording, stretches), count = scored[n], trees[n].count_at(threshold)
+        if (n, count) not in known:
+            windows = [each for each in stretches if isinstance(each, Segment)]
+            if windows and settings.clustering == "ahc":
+                turns = to_turns(windows, trees[n].labels(count), backend, settings)
+            else:
+                turns = turns_of(stretches, backend, settings, SpeakerCount(), threshold)
+            known[n, count] = against_reference(recording, turns, scoring).errors.wrong
+        return known[n, count]
 
     def error(threshold: float) -> float:
-        return sum(wrong_seconds(n, tree.count_at(threshold)) for n, tree in enumerate(trees))
+        return sum(wrong_seconds(n, threshold) for n in range(len(scored)))
 
     speakers = (len({turn.speaker for turn in each.reference or ()}) for each, _ in scored)
     merges = [t.scores[-_MERGES_PER_SPEAKER * n :] for t, n in zip(trees, speakers, strict=True)]

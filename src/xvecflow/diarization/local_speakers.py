@@ -1,6 +1,12 @@
-"""The speakers of each chunk of a segmentation, and the speech frames that stand for each."""
+"""The speakers of each chunk of a segmentation, and the speech frames that stand for each.
 
+The model may take two people for one local speaker, so each is embedded in parts.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +26,7 @@ Floats = NDArray[np.float32]
 # With less speech of its own, a local speaker is embedded with its overlapped frames.
 _LEAST_ALONE_SECONDS = 0.25
 _LEAST_SECONDS = 0.1
-# A local speaker who talks only briefly in a marked stretch is likely someone else.
+# A part that is only partly inside a marked stretch may hold someone else.
 _INSIDE_POWER = 4
 
 TRUST = 0.1 + np.hanning(CHUNK_FRAMES).astype(np.float32)
@@ -32,28 +38,46 @@ class LocalSpeakers:
     """Of a recording, or of one of several stretches that are clustered together."""
 
     activity: Activity
-    slots: Indexes
-    """For each local speaker who talks: its chunk x `LOCAL_SPEAKERS` + its number there."""
+    parts: Indexes
+    """A row for each, in order: its slot, and where in the chunk it begins and ends, in frames."""
     vectors: Floats
+
+    @property
+    def slots(self) -> Indexes:
+        """A slot is a chunk x `LOCAL_SPEAKERS` + a speaker's number there."""
+        return self.parts[:, 0]
 
     @property
     def chunks(self) -> Indexes:
         return self.slots // LOCAL_SPEAKERS
 
     @property
+    def talking(self) -> NDArray[np.bool_]:
+        """[parts, frames of the chunk]."""
+        return self._own(_talking(self.activity))
+
+    @cached_property
     def seconds_alone(self) -> NDArray[np.float64]:
-        seconds: NDArray[np.float64] = _alone(self.activity)[self.slots].sum(axis=1) * FRAME_SECONDS
+        seconds: NDArray[np.float64] = self._own(_alone(self.activity)).sum(axis=1) * FRAME_SECONDS
         return seconds
 
+    def _own(self, talks: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        frames, (slots, firsts, lasts) = np.arange(CHUNK_FRAMES), self.parts.T
+        own: NDArray[np.bool_] = (
+            talks[slots] & (firsts[:, None] <= frames) & (frames < lasts[:, None])
+        )
+        return own
+
     def marked_vector(self, start: float, end: float) -> Floats | None:
-        """Return an x-vector for whoever talks most in a stretch; or None if it is silent."""
+        """Return an x-vector for a stretch in seconds, from its parts; or None if it is silent."""
         activity = self.activity
         if end <= activity.start or start >= activity.end:
             return None
-        first, last = activity.frame_at([start, end])
-        frames = activity.firsts[self.chunks, None] + np.arange(CHUNK_FRAMES)
+        first, last = activity.frame_at([start, end])[:, None] - activity.firsts[self.chunks]
+        frames = np.arange(CHUNK_FRAMES)
+        marked = (first[:, None] <= frames) & (frames <= last[:, None])
         for talks in (_alone(activity), _talking(activity)):
-            inside = (talks[self.slots] & (first <= frames) & (frames <= last)).sum(axis=1)
+            inside = (self._own(talks) & marked).sum(axis=1)
             if inside.any():
                 weights = (inside / inside.max()) ** _INSIDE_POWER
                 mean: Floats = np.average(self.vectors, axis=0, weights=weights).astype(np.float32)
@@ -64,49 +88,76 @@ class LocalSpeakers:
 class LocalFrames:
     """Cuts a front end's frames, whose `times` are given, into pieces for the local speakers."""
 
-    def __init__(self, activity: Activity, times: SpeechTimes) -> None:
+    def __init__(self, activity: Activity, times: SpeechTimes, part_seconds: float) -> None:
         self.activity = activity = _within(activity, times)
         centres = times.time_of(np.arange(times.frames.sum())) + times.frame_seconds / 2
         on_grid, talking, alone = activity.frame_at(centres), _talking(activity), _alone(activity)
-        bounds = np.searchsorted(on_grid, [activity.firsts, activity.firsts + CHUNK_FRAMES])
         owners, best = np.full(len(centres), -1), np.zeros(len(centres), np.float32)
         self.kept = np.zeros(len(centres), np.bool_)
         """Which frames are anybody's speech. Pieces are counted in these alone."""
-        slots: list[int] = []
+        parts: list[tuple[int, int, int]] = []
         runs = []
-        for slot in np.flatnonzero(talking.any(axis=1)).tolist():
+        for slot, begin, end, own in _parts(talking, alone, part_seconds / FRAME_SECONDS):
             chunk = slot // LOCAL_SPEAKERS
-            first, last = bounds[:, chunk]
+            first, last = np.searchsorted(on_grid, activity.firsts[chunk] + np.array([begin, end]))
             inside = on_grid[first:last] - activity.firsts[chunk]
-            is_alone = alone[slot].sum() * FRAME_SECONDS >= _LEAST_ALONE_SECONDS
-            chosen = (alone if is_alone else talking)[slot, inside]
+            chosen = own[inside]
             if chosen.sum() * times.frame_seconds < _LEAST_SECONDS:
                 continue
             trust = TRUST[inside] * alone[slot, inside]
-            owners[first:last][trust > best[first:last]] = len(slots)
+            owners[first:last][trust > best[first:last]] = len(parts)
             best[first:last] = np.maximum(best[first:last], trust)
             self.kept[first:last] |= chosen
             runs.append(first + np.flatnonzero(np.diff(chosen, prepend=False, append=False)))
-            slots.append(slot)
-        self.slots: Indexes = np.array(slots, np.int64)
+            parts.append((slot, begin, end))
+        self.parts: Indexes = np.array(parts, np.int64).reshape(-1, 3)
         before, owners = np.append(0, np.cumsum(self.kept)), owners[self.kept]
         self._runs = [before[each] for each in runs]
         changes = np.flatnonzero(np.diff(owners)) + 1
         self.cuts: Indexes = np.unique(np.concatenate([changes, *self._runs]))
         self.owners: Indexes = owners[self.cuts[:-1]]
-        """For each piece, the local speaker who has it most centrally; or -1 if it is overlap."""
+        """For each piece, the part that has it most centrally; or -1 if it is overlap."""
 
-    def pieces_of_speakers(self) -> list[Indexes]:
+    def speakers(self, vectors: Floats) -> LocalSpeakers:
+        return LocalSpeakers(self.activity, self.parts, vectors)
+
+    def pieces_of_parts(self) -> list[Indexes]:
         bounds = (np.searchsorted(self.cuts, each).reshape(-1, 2) for each in self._runs)
         return [np.concatenate([np.arange(*run) for run in each]) for each in bounds]
 
     def pieces_of_cluster(self, members: NDArray[np.bool_]) -> Indexes:
         """Leaves out overlap, unless the cluster has nothing else."""
         pieces = np.flatnonzero((self.owners >= 0) & members[self.owners])
-        return pieces if len(pieces) else self.pieces_of_speakers()[members.argmax()]
+        return pieces if len(pieces) else self.pieces_of_parts()[members.argmax()]
 
     def share_of(self, members: NDArray[np.bool_]) -> float:
-        return float(np.diff(self.cuts)[self.pieces_of_cluster(members)].sum() / self.cuts[-1])
+        """Of the speech that is not overlapped."""
+        lengths = np.diff(self.cuts)
+        own = lengths[self.pieces_of_cluster(members)].sum()
+        return float(own / max(own, lengths[self.owners >= 0].sum()))
+
+
+def _parts(
+    talking: NDArray[np.bool_], alone: NDArray[np.bool_], length: float
+) -> Iterator[tuple[int, int, int, NDArray[np.bool_]]]:
+    """Yield each part's slot and bounds, with the frames on which its speaker is embedded."""
+    for slot in np.flatnonzero(talking.any(axis=1)).tolist():
+        is_heard_alone = alone[slot].sum() * FRAME_SECONDS >= _LEAST_ALONE_SECONDS
+        own = alone[slot] if is_heard_alone else talking[slot]
+        bounds = [0, *_cuts(np.flatnonzero(own), length), CHUNK_FRAMES]
+        yield from ((slot, begin, end, own) for begin, end in pairwise(bounds))
+
+
+def _cuts(frames: Indexes, length: float) -> list[int]:
+    """Cut at the longest pauses that leave half of `length` on each side, and then evenly."""
+    least = max(1, round(length / 2))
+    pauses = np.diff(frames[least - 1 : len(frames) - least + 1])
+    if len(pauses) and pauses.max() > 1:
+        at = least + int(pauses.argmax())
+        middle = int(frames[at - 1] + frames[at] + 1) // 2
+        return [*_cuts(frames[:at], length), middle, *_cuts(frames[at:], length)]
+    count = round(len(frames) / length)
+    return [int(frames[len(frames) * n // count]) for n in range(1, count)]
 
 
 def _talking(activity: Activity) -> NDArray[np.bool_]:

@@ -5,26 +5,38 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
 from xvecflow.config.diarization import DiarizationSettings
-from xvecflow.diarization.clustering import cluster_vectors
+from xvecflow.diarization.clustering import cluster_vectors, link_vectors
+from xvecflow.diarization.clustering.labels import directions, means_of
 from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.local_speakers import TRUST, LocalSpeakers
+from xvecflow.diarization.local_speakers import TRUST, Floats, LocalSpeakers
 from xvecflow.diarization.segmentation.activity import (
     CERTAIN,
     CHUNK_FRAMES,
+    CHUNKS_PER_FRAME,
     LOCAL_SPEAKERS,
     Indexes,
 )
+from xvecflow.diarization.tree import Cluster, Tree
 from xvecflow.formats.rttm import Turn
 
-_RELIABLE_SECONDS = 1.0
-_COSINE = 0.4
-_TALKS = (0.5, 1.5)
+# Chosen on development meetings and conversations: see docs/diarization.md.
+_CLUSTERED_SECONDS = 0.7
+_SHARE_OF_SAME_VOICE, _SAME_VOICE_QUANTILE, _USUAL_SAME_VOICE = 0.5, 0.75, 0.5
+_BRIEF_SHARE = 0.03
+_NEIGHBOUR_WEIGHT = 0.25
+_CONCURRENT_SHARE = 0.25
+_INTERJECTION_SECONDS, _CHANGE_SECONDS = 0.25, 0.5
+
 _FRAMES_PER_BLOCK = 1 << 15
+_OUTVOTING = 1000.0
+_ROUNDING = 1e-9
+
+Span = tuple[float, float, int]
+"""When a speaker, by number, talks."""
 
 
 def find_overlapping_turns(
@@ -34,57 +46,122 @@ def find_overlapping_turns(
     count: SpeakerCount,
     threshold: float | None,
 ) -> list[Turn]:
-    """Cluster into a known `count`, or else down to `threshold`, or else by the cosines."""
+    """Cluster into a known `count`, or else down to `threshold`, or else as the audio suggests."""
     if not stretches:
         return []
+    vectors, seconds = _joined(stretches)
+    rows, method = _clustered(seconds, count.least), settings.clustering
+    cosine = replace(backend, scorer=Cosine(), cohort=None)
+    if threshold is None and count.known is None and method == "ahc":
+        backend, threshold = cosine, _SHARE_OF_SAME_VOICE * _same_voice_cosine(stretches, cosine)
+    # Each row mostly follows another part of the same local speaker.
+    clusters = cluster_vectors(vectors[rows], backend, method, count, threshold, apart=1)
+    kept = _lasting(clusters, seconds[rows], settings.min_speaker, count.least)
+    means = means_of(vectors[rows], clusters)[kept]
+    labels = kept[np.concatenate([_assign(each, means, cosine) for each in stretches])]
+    weights = np.ones(len(labels))
+    spans = _spans(stretches, labels, weights)
+    # A speaker who must be found keeps the parts of its cluster, against any other chunk.
+    while (heard := {each[2] for each in spans}) and len(heard) < count.least:
+        lost = np.isin(clusters, np.setdiff1d(kept, list(heard))) & (weights[rows] == 1)
+        if not lost.any():
+            break
+        labels[rows[lost]], weights[rows[lost]] = clusters[lost], _OUTVOTING
+        spans = _spans(stretches, labels, weights)
+    return to_turns(spans, settings.max_pause)
+
+
+def link_parts(stretches: Sequence[LocalSpeakers], backend: Backend) -> Tree:
+    """Return the tree of average linkage that a threshold cuts."""
+    vectors, seconds = _joined(stretches)
+    return link_vectors(backend, vectors[_clustered(seconds)])
+
+
+def find_candidates(local: LocalSpeakers, backend: Backend, most: int) -> list[Cluster]:
+    """As `Tree.candidates`. Parts too short to be clustered join the most similar cluster."""
+    rows, tree = _clustered(local.seconds_alone), link_parts([local], backend)
+    finest = tree.labels(most)
+    means = means_of(local.vectors[rows], finest)
+    scores = backend.without_cohort().score_matrix(means, np.ones(len(means)), local.vectors)
+    follows = np.unique(finest, return_index=True)[1][scores.argmax(axis=0)]
+    follows[rows] = np.arange(len(rows))
+    return [each._replace(members=each.members[follows]) for each in tree.candidates(most)]
+
+
+def _joined(stretches: Sequence[LocalSpeakers]) -> tuple[Floats, NDArray[np.float64]]:
     vectors = np.concatenate([each.vectors for each in stretches])
-    chosen = reliable(np.concatenate([each.seconds_alone for each in stretches]), count.least)
-    if threshold is None and count.known is None:
-        backend, threshold = replace(backend, scorer=Cosine()), _COSINE
-    labels = cluster_vectors(
-        vectors[chosen], backend, settings.clustering, count, threshold, in_sequence=False
-    )
-    means = np.array([vectors[chosen[labels == n]].mean(axis=0) for n in range(labels.max() + 1)])
-    scorer, ones = backend.without_cohort(), np.ones(len(means))
-    spans = []
+    return vectors, np.concatenate([each.seconds_alone for each in stretches])
+
+
+def _clustered(seconds: NDArray[np.float64], least: int = 1) -> Indexes:
+    """Return the parts with enough speech to be clustered, and at least the `least` longest."""
+    longest = np.argsort(-seconds, kind="stable")
+    return np.sort(longest[: max(least, int(np.count_nonzero(seconds >= _CLUSTERED_SECONDS)))])
+
+
+def _same_voice_cosine(stretches: Sequence[LocalSpeakers], backend: Backend) -> float:
+    """Consecutive parts of a local speaker share no audio, and are mostly one person's.
+
+    Strangers' cosines lie around 0, so a threshold between the two suits any model.
+    """
+    cosines = []
     for each in stretches:
-        spans += _spans(each, _assign(each, scorer.score_matrix(means, ones, each.vectors).T))
-    return _turns(spans, settings.max_pause)
+        units = directions(backend, each.vectors)
+        cosines.append((units[1:] * units[:-1]).sum(axis=1)[np.diff(each.slots) == 0])
+    every = np.concatenate(cosines)
+    return float(np.quantile(every, _SAME_VOICE_QUANTILE)) if len(every) else _USUAL_SAME_VOICE
 
 
-def reliable(seconds_alone: NDArray[np.float64], least: int = 1) -> Indexes:
-    """Return the local speakers with enough speech to be clustered, or else the `least` longest."""
-    longest = np.argsort(-seconds_alone, kind="stable")
-    return np.sort(longest[: max(least, np.count_nonzero(seconds_alone >= _RELIABLE_SECONDS))])
+def _lasting(
+    clusters: Indexes, seconds: NDArray[np.float64], min_speaker: float, least: int
+) -> Indexes:
+    """Return the clusters that stay. In a short recording, `min_speaker` would leave too few."""
+    # This counts a second once for each chunk over it.
+    embedded = np.bincount(clusters, seconds)
+    enough = min(min_speaker * CHUNKS_PER_FRAME, _BRIEF_SHARE * embedded.sum())
+    return np.flatnonzero(embedded >= min(enough, np.sort(embedded)[-least:][0]))
 
 
-def _assign(local: LocalSpeakers, scores: NDArray[np.float64]) -> Indexes:
+def _assign(local: LocalSpeakers, means: Floats, backend: Backend) -> Indexes:
+    """Give each part the most similar speaker, but not one whom a surer part has at that time."""
+    own = backend.score_matrix(means, np.ones(len(means)), local.vectors).T
+    scores, weights = own.copy(), _NEIGHBOUR_WEIGHT * (np.diff(local.slots) == 0)[:, None]
+    scores[1:] += weights * own[:-1]
+    scores[:-1] += weights * own[1:]
     labels: Indexes = scores.argmax(axis=1)
+    talking, sureness = local.talking, own[np.arange(len(own)), labels]
     for rows in np.split(np.arange(len(labels)), np.flatnonzero(np.diff(local.chunks)) + 1):
-        matched, speakers = linear_sum_assignment(scores[rows], maximize=True)
-        labels[rows[matched]] = speakers
+        ranked = rows[np.argsort(-sureness[rows], kind="stable")]
+        frames = talking[ranked].astype(np.float32)
+        together = frames @ frames.T > _CONCURRENT_SHARE * frames.sum(axis=1, keepdims=True)
+        for rank in np.flatnonzero(np.tril(together, -1).any(axis=1)):
+            free = np.setdiff1d(np.arange(len(means)), labels[ranked[:rank][together[rank, :rank]]])
+            if len(free):
+                labels[ranked[rank]] = free[scores[ranked[rank], free].argmax()]
     return labels
 
 
-def _spans(local: LocalSpeakers, labels: Indexes) -> Iterator[tuple[float, float, int]]:
-    activity = local.activity
-    for first in range(0, activity.frames, _FRAMES_PER_BLOCK):
-        last = min(first + _FRAMES_PER_BLOCK, activity.frames)
-        speakers, talks = _vote(local, labels, first, last)
-        for speaker, own in zip(speakers.tolist(), talks, strict=True):
-            edges = first + np.flatnonzero(np.diff(own, prepend=False, append=False))
-            for start, end in activity.time_of(edges).reshape(-1, 2).tolist():
-                yield start, end, speaker
+def _spans(
+    stretches: Sequence[LocalSpeakers], labels: Indexes, weights: NDArray[np.float64]
+) -> list[Span]:
+    """`labels` and `weights` run through the parts of each stretch in turn."""
+    ends, spans = np.cumsum([len(each.parts) for each in stretches]), list[Span]()
+    for local, end in zip(stretches, ends, strict=True):
+        own, frames = slice(end - len(local.parts), end), local.activity.frames
+        for first in range(0, frames, _FRAMES_PER_BLOCK):
+            last = min(first + _FRAMES_PER_BLOCK, frames)
+            spans += _vote(local, labels[own], weights[own], first, last)
+    return spans
 
 
 def _vote(
-    local: LocalSpeakers, labels: Indexes, first: int, last: int
-) -> tuple[Indexes, NDArray[np.bool_]]:
-    """Return the speakers heard in these frames, and in which each talks."""
+    local: LocalSpeakers, labels: Indexes, weights: NDArray[np.float64], first: int, last: int
+) -> Iterator[Span]:
+    """In each of these frames, the chunks over it decide how many talk, and then who."""
     activity = local.activity
     chunks = np.searchsorted(activity.firsts, [first - CHUNK_FRAMES + 1, last])
     rows = slice(*np.searchsorted(local.chunks, chunks))
-    speakers, own_labels = np.unique(labels[rows], return_inverse=True)
+    speakers, numbers = np.unique(labels[rows], return_inverse=True)
     origin, length = first - CHUNK_FRAMES, last - first + 2 * CHUNK_FRAMES
     votes = np.zeros((len(speakers), length), np.float32)
     trust, voices = np.zeros((2, length), np.float32)
@@ -92,25 +169,43 @@ def _vote(
         at = activity.firsts[chunk] - origin
         trust[at : at + CHUNK_FRAMES] += CERTAIN * TRUST
         voices[at : at + CHUNK_FRAMES] += activity.levels[chunk].sum(axis=0) * TRUST
-    for slot, label in zip(local.slots[rows].tolist(), own_labels, strict=True):
+    parts = zip(local.parts[rows].tolist(), numbers, weights[rows], strict=True)
+    for (slot, begin, end), number, weight in parts:
         chunk, speaker = divmod(slot, LOCAL_SPEAKERS)
-        at = activity.firsts[chunk] - origin
-        votes[label, at : at + CHUNK_FRAMES] += activity.levels[chunk, speaker] * TRUST
+        at, levels = activity.firsts[chunk] - origin, activity.levels[chunk, speaker, begin:end]
+        boost = np.where(levels > CERTAIN // 2, weight, 1)
+        votes[number, at + begin : at + end] += boost * levels * TRUST[begin:end]
     inside = slice(CHUNK_FRAMES, -CHUNK_FRAMES)
-    votes, talking = votes[:, inside], np.searchsorted(_TALKS, voices[inside] / trust[inside])
+    votes, how_many = votes[:, inside], np.rint(voices[inside] / trust[inside])
     ranks = np.argsort(-votes, axis=0, kind="stable").argsort(axis=0)
-    return speakers, (ranks < talking) & (votes > 0)
+    for speaker, talks in zip(speakers.tolist(), (ranks < how_many) & (votes > 0), strict=True):
+        edges = first + np.flatnonzero(np.diff(talks, prepend=False, append=False))
+        for start, end in activity.time_of(edges).reshape(-1, 2).tolist():
+            yield start, end, speaker
 
 
-def _turns(spans: list[tuple[float, float, int]], max_pause: float) -> list[Turn]:
+def to_turns(spans: Sequence[Span], max_pause: float) -> list[Turn]:
+    """Bridge a speaker's pauses in which no other says much, and short ones between speakers."""
     turns: list[Turn] = []
     latest: dict[int, int] = {}
-    for start, end, speaker in sorted(spans):
+    ordered = sorted(spans)
+    edges = np.array([each[:2] for each in ordered]).reshape(-1, 2)
+    reach = np.maximum.accumulate(edges[:, 1])
+    for index, (start, end, speaker) in enumerate(ordered):
         n = latest.get(speaker)
-        if n is not None and start <= turns[n].end + max_pause + 1e-9:
-            turns[n] = turns[n]._replace(end=max(end, turns[n].end))
-        else:
-            name = f"speaker{len(latest) + 1}" if n is None else turns[n].speaker
-            latest[speaker] = len(turns)
-            turns.append(Turn(start, end, name))
+        if n is not None and start - turns[n].end <= max_pause + _ROUNDING:
+            others = edges[np.searchsorted(reach, turns[n].end) : index]
+            filled = np.diff(others.clip(min(turns[n].end, start), start)).sum()
+            if filled <= _INTERJECTION_SECONDS:
+                turns[n] = turns[n]._replace(end=max(end, turns[n].end))
+                continue
+        name = f"speaker{len(latest) + 1}" if n is None else turns[n].speaker
+        latest[speaker] = len(turns)
+        turns.append(Turn(start, end, name))
+    last = 0
+    for n, turn in enumerate(turns):
+        if 0 < turn.start - turns[last].end <= min(max_pause, _CHANGE_SECONDS):
+            middle = (turns[last].end + turn.start) / 2
+            turns[last], turns[n] = turns[last]._replace(end=middle), turn._replace(start=middle)
+        last = n if turn.end > turns[last].end else last
     return turns

@@ -10,8 +10,8 @@ from xvecflow.backend.backend import Backend
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.local_speakers import LocalFrames, LocalSpeakers
-from xvecflow.diarization.overlap import reliable
+from xvecflow.diarization.local_speakers import LocalFrames
+from xvecflow.diarization.overlap import find_candidates
 from xvecflow.diarization.segmentation.segmenter import Segmenter
 from xvecflow.diarization.shards import Candidates, SystemKey
 from xvecflow.diarization.speakers import Segment
@@ -37,7 +37,7 @@ class Heard(NamedTuple):
 
 class Analysis(NamedTuple):
     windows: dict[str, Floats]
-    """The x-vectors of the windows or, in their place, of the local speakers, by layer."""
+    """The x-vectors of the windows or, in their place, of local speakers' parts, by layer."""
     candidates: dict[SystemKey, Candidates]
 
 
@@ -73,12 +73,13 @@ class Diarizer:
             vectors = self.analyse(features.values, {}).windows[layer]
             seconds = len(features.values) * times.frame_seconds
             return Heard(Segment(vectors, times, self.spacing, continues=True), seconds)
-        local = LocalFrames(self._segmenter(samples, self.features.sample_rate, offset), times)
-        if not len(local.slots):
+        activity = self._segmenter(samples, self.features.sample_rate, offset)
+        local = LocalFrames(activity, times, self._settings.window)
+        if not len(local.parts):
             return None
         vectors = self.analyse_local(features.values, local, {}).windows[layer]
         seconds = float(local.kept.sum() * times.frame_seconds)
-        return Heard(LocalSpeakers(local.activity, local.slots, vectors), seconds)
+        return Heard(local.speakers(vectors), seconds)
 
     def turns(
         self,
@@ -105,22 +106,13 @@ class Diarizer:
     def analyse_local(
         self, frames: Floats, local: LocalFrames, backends: Mapping[SystemKey, Backend]
     ) -> Analysis:
-        """As `analyse`, for local speakers, of whom there must be one."""
+        """As `analyse`, for the parts of local speakers, of which there must be one."""
         embed = self.pieces.prepare(frames[local.kept], local.cuts)
-        vectors, most = embed(local.pieces_of_speakers()), self._settings.max_speakers
-        clusters = {}
-        for key, backend in backends.items():
-            own = LocalSpeakers(local.activity, local.slots, vectors[key.layer])
-            chosen = reliable(own.seconds_alone)
-            found = link(pair_scores(backend, own.vectors[chosen])).candidates(most)
-            # Those with little speech go wherever the most similar of the others does.
-            nearest = np.searchsorted(chosen, np.arange(len(own.slots)))
-            rest = np.setdiff1d(np.arange(len(own.slots)), chosen)
-            scores = backend.without_cohort().score_matrix(
-                own.vectors[chosen], np.ones(len(chosen)), own.vectors[rest]
-            )
-            nearest[rest] = scores.argmax(axis=0)
-            clusters[key] = [each._replace(members=each.members[nearest]) for each in found]
+        vectors, most = embed(local.pieces_of_parts()), self._settings.max_speakers
+        clusters = {
+            key: find_candidates(local.speakers(vectors[key.layer]), backend, most)
+            for key, backend in backends.items()
+        }
         return Analysis(vectors, _candidates(clusters, local, embed))
 
 

@@ -1,4 +1,5 @@
-"""What diarizing a shard of features leaves: the x-vectors of windows, and of candidates."""
+"""What diarizing a shard of features leaves: the x-vectors of windows or of local speakers,
+and of candidates."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -7,14 +8,28 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.diarization.local_speakers import LocalSpeakers
+from xvecflow.diarization.segmentation.activity import Activity, pack_activities, unpack_activities
 from xvecflow.diarization.speakers import Segment
+from xvecflow.diarization.stretches import Stretch
 from xvecflow.diarization.windows import Spacing
 from xvecflow.features.speech import read_speech_times
-from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
-from xvecflow.formats.versioned import Format
+from xvecflow.formats.arrays import (
+    Arrays,
+    decode_arrays,
+    pack_strings,
+    read_arrays,
+    unpack_strings,
+    write_arrays,
+)
+from xvecflow.formats.versioned import Format, read_stored
 
 WINDOWS_FORMAT = Format("windows", 1)
+LOCAL_SPEAKERS_FORMAT = Format("local-speakers", 1)
 CANDIDATES_FORMAT = Format("candidates", 1)
+
+# Stored beside the layers, none of which has a slash in its name.
+_PARTS = "/parts"
 
 
 class SystemKey(NamedTuple):
@@ -48,15 +63,39 @@ def write_windows(
     _write_rows(path, WINDOWS_FORMAT, utterances, {"spacing": spacing})
 
 
+def write_local_speakers(
+    path: Path,
+    activities: Mapping[str, Activity],
+    parts: Mapping[str, NDArray[np.int64]],
+    vectors: Mapping[str, Mapping[str, NDArray[np.float32]]],
+) -> None:
+    """Takes the place of `write_windows`. All three have the same utterances, in one order."""
+    rows: dict[str, Arrays] = {name: {**vectors[name], _PARTS: parts[name]} for name in activities}
+    _write_rows(path, LOCAL_SPEAKERS_FORMAT, rows, {}, pack_activities(activities))
+
+
 def read_segments(
     windows: Sequence[Path], speech: Sequence[Path], layer: str
-) -> Iterator[tuple[str, Segment]]:
+) -> Iterator[tuple[str, Stretch]]:
     """Yield each utterance, a shard at a time. The two lists of files are in step."""
     for vectors_file, times_file in zip(windows, speech, strict=True):
-        arrays, description = read_arrays(vectors_file, WINDOWS_FORMAT)
+        content = read_stored(vectors_file)
+        if _holds_local_speakers(content):
+            arrays, _ = decode_arrays(vectors_file, LOCAL_SPEAKERS_FORMAT, content)
+            activities = unpack_activities(arrays)
+            for utterance, rows in _rows(arrays):
+                parts, vectors = (arrays[f"rows/{name}"][rows] for name in (_PARTS, layer))
+                yield utterance, LocalSpeakers(activities[utterance], parts, vectors)
+            continue
+        arrays, description = decode_arrays(vectors_file, WINDOWS_FORMAT, content)
         times, spacing = read_speech_times(times_file), Spacing(*description["spacing"])
         for utterance, rows in _rows(arrays):
             yield utterance, Segment(arrays[f"rows/{layer}"][rows], times[utterance], spacing)
+
+
+def _holds_local_speakers(content: bytes) -> bool:
+    header = content[8 : 8 + int.from_bytes(content[:8], "little")]
+    return LOCAL_SPEAKERS_FORMAT.stamp({})["format"].encode() in header
 
 
 def write_candidates(
@@ -89,6 +128,7 @@ def _write_rows(
     file_format: Format,
     utterances: Mapping[str, Mapping[str, NDArray[Any]]],
     description: dict[str, Any],
+    others: Arrays | None = None,
 ) -> None:
     """Store arrays of which all that belong to an utterance have as many rows."""
     parts = list(utterances.values())
@@ -99,7 +139,7 @@ def _write_rows(
     }
     for name in parts[0] if parts else ():
         arrays[f"rows/{name}"] = np.concatenate([each[name] for each in parts])
-    write_arrays(path, file_format, arrays, description)
+    write_arrays(path, file_format, arrays | (others or {}), description)
 
 
 def _rows(arrays: Arrays) -> Iterator[tuple[str, slice]]:

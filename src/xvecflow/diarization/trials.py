@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from xvecflow.backend.backend import Backend
 from xvecflow.corpus.resolved_trials import Side
+from xvecflow.diarization.local_speakers import LocalSpeakers
 from xvecflow.diarization.shards import Candidates
-from xvecflow.diarization.speakers import Segment
+from xvecflow.diarization.stretches import Stretch
 from xvecflow.formats.scores import UNSCORED
 
 Floats = NDArray[np.float32]
@@ -60,8 +61,10 @@ def any_candidate(side: Side, heard: Heard, threshold: float | None, dim: int) -
     return Options.of(names, dim)
 
 
-def marked_vector(segment: Segment, start: float, end: float) -> Floats | None:
+def marked_vector(segment: Stretch, start: float, end: float) -> Floats | None:
     """Return an x-vector for a stretch in seconds, from its windows; or None if it is silent."""
+    if isinstance(segment, LocalSpeakers):
+        return segment.marked_vector(start, end)
     first, last = map(segment.times.frames_before, (start, end))
     windows = segment.windows
     inside = (np.minimum(windows.ends, last) - np.maximum(windows.starts, first)).clip(0)

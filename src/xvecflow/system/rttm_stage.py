@@ -8,7 +8,7 @@ from xvecflow.corpus.recordings import read_recordings
 from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.dataset import with_segments
 from xvecflow.diarization.scoring import write_results
-from xvecflow.diarization.speakers import find_turns
+from xvecflow.diarization.stretches import turns_of
 from xvecflow.system.choice import read_choice
 from xvecflow.system.diarization import read_diarization
 
@@ -29,5 +29,5 @@ def write_rttm(
     found = []
     for each, segments in with_segments(read_recordings(recordings), windows, speech, choice.layer):
         count = SpeakerCount.of(each.speakers, settings.min_speakers, settings.max_speakers)
-        found.append((each, find_turns(segments, backend, own.settings, count, threshold)))
+        found.append((each, turns_of(segments, backend, own.settings, count, threshold)))
     write_results(output, outcome, found, settings, choice.model, threshold, own.settings.tune_on)

@@ -28,12 +28,13 @@ def choose_system(
     diarization: DiarizationSettings | None = None,
     thresholds: Sequence[Path] = (),
     pairs: Sequence[str] = (),
+    segmentation: Path | None = None,
 ) -> None:
     """Keep the layer and back end with the lowest EER in `evaluations`, or else the first.
 
     `backend_files`, `evaluations` and `thresholds` run through the back ends of each layer in turn.
     Where not every layer has every back end, `pairs` lists them as layer/backend.
-    The system takes the calibration of its evaluation.
+    The system takes the calibration of its evaluation, and a copy of any `segmentation` model.
     """
     judged = [read_evaluation(path) for path in evaluations]
     ranked = [
@@ -59,4 +60,6 @@ def choose_system(
         if diarization:
             threshold = read_threshold(thresholds[best]) if thresholds else None
             write_diarization(folder, SystemDiarization(settings=diarization, threshold=threshold))
+        if segmentation:
+            copy_file(segmentation, folder / segmentation.name)
         write_choice(folder, choice)

@@ -11,7 +11,8 @@ from xvecflow.workflow import paths
 from xvecflow.workflow.annotated import Annotated
 from xvecflow.workflow.models import Model, source_keys
 from xvecflow.workflow.paths import System
-from xvecflow.workflow.sources import Dataset
+from xvecflow.workflow.segmentation import Segmentation
+from xvecflow.workflow.sources import Dataset, Source
 from xvecflow.workflow.step import flags
 from xvecflow.workflow.stores import Store
 from xvecflow.workflow.trial_lists import Trials
@@ -26,7 +27,9 @@ class Diarization:
         trials: Mapping[str, Trials],
         tuning: Tuning,
         models: Mapping[str, Model],
+        segmentation: Segmentation | None = None,
     ) -> None:
+        self.segmentation = segmentation
         self.settings, self.datasets, self._models = config.diarization, datasets, models
         self.lists = {name: each for name, each in trials.items() if each.diarized}
         self.stop_tuned_on = {
@@ -68,6 +71,7 @@ class Diarization:
         unused = (
             "vad",
             "clustering",
+            "segmentation",
             "max_pause",
             "min_speaker",
             "tune_on",
@@ -76,6 +80,26 @@ class Diarization:
         changed = self.settings.changed(*unused)
         backends = own.backend_names if clusters else []
         return flags(layers=own.layers, backends=backends, settings=DiarizationSettings(**changed))
+
+    def activity_files(self, store: Store, shard: str) -> dict[str, str]:
+        """What a store's job needs to embed local speakers in place of windows, if it does."""
+        if self.segmentation is None:
+            return {}
+        return {
+            "activity": self.segmentation.activity(store.source, shard),
+            "speech": paths.SPEECH.format(
+                store=store.name, shard=shard, shards=store.source.shards
+            ),
+        }
+
+    @property
+    def sources(self) -> list[Source]:
+        stores = (store for model in self._models for store in self.stores(model))
+        return list({store.source.key: store.source for store in stores}.values())
+
+    @property
+    def segmentation_copy(self) -> list[str]:
+        return [self.segmentation.copy] if self.segmentation else []
 
     def shards(self, pattern: str, model: str, dataset: Dataset) -> list[str]:
         stores = (self._models[model].diarization_stores[source.key] for source in dataset.sources)
@@ -109,12 +133,17 @@ class Diarization:
 
     @property
     def rttm_settings(self) -> DiarizationSettings:
-        """Without what only trial lists use."""
-        return DiarizationSettings(**self.settings.changed("max_speakers"))
+        """Without what only trial lists use. A segmentation model is named as a system holds it."""
+        copy = {"segmentation": self.segmentation.copy_name} if self.segmentation else {}
+        return DiarizationSettings(**self.settings.changed("max_speakers") | copy)
 
     def system_flags(self, model: str) -> list[str]:
         settings = self.rttm_settings if self.rttm_settings.changed() else None
-        return flags(diarization=settings, thresholds=self.rttm_thresholds(model) or None)
+        return flags(
+            diarization=settings,
+            thresholds=self.rttm_thresholds(model) or None,
+            segmentation=self.segmentation and self.segmentation.copy,
+        )
 
     def per_dataset(self, pattern: str) -> list[str]:
         return [pattern.format(model=m, dataset=d) for m in self._models for d in self.datasets]
@@ -126,6 +155,8 @@ class Diarization:
     def outputs(self) -> Iterator[str]:
         yield from (paths.RECORDINGS.format(dataset=name) for name in self.datasets)
         yield from self.results + self.per_dataset(paths.DIARIZATION_OUTCOME)
+        if self.segmentation:
+            yield from self.segmentation.outputs(self.sources)
         for name, model in self._models.items():
             yield from self.rttm_thresholds(name)
             for system, trials in product(model.systems, self.stop_tuned_on):

@@ -10,6 +10,12 @@ from pathlib import Path
 
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.training import TrainSettings
+from xvecflow.diarization.segmentation.activity import (
+    CHUNK_FRAMES,
+    FRAME_SECONDS,
+    LOCAL_SPEAKERS,
+    STEP_FRAMES,
+)
 from xvecflow.errors import InputError
 from xvecflow.report.wording import in_units
 from xvecflow.workflow import paths
@@ -86,13 +92,23 @@ def disk_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
 
 
 def _diarization_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
+    segmentation = plan.diarization.segmentation
+    activity = {}
     for name, model in plan.models.items():
         for store in plan.diarization.stores(name):
             systems = len(plan.diarization.clustering_systems(name, store))
             per_candidate = systems * (4 * model.embedding_values / len(model.layers) + 24)
             size = sizes.windows(store) * (4 * model.embedding_values + _TIMES_BYTES)
             size += sizes.candidates(store) * per_candidate
+            if segmentation:
+                amount = sizes.of_store(store)
+                chunks = max(amount.utterances, amount.seconds / FRAME_SECONDS / STEP_FRAMES)
+                activity[store.source.key] = chunks * LOCAL_SPEAKERS * CHUNK_FRAMES
+                size += activity[store.source.key]
             yield Item("diarization", size, store.files(paths.WINDOWS, name))
+    if segmentation:
+        size = sum(activity.values()) + (1 + len(plan.models)) * segmentation.file.stat().st_size
+        yield Item("diarization", size, list(segmentation.outputs(plan.diarization.sources)))
 
 
 def packed_bytes(sizes: Sizes, training: Training) -> float:

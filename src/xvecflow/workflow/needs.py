@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from xvecflow.diarization.segmentation.activity import CHUNKS_PER_FRAME
 from xvecflow.workflow.placement import Placement
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.sizes import Sizes
@@ -13,7 +14,7 @@ Wildcards = Any
 _MB_PER_RANK = 3000
 # Deliberately slow guesses, so that a first attempt seldom runs out of time.
 _CORE_FLOPS, _GPU_FLOPS = 15e9, 2e12
-_TIMES_REAL_TIME = 60
+_TIMES_REAL_TIME, _SEGMENTING_SPEED = 60, 10
 
 
 class Need(NamedTuple):
@@ -160,13 +161,24 @@ class Needs:
     def list_recordings(self, wildcards: Wildcards) -> Need:
         return self.summarise_data(wildcards)
 
+    def import_segmentation(self, _: Wildcards) -> Need:
+        return Need(1500)
+
+    def segment_shard(self, wildcards: Wildcards) -> Need:
+        store = next(s for s in self._plan.stores.values() if s.source.key == wildcards.source)
+        seconds = self._sizes.of_store(store).seconds / store.source.shards
+        return Need(_table_mb([store.source]) + seconds / 500, seconds / _SEGMENTING_SPEED / 60)
+
     def diarize_shard(self, wildcards: Wildcards) -> Need:
         model, store = self._plan.models[wildcards.model], self._plan.stores[wildcards.store]
         settings, shards = self._plan.config.diarization, int(wildcards.shards)
         systems = len(self._plan.diarization.clustering_systems(model.name, store))
         passes = 2.0
         if not (settings.share_frames and model.origin.spec.shares_frames(model.layers)):
-            passes = settings.window / settings.shift + systems * settings.max_speakers
+            overlapping = (
+                CHUNKS_PER_FRAME if settings.segmentation else settings.window / settings.shift
+            )
+            passes = overlapping + systems * settings.max_speakers
         rows = self._sizes.windows(store) + systems * self._sizes.candidates(store)
         clustering = self._clustering([store], shards)
         return Need(

@@ -53,6 +53,8 @@ def users_files(plan: Plan) -> Iterator[str]:
     for trials in plan.trials.values():
         yield from (str(file) for file in (trials.file, trials.enrollments) if file)
     yield from (file for each in plan.diarization.datasets.values() for file in each.files)
+    if plan.diarization.segmentation:
+        yield str(plan.diarization.segmentation.file)
     for model in plan.config.models.values():
         yield from filter(None, (model.network, *model.extract, model.init, model.imported))
         yield model.network.rpartition(":")[0] or model.network

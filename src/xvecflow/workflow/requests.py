@@ -49,6 +49,8 @@ def _train_settings(plan: Plan, rule: str, wildcards: Any) -> TrainSettings | No
         return plan.trainings[wildcards.training].settings
     if rule == "extract_xvectors":
         return plan.models[wildcards.model].extraction_settings
+    if rule == "segment_shard" and plan.diarization.segmentation:
+        return plan.diarization.segmentation.placed_as
     if rule == "diarize_shard":
         return plan.models[wildcards.model].settings.train.model_copy(update={"ranks": 1})
     return None

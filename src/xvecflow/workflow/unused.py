@@ -19,6 +19,7 @@ _OUR_FOLDERS = (
     *("downloads", "imported", "work/sources", "work/trials", "work/xvectors"),
     *("diarization", "work/candidates", "work/diarization", "work/recordings", "work/speech"),
     *("work/detected", "work/thresholds", "work/windows"),
+    *("work/activity", "work/segmenters"),
 )
 
 

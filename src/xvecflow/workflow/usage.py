@@ -27,6 +27,7 @@ _STAGES: dict[str, dict[str, tuple[str, ...]]] = {
     "training": {"trained": ("train_network",)},
     "extraction": {"work/xvectors": ("extract_xvectors",), "xvectors": ("write_xvectors",)},
     "back ends": {"work/backends": ("train_backend", "import_backend")},
+    "segmentation": {"work/segmenters": (), "work/activity": ("segment_shard",)},
     "diarization": {
         "work/recordings": ("list_recordings",),
         "work/speech": ("locate_speech",),

@@ -15,6 +15,9 @@ ACTIVITY_FORMAT = Format("speaker-activity", 1)
 SAMPLE_RATE = 16_000
 CHUNK_SAMPLES, CHUNK_FRAMES, FRAME_SAMPLES = 160_000, 589, 270
 FRAME_SECONDS = FRAME_SAMPLES / SAMPLE_RATE
+STEP_FRAMES = 296
+"""From one chunk to the next: 5 s. Half of that costs twice as much, and was no better."""
+CHUNKS_PER_FRAME = CHUNK_FRAMES / STEP_FRAMES
 LOCAL_SPEAKERS = 3
 CERTAIN = 255
 """A probability of 1, as it is stored."""

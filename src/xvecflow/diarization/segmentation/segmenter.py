@@ -17,6 +17,7 @@ from xvecflow.diarization.segmentation.activity import (
     FRAME_SAMPLES,
     LOCAL_SPEAKERS,
     SAMPLE_RATE,
+    STEP_FRAMES,
     Activity,
 )
 from xvecflow.diarization.segmentation.checkpoint import read_network
@@ -34,9 +35,6 @@ from xvecflow.models.modules.onnx_network import open_session
 Floats = NDArray[np.float32]
 Classify = Callable[[Floats], Floats]
 """From [chunks, 1, samples] to [chunks, frames, classes], as logits or log probabilities."""
-
-STEP_FRAMES = 148
-"""From one chunk to the next: 2.5 s."""
 
 _CPU_BATCH, _GPU_BATCH = 8, 64
 _MEMBERS = np.array([[n in each for each in POWERSET] for n in range(LOCAL_SPEAKERS)], np.float32)
