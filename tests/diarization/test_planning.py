@@ -4,6 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from diarization.segmenters import loudness_onnx
 from projects import ROOT
 
 from xvecflow.config.resolve import resolve_config
@@ -38,7 +39,7 @@ def plan_of(turn_seconds, test=None, **diarization):
 def request(plan, rule, resource, **options):
     (store,) = plan.diarization.stores("default")
     names = {"model": "default", "backend": "plda", "trials": "dev", "dataset": "talks"}
-    wildcards = SimpleNamespace(store=store.name, shards="2", **names)
+    wildcards = SimpleNamespace(store=store.name, source=store.source.key, shards="2", **names)
     return requests(plan, Placement(plan.config.cluster, True), rule)[resource](
         wildcards, **options
     )
@@ -57,6 +58,17 @@ def test_long_recordings_get_memory_for_their_scores_and_disk_for_their_windows(
     assert [request(short, rule, "gpu") for rule in ("diarize_shard", "write_rttm")] == [1, 0]
     (item,) = (x for x in disk_items(four_hours, Sizes(four_hours)) if x.stage == "diarization")
     assert item.size == pytest.approx(10 * 19_200 * 64 * 4, rel=0.2)
+
+
+def test_segmenting_asks_for_time_and_disk_by_the_length_of_the_audio(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("model.onnx").write_bytes(loudness_onnx())
+    short, long = (plan_of(seconds, segmentation="model.onnx") for seconds in (1, 480))
+    few, many = (request(plan, "segment_shard", "runtime", attempt=1) for plan in (short, long))
+    assert many - few == pytest.approx(40 * 60 / 2 / 10, rel=0.2)
+    assert request(short, "segment_shard", "gpu") == 0
+    *_, item = (x for x in disk_items(long, Sizes(long)) if x.stage == "diarization")
+    assert item.size == pytest.approx(40 * 720 * 3 * 589, rel=0.2)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from xvecflow.backend.backend import Backend
 from xvecflow.config.model_card import read_features
 from xvecflow.config.resolve import resolve_config
 from xvecflow.config.yaml_files import merge, read_yaml
+from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.recording import Diarizer
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.formats.rttm import Turn, format_rttm, read_rttm
@@ -206,7 +207,7 @@ def test_a_dataset_gets_rttm_in_its_recordings_times_and_so_does_a_moved_system(
     extractor = Extractor(load_network(system), [read_choice(system).layer], torch.device("cpu"))
     samples, _ = soundfile.read(project.folder / "meeting/meeting.wav", dtype="float32")
     diarizer = Diarizer(extractor, read_features(system), own.settings)
-    found = diarizer.turns(samples, backend, threshold=own.threshold)
+    found = diarizer.turns([diarizer.hear(samples)], backend, SpeakerCount(), own.threshold)
     assert own.threshold is not None
     assert sum(turn.end - turn.start for turn in found) == pytest.approx(10, abs=0.1)
 

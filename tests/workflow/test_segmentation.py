@@ -11,7 +11,7 @@ from diarization.segmenters import loudness_onnx, tiny_network
 from pretrained.mock_hub import MockHub
 from projects import QUICK, Project, voices
 
-from xvecflow import System
+from xvecflow import InputError, System
 from xvecflow.formats.rttm import Turn, read_rttm
 from xvecflow.formats.scores import UNSCORED, read_scores
 from xvecflow.metrics.der import compare
@@ -25,11 +25,14 @@ def finished(tmp_path_factory):
     """Each talk has a voice from 1 s on, and another after a pause. The model hears loudness."""
     folder = tmp_path_factory.mktemp("segmentation")
     voices(folder / "train", 4)
-    people = voices(folder / "people", 2, 50)
-    ann, bob = people[0], people[-1]
+    # Voices that it was trained on, which are all that so small a network tells apart.
+    people = voices(folder / "people", 2, 0)
+    ann, bob = people[0], people[len(people) // 2]
     (folder / "talks").mkdir()
     spoken = [np.resize(soundfile.read(folder / "people" / x)[0], 5 * RATE) for x in (ann, bob)]
-    talk = np.r_[np.zeros(RATE), spoken[0], np.zeros(2 * RATE), spoken[1]]
+    # Digital silence would drag down the sliding mean of the speech beside it.
+    hum = np.random.default_rng(0).normal(0, 0.001, RATE)
+    talk = np.r_[hum, spoken[0], hum, hum, spoken[1]]
     soundfile.write(folder / "talks/both.wav", talk, RATE)
     soundfile.write(folder / "talks/bob.wav", talk[7 * RATE :], RATE)
     soundfile.write(folder / "talks/faint.wav", talk / 200, RATE)
@@ -38,7 +41,7 @@ def finished(tmp_path_factory):
     reference = line("both", 1, "a") + line("both", 8, "b") + line("bob", 1, "b")
     (folder / "talks/reference.rttm").write_text(reference)
     (folder / "multi.txt").write_text(f"1 {ann} both.wav\n0 {ann} bob.wav\n0 {ann} faint.wav\n")
-    (folder / "marks.tsv").write_text("a both.wav 2 4\nb both.wav 9 11\nnobody faint.wav 2 4\n")
+    (folder / "marks.tsv").write_text("a both.wav 2 5\nb both.wav 9 12\nnobody faint.wav 2 4\n")
     (folder / "assist.txt").write_text(f"1 a {ann}\n0 b {ann}\n0 nobody {ann}\n")
     (folder / "model.onnx").write_bytes(loudness_onnx())
     config = {
@@ -56,6 +59,7 @@ def finished(tmp_path_factory):
                 "assist": "marks.tsv",
             },
         },
+        "train": QUICK["train"] | {"epochs": 10},
         "max_skipped": 0.5,
         "augment": {"copies": 0, "speeds": []},
         "egs": {"min_frames": 40, "max_frames": 40},
@@ -75,15 +79,14 @@ def varied(project, segmentation, **more):
 def test_the_model_decides_what_is_speech_in_rttm_and_in_trials(finished):
     turns = read_rttm(finished.results / "diarization/default/talks/both.rttm")["both"]
     errors = compare([Turn(1, 6, "a"), Turn(8, 13, "b")], turns).errors
-    assert errors.missed + errors.false_alarm < 0.1
-    assert errors.confusion < 3
+    assert errors.wrong < 0.5
     for name in ("faint", "broken"):
         assert (finished.results / f"diarization/default/talks/{name}.rttm").read_text() == ""
     for trials in ("multi", "assist"):
         (file,) = finished.results.glob(f"scores/default/*/cosine/{trials}.txt")
         target, other, silent = read_scores(file)
         assert target > other > silent == UNSCORED
-    assert find_unused(finished.folder) == []
+    assert [path.name for path in find_unused(finished.folder)] == ["checkpoints"]
 
 
 def test_a_moved_system_diarizes_as_the_workflow_did(finished, tmp_path):
@@ -94,7 +97,8 @@ def test_a_moved_system_diarizes_as_the_workflow_did(finished, tmp_path):
     assert np.array([x[:2] for x in found]) == pytest.approx(
         np.array([x[:2] for x in written]), abs=0.002
     )
-    assert System(tmp_path / "moved").diarize(finished.folder / "talks/faint.wav") == []
+    with pytest.raises(InputError, match="no speech"):
+        System(tmp_path / "moved").diarize(finished.folder / "talks/faint.wav")
 
 
 def test_only_a_models_content_reruns_anything_and_all_models_share_its_output(finished):

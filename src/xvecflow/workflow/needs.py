@@ -166,7 +166,7 @@ class Needs:
 
     def segment_shard(self, wildcards: Wildcards) -> Need:
         store = next(s for s in self._plan.stores.values() if s.source.key == wildcards.source)
-        seconds = self._sizes.of_store(store).seconds / store.source.shards
+        seconds = self._sizes.of_store(store).seconds / int(wildcards.shards)
         return Need(_table_mb([store.source]) + seconds / 500, seconds / _SEGMENTING_SPEED / 60)
 
     def diarize_shard(self, wildcards: Wildcards) -> Need:
