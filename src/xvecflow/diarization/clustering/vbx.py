@@ -45,9 +45,9 @@ class _Statistics(NamedTuple):
 
 
 # Chosen on development conversations and meetings: see docs/diarization.md.
-_FOR_WINDOWS = Hyperparameters(0.3, 3, 0.9)
+_FOR_WINDOWS = Hyperparameters(0.6, 4, 0.9)
 _FOR_LOCAL_SPEAKERS = Hyperparameters(0.3, 1, 0)
-_START_SHARE = 0.7
+_START_SHARE = 0.65
 _MOST_STARTED = 200
 _MOST_ITERATIONS, _LEAST_GAIN, _LEAST_PRIOR = 40, 1e-6, 1e-9
 
