@@ -20,3 +20,6 @@ dependencies:
   - scipy >=1.13
   - soxr-python >=0.5
   - transformers >=5
+  - pip
+  - pip:
+      - silero-vad>=6.3,<7

@@ -56,7 +56,7 @@ def test_a_low_threshold_leaves_one_speaker(method):
 @each_method
 def test_rows_in_no_order_are_clustered(method):
     vectors, truth = conversation(150, 3, turn=1)
-    labels = cluster_vectors(vectors, BACKENDS["cosine"], method, ANY, 0.3, in_sequence=False)
+    labels = cluster_vectors(vectors, BACKENDS["cosine"], method, ANY, 0.3)
     assert confusion(labels, truth) < 0.02
 
 

@@ -13,9 +13,10 @@ class DiarizationSettings(Settings):
 
     vad: VadKind | None = None
     """The speech detector for audio that is diarized. By default that of the model's features."""
-    clustering: Literal["ahc", "spectral", "vbx"] = "ahc"
+    clustering: Literal["ahc", "spectral", "vbx", "auto"] = "ahc"
     """How windows are grouped for RTTM: by average linkage (`ahc`), by the eigenvectors of their
-    affinities (`spectral`), or by a Bayesian HMM that starts from average linkage (`vbx`)."""
+    affinities (`spectral`), or by a Bayesian HMM that starts from average linkage (`vbx`).
+    `auto` is `vbx`, and with a segmentation model `ahc`."""
     segmentation: str | None = Field(None, min_length=1)
     """A model such as pyannote's segmentation-3.0, which finds speech and overlap: a folder, an
     ONNX file or `hf://owner/name[@revision]`. Without one, one speaker is named at a time."""
@@ -35,6 +36,12 @@ class DiarizationSettings(Settings):
     tune_on: str | None = None
     """The diarized dataset, with a reference, on which the threshold for RTTM is tuned. Without
     one, each recording sets its own."""
+
+    @property
+    def method(self) -> str:
+        if self.clustering == "auto":
+            return "ahc" if self.segmentation else "vbx"
+        return self.clustering
 
     def front_end(self, features: FeatureSettings) -> FeatureSettings:
         """Return a model's features as they are for audio that is diarized."""

@@ -52,7 +52,7 @@ def tune_threshold(
         (recording, stretches), count = scored[n], trees[n].count_at(threshold)
         if (n, count) not in known:
             windows = [each for each in stretches if isinstance(each, Segment)]
-            if windows and settings.clustering == "ahc":
+            if windows and settings.method == "ahc":
                 turns = to_turns(windows, trees[n].labels(count), backend, settings)
             else:
                 turns = turns_of(stretches, backend, settings, SpeakerCount(), threshold)

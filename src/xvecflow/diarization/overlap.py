@@ -50,7 +50,7 @@ def find_overlapping_turns(
     if not stretches:
         return []
     vectors, seconds = _joined(stretches)
-    rows, method = _clustered(seconds, count.least), settings.clustering
+    rows, method = _clustered(seconds, count.least), settings.method
     cosine = replace(backend, scorer=Cosine(), cohort=None)
     if threshold is None and count.known is None and method == "ahc":
         backend, threshold = cosine, _SHARE_OF_SAME_VOICE * _same_voice_cosine(stretches, cosine)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from xvecflow.backend.backend import Backend
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
+from xvecflow.diarization.clustering import link_vectors
 from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.local_speakers import LocalFrames
 from xvecflow.diarization.overlap import find_candidates
@@ -16,7 +17,7 @@ from xvecflow.diarization.segmentation.segmenter import Segmenter
 from xvecflow.diarization.shards import Candidates, SystemKey
 from xvecflow.diarization.speakers import Segment
 from xvecflow.diarization.stretches import Stretch, turns_of
-from xvecflow.diarization.tree import Cluster, link, pair_scores
+from xvecflow.diarization.tree import Cluster
 from xvecflow.diarization.windows import Spacing, Windows
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.extraction.pieces import Embed, PieceExtractor
@@ -98,7 +99,7 @@ class Diarizer:
         embed = self.pieces.prepare(frames, windows.cuts)
         vectors, most = embed(windows.pieces_of_windows()), self._settings.max_speakers
         clusters = {
-            key: link(pair_scores(backend, vectors[key.layer])).candidates(most)
+            key: link_vectors(backend, vectors[key.layer]).candidates(most)
             for key, backend in backends.items()
         }
         return Analysis(vectors, _candidates(clusters, windows, embed))

@@ -50,7 +50,7 @@ def find_turns(
     if not segments:
         return []
     length, shift = segments[0].spacing
-    method, apart = settings.clustering, math.ceil(length / shift)
+    method, apart = settings.method, math.ceil(length / shift)
     labels = cluster_vectors(_vectors(segments), backend, method, count, threshold, apart=apart)
     return to_turns(segments, labels, backend, settings, count)
 

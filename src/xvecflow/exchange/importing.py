@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from xvecflow.config.model_card import HISTORY, write_description
+from xvecflow.diarization.segmentation.source import stored_segmentation
 from xvecflow.exchange.description import BACKEND, EXTRACT_CONFIG, ImportDescription, reading_a_copy
 from xvecflow.exchange.kaldi.weights import kaldi_network
 from xvecflow.exchange.sources import describe_import
@@ -17,6 +18,7 @@ from xvecflow.models.modules.spec import ModuleSpec
 from xvecflow.models.pretrained.loading import load_pretrained
 from xvecflow.network.weights import load_network, save_weights
 from xvecflow.system.choice import SYSTEM_FILE, Choice, write_choice
+from xvecflow.system.diarization import FOR_PUBLISHED, write_diarization
 from xvecflow.training.history import write_history
 
 logger = logging.getLogger(__name__)
@@ -59,8 +61,10 @@ def import_system(
         layer = described.layer
         (described.backend or described.plain_cosine(layer)).save(scratch / BACKEND)
         write_text(scratch / EXTRACT_CONFIG, format_extract_config(described.spec, layer))
+        if described.kind == "published":
+            write_diarization(scratch, FOR_PUBLISHED)
         if described.kind == "xvecflow" and (source / SYSTEM_FILE).exists():
-            for path in source.glob("*.json"):
+            for path in filter(None, [*source.glob("*.json"), stored_segmentation(source)]):
                 copy_file(path, scratch / path.name)
         else:
             name, backend = folder.resolve().name, described.backend_kind or "cosine"

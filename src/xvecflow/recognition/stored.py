@@ -29,7 +29,7 @@ from xvecflow.models.folder import require_trust
 from xvecflow.models.pretrained.sources import find_source
 from xvecflow.system.calibration import read_calibration
 from xvecflow.system.choice import SYSTEM_FILE
-from xvecflow.system.diarization import SystemDiarization, read_diarization
+from xvecflow.system.diarization import FOR_PUBLISHED, SystemDiarization, read_diarization
 
 logger = logging.getLogger(__name__)
 
@@ -44,10 +44,14 @@ class StoredSystem:
 
     @property
     def diarization_features(self) -> FeatureSettings:
-        """A segmentation model is given every frame, once the detector has found any speech."""
+        """A segmentation model is given every frame, once a detector has found any speech.
+
+        That is Silero by default, as such a model hears speakers in barks and chainsaws.
+        """
         settings = self.diarization.settings
-        detecting = settings.model_copy(update={"segmentation": None}).front_end(self.features)
-        return detecting.with_vad(enabled=False) if settings.segmentation else detecting
+        if settings.segmentation:
+            return self.features.with_vad(enabled=False, kind=settings.vad or "silero")
+        return settings.front_end(self.features)
 
     def using(self, vad: str | None, clustering: str | None, segmentation: str | None) -> Self:
         """Return the system with those of these that are given in the place of its own."""
@@ -76,7 +80,8 @@ def read_system(folder: Path, trust_code: bool = False) -> StoredSystem:
             f"{size}. Restore the files that were saved together."
         )
     if described.kind != "xvecflow":
-        return StoredSystem(described, backend, None, SystemDiarization(), described.features)
+        usual = FOR_PUBLISHED if described.kind == "published" else SystemDiarization()
+        return StoredSystem(described, backend, None, usual, described.features)
     with reading_a_copy():
         diarization = read_diarization(folder)
         if copy := stored_segmentation(folder):

@@ -17,6 +17,10 @@ class SystemDiarization(Settings):
     """On the scale of the system's back end without its cohort."""
 
 
+FOR_PUBLISHED = SystemDiarization(settings=DiarizationSettings(clustering="auto", max_pause=1.25))
+"""What the presets have, for a model that is used with no config."""
+
+
 def write_diarization(system: Path, diarization: SystemDiarization) -> None:
     write_json(system / DIARIZATION_FILE, DIARIZATION_FORMAT, diarization.model_dump())
 

@@ -25,17 +25,15 @@ def cluster_vectors(
     threshold: float | None,
     *,
     apart: int = 2,
-    in_sequence: bool = True,
 ) -> Labels:
     """Label each row with a speaker, numbered from 0 in order of appearance. Their number is
     within `count`, unless there are too few rows.
 
     `threshold` is the back end's score at which average linkage stops. Without it or a known
     count, one is set from the cosines of rows that are `apart`: the nearest that share no audio.
-    `in_sequence` says that each row follows the last in time, and so is likely the same speaker.
     """
     if len(vectors) <= count.least:
         return np.arange(len(vectors))
     if count.most == 1:
         return np.zeros(len(vectors), np.int64)
-    return in_order(METHODS[method](Task(vectors, backend, count, threshold, apart, in_sequence)))
+    return in_order(METHODS[method](Task(vectors, backend, count, threshold, apart)))

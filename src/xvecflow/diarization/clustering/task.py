@@ -26,7 +26,6 @@ class Task:
     count: SpeakerCount
     threshold: float | None
     apart: int
-    in_sequence: bool
 
     @cached_property
     def same_voice_cosine(self) -> float | None:

@@ -46,7 +46,6 @@ class _Statistics(NamedTuple):
 
 # Chosen on development conversations and meetings: see docs/diarization.md.
 _FOR_WINDOWS = Hyperparameters(0.6, 4, 0.9)
-_FOR_LOCAL_SPEAKERS = Hyperparameters(0.3, 1, 0)
 _START_SHARE = 0.65
 _MOST_STARTED = 200
 _MOST_ITERATIONS, _LEAST_GAIN, _LEAST_PRIOR = 40, 1e-6, 1e-9
@@ -56,10 +55,9 @@ def cluster(task: Task) -> Labels:
     """Start from average linkage. This can then lose speakers, but finds no new ones."""
     tree, clusters = task.linked(_START_SHARE)
     start = tree.labels(max(clusters, task.count.least))
-    hyper = _FOR_WINDOWS if task.in_sequence else _FOR_LOCAL_SPEAKERS
     scorer = task.backend.scorer
     space = _plda_space(task, scorer) if isinstance(scorer, Plda) else _cosine_space(task)
-    labels = infer(space, start, hyper, task.count)
+    labels = infer(space, start, _FOR_WINDOWS, task.count)
     return tree.labels(task.count.least) if labels is None else labels
 
 
