@@ -127,7 +127,9 @@ def other_stops(results: Path, model: str, audio: Path) -> tuple[float, float, f
     extractor = Extractor(load_network(system), [choice.layer], torch.device("cpu"))
     diarizer, loader = Diarizer(extractor, features, settings), AudioLoader(features.sample_rate)
     listed = list_dataset(audio).utterances
-    heard = {each.id: FrontEnd(features)(loader.load(each.audio).samples) for each in listed}
+    heard = {
+        each.id: FrontEnd(diarizer.features)(loader.load(each.audio).samples) for each in listed
+    }
     started = time.process_time()
     list(extractor.extract(each.values for each in heard.values()))
     plain, systems = time.process_time() - started, {SystemKey(choice.layer, ""): backend}
@@ -137,7 +139,7 @@ def other_stops(results: Path, model: str, audio: Path) -> tuple[float, float, f
     for recording in read_recordings(results / "work" / "recordings" / f"{audio.name}.json"):
         (name,), speakers = recording.utterances, {turn.speaker for turn in recording.reference}
         times = SpeechTimes.of(heard[name].speech, features)
-        segment = Segment(analyses[name].windows[choice.layer], times, diarizer.spacing)
+        segment = Segment(analyses[name].vectors[choice.layer], times, diarizer.spacing)
         for errors, count in ((own, None), (counted, len(speakers))):
             turns = find_turns([segment], backend, settings, SpeakerCount.of(count))
             errors.append(against_reference(recording, turns, RttmSettings()).errors)

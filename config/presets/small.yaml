@@ -1,6 +1,6 @@
 # For CPUs, and hours rather than thousands of hours of speech.
 network: resnet6
-features: {kind: fbank, num_mel_bins: 48}
+features: {kind: fbank, num_mel_bins: 48, vad: {kind: silero}}
 augment: {copies: 1, speeds: [0.9, 1.1], kinds: [reverb, noise, music, babble, telephone]}
 egs: {min_frames: 100, max_frames: 200, speaker_balance: 0.5}
 train:

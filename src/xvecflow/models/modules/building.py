@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import cast
 
 from torch import nn
 
@@ -24,11 +25,9 @@ _IMPORTING = threading.RLock()
 def build_module(definition: Definition, code: Path | None, origin: str) -> nn.Module:
     """`code` is the folder of the user's files. The caller has made sure that they are trusted."""
     network, size = definition.network, definition.feature_dim
-    module: nn.Module
     if network in BUILT_IN:
         with blaming(origin, code, "cannot be built", "Check network_args."):
-            module = build_built_in(network, size, definition.args)
-        return module
+            return cast(nn.Module, build_built_in(network, size, definition.args))
     module_name, _, class_name = network.partition(":")
     with _importable(code):
         with blaming(origin, code, "cannot be imported"):
@@ -39,8 +38,7 @@ def build_module(definition: Definition, code: Path | None, origin: str) -> nn.M
             raise InputError(f"{origin}: there is no torch.nn.Module called {class_name}.{hint}")
         fix = "It is given the feature size and then network_args, by name."
         with blaming(origin, code, f"cannot be built for {size} features", fix):
-            module = getattr(file, class_name)(size, **definition.args)
-    return module
+            return cast(nn.Module, getattr(file, class_name)(size, **definition.args))
 
 
 @contextmanager
