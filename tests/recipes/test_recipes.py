@@ -115,7 +115,13 @@ def test_voxceleb_trains_on_all_but_the_test_speakers(corpora, tmp_path):
 
 def test_librispeech_takes_further_subsets_from_the_second_file(corpora, tmp_path):
     more = {"clean360": "$librispeech/train-clean-360", "train": {"from": ["clean100", "clean360"]}}
-    config = {"corpora": corpora, "datasets": more, "shards": 1}
+    # The miniatures hold no real speech.
+    config = {
+        "corpora": corpora,
+        "datasets": more,
+        "shards": 1,
+        "features": {"vad": {"kind": "energy"}},
+    }
     project = RecipeProject(tmp_path, config, recipe="librispeech")
     project.list_datasets("train", "dev", "test")
     trained = LIBRISPEECH["train-clean-100"] + LIBRISPEECH["train-clean-360"]

@@ -42,13 +42,21 @@ def test_blocks_give_the_probabilities_of_the_makers_frame_by_frame_model(meetin
 
 def test_speech_is_where_the_makers_find_it(meeting, makers):
     model = makers.load_silero_vad(onnx=True)
-    stamps = makers.get_speech_timestamps(torch.from_numpy(meeting), model, speech_pad_ms=100)
+    stamps = makers.get_speech_timestamps(torch.from_numpy(meeting), model, speech_pad_ms=150)
     theirs = joined([(each["start"] / RATE, each["end"] / RATE) for each in stamps])
     times = np.arange(0, 29.9, 0.01)
     assert 0.3 < covers(theirs, times).mean() < 0.95
-    for rate in (RATE, 44100):
-        ours = silero.detect(soxr.resample(meeting, RATE, rate), rate, SILERO)
-        assert (covers(ours, times) != covers(theirs, times)).mean() < 0.02
+    ours = silero.to_regions(silero.probabilities(meeting), 0.5)
+    assert (covers(ours, times) != covers(theirs, times)).mean() < 0.02
+    found = [silero.detect(soxr.resample(meeting, RATE, r), r, SILERO) for r in (RATE, 44100)]
+    assert (covers(found[0], times) != covers(found[1], times)).mean() < 0.02
+
+
+@pytest.mark.parametrize(("usual", "stretches"), [(0.9999, 1), (0.95, 2)])
+def test_a_doubtful_stretch_is_speech_only_where_all_speech_is(monkeypatch, usual, stretches):
+    steps = np.repeat(np.float32([usual, 0, 0.8]), [100, 50, 20])
+    monkeypatch.setattr(silero, "probabilities", lambda _: steps)
+    assert len(silero.detect(np.zeros(6 * RATE, np.float32), RATE, SILERO)) == stretches
 
 
 def test_no_noise_clip_has_speech(speech):

@@ -21,7 +21,7 @@ class VadSettings(Settings):
     kind: VadKind = "energy"
     """Kaldi's `energy` threshold, or the neural `silero`, which tells speech from noise."""
     probability: float = Field(0.5, gt=0, lt=1)
-    """The probability at which `silero` begins a stretch of speech. Lower finds fainter speech."""
+    """The least probability at which `silero` begins a stretch of speech."""
     in_diarization: bool = False
     """Detect speech in audio that is diarized, even with `enabled: false`."""
     energy_threshold: float = 5.5

@@ -8,6 +8,7 @@ from typing import Self
 
 from pydantic import ValidationError
 
+from xvecflow.audio.source import AUDIO_SUFFIXES
 from xvecflow.backend.backend import Backend
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
@@ -100,6 +101,8 @@ def _refuse_near_misses(folder: Path) -> None:
             f"{folder}: no such folder. Name a system first, such as results/systems/default, "
             "or a published model, as a path or hf://owner/name."
         )
+    if folder.suffix.lower() in AUDIO_SUFFIXES and folder.is_file():
+        raise InputError(f"{folder}: is not a folder. Name a system first, and then the audio.")
     if is_kaldi_folder(folder) or not folder.is_dir():
         return
     if (folder / SYSTEM_FILE).exists():

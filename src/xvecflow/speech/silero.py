@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, logit
 
 from xvecflow.audio.resample import Samples, resample
 from xvecflow.config.features import VadSettings
@@ -19,9 +20,10 @@ _STEP, _CONTEXT = 512, 64
 _STEPS_PER_CALL = 512
 _STATE = (1, 1, 128)
 
-# Speech that has begun goes on down to this share of the probability.
-_HYSTERESIS = 0.7
-_LONGEST_GAP, _SHORTEST_SPEECH, _PADDING = 0.1, 0.25, 0.1
+# In log odds: how far speech may begin below a recording's usual speech, the most that is ever
+# asked for, and how far it may fall once it has begun.
+_BELOW_USUAL, _STRICTEST, _HYSTERESIS = 5.0, 3.0, 0.8
+_LONGEST_GAP, _SHORTEST_SPEECH, _PADDING = 0.1, 0.25, 0.15
 # Audio has speech only if it reaches this multiple of the probability for so long in all.
 _SURE, _LEAST_SURE_SECONDS = 1.8, 0.5
 
@@ -29,10 +31,16 @@ _SURE, _LEAST_SURE_SECONDS = 1.8, 0.5
 def detect(samples: Samples, rate: int, settings: VadSettings) -> Regions:
     found, seconds = probabilities(resample(samples, rate, RATE)), len(samples) / rate
     # A bark or a sneeze passes the threshold too, but leaves the network sure only for a moment.
-    sure = np.count_nonzero(found >= min(_SURE * settings.probability, 0.99)) * _STEP / RATE
-    if sure < min(_LEAST_SURE_SECONDS, seconds / 4):
+    sure = (
+        np.count_nonzero(
+            found >= min(_SURE * settings.probability, max(0.99, settings.probability))
+        )
+        * _STEP
+        / RATE
+    )
+    if not sure or sure < min(_LEAST_SURE_SECONDS, seconds / 4):
         return joined([])
-    return joined(to_regions(found, settings.probability).clip(0, seconds))
+    return joined(to_regions(found, _threshold(found, settings.probability)).clip(0, seconds))
 
 
 def probabilities(samples: Samples) -> NDArray[np.float32]:
@@ -50,8 +58,15 @@ def probabilities(samples: Samples) -> NDArray[np.float32]:
     return np.concatenate(found)
 
 
+def _threshold(probabilities: NDArray[np.float32], least: float) -> float:
+    """Where speech is clear, what is less clear is mostly noise or music. Distant speech is never
+    clear, so there the threshold stays low."""
+    usual = logit(np.median(probabilities[probabilities >= least]))
+    return max(least, float(expit(min(usual - _BELOW_USUAL, _STRICTEST))))
+
+
 def to_regions(probabilities: NDArray[np.float32], threshold: float) -> Regions:
-    going = probabilities >= _HYSTERESIS * threshold
+    going = probabilities >= expit(logit(threshold) - _HYSTERESIS)
     runs = np.flatnonzero(np.diff(going, prepend=False, append=False)).reshape(-1, 2)
     onsets = np.append(np.flatnonzero(probabilities >= threshold), len(probabilities))
     # A run with no onset of its own is left with no length.
