@@ -139,7 +139,7 @@ def other_stops(results: Path, model: str, audio: Path) -> tuple[float, float, f
     for recording in read_recordings(results / "work" / "recordings" / f"{audio.name}.json"):
         (name,), speakers = recording.utterances, {turn.speaker for turn in recording.reference}
         times = SpeechTimes.of(heard[name].speech, features)
-        segment = Segment(analyses[name].vectors[choice.layer], times, diarizer.spacing)
+        segment = Segment(analyses[name].windows[choice.layer], times, diarizer.spacing)
         for errors, count in ((own, None), (counted, len(speakers))):
             turns = find_turns([segment], backend, settings, SpeakerCount.of(count))
             errors.append(against_reference(recording, turns, RttmSettings()).errors)

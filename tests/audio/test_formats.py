@@ -66,7 +66,7 @@ def test_channels_are_chosen_or_mixed(tmp_path, name):
     path = encode(name, np.stack([left, right], axis=1), 16000, tmp_path)
     for channel, expected in [(0, left), (1, right), (None, (left + right) / 2)]:
         assert error_db(load(path, channel=channel).samples[:16000], expected) < FORMATS[name]
-    with pytest.raises(UnusableAudio, match=r"^no such channel: 2 .* has 2"):
+    with pytest.raises(UnusableAudio, match=r"^no such channel: channel 3 .* from 1, .* has 2"):
         load(path, channel=2)
 
 

@@ -20,7 +20,10 @@ each_backend = pytest.mark.parametrize("backend", BACKENDS)
 
 
 def test_the_settings_offer_every_method():
-    assert set(get_args(DiarizationSettings.model_fields["clustering"].annotation)) == set(METHODS)
+    offered = get_args(DiarizationSettings.model_fields["clustering"].annotation)
+    assert {DiarizationSettings(clustering=name).method for name in offered} == set(METHODS)
+    assert DiarizationSettings(clustering="auto").method == "vbx"
+    assert DiarizationSettings(clustering="auto", segmentation="model").method == "ahc"
 
 
 @each_method

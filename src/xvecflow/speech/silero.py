@@ -1,5 +1,6 @@
 """Silero's neural speech detector, with the weights from its makers' package."""
 
+import math
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit
 
 from xvecflow.audio.resample import Samples, resample
 from xvecflow.config.features import VadSettings
@@ -61,12 +61,16 @@ def probabilities(samples: Samples) -> NDArray[np.float32]:
 def _threshold(probabilities: NDArray[np.float32], least: float) -> float:
     """Where speech is clear, what is less clear is mostly noise or music. Distant speech is never
     clear, so there the threshold stays low."""
-    usual = logit(np.median(probabilities[probabilities >= least]))
-    return max(least, float(expit(min(usual - _BELOW_USUAL, _STRICTEST))))
+    usual = float(np.median(probabilities[probabilities >= least]))
+    return max(least, min(_lowered(usual, _BELOW_USUAL), _lowered(0.5, -_STRICTEST)))
+
+
+def _lowered(probability: float, log_odds: float) -> float:
+    return probability / (probability + (1 - probability) * math.exp(log_odds))
 
 
 def to_regions(probabilities: NDArray[np.float32], threshold: float) -> Regions:
-    going = probabilities >= expit(logit(threshold) - _HYSTERESIS)
+    going = probabilities >= _lowered(threshold, _HYSTERESIS)
     runs = np.flatnonzero(np.diff(going, prepend=False, append=False)).reshape(-1, 2)
     onsets = np.append(np.flatnonzero(probabilities >= threshold), len(probabilities))
     # A run with no onset of its own is left with no length.
