@@ -130,6 +130,7 @@ def other_stops(results: Path, model: str, audio: Path) -> tuple[float, float, f
     heard = {
         each.id: FrontEnd(diarizer.features)(loader.load(each.audio).samples) for each in listed
     }
+    heard = {name: each for name, each in heard.items() if len(each.values)}
     started = time.process_time()
     list(extractor.extract(each.values for each in heard.values()))
     plain, systems = time.process_time() - started, {SystemKey(choice.layer, ""): backend}
@@ -138,10 +139,12 @@ def other_stops(results: Path, model: str, audio: Path) -> tuple[float, float, f
     own, counted = [], []
     for recording in read_recordings(results / "work" / "recordings" / f"{audio.name}.json"):
         (name,), speakers = recording.utterances, {turn.speaker for turn in recording.reference}
-        times = SpeechTimes.of(heard[name].speech, features)
-        segment = Segment(analyses[name].windows[choice.layer], times, diarizer.spacing)
+        segments = []
+        if name in heard:
+            times = SpeechTimes.of(heard[name].speech, features)
+            segments = [Segment(analyses[name].windows[choice.layer], times, diarizer.spacing)]
         for errors, count in ((own, None), (counted, len(speakers))):
-            turns = find_turns([segment], backend, settings, SpeakerCount.of(count))
+            turns = find_turns(segments, backend, settings, SpeakerCount.of(count))
             errors.append(against_reference(recording, turns, RttmSettings()).errors)
     return 100 * total_errors(own).rate, 100 * total_errors(counted).rate, ratio
 
