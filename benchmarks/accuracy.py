@@ -20,10 +20,10 @@ from degraded import WAYS, degrade, split_sounds
 from ladder import ACCENT, BACKENDS, IMPORTED, LADDER, LEFT_OUT, NETWORKS, PRESETS, Row, recipes
 from measure import snakemake_command
 
+from xvecflow.backend.evaluation import Evaluation, read_evaluation
 from xvecflow.config.gpu import gpu_count
 from xvecflow.config.yaml_files import merge, read_yaml
 from xvecflow.formats.tsv import read_tsv
-from xvecflow.metrics.evaluation import Evaluation, read_evaluation
 from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.spec import XconfigSpec
 from xvecflow.workflow import paths

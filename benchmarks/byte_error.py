@@ -8,16 +8,16 @@ import torch
 
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.backend.backend import Backend
+from xvecflow.backend.choice import read_choice
 from xvecflow.config.model_card import read_features
-from xvecflow.corpus.listing import list_dataset
-from xvecflow.corpus.resolved_trials import Roster, resolve
-from xvecflow.corpus.trials import read_trials
+from xvecflow.corpus.datasets.listing import list_dataset
+from xvecflow.corpus.trials.lists import read_trials
+from xvecflow.corpus.trials.resolved import Roster, resolve
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.quantise import expand, quantise
 from xvecflow.metrics.detection import equal_error_rate
-from xvecflow.network.weights import load_network
-from xvecflow.system.choice import read_choice
+from xvecflow.models.weights import load_network
 
 
 def compare(system: Path, dataset: Path, trials: Path) -> None:

@@ -14,24 +14,24 @@ from measure import print_beside_target, run_workflow
 
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.backend.backend import Backend
+from xvecflow.backend.choice import read_choice
 from xvecflow.config.model_card import read_features
 from xvecflow.config.rttm import RttmSettings
 from xvecflow.config.yaml_files import read_yaml
-from xvecflow.corpus.listing import list_dataset
+from xvecflow.corpus.datasets.listing import list_dataset
 from xvecflow.corpus.recordings import read_recordings
 from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.dataset import against_reference
 from xvecflow.diarization.recording import Diarizer
 from xvecflow.diarization.shards import SystemKey
 from xvecflow.diarization.speakers import Segment, find_turns
+from xvecflow.diarization.system_file import read_diarization
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.speech import SpeechTimes
 from xvecflow.formats.tsv import read_tsv, write_tsv
 from xvecflow.metrics.der import total_errors
-from xvecflow.network.weights import load_network
-from xvecflow.system.choice import read_choice
-from xvecflow.system.diarization import read_diarization
+from xvecflow.models.weights import load_network
 
 CONDITIONS = ("core-core", "core-multi", "assist-core", "assist-multi")
 WAYS = {

@@ -11,8 +11,8 @@ import soundfile
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.resample import Samples, resample
 from xvecflow.audio.source import AudioSource
-from xvecflow.corpus.folder import audio_files
-from xvecflow.corpus.listing import list_dataset
+from xvecflow.corpus.datasets.folder import audio_files
+from xvecflow.corpus.datasets.listing import list_dataset
 
 WAYS = ("noise", "rooms", "telephone", "microphone")
 

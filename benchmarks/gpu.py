@@ -20,7 +20,7 @@ import gpu_contenders as loops
 import torch
 from gpu_workload import Workload
 
-from xvecflow.network.device import open_device
+from xvecflow.hardware.device import open_device
 
 NETWORKS = ("tdnn", "etdnn", "ecapa512")
 _TINY = {"dim": 8, "speakers": 8, "batch_size": 2, "frames": 36, "lengths": 2, "steps": 2}

@@ -10,13 +10,13 @@ import torch
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import AudioSource
 from xvecflow.backend.backend import Backend
-from xvecflow.exchange.importing import import_system
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.extraction.int8 import Int8Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.scores import read_scores
 from xvecflow.metrics.detection import equal_error_rate, min_dcf
-from xvecflow.network.weights import load_network
+from xvecflow.models.weights import load_network
+from xvecflow.system.importing import import_system
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from kaldi_backend import find_kaldi, plda_scores
 from measure import idle_seconds, print_beside_target, require_new, run_workflow
 
-from xvecflow.corpus.trials import read_trials
+from xvecflow.corpus.trials.lists import read_trials
 from xvecflow.formats.scores import read_scores
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.metrics.detection import equal_error_rate

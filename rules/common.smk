@@ -10,12 +10,12 @@ gc.freeze()
 from xvecflow.config import model_card
 from xvecflow.config.gpu import gpu_count
 from xvecflow.workflow import paths
-from xvecflow.workflow.outputs import documented_results, model_files, xvector_files
-from xvecflow.workflow.placement import Placement
-from xvecflow.workflow.requests import requests
+from xvecflow.workflow.plan.outputs import documented_results, model_files, xvector_files
+from xvecflow.workflow.resources.placement import Placement
+from xvecflow.workflow.resources.requests import requests
 from xvecflow.workflow.run import Run
-from xvecflow.workflow.step import flags
-from xvecflow.workflow.surveyor import Invocation
+from xvecflow.workflow.jobs.step import flags
+from xvecflow.workflow.plan.surveyor import Invocation
 from xvecflow.workflow.usage import usage_flags
 
 ROOT = Path(str(workflow.current_basedir)).absolute().parent
@@ -77,7 +77,7 @@ def env_for(train):
 
 
 def system_of(wildcards):
-    return paths.System(wildcards.model, wildcards.layer, wildcards.backend)
+    return paths.SystemPaths(wildcards.model, wildcards.layer, wildcards.backend)
 
 
 def windows_of(model, dataset):

@@ -1,4 +1,4 @@
 from xvecflow.augment.stage import augment_shard
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(augment_shard)

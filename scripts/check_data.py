@@ -1,4 +1,4 @@
 from xvecflow.features.data_stage import check_data
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(check_data)

@@ -1,4 +1,4 @@
 from xvecflow.system.stage import choose_system
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(choose_system)

@@ -1,4 +1,4 @@
 from xvecflow.features.stage import compute_features
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(compute_features)

@@ -1,4 +1,4 @@
 from xvecflow.features.detection_stage import detect_speech
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(detect_speech)

@@ -1,4 +1,4 @@
 from xvecflow.diarization.stage import diarize_shard
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(diarize_shard)

@@ -1,4 +1,4 @@
-from xvecflow.corpus.download import download_corpus
-from xvecflow.workflow.step import run
+from xvecflow.corpus.recipes.download import download_corpus
+from xvecflow.workflow.jobs.step import run
 
 run(download_corpus)

@@ -1,4 +1,4 @@
-from xvecflow.report.evaluate import evaluate_scores
-from xvecflow.workflow.step import run
+from xvecflow.backend.evaluation_stage import evaluate_scores
+from xvecflow.workflow.jobs.step import run
 
 run(evaluate_scores)

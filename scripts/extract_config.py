@@ -1,4 +1,4 @@
-from xvecflow.system.publish import write_extract_config
-from xvecflow.workflow.step import run
+from xvecflow.extraction.table_stage import write_extract_config
+from xvecflow.workflow.jobs.step import run
 
 run(write_extract_config)

@@ -1,4 +1,4 @@
 from xvecflow.extraction.stage import extract_xvectors
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(extract_xvectors)

@@ -1,4 +1,4 @@
-from xvecflow.report.fuse import fuse_scores
-from xvecflow.workflow.step import run
+from xvecflow.backend.fusion_stage import fuse_scores
+from xvecflow.workflow.jobs.step import run
 
 run(fuse_scores)

@@ -1,4 +1,4 @@
-from xvecflow.exchange.stage import import_network
-from xvecflow.workflow.step import run
+from xvecflow.system.import_stage import import_network
+from xvecflow.workflow.jobs.step import run
 
 run(import_network)

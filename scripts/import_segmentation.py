@@ -1,4 +1,4 @@
 from xvecflow.diarization.segmentation.stage import import_segmentation
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(import_segmentation)

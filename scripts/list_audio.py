@@ -1,4 +1,4 @@
-from xvecflow.corpus.stage import list_audio
-from xvecflow.workflow.step import run
+from xvecflow.corpus.datasets.stage import list_audio
+from xvecflow.workflow.jobs.step import run
 
 run(list_audio)

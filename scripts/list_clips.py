@@ -1,4 +1,4 @@
 from xvecflow.augment.clip_stage import list_clips
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(list_clips)

@@ -1,4 +1,4 @@
-from xvecflow.corpus.annotations import list_recordings
-from xvecflow.workflow.step import run
+from xvecflow.diarization.annotations import list_recordings
+from xvecflow.workflow.jobs.step import run
 
 run(list_recordings)

@@ -1,4 +1,4 @@
 from xvecflow.features.speech_stage import locate_speech
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(locate_speech)

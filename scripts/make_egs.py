@@ -1,4 +1,4 @@
 from xvecflow.egs.stage import make_egs
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(make_egs)

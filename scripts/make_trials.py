@@ -1,4 +1,4 @@
 from xvecflow.features.data_stage import make_trial_list
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(make_trial_list)

@@ -1,4 +1,4 @@
 from xvecflow.egs.pack_stage import pack_egs
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(pack_egs)

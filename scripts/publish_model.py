@@ -1,4 +1,4 @@
-from xvecflow.system.publish import publish_model
-from xvecflow.workflow.step import run
+from xvecflow.models.folder import publish_model
+from xvecflow.workflow.jobs.step import run
 
 run(publish_model)

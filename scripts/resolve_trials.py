@@ -1,4 +1,4 @@
-from xvecflow.corpus.trials_stage import resolve_trials
-from xvecflow.workflow.step import run
+from xvecflow.corpus.trials.stage import resolve_trials
+from xvecflow.workflow.jobs.step import run
 
 run(resolve_trials)

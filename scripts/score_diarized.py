@@ -1,4 +1,4 @@
 from xvecflow.diarization.score_stage import score_diarized
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(score_diarized)

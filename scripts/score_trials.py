@@ -1,4 +1,4 @@
 from xvecflow.backend.stage import score_trials
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(score_trials)

@@ -1,4 +1,4 @@
 from xvecflow.diarization.segmentation.stage import segment_shard
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(segment_shard)

@@ -1,4 +1,4 @@
 from xvecflow.synthesis.corpus import synthesise_corpus
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(synthesise_corpus)

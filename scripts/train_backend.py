@@ -1,4 +1,4 @@
 from xvecflow.backend.stage import fit_backend
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(fit_backend)

@@ -1,4 +1,4 @@
 from xvecflow.training.stage import train_network
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(train_network)

@@ -1,4 +1,4 @@
 from xvecflow.diarization.dataset import tune_rttm
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(tune_rttm)

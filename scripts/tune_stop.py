@@ -1,4 +1,4 @@
 from xvecflow.diarization.score_stage import tune_stop
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(tune_stop)

@@ -1,4 +1,4 @@
-from xvecflow.report.table import write_metrics
-from xvecflow.workflow.step import run
+from xvecflow.analysis.metrics_table import write_metrics
+from xvecflow.workflow.jobs.step import run
 
 run(write_metrics)

@@ -1,4 +1,4 @@
 from xvecflow.report.stage import write_report
-from xvecflow.workflow.step import run
+from xvecflow.workflow.jobs.step import run
 
 run(write_report)

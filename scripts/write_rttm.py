@@ -1,4 +1,4 @@
-from xvecflow.system.rttm_stage import write_rttm
-from xvecflow.workflow.step import run
+from xvecflow.diarization.rttm_stage import write_rttm
+from xvecflow.workflow.jobs.step import run
 
 run(write_rttm)

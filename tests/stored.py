@@ -1,5 +1,8 @@
 """Small feature stores and egs, made without audio."""
 
+import sys
+from importlib import import_module
+
 import numpy as np
 
 from xvecflow.config.egs import EgsSettings
@@ -8,6 +11,13 @@ from xvecflow.egs.stage import make_egs
 from xvecflow.features.store import Entry, write_shard
 
 SOURCE = "source"
+
+# releases/exercise.py is never edited. It imports this file, and then these by their names in 0.1.
+for then, now in {
+    "network.weights": "models.weights",
+    "workflow.surveyor": "workflow.plan.surveyor",
+}.items():
+    sys.modules[f"xvecflow.{then}"] = import_module(f"xvecflow.{now}")
 
 
 def utterances_of(frames_by_speaker, dim=8, seed=0):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from xvecflow.workflow.step import flags
+from xvecflow.workflow.jobs.step import flags
 
 ROOT = Path(__file__).resolve().parents[2]
 LOG = "command.log"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.utterances import write_utterances
-from xvecflow.exchange.kaldi.features import write_front_end
 from xvecflow.features.store import Encoding, Shard
+from xvecflow.models.pretrained.kaldi.features import write_front_end
 
 from .audio import Speech, Wav
 from .commands import job, run

@@ -4,20 +4,17 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import kaldi_native_io as io
-import numpy as np
-from numpy.typing import NDArray
 
+from xvecflow.arrays import Float32s
 from xvecflow.features.store import Shard
 
-Floats = NDArray[np.float32]
 
-
-def read_matrices(ark: Path) -> dict[str, Floats]:
+def read_matrices(ark: Path) -> dict[str, Float32s]:
     with io.SequentialFloatMatrixReader(f"ark:{ark}") as reader:
         return {key: values.copy() for key, values in reader}
 
 
-def read_vectors(ark: Path) -> dict[str, Floats]:
+def read_vectors(ark: Path) -> dict[str, Float32s]:
     with io.SequentialFloatVectorReader(f"ark:{ark}") as reader:
         return {key: values.copy() for key, values in reader}
 

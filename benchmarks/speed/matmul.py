@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from xvecflow.heap import keep_freed_memory
+from xvecflow.hardware.device import LARGEST_ACTIVATION
+from xvecflow.hardware.heap import keep_freed_memory
 from xvecflow.models.xconfig.cpu.products import affine_by_onednn
-from xvecflow.network.device import LARGEST_ACTIVATION
 
 _SHAPES = (
     (512, 512, 512),

@@ -51,7 +51,7 @@ def training_job(drawn: Draw, batch_size: int, steps: int, out: Path) -> str:
 def untrained(inputs: Inputs) -> Model:
     """The values of the weights make no difference to speed."""
     # This imports torch, which the other stages can do without.
-    from xvecflow.exchange.kaldi.export import export_kaldi
+    from xvecflow.export.kaldi import export_kaldi
 
     out, drawn = Path("untrained"), draw(inputs.training, 1)
     run(training_job(drawn, 2, 0, out), out)

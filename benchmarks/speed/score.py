@@ -12,9 +12,9 @@ from xvecflow.backend.backend import train_backend
 from xvecflow.config.backends import BackendSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import Utterance, write_utterances
-from xvecflow.exchange.kaldi.backend import MEAN, PLDA, TRANSFORM, write_kaldi_backend
 from xvecflow.formats.kaldi_ark import write_vectors
 from xvecflow.formats.xvectors import write_xvector_shard
+from xvecflow.models.pretrained.kaldi.backend import MEAN, PLDA, TRANSFORM, write_kaldi_backend
 
 from .agreement import relative_error, require_close, require_equal
 from .commands import job

@@ -5,7 +5,7 @@ from xvecflow.augment.stage import augment_shard
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.synthesis import SynthesisSettings
-from xvecflow.corpus.listing import list_dataset
+from xvecflow.corpus.datasets.listing import list_dataset
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import read_utterances, write_utterances
 from xvecflow.features.stage import compute_features

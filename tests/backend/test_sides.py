@@ -5,8 +5,8 @@ from xvecflow.backend.backend import Backend
 from xvecflow.backend.plda import Plda
 from xvecflow.backend.sides import average_side, side_rows
 from xvecflow.backend.steps import NormalizeLength
-from xvecflow.corpus.resolved_trials import Side
-from xvecflow.corpus.xvector_set import Xvectors
+from xvecflow.backend.xvector_set import Xvectors
+from xvecflow.corpus.trials.resolved import Side
 
 
 @pytest.mark.parametrize("most", [1, 4])

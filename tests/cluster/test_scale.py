@@ -12,15 +12,14 @@ from projects import QUICK, ROOT, Project, voices
 
 from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
-from xvecflow.workflow import catalogue, surveyor
-from xvecflow.workflow.disk import disk_items, refuse_what_cannot_fit
-from xvecflow.workflow.forecast import forecast
-from xvecflow.workflow.placement import Placement, doubts_about_cluster
-from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.requests import requests
+from xvecflow.workflow.plan import Plan, catalogue, surveyor
+from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.resources.disk import disk_items, refuse_what_cannot_fit
+from xvecflow.workflow.resources.forecast import forecast
+from xvecflow.workflow.resources.placement import Placement, doubts_about_cluster
+from xvecflow.workflow.resources.requests import requests
+from xvecflow.workflow.resources.sizes import Sizes
 from xvecflow.workflow.run import Run
-from xvecflow.workflow.sizes import Sizes
-from xvecflow.workflow.surveyor import Invocation
 
 # A thousandth of the reference job's utterances, each a thousand times as long.
 REFERENCE = {
@@ -233,7 +232,7 @@ def test_a_download_is_sized_by_its_stated_hours():
 
 @pytest.mark.parametrize(("device", "warned"), [("auto", True), ("cpu", False)])
 def test_asking_for_gpus_that_torch_cannot_use_is_warned_of(monkeypatch, device, warned):
-    monkeypatch.setattr("xvecflow.workflow.placement.torch_is_cpu_only", lambda: True)
+    monkeypatch.setattr("xvecflow.workflow.resources.placement.torch_is_cpu_only", lambda: True)
     planned = plan({"train": {"device": device}}, on_cluster=True)
     assert bool(list(doubts_about_cluster(planned.config, planned.invocation, False))) == warned
 

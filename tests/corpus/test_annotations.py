@@ -6,12 +6,12 @@ import pytest
 
 from xvecflow.audio.source import AudioSource
 from xvecflow.config.rttm import RttmSettings
-from xvecflow.corpus.annotations import Annotations, annotate, list_recordings
-from xvecflow.corpus.assist import read_marks
-from xvecflow.corpus.conversation_trials import make_conversation_trials
 from xvecflow.corpus.recordings import group_recordings, read_recordings, write_recordings
 from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.trials.assist import read_marks
+from xvecflow.corpus.trials.conversations import make_conversation_trials
 from xvecflow.corpus.utterances import Utterance, write_utterances
+from xvecflow.diarization.annotations import Annotations, annotate, list_recordings
 from xvecflow.errors import InputError
 from xvecflow.features import data_stage
 from xvecflow.features.usable import Usable

@@ -7,13 +7,13 @@ import pytest
 import soundfile
 
 from xvecflow.config.rttm import RttmSettings
-from xvecflow.corpus.annotations import Annotations, annotate
-from xvecflow.corpus.resolved_trials import ResolvedTrials
-from xvecflow.corpus.source import SourceSettings, list_source
-from xvecflow.corpus.stage import list_audio
-from xvecflow.corpus.trial_files import read_lists
-from xvecflow.corpus.trials import read_trials
-from xvecflow.corpus.trials_stage import resolve_trials
+from xvecflow.corpus.datasets.source import SourceSettings, list_source
+from xvecflow.corpus.datasets.stage import list_audio
+from xvecflow.corpus.trials.files import read_lists
+from xvecflow.corpus.trials.lists import read_trials
+from xvecflow.corpus.trials.resolved import ResolvedTrials
+from xvecflow.corpus.trials.stage import resolve_trials
+from xvecflow.diarization.annotations import Annotations, annotate
 from xvecflow.errors import InputError
 from xvecflow.features.detection_stage import detect_speech
 from xvecflow.formats.scores import read_scores, write_scores

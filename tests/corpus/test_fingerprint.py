@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from xvecflow.corpus.fingerprint import fingerprint, remember, survey
-from xvecflow.corpus.listing import list_dataset
+from xvecflow.corpus.datasets.fingerprint import fingerprint, remember, survey
+from xvecflow.corpus.datasets.listing import list_dataset
 from xvecflow.errors import InputError
 
 

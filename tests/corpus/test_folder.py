@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.corpus.folder import audio_files
-from xvecflow.corpus.listing import list_dataset
+from xvecflow.corpus.datasets.folder import audio_files
+from xvecflow.corpus.datasets.listing import list_dataset
 from xvecflow.errors import InputError
 
 

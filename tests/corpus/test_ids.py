@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from xvecflow.corpus.ids import IdResolver
+from xvecflow.corpus.trials.ids import IdResolver
 from xvecflow.errors import InputError
 
 IDS = [

@@ -5,9 +5,9 @@ import random
 import numpy as np
 import pytest
 
-from xvecflow.corpus import trials
-from xvecflow.corpus.resolved_trials import Roster, resolve
-from xvecflow.corpus.trial_files import read_lists
+from xvecflow.corpus.trials import lists as trials
+from xvecflow.corpus.trials.files import read_lists
+from xvecflow.corpus.trials.resolved import Roster, resolve
 from xvecflow.errors import InputError
 from xvecflow.formats import fields
 from xvecflow.formats.delimited import numbering

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xvecflow.corpus.enrollments import read_enrollments
-from xvecflow.corpus.listing import list_dataset
-from xvecflow.corpus.speaker_list import read_speakers
-from xvecflow.corpus.trials import read_trials
+from xvecflow.corpus.datasets.listing import list_dataset
+from xvecflow.corpus.datasets.speaker_list import read_speakers
+from xvecflow.corpus.trials.enrollments import read_enrollments
+from xvecflow.corpus.trials.lists import read_trials
 from xvecflow.errors import InputError
 
 

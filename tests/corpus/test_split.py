@@ -1,7 +1,7 @@
 import pytest
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.corpus.split import split_speakers
+from xvecflow.corpus.datasets.split import split_speakers
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
 

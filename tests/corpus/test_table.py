@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.corpus.listing import list_dataset
+from xvecflow.corpus.datasets.listing import list_dataset
 from xvecflow.corpus.utterances import (
     COLUMNS,
     Utterance,

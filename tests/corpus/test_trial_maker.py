@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.corpus.trial_maker import make_trials
+from xvecflow.corpus.trials.maker import make_trials
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
 

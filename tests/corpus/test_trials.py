@@ -1,8 +1,8 @@
 import pytest
 
-from xvecflow.corpus.ids import IdResolver
-from xvecflow.corpus.listing import list_dataset
-from xvecflow.corpus.trials import read_trials
+from xvecflow.corpus.datasets.listing import list_dataset
+from xvecflow.corpus.trials.ids import IdResolver
+from xvecflow.corpus.trials.lists import read_trials
 from xvecflow.errors import InputError
 
 

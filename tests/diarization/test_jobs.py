@@ -4,22 +4,22 @@ import numpy as np
 import pytest
 
 from xvecflow.backend.backend import Backend
+from xvecflow.backend.choice import Choice, write_choice
 from xvecflow.backend.cosine import Cosine
 from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import Recording, write_recordings
-from xvecflow.corpus.resolved_trials import ResolvedTrials, Side
+from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
 from xvecflow.diarization.outcome import read_outcome
+from xvecflow.diarization.rttm_stage import write_rttm
 from xvecflow.diarization.score_stage import score_diarized, tune_stop
 from xvecflow.diarization.shards import Candidates, SystemKey, write_candidates, write_windows
 from xvecflow.diarization.side_files import SideFiles
+from xvecflow.diarization.system_file import SystemDiarization, write_diarization
 from xvecflow.diarization.thresholds import read_threshold
 from xvecflow.diarization.windows import Spacing
 from xvecflow.features.speech import SpeechTimes, write_speech_times
 from xvecflow.formats.rttm import Turn, read_rttm
 from xvecflow.formats.scores import UNSCORED, read_scores
-from xvecflow.system.choice import Choice, write_choice
-from xvecflow.system.diarization import SystemDiarization, write_diarization
-from xvecflow.system.rttm_stage import write_rttm
 
 ANN, BOB, CAT = np.eye(3, dtype="f4")
 

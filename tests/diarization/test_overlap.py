@@ -22,12 +22,12 @@ from xvecflow.diarization.segmentation.activity import (
     Activity,
 )
 from xvecflow.diarization.segmentation.segmenter import load_segmenter
-from xvecflow.exchange.importing import network_of
-from xvecflow.exchange.sources import describe_import
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.speech import SpeechTimes
 from xvecflow.formats.rttm import Turn, read_rttm
 from xvecflow.metrics.der import compare
+from xvecflow.models.pretrained.importable import describe_import
+from xvecflow.system.importing import network_of
 
 VOICES = 4
 COSINE = Backend(VOICES, (), Cosine())

@@ -10,7 +10,7 @@ from xvecflow.backend.cohort import Cohort
 from xvecflow.backend.cosine import Cosine
 from xvecflow.backend.plda import Plda
 from xvecflow.config.features import FeatureSettings
-from xvecflow.corpus.resolved_trials import Side
+from xvecflow.corpus.trials.resolved import Side
 from xvecflow.diarization import trials
 from xvecflow.diarization.shards import Candidates
 from xvecflow.diarization.speakers import Segment

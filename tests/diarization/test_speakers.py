@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from network.example_networks import DIM, random_network, shipped
+from models.example_networks import DIM, random_network, shipped
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine

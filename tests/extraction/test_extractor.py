@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from network.example_networks import DIM, TANGLED, random_network, shipped
+from models.example_networks import DIM, TANGLED, random_network, shipped
 
 from xvecflow.extraction.extractor import CPU_BATCH_FRAMES, WINDOW_BATCHES, Extractor
 

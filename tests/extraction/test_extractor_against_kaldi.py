@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from network.example_networks import DIM, TANGLED, random_network, shipped
+from models.example_networks import DIM, TANGLED, random_network, shipped
 
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.models.extract_config import format_extract_config

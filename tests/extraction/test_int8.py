@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from exchange.model_folders import our_model
-from network.example_networks import DIM, TANGLED, random_network, shipped
+from export.model_folders import our_model
+from models.example_networks import DIM, TANGLED, random_network, shipped
 
 from xvecflow.config.model_card import WEIGHTS
 from xvecflow.extraction.extractor import Extractor
@@ -12,7 +12,7 @@ from xvecflow.extraction.int8 import Int8Extractor
 from xvecflow.extraction.stage import extract_xvectors
 from xvecflow.features.store import Entry, write_shard
 from xvecflow.formats.xvectors import XvectorShard
-from xvecflow.network.weights import load_network
+from xvecflow.models.weights import load_network
 
 SUMMED = """
 input name=input

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from network.example_networks import DIM, TANGLED, random_network, shipped
+from models.example_networks import DIM, TANGLED, random_network, shipped
 
 from xvecflow.diarization.windows import Spacing, Windows
 from xvecflow.extraction.extractor import Extractor

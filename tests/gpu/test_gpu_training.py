@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from network.example_networks import SHIPPED, shipped
+from models.example_networks import SHIPPED, shipped
 from torch.nn.utils import parameters_to_vector
 from training.jobs import EVERYTHING, XCONFIG, Job, small_corpus
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from network.example_networks import DIM, SHIPPED, random_network, shipped
+from models.example_networks import DIM, SHIPPED, random_network, shipped
 
 from xvecflow.extraction.extractor import Extractor
 

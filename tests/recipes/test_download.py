@@ -8,8 +8,8 @@ from recipes.mirror import archive, checksum, serving
 
 from xvecflow.config.download import DownloadSettings
 from xvecflow.config.validation import validate
-from xvecflow.corpus import download_transfer
-from xvecflow.corpus.download import download_corpus
+from xvecflow.corpus.recipes import download_transfer
+from xvecflow.corpus.recipes.download import download_corpus
 from xvecflow.errors import InputError
 
 FILES = {f"corpus/train/{n}/a.flac": random.Random(n).randbytes(20_000) for n in range(3)}

@@ -17,17 +17,17 @@ from recipes.mirror import archive, checksum, serving
 
 from xvecflow.augment.sources import clip_files
 from xvecflow.backend.backend import Backend
+from xvecflow.backend.choice import read_choice
 from xvecflow.config.model_card import read_features
 from xvecflow.config.resolve import resolve_config
 from xvecflow.config.yaml_files import merge, read_yaml
 from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.recording import Diarizer
+from xvecflow.diarization.system_file import read_diarization
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.formats.rttm import Turn, format_rttm, read_rttm
 from xvecflow.metrics.der import compare
-from xvecflow.network.weights import load_network
-from xvecflow.system.choice import read_choice
-from xvecflow.system.diarization import read_diarization
+from xvecflow.models.weights import load_network
 from xvecflow.workflow.unused import find_unused
 
 CONFIG = ROOT / "config"

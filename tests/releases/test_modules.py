@@ -17,14 +17,14 @@ from own_networks import EXAMPLE, WAVEFORM
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.model_card import ModelCard, read_features, write_description
 from xvecflow.config.training import TrainSettings
-from xvecflow.exchange.sources import describe_import
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.models.building import build_network
 from xvecflow.models.modules.built_in import BUILT_IN, build_built_in
 from xvecflow.models.modules.definitions import describe_module
-from xvecflow.network.weights import load_network, save_weights
-from xvecflow.workflow.hub_pins import HubPins
+from xvecflow.models.pretrained.importable import describe_import
+from xvecflow.models.weights import load_network, save_weights
+from xvecflow.workflow.plan.hub_pins import HubPins
 
 SAMPLES = (np.sin(np.arange(8001) ** 1.5 / 500) / 3).astype(np.float32)
 STORED = sorted(Path(__file__).parent.glob("modules-*"))

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
+from xvecflow.analysis.der_table import COLUMNS, der_lines, write_der_table
 from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import Recording
 from xvecflow.diarization.outcome import read_outcome
 from xvecflow.diarization.scoring import write_results
 from xvecflow.formats.rttm import Turn
 from xvecflow.formats.tsv import read_tsv, write_tsv
-from xvecflow.report.der_table import COLUMNS, der_lines, write_der_table
 from xvecflow.report.stage import _template
 
 TALK = Recording(name="talk", utterances=["u"], reference=[Turn(10, 30, "a"), Turn(30, 50, "b")])

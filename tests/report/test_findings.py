@@ -5,13 +5,13 @@ import pytest
 from report.test_page import Page, Results
 from sklearn.metrics import roc_curve
 
-from xvecflow.corpus.resolved_trials import ResolvedTrials, Side
+from xvecflow.analysis.comparison import paired_eers
+from xvecflow.analysis.usage import Usage, read_usage
+from xvecflow.backend.evaluation import read_evaluation, write_evaluation
+from xvecflow.backend.evaluation_stage import measure
+from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
 from xvecflow.formats.scores import UNSCORED, write_scores
-from xvecflow.metrics.evaluation import read_evaluation, write_evaluation
-from xvecflow.report.comparison import paired_eers
-from xvecflow.report.evaluate import measure
 from xvecflow.report.stage import write_report
-from xvecflow.report.usage import Usage, read_usage
 
 
 def all_trials(speakers, each=4, prefix="s"):

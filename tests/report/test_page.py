@@ -12,23 +12,23 @@ import numpy as np
 import pytest
 import soundfile
 
+from xvecflow.analysis.metrics_table import write_metrics
 from xvecflow.audio.source import AudioSource
+from xvecflow.backend.calibration import Calibration
+from xvecflow.backend.choice import Choice, write_choice
+from xvecflow.backend.evaluation import Evaluation, costs, error_rates, histogram, write_evaluation
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.model_card import ModelCard, write_description
 from xvecflow.config.training import TrainSettings
+from xvecflow.corpus.datasets.stage import SKIPPED_COLUMNS
+from xvecflow.corpus.datasets.summary import AudioWarning, DatasetSummary, write_summary
 from xvecflow.corpus.selection import Selection
-from xvecflow.corpus.stage import SKIPPED_COLUMNS
-from xvecflow.corpus.summary import AudioWarning, DatasetSummary, write_summary
 from xvecflow.corpus.utterances import COLUMNS, Utterance, to_row
 from xvecflow.errors import InputError
 from xvecflow.formats.scores import UNSCORED
 from xvecflow.formats.tsv import read_tsv, write_tsv
 from xvecflow.formats.xvectors import write_xvector_shard
-from xvecflow.metrics.calibration import Calibration
-from xvecflow.metrics.evaluation import Evaluation, costs, error_rates, histogram, write_evaluation
 from xvecflow.report.stage import write_report
-from xvecflow.report.table import write_metrics
-from xvecflow.system.choice import Choice, write_choice
 from xvecflow.training.history import EpochTally, close_epoch, write_history
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 import soundfile
 
+from xvecflow.analysis.results import Estimate, ListResults, Result, SystemName
 from xvecflow.audio.source import AudioSource
+from xvecflow.backend.evaluation import Evaluation, error_rates, histogram
+from xvecflow.backend.xvector_set import XvectorSet
 from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import COLUMNS, Utterance, to_row
-from xvecflow.corpus.xvector_set import XvectorSet
 from xvecflow.formats.tsv import write_tsv
 from xvecflow.formats.xvectors import write_xvector_shard
-from xvecflow.metrics.evaluation import Evaluation, error_rates, histogram
 from xvecflow.report.charts import det, embeddings, spectrogram
-from xvecflow.report.results import Estimate, ListResults, Result, System
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -32,7 +32,7 @@ def drawn(monkeypatch):
 def normal_scores(gap, name="test", backend="plda", spread=1.0):
     quantiles = np.array([NormalDist().inv_cdf((n + 0.5) / 2000) for n in range(2000)])
     scores, labels = np.append(gap + spread * quantiles, quantiles), np.arange(4000) < 2000
-    system, rates = System("tdnn", "six", backend), error_rates(scores, labels, None, None)
+    system, rates = SystemName("tdnn", "six", backend), error_rates(scores, labels, None, None)
     counts = {"count": 4000, "targets": 2000, "unscored": 0, "speakers": None}
     evaluation = Evaluation(
         **system._asdict(), **counts, trials=name, rates=rates, histogram=histogram(scores, labels)

@@ -13,7 +13,7 @@ from stored import egs_of, store, utterances_of
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.training import TrainSettings
 from xvecflow.training.stage import train_network
-from xvecflow.workflow.step import flags
+from xvecflow.workflow.jobs.step import flags
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "train_network.py"
 PATIENCE = 180

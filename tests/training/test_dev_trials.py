@@ -10,10 +10,10 @@ from sklearn.metrics import roc_curve
 from stored import SOURCE, store, utterances_of
 from training.jobs import Job, small_corpus
 
-from xvecflow.corpus.resolved_trials import ResolvedTrials, Side
 from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
 from xvecflow.formats.tsv import read_tsv
-from xvecflow.network.weights import load_network
+from xvecflow.models.weights import load_network
 from xvecflow.training.dev_trials import open_dev_trials
 from xvecflow.training.job import DevList
 

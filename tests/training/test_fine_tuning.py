@@ -6,7 +6,7 @@ from training.jobs import Job, small_corpus
 from xvecflow.config.model_card import read_card
 from xvecflow.errors import InputError
 from xvecflow.formats.tsv import read_tsv
-from xvecflow.network.weights import load_network
+from xvecflow.models.weights import load_network
 
 
 @pytest.fixture(scope="module", params=["softmax", "aam"])

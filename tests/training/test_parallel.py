@@ -13,7 +13,7 @@ from training.jobs import EVERYTHING, PLAIN_XCONFIG, Job, small_corpus
 
 from xvecflow.errors import InputError
 from xvecflow.formats.tsv import read_tsv
-from xvecflow.workflow.step import FAILURE_MARK
+from xvecflow.workflow.jobs.step import FAILURE_MARK
 
 # Long enough to be interrupted several times.
 LONG = {"ranks": 2, "epochs": 30, "loss": "am", "subcenters": 2, "average": 0.9}

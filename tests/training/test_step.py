@@ -11,9 +11,9 @@ from training.jobs import EVERYTHING, XCONFIG, Job, small_corpus
 
 from xvecflow.config.training import SpecAugmentSettings, TrainSettings
 from xvecflow.egs.batches import Batches
+from xvecflow.models.weights import load_network
 from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.interpreter.network import Network
-from xvecflow.network.weights import load_network
 from xvecflow.training.learner import Learner
 from xvecflow.training.optimiser import Optimiser
 from xvecflow.training.prefetch import HostBatch

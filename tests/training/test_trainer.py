@@ -14,8 +14,8 @@ from xvecflow.config.training import TrainSettings
 from xvecflow.egs.pack_stage import pack_egs
 from xvecflow.errors import InputError
 from xvecflow.formats.tsv import read_tsv
-from xvecflow.network.device import training_dtype
-from xvecflow.network.weights import load_network
+from xvecflow.hardware.device import training_dtype
+from xvecflow.models.weights import load_network
 from xvecflow.training import lock
 from xvecflow.training.learner import Learner
 from xvecflow.training.stage import train_network

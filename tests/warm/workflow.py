@@ -20,7 +20,10 @@ _CONTEXT.set_forkserver_preload(
     [
         *("snakemake.cli", "snakemake.workflow", "snakemake.report.html_reporter"),
         *("snakemake_executor_plugin_slurm", "smart_open"),
-        *(f"xvecflow.workflow.{name}" for name in ("disk", "requests", "run", "usage")),
+        *(
+            f"xvecflow.workflow.{name}"
+            for name in ("resources.disk", "resources.requests", "run", "usage")
+        ),
     ]
 )
 

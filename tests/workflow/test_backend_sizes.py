@@ -7,12 +7,12 @@ import pytest
 from projects import QUICK, ROOT
 
 from xvecflow.config.resolve import resolve_config
-from xvecflow.workflow.disk import disk_items
-from xvecflow.workflow.needs import Needs
-from xvecflow.workflow.placement import Placement
 from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.sizes import Sizes
-from xvecflow.workflow.surveyor import Invocation
+from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.resources.disk import disk_items
+from xvecflow.workflow.resources.needs import Needs
+from xvecflow.workflow.resources.placement import Placement
+from xvecflow.workflow.resources.sizes import Sizes
 
 DATASETS = {
     "train": {"synthetic": {"speakers": 50}},

@@ -7,16 +7,16 @@ from projects import QUICK, ROOT, voices
 
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.resolve import resolve_config
-from xvecflow.corpus.fingerprint import survey
-from xvecflow.corpus.source import SourceSettings, list_source
-from xvecflow.corpus.stage import follow_moved_audio, list_audio, whereabouts
-from xvecflow.corpus.trials_stage import resolve_trials
+from xvecflow.corpus.datasets.fingerprint import survey
+from xvecflow.corpus.datasets.source import SourceSettings, list_source
+from xvecflow.corpus.datasets.stage import follow_moved_audio, list_audio, whereabouts
+from xvecflow.corpus.trials.stage import resolve_trials
 from xvecflow.errors import InputError
 from xvecflow.features.stage import compute_features
 from xvecflow.features.store import Shard
-from xvecflow.workflow.outputs import all_outputs, users_files
 from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.surveyor import Invocation
+from xvecflow.workflow.plan.outputs import all_outputs, users_files
+from xvecflow.workflow.plan.surveyor import Invocation
 from xvecflow.workflow.unused import find_unused, record_in_use
 
 TABLES = Path("work/utterances.tsv"), Path("work/left-out.tsv")

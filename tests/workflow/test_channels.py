@@ -12,7 +12,7 @@ from xvecflow.audio.mixing import SIDES_MIXED
 from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
 from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.surveyor import Invocation
+from xvecflow.workflow.plan.surveyor import Invocation
 
 HEADER = "modelid\tsegmentid\tside\ttargettype\n"
 SIDED = {"list": "key.tsv", "enrollments": "models.tsv", "test": "calls"}

@@ -2,7 +2,7 @@
 
 from projects import QUICK, Project, voices
 
-from xvecflow.corpus.trials import read_trials
+from xvecflow.corpus.trials.lists import read_trials
 from xvecflow.formats.scores import read_scores
 from xvecflow.metrics.detection import equal_error_rate
 

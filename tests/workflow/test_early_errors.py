@@ -9,7 +9,7 @@ from xvecflow.config.gpu import gpu_count
 from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
 from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.surveyor import Invocation
+from xvecflow.workflow.plan.surveyor import Invocation
 
 DATA = {"datasets": {"train": "train", "test": "test"}}
 
@@ -206,7 +206,7 @@ def test_int8_extraction_is_checked_and_needs_no_gpu(folder, monkeypatch):
     assert "int8 covers only 0%" in " ".join(plan(resnet).warnings)
     (model,) = plan(tdnn | {"train": {"device": "auto"}}).models.values()
     assert model.extraction_settings.device == "cpu"
-    monkeypatch.setattr("xvecflow.workflow.checks.find_spec", lambda name: None)
+    monkeypatch.setattr("xvecflow.workflow.plan.checks.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"extract_precision: .* pip install onnx"):
         plan(tdnn)
 

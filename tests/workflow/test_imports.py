@@ -8,24 +8,24 @@ import numpy as np
 import pytest
 import soundfile
 from backend.speaker_world import make_world, train
-from exchange.model_folders import FEATURES, our_model, our_xvectors
+from export.model_folders import FEATURES, our_model, our_xvectors
 from projects import QUICK, ROOT, Project, all_pairs, voices, voxceleb_list
 from safetensors.numpy import load_file
 
+from xvecflow.backend.choice import read_choice
 from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
-from xvecflow.exchange.kaldi.export import export_kaldi
-from xvecflow.exchange.sources import describe_import
-from xvecflow.exchange.stage import import_network
+from xvecflow.export.kaldi import export_kaldi
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.system.choice import read_choice
+from xvecflow.models.pretrained.importable import describe_import
+from xvecflow.system.import_stage import import_network
 from xvecflow.system.stage import choose_system
-from xvecflow.workflow.forecast import forecast
-from xvecflow.workflow.outputs import all_outputs, users_files
-from xvecflow.workflow.placement import Placement
 from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.requests import requests
-from xvecflow.workflow.surveyor import Invocation
+from xvecflow.workflow.plan.outputs import all_outputs, users_files
+from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.resources.forecast import forecast
+from xvecflow.workflow.resources.placement import Placement
+from xvecflow.workflow.resources.requests import requests
 from xvecflow.workflow.usage import usage_flags
 
 NETWORK = """

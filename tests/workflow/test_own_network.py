@@ -15,14 +15,14 @@ from projects import QUICK, ROOT, Project, jobs_in, voices
 from xvecflow import InputError, System
 from xvecflow.config.model_card import read_features
 from xvecflow.config.resolve import resolve_config
-from xvecflow.exchange.importing import import_system
-from xvecflow.exchange.kaldi.export import export_kaldi
-from xvecflow.exchange.onnx_export import export_onnx
+from xvecflow.export.kaldi import export_kaldi
+from xvecflow.export.onnx import export_onnx
 from xvecflow.features.front_end import FrontEnd
+from xvecflow.system.importing import import_system
 from xvecflow.workflow import paths
-from xvecflow.workflow.networks import hold_networks
 from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.surveyor import Invocation
+from xvecflow.workflow.plan.networks import hold_networks
+from xvecflow.workflow.plan.surveyor import Invocation
 
 MINE = EXAMPLE_CONFIG["models"]["mine"]
 

@@ -8,7 +8,7 @@ from projects import QUICK, ROOT, voices
 from xvecflow.config.resolve import resolve_config
 from xvecflow.formats.rttm import Turn, format_rttm
 from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.surveyor import Invocation
+from xvecflow.workflow.plan.surveyor import Invocation
 
 
 @pytest.fixture(autouse=True)

@@ -112,7 +112,7 @@ def revise(stage):
     def apply(project):
         project.snakefile = project.folder / "in" / "Snakefile"
         project.snakefile.write_text(
-            "from xvecflow.workflow.revisions import REVISIONS\n"
+            "from xvecflow.workflow.plan.revisions import REVISIONS\n"
             f"REVISIONS[{stage!r}] += 1\n"
             f"include: {str(ROOT / 'Snakefile')!r}\n"
         )

@@ -18,16 +18,16 @@ from sklearn.metrics import log_loss, roc_curve
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import AudioSource
 from xvecflow.backend.backend import Backend, train_backend
+from xvecflow.backend.calibration import Durations
+from xvecflow.backend.choice import read_choice
 from xvecflow.config.backends import BackendSettings
 from xvecflow.config.model_card import read_features
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.durations import read_durations
 from xvecflow.formats.xvectors import XvectorShard
-from xvecflow.metrics.calibration import Durations
-from xvecflow.network.weights import load_network
+from xvecflow.models.weights import load_network
 from xvecflow.system.calibration import read_calibration
-from xvecflow.system.choice import read_choice
 from xvecflow.workflow.unused import find_unused
 
 ODD_ID = "voice200/session0/Zoë's $(touch pwned) {x} 1e5.WAV"

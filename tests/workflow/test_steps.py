@@ -9,7 +9,7 @@ import sys
 import pytest
 from projects import ROOT
 
-from xvecflow.workflow.revisions import PACKAGE, REVISIONS, stage_revisions
+from xvecflow.workflow.plan.revisions import PACKAGE, REVISIONS, stage_revisions
 
 
 @pytest.mark.parametrize("script", sorted((ROOT / "scripts").glob("*.py")), ids=lambda p: p.stem)
@@ -48,7 +48,9 @@ def test_the_rule_graph_in_the_docs_has_every_rule():
 
 @pytest.mark.parametrize("allocate", ["numpy.empty(1 << 50)", "torch.empty(1 << 50)"])
 def test_running_out_of_memory_is_a_short_error(allocate):
-    code = f"import numpy, torch; from xvecflow.workflow.step import run; run(lambda: {allocate})"
+    code = (
+        f"import numpy, torch; from xvecflow.workflow.jobs.step import run; run(lambda: {allocate})"
+    )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
     assert "train.batch_size" in done.stderr

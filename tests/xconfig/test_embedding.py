@@ -1,5 +1,5 @@
 import pytest
-from network.example_networks import TANGLED, shipped
+from models.example_networks import TANGLED, shipped
 
 from xvecflow.errors import InputError
 from xvecflow.models.extract_config import format_extract_config, parse_extract_config

@@ -4,7 +4,7 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from network.example_networks import TANGLED, shipped
+from models.example_networks import TANGLED, shipped
 
 from xvecflow.errors import InputError
 from xvecflow.models.xconfig.graph import build_graph

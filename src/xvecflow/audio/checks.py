@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from xvecflow.audio.mixing import CANCELLED
-from xvecflow.audio.recording import Recording
+from xvecflow.audio.recording import DecodedAudio
 from xvecflow.audio.resample import Samples
 from xvecflow.audio.source import UnusableAudio
 
@@ -27,7 +27,7 @@ _VOICE_BAND, _UPPER_BAND_START = (2000, 3400), 4500
 _CLIFF_DB = 40
 
 
-def check_level(samples: Samples, rate: int, recording: Recording) -> list[str]:
+def check_level(samples: Samples, rate: int, recording: DecodedAudio) -> list[str]:
     """Refuse silence and values that no features can be made from, and return any warnings."""
     low, high = finite_range(samples)
     peak = max(-low, high)

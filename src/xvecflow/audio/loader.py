@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from xvecflow.audio.checks import check_bandwidth, check_level
 from xvecflow.audio.mixing import SIDES_MIXED
 from xvecflow.audio.opening import file_version, open_decoder
-from xvecflow.audio.recording import Recording, decode_around, decode_whole
+from xvecflow.audio.recording import DecodedAudio, decode_around, decode_whole
 from xvecflow.audio.resample import Samples
 from xvecflow.audio.source import AudioSource, UnusableAudio
 
@@ -37,7 +37,7 @@ class AudioLoader:
         self.sample_rate = sample_rate
         self.highest_frequency = highest_frequency
         self._kept_from: tuple[object, ...] = ()
-        self._kept: dict[int | None, Recording] = {}
+        self._kept: dict[int | None, DecodedAudio] = {}
 
     def load(self, source: AudioSource) -> Audio:
         recording = self._recording(source)
@@ -74,7 +74,7 @@ class AudioLoader:
         start, stop, _ = self._span(source, length)
         return (stop - start) / self.sample_rate
 
-    def _kept_for(self, source: AudioSource) -> dict[int | None, Recording]:
+    def _kept_for(self, source: AudioSource) -> dict[int | None, DecodedAudio]:
         """Return the decoded channels of this source's recording, forgetting any other's."""
         origin = (source.location, source.is_command, file_version(source))
         is_full = sum(recording.length for recording in self._kept.values()) > _LARGE
@@ -82,7 +82,7 @@ class AudioLoader:
             self._kept_from, self._kept = origin, {}
         return self._kept
 
-    def _recording(self, source: AudioSource) -> Recording:
+    def _recording(self, source: AudioSource) -> DecodedAudio:
         _check_times(source)
         kept = self._kept_for(source)
         if source.channel in kept:

@@ -17,7 +17,7 @@ _MARGIN_SECONDS = 0.25
 
 
 @dataclass(frozen=True, slots=True)
-class Recording:
+class DecodedAudio:
     """A whole recording, or a stretch of one. Positions count samples at the new rate."""
 
     samples: Samples
@@ -29,14 +29,14 @@ class Recording:
     warnings: tuple[str, ...]
 
 
-def decode_whole(decoder: Decoder, channel: int | None, rate: int) -> Recording:
+def decode_whole(decoder: Decoder, channel: int | None, rate: int) -> DecodedAudio:
     samples, warnings = _decode(decoder, channel, rate, 0, None)
-    return Recording(samples, 0, len(samples), decoder.rate, warnings)
+    return DecodedAudio(samples, 0, len(samples), decoder.rate, warnings)
 
 
 def decode_around(
     decoder: Decoder, channel: int | None, rate: int, start: float, end: float | None
-) -> Recording:
+) -> DecodedAudio:
     """Seek, and decode a stretch that holds whatever there is from `start` to `end` seconds."""
     assert decoder.frames is not None
     total = decoder.frames
@@ -47,7 +47,7 @@ def decode_around(
     samples, warnings = _decode(decoder, channel, rate, first, stop)
     offset = first * rate // decoder.rate
     length = offset + len(samples) if stop == total else round(total * rate / decoder.rate)
-    return Recording(samples, offset, length, decoder.rate, warnings)
+    return DecodedAudio(samples, offset, length, decoder.rate, warnings)
 
 
 def _decode(

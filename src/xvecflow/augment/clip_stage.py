@@ -5,7 +5,7 @@ from pathlib import Path
 from xvecflow.audio.source import AudioSource
 from xvecflow.augment.sources import clip_files
 from xvecflow.config.augment import Corruption
-from xvecflow.corpus.fingerprint import remember
+from xvecflow.corpus.datasets.fingerprint import remember
 from xvecflow.corpus.utterances import Utterance, write_utterances
 
 

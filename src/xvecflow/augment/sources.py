@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from xvecflow.config.augment import Corruption
-from xvecflow.corpus.folder import audio_files
+from xvecflow.corpus.datasets.folder import audio_files
 from xvecflow.errors import InputError
 
 _MUSAN_PARTS = {"noise": "noise", "music": "music", "babble": "speech"}

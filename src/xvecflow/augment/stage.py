@@ -9,8 +9,8 @@ from xvecflow.audio.source import UnusableAudio
 from xvecflow.augment.augmenter import Augmenter, SpeedGroup
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.features import FeatureSettings
+from xvecflow.corpus.datasets.unchanged import Unchanged
 from xvecflow.corpus.selection import Selection
-from xvecflow.corpus.unchanged import Unchanged
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd

@@ -1,1 +1,1 @@
-"""From pairs of x-vectors to scores."""
+"""From x-vectors to calibrated scores: PLDA, cosine, normalisation, calibration and fusion."""

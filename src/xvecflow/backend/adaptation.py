@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from xvecflow.arrays import Float64s
 from xvecflow.backend.batches import Batches, gather_unlabelled
 from xvecflow.backend.fitting import Fitted
 from xvecflow.backend.lda import diagonalize
 from xvecflow.backend.method import SAMPLES_PER_DIMENSION
 from xvecflow.backend.plda import Plda
-from xvecflow.backend.statistics import Floats, SpeakerStatistics
+from xvecflow.backend.statistics import SpeakerStatistics
 from xvecflow.backend.steps import Project, Subtract
 from xvecflow.config.backends import BackendSettings
 
@@ -50,7 +51,7 @@ def adapt_plda(plda: Plda, seen: SpeakerStatistics, within: float, between: floa
     return Plda(seen.mean(), transform @ to_unit, psi)
 
 
-def coral(trained: SpeakerStatistics, seen: SpeakerStatistics, regularisation: float) -> Floats:
+def coral(trained: SpeakerStatistics, seen: SpeakerStatistics, regularisation: float) -> Float64s:
     """Return the matrix that gives the domain's centred vectors the training data's covariance.
 
     CORAL is usually run the other way, before training, which for LDA and PLDA comes to
@@ -63,14 +64,14 @@ def coral(trained: SpeakerStatistics, seen: SpeakerStatistics, regularisation: f
     return _power(source, 0.5, regularisation) @ _power(target, -0.5, regularisation)
 
 
-def _power(covariance: Floats, exponent: float, regularisation: float) -> Floats:
+def _power(covariance: Float64s, exponent: float, regularisation: float) -> Float64s:
     variances, axes = np.linalg.eigh(covariance)
     raised = np.maximum(variances, 0) + regularisation * variances.mean()
-    power: Floats = axes * raised**exponent @ axes.T
+    power: Float64s = axes * raised**exponent @ axes.T
     return power
 
 
-def _covariance(statistics: SpeakerStatistics) -> Floats:
+def _covariance(statistics: SpeakerStatistics) -> Float64s:
     return statistics.total_scatter() / statistics.utterances
 
 
@@ -78,7 +79,7 @@ def _is_scarce(seen: SpeakerStatistics) -> bool:
     return seen.utterances < SAMPLES_PER_DIMENSION * seen.dim
 
 
-def _steadied(covariance: Floats, expected: Floats, seen: SpeakerStatistics) -> Floats:
+def _steadied(covariance: Float64s, expected: Float64s, seen: SpeakerStatistics) -> Float64s:
     """Keep, of a scarce sample's departure from `expected`, the share that chance can't explain."""
     if not _is_scarce(seen):
         return covariance

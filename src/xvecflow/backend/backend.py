@@ -9,12 +9,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from xvecflow.arrays import Float64s
 from xvecflow.backend.adaptation import adapted
 from xvecflow.backend.batches import Batches, checked, mean_of
 from xvecflow.backend.cohort import Cohort, Spread, gather_cohort
 from xvecflow.backend.fitting import fit
 from xvecflow.backend.products import Index, pair_products
-from xvecflow.backend.statistics import Counts, Floats
+from xvecflow.backend.statistics import Counts
 from xvecflow.backend.steps import Step, Subtract, apply_steps
 from xvecflow.backend.storage import Scorer, read_backend, write_backend
 from xvecflow.config.backends import BackendSettings
@@ -27,7 +28,7 @@ _ROWS_PER_BLOCK = 256
 
 
 class _Side(NamedTuple):
-    factors: Floats
+    factors: Float64s
     zero: NDArray[np.bool_]
     """Which rows were zero before or after the steps."""
     spread: Spread | None = None
@@ -36,7 +37,7 @@ class _Side(NamedTuple):
 class _Request(NamedTuple):
     rows: Index
     """In ascending order."""
-    factorize: Callable[[Floats, slice], Floats]
+    factorize: Callable[[Float64s, slice], Float64s]
     """Takes prepared vectors, and says which of `rows` they are."""
 
 
@@ -72,7 +73,7 @@ class Backend:
         test: NDArray[Any],
         enroll_index: ArrayLike,
         test_index: ArrayLike,
-    ) -> Floats:
+    ) -> Float64s:
         """Score `enroll[i]` against `test[j]` for each pair of indexes.
 
         Rows that no trial names are not looked at.
@@ -87,7 +88,7 @@ class Backend:
         scores = pair_products(left.factors, right.factors, enroll_at, test_at)
         return _finished(scores, left, enroll_at, right, test_at)
 
-    def score_matrix(self, enroll: NDArray[Any], counts: ArrayLike, test: NDArray[Any]) -> Floats:
+    def score_matrix(self, enroll: NDArray[Any], counts: ArrayLike, test: NDArray[Any]) -> Float64s:
         """Score every row of `enroll` against every row of `test`."""
         rows, columns = np.arange(len(enroll)), np.arange(len(test))
         scores = np.empty((len(rows), len(columns)))
@@ -183,7 +184,7 @@ def train_backend(
     return Backend(dim, (Subtract(fitted.mean), *fitted.steps), fitted.scorer, notes, members)
 
 
-def _finished(scores: Floats, left: _Side, rows: Index, right: _Side, columns: Index) -> Floats:
+def _finished(scores: Float64s, left: _Side, rows: Index, right: _Side, columns: Index) -> Float64s:
     if left.spread and right.spread:
         scores = left.spread.standardise(scores, rows) + right.spread.standardise(scores, columns)
         scores /= 2

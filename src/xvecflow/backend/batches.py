@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.backend.statistics import Floats, SpeakerStatistics
+from xvecflow.arrays import Float64s
+from xvecflow.backend.statistics import SpeakerStatistics
 from xvecflow.backend.steps import Step, apply_steps
 from xvecflow.errors import InputError
 
@@ -38,14 +39,14 @@ def gather_unlabelled(
     return gather(lambda: ((raw, ["all"] * len(raw)) for raw, _ in blocks(batches, dim)), steps)
 
 
-def mean_of(batches: Batches, dim: int = 0) -> Floats:
+def mean_of(batches: Batches, dim: int = 0) -> Float64s:
     total, count = np.zeros(()), 0
     for vectors, _ in blocks(batches, dim):
         total, count = total + vectors.sum(axis=0), count + len(vectors)
     return total / count
 
 
-def blocks(batches: Batches, dim: int = 0) -> Iterator[tuple[Floats, Sequence[str]]]:
+def blocks(batches: Batches, dim: int = 0) -> Iterator[tuple[Float64s, Sequence[str]]]:
     """Yield at least one block of checked rows, none so large that its copies matter."""
     empty = True
     for vectors, speakers in batches():
@@ -60,7 +61,7 @@ def blocks(batches: Batches, dim: int = 0) -> Iterator[tuple[Floats, Sequence[st
         )
 
 
-def checked(vectors: NDArray[Any], dim: int) -> Floats:
+def checked(vectors: NDArray[Any], dim: int) -> Float64s:
     if vectors.shape[1] != dim:
         raise InputError(
             f"The back end takes x-vectors of size {dim}, and was given size {vectors.shape[1]}. "

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float64s
 from xvecflow.backend.batches import Batches, blocks
-from xvecflow.backend.statistics import Counts, Floats
+from xvecflow.backend.statistics import Counts
 from xvecflow.config.backends import BackendSettings
 
 FEWEST_MEMBERS = 10
@@ -21,10 +22,10 @@ _LEAST_DEVIATION = 1e-6
 class Spread(NamedTuple):
     """Of each vector's scores against the cohort."""
 
-    mean: Floats
-    deviation: Floats
+    mean: Float64s
+    deviation: Float64s
 
-    def standardise(self, scores: Floats, rows: NDArray[np.intp]) -> Floats:
+    def standardise(self, scores: Float64s, rows: NDArray[np.intp]) -> Float64s:
         return (scores - self.mean[rows]) / self.deviation[rows]
 
 
@@ -35,7 +36,7 @@ class Cohort:
     top: Counts
     """One number: how many of a vector's best scores count."""
 
-    def spread(self, factors: Floats, members: Floats) -> Spread:
+    def spread(self, factors: Float64s, members: Float64s) -> Spread:
         """`members` holds the cohort's factors for the other side of a trial."""
         mean, deviation = np.empty((2, len(factors)))
         rows, others = max(1, _CELLS_PER_BLOCK // len(members)), len(members) - self.top.item()
@@ -72,7 +73,7 @@ def gather_cohort(
 
 def _members(
     batches: Batches, dim: int, by_speaker: bool
-) -> Iterator[tuple[tuple[str, int], Floats]]:
+) -> Iterator[tuple[tuple[str, int], Float64s]]:
     """Yield each utterance's vector, with a name for the member that it belongs to."""
     rows = (row for block in blocks(batches, dim) for row in zip(*block, strict=True))
     for number, (vector, speaker) in enumerate(rows):

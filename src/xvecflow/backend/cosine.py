@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from xvecflow.backend.statistics import Counts, Floats
+from xvecflow.arrays import Float64s
+from xvecflow.backend.statistics import Counts
 from xvecflow.backend.steps import NormalizeLength
 
 
@@ -10,9 +11,9 @@ from xvecflow.backend.steps import NormalizeLength
 class Cosine:
     """Has the interface of `Plda`, though a cosine takes no account of the counts."""
 
-    def enroll_factors(self, vectors: Floats, counts: Counts, all_counts: Counts) -> Floats:
+    def enroll_factors(self, vectors: Float64s, counts: Counts, all_counts: Counts) -> Float64s:
         size: int = vectors.shape[1]
         return NormalizeLength().apply(vectors) / size
 
-    def test_factors(self, vectors: Floats, all_counts: Counts) -> Floats:
+    def test_factors(self, vectors: Float64s, all_counts: Counts) -> Float64s:
         return NormalizeLength().apply(vectors)

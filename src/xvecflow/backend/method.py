@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from xvecflow.backend.statistics import Floats, SpeakerStatistics
+from xvecflow.arrays import Float64s
+from xvecflow.backend.statistics import SpeakerStatistics
 
 # A direction with less than this share of the largest variance holds only rounding errors.
 _NO_VARIANCE = 1e-11
@@ -22,7 +23,7 @@ class Method:
     name: Literal["kaldi", "shrinkage", "cosine"]
     notes: tuple[str, ...]
     """A sentence for each departure from what was asked."""
-    span: Floats
+    span: Float64s
     """Orthonormal rows that span the directions in which the data varies."""
     lda_dim: int = 0
     samples: int = 0

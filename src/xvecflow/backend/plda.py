@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xvecflow.arrays import Float64s
 from xvecflow.backend.lda import diagonalize
-from xvecflow.backend.statistics import Counts, Floats, SpeakerStatistics
+from xvecflow.backend.statistics import Counts, SpeakerStatistics
 from xvecflow.backend.steps import scale_to_unit_variance
 
 # Length normalisation can remove all variation within speakers, as it does in one dimension.
@@ -22,11 +23,11 @@ class Plda:
     were made with the same `all_counts`: the distinct numbers of enrollment utterances.
     """
 
-    mean: Floats
-    transform: Floats
-    psi: Floats
+    mean: Float64s
+    transform: Float64s
+    psi: Float64s
 
-    def enroll_factors(self, vectors: Floats, counts: Counts, all_counts: Counts) -> Floats:
+    def enroll_factors(self, vectors: Float64s, counts: Counts, all_counts: Counts) -> Float64s:
         """Return a row for each model, which is the mean of `counts` utterances."""
         # Where all have one count, as is usual, its terms are worked out once.
         column = counts[:1, None] if len(all_counts) == 1 else counts[:, None]
@@ -37,13 +38,13 @@ class Plda:
         constant = (constant - np.vecdot(slope, speaker)) / 2
         return np.column_stack([slope, constant, counts[:, None] == all_counts])
 
-    def test_factors(self, vectors: Floats, all_counts: Counts) -> Floats:
+    def test_factors(self, vectors: Float64s, all_counts: Counts) -> Float64s:
         vectors = self._normalize(vectors, 1 + self.psi)
         # The vector's own term depends on the model's count, so it has a column for each.
         curvature = 1 / (1 + self.psi) - 1 / (1 + _uncertainty(self.psi, all_counts[:, None]))
         return np.column_stack([vectors, np.ones(len(vectors)), vectors**2 @ curvature.T / 2])
 
-    def _normalize(self, vectors: Floats, variances: Floats) -> Floats:
+    def _normalize(self, vectors: Float64s, variances: Float64s) -> Float64s:
         return scale_to_unit_variance((vectors - self.mean) @ self.transform.T, variances)
 
 
@@ -71,6 +72,6 @@ def train_plda(statistics: SpeakerStatistics, iterations: int) -> Plda:
     return Plda(mean, transform, psi)
 
 
-def _uncertainty(psi: Floats, counts: Counts) -> Floats:
+def _uncertainty(psi: Float64s, counts: Counts) -> Float64s:
     """Return the variances of a speaker's true mean after `counts` utterances."""
     return psi / (1 + counts * psi)

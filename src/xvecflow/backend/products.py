@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.backend.statistics import Floats
+from xvecflow.arrays import Float64s
 
 # A band of the left rows stays in the processor's cache while the right rows pass by in order.
 _ROWS_PER_BAND = 4096
@@ -17,7 +17,9 @@ _CELLS_PER_PAIR = 16
 Index = NDArray[np.intp]
 
 
-def pair_products(left: Floats, right: Floats, left_index: Index, right_index: Index) -> Floats:
+def pair_products(
+    left: Float64s, right: Float64s, left_index: Index, right_index: Index
+) -> Float64s:
     """Return `left[i] @ right[j]` for each pair of indexes, in their order."""
     products = np.empty(len(left_index))
     for number, pairs in enumerate(_groups(left_index // _ROWS_PER_BAND)):
@@ -27,7 +29,7 @@ def pair_products(left: Floats, right: Floats, left_index: Index, right_index: I
     return products
 
 
-def _band(left: Floats, right: Floats, left_index: Index, right_index: Index) -> Floats:
+def _band(left: Float64s, right: Float64s, left_index: Index, right_index: Index) -> Float64s:
     products = np.empty(len(left_index))
     sparse = [np.zeros(0, np.intp)]
     for number, pairs in enumerate(_groups(right_index // _COLUMNS_PER_TILE)):
@@ -50,7 +52,7 @@ def _groups(numbers: Index) -> list[Index]:
     return [order[start:end] for start, end in pairwise([0, *np.cumsum(counts).tolist()])]
 
 
-def _one_by_one(left: Floats, right: Floats, left_index: Index, right_index: Index) -> Floats:
+def _one_by_one(left: Float64s, right: Float64s, left_index: Index, right_index: Index) -> Float64s:
     products = np.empty(len(left_index))
     for start in range(0, len(products), _PAIRS_PER_GATHER):
         pairs = slice(start, start + _PAIRS_PER_GATHER)

@@ -7,8 +7,9 @@ data there is. With spheres for both, PLDA ranks trials as the cosine does.
 
 import numpy as np
 
+from xvecflow.arrays import Float64s
 from xvecflow.backend.plda import Plda
-from xvecflow.backend.statistics import Floats, SpeakerStatistics
+from xvecflow.backend.statistics import SpeakerStatistics
 
 # Speakers that look no further apart than chance must still leave scores that vary.
 _LEAST_PSI = 0.01
@@ -36,7 +37,7 @@ def train_shrunk_plda(statistics: SpeakerStatistics, samples: int) -> Plda:
     return Plda(np.zeros(statistics.dim), rotation.T[::-1] @ whiten, psi[::-1])
 
 
-def whitening(statistics: SpeakerStatistics, samples: int, shrinkage: float | None) -> Floats:
+def whitening(statistics: SpeakerStatistics, samples: int, shrinkage: float | None) -> Float64s:
     """Return the matrix that makes the shrunk within-speaker covariance the unit matrix."""
     within = statistics.within_scatter() / (statistics.utterances - statistics.speakers)
     variances, axes = np.linalg.eigh(within)
@@ -45,11 +46,11 @@ def whitening(statistics: SpeakerStatistics, samples: int, shrinkage: float | No
     else:
         weight = max(shrinkage, _LEAST_ASKED_SHRINKAGE)
         shrunk = (1 - weight) * variances + weight * variances.mean()
-    matrix: Floats = (axes / np.sqrt(shrunk)).T
+    matrix: Float64s = (axes / np.sqrt(shrunk)).T
     return matrix
 
 
-def _shrink(variances: Floats, samples: int) -> Floats:
+def _shrink(variances: Float64s, samples: int) -> Float64s:
     """Move the eigenvalues of a sample covariance towards their mean."""
     dim, mean = len(variances), variances.mean()
     # Oracle approximating shrinkage (Chen and others, 2010): the share of their scatter that
@@ -59,5 +60,5 @@ def _shrink(variances: Floats, samples: int) -> Floats:
     by_chance = (square + mean**2) / excess if excess > square + mean**2 else 1.0
     # That suits a covariance, and is too little for one that will be inverted.
     weight = max(by_chance, dim / (dim + samples), _LEAST_SHRINKAGE)
-    shrunk: Floats = (1 - weight) * variances + weight * mean
+    shrunk: Float64s = (1 - weight) * variances + weight * mean
     return shrunk

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float64s
 from xvecflow.backend.products import Index
-from xvecflow.backend.statistics import Counts, Floats
-from xvecflow.corpus.resolved_trials import Side
-from xvecflow.corpus.xvector_set import Xvectors
+from xvecflow.backend.statistics import Counts
+from xvecflow.backend.xvector_set import Xvectors
+from xvecflow.corpus.trials.resolved import Side
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ _ROWS_PER_MEAN = 256
 class Averages(NamedTuple):
     vectors: NDArray[np.float32]
     counts: Counts
-    seconds: Floats
+    seconds: Float64s
 
 
 class SideRows(NamedTuple):
@@ -29,7 +30,7 @@ class SideRows(NamedTuple):
     """The number of utterances in each row of `vectors`."""
     rows: Index
     """Each name's row, or -1 if all its audio was skipped."""
-    seconds: Floats
+    seconds: Float64s
     """For each name."""
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from xvecflow.arrays import Float64s
 from xvecflow.backend.backend import Backend, train_backend
 from xvecflow.backend.batches import Batches
 from xvecflow.backend.sides import side_rows
-from xvecflow.backend.statistics import Floats
+from xvecflow.backend.xvector_set import XvectorSet
 from xvecflow.config.backends import BackendSettings
-from xvecflow.corpus.resolved_trials import ResolvedTrials
 from xvecflow.corpus.selection import Selection
-from xvecflow.corpus.xvector_set import XvectorSet
+from xvecflow.corpus.trials.resolved import ResolvedTrials
 from xvecflow.formats.delimited.reader import paused_collector
 from xvecflow.formats.durations import write_durations
 from xvecflow.formats.scores import UNSCORED, write_scores
@@ -93,7 +93,7 @@ def _scores(
     layer: str,
     enroll: Selection,
     test: Selection,
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Float64s, Float64s, Float64s]:
     """Return each trial's score, and the seconds of each enrollment and of each test."""
     enroll_set = XvectorSet(shards, enroll, layer).whole()
     test_set = enroll_set if test == enroll else XvectorSet(shards, test, layer).whole()

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from xvecflow.arrays import Float64s
+
 Counts = NDArray[np.int64]
 
 
@@ -21,7 +22,7 @@ class SpeakerStatistics:
         # Sums are taken about the first vector, so that a large mean costs no precision.
         self._origin = np.zeros(dim)
 
-    def add(self, vectors: Floats, speakers: Sequence[str]) -> None:
+    def add(self, vectors: Float64s, speakers: Sequence[str]) -> None:
         """Add a row for each utterance. A speaker may be spread over any batches."""
         if len(vectors) == 0:
             return
@@ -47,20 +48,20 @@ class SpeakerStatistics:
     def counts(self) -> Counts:
         return self._counts[: self.speakers]
 
-    def speaker_means(self) -> Floats:
+    def speaker_means(self) -> Float64s:
         return self._origin + self._sums[: self.speakers] / self.counts[:, None]
 
-    def mean(self) -> Floats:
-        mean: Floats = self._origin + self._sums.sum(axis=0) / self.utterances
+    def mean(self) -> Float64s:
+        mean: Float64s = self._origin + self._sums.sum(axis=0) / self.utterances
         return mean
 
-    def total_scatter(self) -> Floats:
+    def total_scatter(self) -> Float64s:
         """Return the sum of outer products about the mean of all vectors."""
         total = self._sums.sum(axis=0)
-        scatter: Floats = self._scatter - np.outer(total, total) / self.utterances
+        scatter: Float64s = self._scatter - np.outer(total, total) / self.utterances
         return scatter
 
-    def within_scatter(self) -> Floats:
+    def within_scatter(self) -> Float64s:
         """Return the sum of outer products about each speaker's own mean."""
         scaled = self._sums[: self.speakers] / np.sqrt(self.counts)[:, None]
         return self._scatter - scaled.T @ scaled

@@ -4,23 +4,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xvecflow.backend.statistics import Floats
+from xvecflow.arrays import Float64s
 
 
 @dataclass(frozen=True, eq=False)
 class Subtract:
-    mean: Floats
+    mean: Float64s
 
-    def apply(self, vectors: Floats) -> Floats:
+    def apply(self, vectors: Float64s) -> Float64s:
         return vectors - self.mean
 
 
 @dataclass(frozen=True, eq=False)
 class Project:
-    matrix: Floats
+    matrix: Float64s
     """A row for each output dimension."""
 
-    def apply(self, vectors: Floats) -> Floats:
+    def apply(self, vectors: Float64s) -> Float64s:
         return vectors @ self.matrix.T
 
 
@@ -28,20 +28,20 @@ class Project:
 class NormalizeLength:
     """Scale each vector to the root of its size."""
 
-    def apply(self, vectors: Floats) -> Floats:
+    def apply(self, vectors: Float64s) -> Float64s:
         return scale_to_unit_variance(vectors, np.ones(vectors.shape[1]))
 
 
 Step = Subtract | Project | NormalizeLength
 
 
-def apply_steps(steps: tuple[Step, ...], vectors: Floats) -> Floats:
+def apply_steps(steps: tuple[Step, ...], vectors: Float64s) -> Float64s:
     for step in steps:
         vectors = step.apply(vectors)
     return vectors
 
 
-def scale_to_unit_variance(vectors: Floats, variances: Floats) -> Floats:
+def scale_to_unit_variance(vectors: Float64s, variances: Float64s) -> Float64s:
     """Give each row the length that a draw with these variances has on average. Zero stays."""
     lengths = np.sqrt(np.vecdot(vectors**2, 1 / variances) / vectors.shape[1])
     return vectors / np.where(lengths > 0, lengths, 1)[:, None]

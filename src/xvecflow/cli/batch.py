@@ -58,7 +58,7 @@ def _sides(file: File) -> list[File]:
 
 
 def _files(given: Sequence[str]) -> list[File]:
-    from xvecflow.corpus.folder import list_folder
+    from xvecflow.corpus.datasets.folder import list_folder
 
     files = []
     for path in given:
@@ -104,7 +104,7 @@ def open_system(
             system = System(
                 source, device=device, min_speech=min_speech, trust_code=trust_code, **choices
             )
-            from xvecflow.network.device import open_device
+            from xvecflow.hardware.device import open_device
         # For its settings of the allocator and of denormals, which a library must not impose.
         with open_device("cpu"):
             yield system

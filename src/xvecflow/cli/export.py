@@ -37,7 +37,7 @@ def export(
     if layer and kaldi:
         raise InputError("--layer is only for --onnx: Kaldi's files have the back end's own layer.")
     if kaldi and onnx:
-        from xvecflow.exchange.onnx_export import check_onnx_output
+        from xvecflow.export.onnx import check_onnx_output
 
         # Once Kaldi's folder is filled, the corrected command would be refused.
         check_onnx_output(onnx)
@@ -46,7 +46,7 @@ def export(
     path, _ = locate(system)
     if kaldi:
         with showing_progress("Exporting to Kaldi"):
-            from xvecflow.exchange.kaldi.export import export_kaldi
+            from xvecflow.export.kaldi import export_kaldi
 
             warnings = export_kaldi(path, kaldi)
         for warning in warnings:
@@ -54,7 +54,7 @@ def export(
         say(f"Wrote {kaldi}. The commands that run it are in {kaldi / 'README.md'}.")
     if onnx:
         with showing_progress("Exporting to ONNX"):
-            from xvecflow.exchange.onnx_export import export_onnx
+            from xvecflow.export.onnx import export_onnx
 
             errors = export_onnx(path, onnx, layer, trust_code)
         say(f"Wrote {onnx}, and its front-end settings to {onnx}.json.")

@@ -40,7 +40,7 @@ def import_model(
     if given and path.suffix.lower() != ".onnx":
         raise InputError(f"--features is only for an .onnx file: {source} has its own front end.")
     with showing_progress("Importing"):
-        from xvecflow.exchange.importing import import_system
+        from xvecflow.system.importing import import_system
 
         described = import_system(path, folder, given, trust_code)
     spec, at = described.spec, f" at commit {commit}" if commit else ""

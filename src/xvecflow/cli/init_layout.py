@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from xvecflow.config.datasets import Part
-from xvecflow.corpus.folder import count_audio
-from xvecflow.corpus.ids import IdResolver
-from xvecflow.corpus.listing import list_dataset
-from xvecflow.corpus.paths import absolute
-from xvecflow.corpus.split import split_speakers
-from xvecflow.corpus.trials import read_trials
+from xvecflow.corpus.datasets.folder import count_audio
+from xvecflow.corpus.datasets.listing import list_dataset
+from xvecflow.corpus.datasets.paths import absolute
+from xvecflow.corpus.datasets.split import split_speakers
+from xvecflow.corpus.trials.ids import IdResolver
+from xvecflow.corpus.trials.lists import read_trials
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
 
@@ -42,7 +42,7 @@ class Dataset:
 
 
 @dataclass
-class Layout:
+class FolderContents:
     datasets: dict[str, Dataset]
     trials: dict[str, Path | None] = field(default_factory=dict)
     """None for a list that is to be made."""
@@ -54,7 +54,7 @@ class Layout:
         return any(u.audio.is_command for each in self.datasets.values() for u in each.utterances)
 
 
-def find_layout(folder: Path, allow_commands: bool) -> Layout:
+def find_layout(folder: Path, allow_commands: bool) -> FolderContents:
     root = Path(absolute(str(folder)))
     parts = {} if os.path.lexists(root / "wav.scp") else _subfolders(root, _PARTS)
     layout = _of_parts(root, parts) if "train" in parts else _of_one(root)
@@ -87,13 +87,13 @@ def _labelled(path: Path) -> Dataset:
     return dataset
 
 
-def _of_one(root: Path) -> Layout:
+def _of_one(root: Path) -> FolderContents:
     whole = _labelled(root)
     try:
         split_speakers(whole.utterances)
     except InputError as error:
         raise InputError(f"{root}: {error}") from error
-    layout = Layout({"all": whole})
+    layout = FolderContents({"all": whole})
     # Such as LibriSpeech's seven parts, which would pass for seven speakers.
     words = {word for names in (*_PARTS.values(), *_SOUNDS.values()) for word in names}
     if odd := sorted(s for s in whole.speakers if re.split("[-_ ]", s.lower())[0] in words):
@@ -108,11 +108,11 @@ def _first_few(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
 
 
-def _of_parts(root: Path, parts: dict[str, Path]) -> Layout:
+def _of_parts(root: Path, parts: dict[str, Path]) -> FolderContents:
     if len(parts) == 1:
         layout = _of_one(parts["train"])
     else:
-        layout = Layout({name: _labelled(path) for name, path in parts.items()})
+        layout = FolderContents({name: _labelled(path) for name, path in parts.items()})
         if len(layout.datasets["train"].speakers) < 2:
             raise InputError(
                 f"{parts['train']}: training needs two speakers or more. "
@@ -133,7 +133,7 @@ def _of_parts(root: Path, parts: dict[str, Path]) -> Layout:
     return layout
 
 
-def _add_trials(layout: Layout, root: Path, name: str, written: str) -> None:
+def _add_trials(layout: FolderContents, root: Path, name: str, written: str) -> None:
     dataset = layout.datasets[name]
     ids = IdResolver([each.id for each in dataset.utterances], name)
     for path in _possible_lists(root, written, name):
@@ -164,7 +164,7 @@ def _possible_lists(root: Path, written: str, name: str) -> Iterator[Path]:
     return filter(Path.is_file, paths)
 
 
-def _hold_out_dev(layout: Layout) -> None:
+def _hold_out_dev(layout: FolderContents) -> None:
     """Calibration needs speakers that are in neither the training nor the test."""
     whole = layout.datasets["train"]
     try:

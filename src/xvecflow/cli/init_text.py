@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from xvecflow.cli.init_layout import Layout
+from xvecflow.cli.init_layout import FolderContents
 
 _START = """\
 # Check this with:  xvecflow run -n --configfile FILE
@@ -34,7 +34,7 @@ _END = """
 """
 
 
-def config_text(layout: Layout) -> str:
+def config_text(layout: FolderContents) -> str:
     text = f"{_START}\n{_SPLIT * (len(layout.datasets) == 1)}datasets:\n"
     for name, dataset in layout.datasets.items():
         path = _quoted(dataset.path)

@@ -50,10 +50,10 @@ def plan(
 ) -> None:
     """Print the size of a run's data, egs, networks and files, without running it."""
     from xvecflow.config.yaml_files import read_configs
-    from xvecflow.workflow.disk import refuse_what_cannot_fit
-    from xvecflow.workflow.forecast import forecast
+    from xvecflow.workflow.plan.surveyor import Invocation
+    from xvecflow.workflow.resources.disk import refuse_what_cannot_fit
+    from xvecflow.workflow.resources.forecast import forecast
     from xvecflow.workflow.run import Run
-    from xvecflow.workflow.surveyor import Invocation
 
     more_settings = [each for each in more or [] if config and re.match(r"\w+=", each)]
     more_files = [each for each in more or [] if each not in more_settings]

@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float32s
 from xvecflow.diarization.segmentation.activity import (
     CERTAIN,
     CHUNK_FRAMES,
@@ -20,8 +21,6 @@ from xvecflow.diarization.segmentation.activity import (
     Indexes,
 )
 from xvecflow.features.speech import SpeechTimes
-
-Floats = NDArray[np.float32]
 
 # With less speech of its own, a local speaker is embedded with its overlapped frames.
 _LEAST_ALONE_SECONDS = 0.25
@@ -40,7 +39,7 @@ class LocalSpeakers:
     activity: Activity
     parts: Indexes
     """A row for each, in order: its slot, and where in the chunk it begins and ends, in frames."""
-    vectors: Floats
+    vectors: Float32s
 
     @property
     def slots(self) -> Indexes:
@@ -68,7 +67,7 @@ class LocalSpeakers:
         )
         return own
 
-    def marked_vector(self, start: float, end: float) -> Floats | None:
+    def marked_vector(self, start: float, end: float) -> Float32s | None:
         """Return an x-vector for a stretch in seconds, from its parts; or None if it is silent."""
         activity = self.activity
         if end <= activity.start or start >= activity.end:
@@ -80,7 +79,9 @@ class LocalSpeakers:
             inside = (self._own(talks) & marked).sum(axis=1)
             if inside.any():
                 weights = (inside / inside.max()) ** _INSIDE_POWER
-                mean: Floats = np.average(self.vectors, axis=0, weights=weights).astype(np.float32)
+                mean: Float32s = np.average(self.vectors, axis=0, weights=weights).astype(
+                    np.float32
+                )
                 return mean
         return None
 
@@ -118,7 +119,7 @@ class LocalFrames:
         self.owners: Indexes = owners[self.cuts[:-1]]
         """For each piece, the part that has it most centrally; or -1 if it is overlap."""
 
-    def speakers(self, vectors: Floats) -> LocalSpeakers:
+    def speakers(self, vectors: Float32s) -> LocalSpeakers:
         return LocalSpeakers(self.activity, self.parts, vectors)
 
     def pieces_of_parts(self) -> list[Indexes]:

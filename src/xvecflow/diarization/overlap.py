@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float32s
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.diarization.clustering import cluster_vectors, link_vectors
 from xvecflow.diarization.clustering.labels import directions, means_of
 from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.local_speakers import TRUST, Floats, LocalSpeakers
+from xvecflow.diarization.local_speakers import TRUST, LocalSpeakers
 from xvecflow.diarization.segmentation.activity import (
     CERTAIN,
     CHUNK_FRAMES,
@@ -88,7 +89,7 @@ def find_candidates(local: LocalSpeakers, backend: Backend, most: int) -> list[C
     return [each._replace(members=each.members[follows]) for each in tree.candidates(most)]
 
 
-def _joined(stretches: Sequence[LocalSpeakers]) -> tuple[Floats, NDArray[np.float64]]:
+def _joined(stretches: Sequence[LocalSpeakers]) -> tuple[Float32s, NDArray[np.float64]]:
     vectors = np.concatenate([each.vectors for each in stretches])
     return vectors, np.concatenate([each.seconds_alone for each in stretches])
 
@@ -122,7 +123,7 @@ def _lasting(
     return np.flatnonzero(embedded >= min(enough, np.sort(embedded)[-least:][0]))
 
 
-def _assign(local: LocalSpeakers, means: Floats, backend: Backend) -> Indexes:
+def _assign(local: LocalSpeakers, means: Float32s, backend: Backend) -> Indexes:
     """Give each part the most similar speaker, but not one whom a surer part has at that time."""
     own = backend.score_matrix(means, np.ones(len(means)), local.vectors).T
     scores, weights = own.copy(), _NEIGHBOUR_WEIGHT * (np.diff(local.slots) == 0)[:, None]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float32s
 from xvecflow.backend.backend import Backend
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
@@ -25,8 +26,6 @@ from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.speech import SpeechTimes
 from xvecflow.formats.rttm import Turn
 
-Floats = NDArray[np.float32]
-
 
 class Heard(NamedTuple):
     """What clustering needs of a block of audio."""
@@ -37,7 +36,7 @@ class Heard(NamedTuple):
 
 
 class Analysis(NamedTuple):
-    windows: dict[str, Floats]
+    windows: dict[str, Float32s]
     """The x-vectors of the windows or, in their place, of local speakers' parts, by layer."""
     candidates: dict[SystemKey, Candidates]
 
@@ -59,7 +58,7 @@ class Diarizer:
         self.pieces = PieceExtractor(extractor, self.spacing.length, settings.share_frames)
 
     def hear(
-        self, samples: Floats, offset: float = 0, speech: NDArray[np.bool_] | None = None
+        self, samples: Float32s, offset: float = 0, speech: NDArray[np.bool_] | None = None
     ) -> Heard | None:
         """Embed, by the first layer, mono samples at the features' rate that start `offset`
         seconds into a recording. Return None if they hold no speech.
@@ -93,7 +92,7 @@ class Diarizer:
         stretches = [each.stretch for each in heard]
         return turns_of(stretches, backend, self._settings, count, threshold)
 
-    def analyse(self, frames: Floats, backends: Mapping[SystemKey, Backend]) -> Analysis:
+    def analyse(self, frames: Float32s, backends: Mapping[SystemKey, Backend]) -> Analysis:
         """Embed the windows of some speech frames, and the candidates that each back end finds."""
         windows = Windows(len(frames), self.spacing)
         embed = self.pieces.prepare(frames, windows.cuts)
@@ -105,7 +104,7 @@ class Diarizer:
         return Analysis(vectors, _candidates(clusters, windows, embed))
 
     def analyse_local(
-        self, frames: Floats, local: LocalFrames, backends: Mapping[SystemKey, Backend]
+        self, frames: Float32s, local: LocalFrames, backends: Mapping[SystemKey, Backend]
     ) -> Analysis:
         """As `analyse`, for the parts of local speakers, of which there must be one."""
         embed = self.pieces.prepare(frames[local.kept], local.cuts)

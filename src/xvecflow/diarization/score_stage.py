@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from xvecflow.arrays import Float32s
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.sides import average_side
-from xvecflow.corpus.resolved_trials import ResolvedTrials, Side
-from xvecflow.corpus.xvector_set import XvectorSet
+from xvecflow.backend.xvector_set import XvectorSet
+from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
 from xvecflow.diarization import trials as scoring
 from xvecflow.diarization.shards import SystemKey, read_candidates, read_segments
 from xvecflow.diarization.side_files import SideFiles
@@ -44,13 +45,13 @@ class _LoadedSide:
         return scoring.Options(vectors[found], counts[found], seconds[found], found.astype(int))
 
     @cached_property
-    def _marked(self) -> list[scoring.Floats | None]:
+    def _marked(self) -> list[Float32s | None]:
         assert self._side.marks is not None
         utterances = [utterance for each in self._side.utterances for utterance in each]
         rows: dict[str, list[int]] = {}
         for row, utterance in enumerate(utterances):
             rows.setdefault(utterance, []).append(row)
-        vectors: list[scoring.Floats | None] = [None] * len(utterances)
+        vectors: list[Float32s | None] = [None] * len(utterances)
         for name, segment in read_segments(self._files.windows, self._files.speech, self._layer):
             for row in rows.get(name, ()):
                 vectors[row] = scoring.marked_vector(segment, *self._side.marks[row])

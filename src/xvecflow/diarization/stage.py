@@ -25,8 +25,8 @@ from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.speech import read_speech_times
 from xvecflow.features.store import Shard
-from xvecflow.network.device import open_device
-from xvecflow.network.weights import load_network
+from xvecflow.hardware.device import open_device
+from xvecflow.models.weights import load_network
 
 logger = logging.getLogger(__name__)
 

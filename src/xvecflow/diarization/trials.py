@@ -7,14 +7,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float32s
 from xvecflow.backend.backend import Backend
-from xvecflow.corpus.resolved_trials import Side
+from xvecflow.corpus.trials.resolved import Side
 from xvecflow.diarization.local_speakers import LocalSpeakers
 from xvecflow.diarization.shards import Candidates
 from xvecflow.diarization.stretches import Stretch
 from xvecflow.formats.scores import UNSCORED
 
-Floats = NDArray[np.float32]
 Indexes = NDArray[np.int64]
 Heard = Mapping[str, tuple[Candidates, float]]
 """By utterance: its candidates, and its seconds of audio."""
@@ -27,14 +27,14 @@ _INSIDE_POWER = 4
 class Options(NamedTuple):
     """Who each enrollment, or each test, of a list may be: a run of rows for each, or none."""
 
-    vectors: Floats
+    vectors: Float32s
     counts: Indexes
     """How many x-vectors a row is the mean of."""
     seconds: NDArray[np.float64]
     sizes: Indexes
 
     @classmethod
-    def of(cls, names: Sequence[Sequence[tuple[Floats, int, float]]], dim: int) -> Self:
+    def of(cls, names: Sequence[Sequence[tuple[Float32s, int, float]]], dim: int) -> Self:
         rows = [row for options in names for row in options]
         return cls(
             np.array([row[0] for row in rows], dtype=np.float32).reshape(-1, dim),
@@ -52,7 +52,7 @@ class Scores(NamedTuple):
 
 
 def any_candidate(side: Side, heard: Heard, threshold: float | None, dim: int) -> Options:
-    def options(utterance: str) -> list[tuple[Floats, int, float]]:
+    def options(utterance: str) -> list[tuple[Float32s, int, float]]:
         every, seconds = heard[utterance]
         left = every.at(threshold)
         return [(x, 1, share * seconds) for x, share in zip(left.vectors, left.shares, strict=True)]
@@ -61,7 +61,7 @@ def any_candidate(side: Side, heard: Heard, threshold: float | None, dim: int) -
     return Options.of(names, dim)
 
 
-def marked_vector(segment: Stretch, start: float, end: float) -> Floats | None:
+def marked_vector(segment: Stretch, start: float, end: float) -> Float32s | None:
     """Return an x-vector for a stretch in seconds, from its windows; or None if it is silent."""
     if isinstance(segment, LocalSpeakers):
         return segment.marked_vector(start, end)
@@ -70,14 +70,14 @@ def marked_vector(segment: Stretch, start: float, end: float) -> Floats | None:
     inside = (np.minimum(windows.ends, last) - np.maximum(windows.starts, first)).clip(0)
     if inside.max() < 1:
         return None
-    mean: Floats = np.average(segment.vectors, axis=0, weights=inside**_INSIDE_POWER)
+    mean: Float32s = np.average(segment.vectors, axis=0, weights=inside**_INSIDE_POWER)
     return mean
 
 
 def marked_candidates(
     side: Side,
     heard: Heard,
-    marked: Sequence[Floats | None],
+    marked: Sequence[Float32s | None],
     backend: Backend,
     threshold: float | None,
 ) -> Options:

@@ -14,20 +14,20 @@ Examples = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArchiveSizes:
     archives: int
     examples_per_archive: int
     lengths: tuple[int, ...]
     """Archive n, counted from 0, holds chunks of `lengths[n % len(lengths)]` frames."""
 
 
-def lay_out(settings: EgsSettings, frames: int) -> Layout:
+def lay_out(settings: EgsSettings, frames: int) -> ArchiveSizes:
     spread = settings.max_frames - settings.min_frames
     count = min(settings.lengths, spread + 1, settings.archives or settings.lengths)
     shares = [0.5] if count == 1 else [n / (count - 1) for n in range(count)]
     lengths = tuple(settings.min_frames + round(spread * share) for share in shares)
     if settings.archives:
-        return Layout(settings.archives, settings.examples_per_archive, lengths)
+        return ArchiveSizes(settings.archives, settings.examples_per_archive, lengths)
     per_length = math.ceil(settings.passes * frames / sum(lengths))
     archives_per_length = math.ceil(per_length / settings.examples_per_archive)
     if archives_per_length * count > MOST_ARCHIVES:
@@ -36,7 +36,9 @@ def lay_out(settings: EgsSettings, frames: int) -> Layout:
             f"{archives_per_length * count:,} archives, and the limit is {MOST_ARCHIVES:,}. "
             "Raise it, or lower egs.passes."
         )
-    return Layout(archives_per_length * count, math.ceil(per_length / archives_per_length), lengths)
+    return ArchiveSizes(
+        archives_per_length * count, math.ceil(per_length / archives_per_length), lengths
+    )
 
 
 class Sampler:

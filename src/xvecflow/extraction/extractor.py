@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float32s
 from xvecflow.models.embedder import Embedder
-
-Floats = NDArray[np.float32]
 
 # A CPU is fastest while a layer's output fits its cache; a GPU needs enough work to fill it.
 CPU_BATCH_FRAMES = 2_048
@@ -23,12 +22,12 @@ SIMILAR = 0.9
 
 @dataclass(frozen=True)
 class _Chunk:
-    frames: Floats
+    frames: Float32s
     share: float
     ends_utterance: bool
 
 
-_Embedded = tuple[_Chunk, dict[str, Floats]]
+_Embedded = tuple[_Chunk, dict[str, Float32s]]
 
 
 class Extractor:
@@ -56,7 +55,7 @@ class Extractor:
         self.max_chunk = min(max_chunk, network.spec.max_frames or max_chunk)
         self.batch_frames = CPU_BATCH_FRAMES if device.type == "cpu" else GPU_BATCH_FRAMES
 
-    def extract(self, utterances: Iterable[Floats]) -> Iterator[dict[str, Floats]]:
+    def extract(self, utterances: Iterable[Float32s]) -> Iterator[dict[str, Float32s]]:
         """Yield each layer's x-vector for every [frames, dim] array, in the order given."""
         totals: dict[str, NDArray[np.float64]] = {}
         for chunk, vectors in self._embedded(utterances):
@@ -66,7 +65,7 @@ class Extractor:
                 yield {layer: total.astype(np.float32) for layer, total in totals.items()}
                 totals = {}
 
-    def _embedded(self, utterances: Iterable[Floats]) -> Iterator[_Embedded]:
+    def _embedded(self, utterances: Iterable[Float32s]) -> Iterator[_Embedded]:
         """A GPU works on one window while the next is read."""
         under_way: Iterator[_Embedded] = iter(())
         for window in self._windows(utterances):
@@ -76,7 +75,7 @@ class Extractor:
                 yield from under_way
         yield from under_way
 
-    def _windows(self, utterances: Iterable[Floats]) -> Iterator[list[_Chunk]]:
+    def _windows(self, utterances: Iterable[Float32s]) -> Iterator[list[_Chunk]]:
         window: list[_Chunk] = []
         frames = 0
         for utterance in utterances:
@@ -89,7 +88,7 @@ class Extractor:
         if window:
             yield window
 
-    def _chunks(self, utterance: Floats) -> Iterator[_Chunk]:
+    def _chunks(self, utterance: Float32s) -> Iterator[_Chunk]:
         dim, length = self.network.spec.feature_dim, len(utterance)
         if utterance.shape != (length, dim) or not length:
             raise ValueError(
@@ -118,8 +117,8 @@ class Extractor:
 
         return results()
 
-    def _batches(self, longest_first: Iterable[Floats]) -> Iterator[list[Floats]]:
-        batch: list[Floats] = []
+    def _batches(self, longest_first: Iterable[Float32s]) -> Iterator[list[Float32s]]:
+        batch: list[Float32s] = []
         for frames in longest_first:
             longest = len(batch[0]) if batch else 0
             if (len(batch) + 1) * longest > self.batch_frames or len(frames) < SIMILAR * longest:
@@ -128,7 +127,7 @@ class Extractor:
             batch.append(frames)
         yield batch
 
-    def _run(self, longest_first: Sequence[Floats]) -> list[torch.Tensor]:
+    def _run(self, longest_first: Sequence[Float32s]) -> list[torch.Tensor]:
         counts = [len(frames) for frames in longest_first]
         # A copy from pageable memory would wait for the batch before.
         shape, pinned = (len(counts), *longest_first[0].shape), self.device.type == "cuda"

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from xvecflow.extraction.extractor import Extractor, Floats
+from xvecflow.arrays import Float32s
+from xvecflow.extraction.extractor import Extractor
 from xvecflow.models.embedder import Embedder
 
 
@@ -18,6 +19,6 @@ class Int8Extractor(Extractor):
         super().__init__(network, layers, torch.device("cpu"), min_chunk, max_chunk)
         self._rounded = network.in_int8(layers)
 
-    def _run(self, longest_first: Sequence[Floats]) -> list[torch.Tensor]:
+    def _run(self, longest_first: Sequence[Float32s]) -> list[torch.Tensor]:
         found = map(self._rounded, longest_first)
         return [torch.from_numpy(np.concatenate(layer)) for layer in zip(*found, strict=True)]

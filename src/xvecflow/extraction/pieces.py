@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from xvecflow.extraction.extractor import Extractor, Floats, evaluating
+from xvecflow.arrays import Float32s
+from xvecflow.extraction.extractor import Extractor, evaluating
 from xvecflow.models.embedder import Indexes, PooledPieces
 
-Embed = Callable[[Sequence[Indexes]], dict[str, Floats]]
+Embed = Callable[[Sequence[Indexes]], dict[str, Float32s]]
 
 _GROUPS_PER_BLOCK = 2048
 
@@ -24,7 +25,7 @@ class PieceExtractor:
         self._extractor, self._mean_frames = extractor, mean_frames
         self.shares = share and extractor.network.spec.shares_frames(extractor.layers)
 
-    def prepare(self, frames: Floats, cuts: Indexes) -> Embed:
+    def prepare(self, frames: Float32s, cuts: Indexes) -> Embed:
         """Piece n runs from cut n to the next. The result turns groups of pieces into x-vectors,
         a row each for every layer."""
         extractor = self._extractor
@@ -36,14 +37,16 @@ class PieceExtractor:
             )
         return partial(self._shared, pooled, frames, cuts)
 
-    def _alone(self, frames: Floats, cuts: Indexes, groups: Sequence[Indexes]) -> dict[str, Floats]:
+    def _alone(
+        self, frames: Float32s, cuts: Indexes, groups: Sequence[Indexes]
+    ) -> dict[str, Float32s]:
         joined = (np.concatenate([frames[cuts[n] : cuts[n + 1]] for n in each]) for each in groups)
         found = list(self._extractor.extract(joined))
         return {layer: np.array([each[layer] for each in found]) for layer in found[0]}
 
     def _shared(
-        self, pooled: PooledPieces, frames: Floats, cuts: Indexes, groups: Sequence[Indexes]
-    ) -> dict[str, Floats]:
+        self, pooled: PooledPieces, frames: Float32s, cuts: Indexes, groups: Sequence[Indexes]
+    ) -> dict[str, Float32s]:
         extractor, firsts = self._extractor, range(0, len(groups), _GROUPS_PER_BLOCK)
         with evaluating(extractor.network, extractor.device):
             blocks = [pooled.embed(groups[first : first + _GROUPS_PER_BLOCK]) for first in firsts]

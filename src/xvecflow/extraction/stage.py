@@ -16,9 +16,9 @@ from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.store import Shard
 from xvecflow.formats.text import read_text
 from xvecflow.formats.xvectors import write_xvector_shard
+from xvecflow.hardware.device import open_device
 from xvecflow.models.extract_config import parse_extract_config
-from xvecflow.network.device import open_device
-from xvecflow.network.weights import load_network
+from xvecflow.models.weights import load_network
 
 logger = logging.getLogger(__name__)
 

@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.features.framing import Floats
+from xvecflow.arrays import Float32s
 
 _BLOCK_FRAMES = 8192
 
 
 def normalise_and_select(
-    values: Floats, window: int, keep: NDArray[np.bool_], level_only: bool = False
-) -> Floats:
+    values: Float32s, window: int, keep: NDArray[np.bool_], level_only: bool = False
+) -> Float32s:
     """Subtract the sliding mean of all frames, and return the frames to keep.
 
     With `level_only`, that is one mean for all bins, so the shape of the spectrum remains.
@@ -31,7 +31,7 @@ def normalise_and_select(
     return values[: written + len(waiting)]
 
 
-def _sliding_means(values: Floats, rows: NDArray[np.intp], window: int) -> Floats:
+def _sliding_means(values: Float32s, rows: NDArray[np.intp], window: int) -> Float32s:
     # Near the ends the window keeps its size and stops sliding.
     starts = np.minimum(np.maximum(rows - window // 2, 0), len(values) - window)
     covered = values[starts[0] : starts[-1] + window]
@@ -39,5 +39,5 @@ def _sliding_means(values: Floats, rows: NDArray[np.intp], window: int) -> Float
     sums[1:] = covered
     np.cumsum(sums, axis=0, out=sums)
     each = ((sums[window:] - sums[:-window]) / window).astype(np.float32)
-    means: Floats = each.take(starts - starts[0], axis=0)
+    means: Float32s = each.take(starts - starts[0], axis=0)
     return means

@@ -4,14 +4,19 @@ import logging
 from collections import Counter
 from pathlib import Path
 
-from xvecflow.corpus.conversation_trials import make_conversation_trials
+from xvecflow.corpus.datasets.stage import SKIPPED_COLUMNS
+from xvecflow.corpus.datasets.summary import (
+    AudioWarning,
+    DatasetSummary,
+    read_summary,
+    write_summary,
+)
 from xvecflow.corpus.recordings import read_recordings
-from xvecflow.corpus.resolved_trials import Roster, resolve
 from xvecflow.corpus.selection import Selection
-from xvecflow.corpus.stage import SKIPPED_COLUMNS
-from xvecflow.corpus.summary import AudioWarning, DatasetSummary, read_summary, write_summary
-from xvecflow.corpus.trial_maker import MadeTrials, make_trials
-from xvecflow.corpus.trials import TrialList
+from xvecflow.corpus.trials.conversations import make_conversation_trials
+from xvecflow.corpus.trials.lists import TrialList
+from xvecflow.corpus.trials.maker import MadeTrials, make_trials
+from xvecflow.corpus.trials.resolved import Roster, resolve
 from xvecflow.corpus.utterances import COLUMNS, to_row
 from xvecflow.errors import InputError
 from xvecflow.features.usable import find_usable

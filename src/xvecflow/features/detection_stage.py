@@ -7,8 +7,8 @@ from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.features import VadSettings
 from xvecflow.corpus.channels import split_side_id
+from xvecflow.corpus.datasets.unchanged import Unchanged
 from xvecflow.corpus.recordings import group_recordings
-from xvecflow.corpus.unchanged import Unchanged
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError
 from xvecflow.features.stage import refuse_passing_fault, share_of

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float32s
 from xvecflow.config.features import FeatureSettings
-
-Floats = NDArray[np.float32]
 
 FULL_SCALE = 32768.0
 """Kaldi takes samples on the 16-bit scale."""
@@ -25,11 +24,11 @@ _LARGE_OFFSET_SHARE = 0.9
 class Block:
     rows: slice
     """Which of the recording's frames these are."""
-    samples: Floats
+    samples: Float32s
     """Those under the frames, contiguous."""
-    offsets: Floats
+    offsets: Float32s
     """What is to be taken off each frame: its mean, or zero if the settings say so."""
-    log_energy: Floats
+    log_energy: Float32s
 
 
 def first_sample(settings: FeatureSettings) -> int:
@@ -63,7 +62,7 @@ class Framing:
         starts = self._first_sample + self._shift * np.arange(self.count(num_samples))
         return (starts + self._length / 2) / self._settings.sample_rate
 
-    def stretches(self, samples: Floats, frames_each: int) -> Iterator[tuple[slice, Floats]]:
+    def stretches(self, samples: Float32s, frames_each: int) -> Iterator[tuple[slice, Float32s]]:
         """Yield runs of frames, each with the samples under it, mirrored past the audio's ends."""
         size = len(samples)
         total = self.count(size)
@@ -73,19 +72,19 @@ class Framing:
             stop = self._first_sample + (rows.stop - 1) * self._shift + self._length
             yield rows, _mirrored(samples, start, stop)
 
-    def frames(self, stretch: Floats) -> Floats:
+    def frames(self, stretch: Float32s) -> Float32s:
         """Return an overlapping view, [frames, samples], of a contiguous stretch."""
         shape = (1 + (len(stretch) - self._length) // self._shift, self._length)
         strides = (self._shift * stretch.itemsize, stretch.itemsize)
         return np.ndarray(shape, np.float32, stretch, strides=strides)
 
-    def blocks(self, samples: Floats) -> Iterator[Block]:
+    def blocks(self, samples: Float32s) -> Iterator[Block]:
         for rows, stretch in self.stretches(samples, max(1, _BLOCK_SAMPLES // self._shift)):
             stretch = np.ascontiguousarray(stretch)
             offsets, energy = self._offsets_and_energy(self.frames(stretch))
             yield Block(rows, stretch, offsets, self._log(energy * FULL_SCALE**2))
 
-    def _offsets_and_energy(self, frames: Floats) -> tuple[Floats, Floats]:
+    def _offsets_and_energy(self, frames: Float32s) -> tuple[Float32s, Float32s]:
         # Unlike a matrix product, vecdot gives a frame the same sum in any block.
         energy = np.vecdot(frames, frames)
         if not self._settings.remove_dc_offset:
@@ -101,22 +100,22 @@ class Framing:
             energy[inexact] = np.vecdot(centred, centred)
         return means, energy
 
-    def log_energy(self, frames: Floats) -> Floats:
+    def log_energy(self, frames: Float32s) -> Float32s:
         """`frames` are on the 16-bit scale."""
         return self._log(np.vecdot(frames, frames))
 
-    def _log(self, energy: Floats) -> Floats:
-        result: Floats = np.log(np.maximum(energy, max(self._settings.energy_floor, EPSILON)))
+    def _log(self, energy: Float32s) -> Float32s:
+        result: Float32s = np.log(np.maximum(energy, max(self._settings.energy_floor, EPSILON)))
         return result
 
-    def log_energies(self, samples: Floats) -> Floats:
+    def log_energies(self, samples: Float32s) -> Float32s:
         result = np.empty(self.count(len(samples)), np.float32)
         for block in self.blocks(samples):
             result[block.rows] = block.log_energy
         return result
 
 
-def _mirrored(samples: Floats, start: int, stop: int) -> Floats:
+def _mirrored(samples: Float32s, start: int, stop: int) -> Float32s:
     size = len(samples)
     if start >= 0 and stop <= size:
         return samples[start:stop]

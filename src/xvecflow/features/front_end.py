@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float32s
 from xvecflow.config.features import FeatureSettings
 from xvecflow.features.cmn import normalise_and_select
-from xvecflow.features.framing import Floats, Framing
+from xvecflow.features.framing import Framing
 from xvecflow.features.kaldi import KaldiFeatures
 from xvecflow.features.librosa_kinds import LibrosaFeatures
 from xvecflow.features.speechbrain import SpeechBrainFeatures
@@ -18,7 +19,7 @@ from xvecflow.speech.detectors import DETECTORS
 from xvecflow.speech.regions import Regions, covers
 
 # Each gives the features and the raw log energy of every frame.
-_KINDS: dict[str, Callable[[FeatureSettings], Callable[[Floats], tuple[Floats, Floats]]]] = {
+_KINDS: dict[str, Callable[[FeatureSettings], Callable[[Float32s], tuple[Float32s, Float32s]]]] = {
     "mfcc": KaldiFeatures,
     "fbank": KaldiFeatures,
     "librosa_mfcc": LibrosaFeatures,
@@ -30,7 +31,7 @@ _KINDS: dict[str, Callable[[FeatureSettings], Callable[[Floats], tuple[Floats, F
 
 @dataclass(frozen=True, slots=True)
 class Features:
-    values: Floats
+    values: Float32s
     """[speech frames, dim], less the sliding mean of all frames."""
     speech: NDArray[np.bool_]
     """The decision for every frame of the audio."""
@@ -45,12 +46,12 @@ class FrontEnd:
         self._listens = settings.vad.enabled and settings.vad.kind in DETECTORS
         self._compute = _KINDS[settings.kind](settings)
 
-    def frames(self, samples: Floats) -> Floats:
+    def frames(self, samples: Float32s) -> Float32s:
         """Return the raw features of every frame."""
         values, _ = self._compute(_mono(samples))
         return values
 
-    def speech(self, samples: Floats, regions: Regions | None = None) -> NDArray[np.bool_]:
+    def speech(self, samples: Float32s, regions: Regions | None = None) -> NDArray[np.bool_]:
         """Return which frames are speech, without computing features.
 
         Given `regions` replace the detector's.
@@ -62,7 +63,7 @@ class FrontEnd:
             return detect_speech(self._framing.log_energies(_mono(samples)), vad)
         return covers(regions, self._framing.centres(len(samples)))
 
-    def __call__(self, samples: Floats, speech: NDArray[np.bool_] | None = None) -> Features:
+    def __call__(self, samples: Float32s, speech: NDArray[np.bool_] | None = None) -> Features:
         """Return the normalised speech frames. A given `speech` replaces the detector's."""
         values, log_energy = self._compute(_mono(samples))
         if speech is None and self._listens:
@@ -75,7 +76,7 @@ class FrontEnd:
         return Features(normalise_and_select(values, window, speech, level_only), speech)
 
 
-def _mono(samples: Floats) -> Floats:
+def _mono(samples: Float32s) -> Float32s:
     if samples.ndim != 1 or samples.dtype.kind != "f":
         raise ValueError(f"expected one channel of floats, not {samples.dtype} {samples.shape}")
     return samples.astype(np.float32, copy=False)

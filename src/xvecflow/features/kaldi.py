@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from xvecflow.arrays import Float32s
 from xvecflow.config.features import FeatureSettings
-from xvecflow.features.framing import EPSILON, FULL_SCALE, Block, Floats, Framing
+from xvecflow.features.framing import EPSILON, FULL_SCALE, Block, Framing
 
 Doubles = NDArray[np.float64]
 
@@ -29,7 +30,7 @@ class KaldiFeatures:
         self._bands = _bands(filters.repeat(2, axis=0).astype(np.float32))
         self._projection = _projection(settings).astype(np.float32)
 
-    def __call__(self, samples: Floats) -> tuple[Floats, Floats]:
+    def __call__(self, samples: Float32s) -> tuple[Float32s, Float32s]:
         """Return the features and the raw log energy of every frame."""
         settings = self._settings
         total = self._framing.count(len(samples))
@@ -49,7 +50,7 @@ class KaldiFeatures:
                 values[block.rows, -1 if settings.htk_compat else 0] = energy
         return values, log_energy
 
-    def _windowed(self, block: Block) -> Iterator[tuple[slice, Floats]]:
+    def _windowed(self, block: Block) -> Iterator[tuple[slice, Float32s]]:
         """Yield batches of frames, padded for the FFT. Each overwrites the one before."""
         settings, total = self._settings, len(block.offsets)
         frames, offsets = self._framing.frames(block.samples), block.offsets[:, None]
@@ -61,7 +62,7 @@ class KaldiFeatures:
             batch *= self._window
             yield rows, batch
 
-    def _filter(self, windowed: Floats, out: Floats) -> None:
+    def _filter(self, windowed: Float32s, out: Float32s) -> None:
         # With no norm, numpy transforms in double precision, at several times the cost.
         parts = np.fft.rfft(windowed, norm="forward").view(np.float32)
         np.square(parts, out=parts)
@@ -69,7 +70,7 @@ class KaldiFeatures:
             np.matmul(parts[:, rows], weights, out=out[:, columns])
 
 
-def _preemphasise(frames: Floats, coefficient: float) -> None:
+def _preemphasise(frames: Float32s, coefficient: float) -> None:
     # One pass over the batch as a whole is fastest, and only the first column needs mending.
     first = frames[:, 0] - coefficient * frames[:, 0]
     flat = frames.reshape(-1)
@@ -77,7 +78,7 @@ def _preemphasise(frames: Floats, coefficient: float) -> None:
     frames[:, 0] = first
 
 
-def _bands(filters: Floats) -> list[tuple[slice, slice, Floats]]:
+def _bands(filters: Float32s) -> list[tuple[slice, slice, Float32s]]:
     """Cut the matrix, which is mostly zeros, into the rows and columns of a few dense parts."""
     # Matrix products are fastest in multiples of eight columns.
     width = 8 * math.ceil(filters.shape[1] / (8 * _BANDS))

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from xvecflow.arrays import Float32s
 from xvecflow.config.features import FeatureSettings
-from xvecflow.features.framing import Floats, Framing
+from xvecflow.features.framing import Framing
 
 _BLOCK_FRAMES = 4096
 _DYNAMIC_RANGE_DB = 80.0
@@ -16,12 +17,12 @@ class LibrosaFeatures:
         self._settings = settings
         self._framing = Framing(settings)
 
-    def __call__(self, samples: Floats) -> tuple[Floats, Floats]:
+    def __call__(self, samples: Float32s) -> tuple[Float32s, Float32s]:
         """Return the features and the raw log energy of every frame."""
         compute = self._pcen if self._settings.kind == "pcen" else self._mfcc
         return compute(samples), self._framing.log_energies(samples)
 
-    def _mel_spectrogram(self, samples: Floats, power: float) -> Floats:
+    def _mel_spectrogram(self, samples: Float32s, power: float) -> Float32s:
         import librosa
 
         settings = self._settings
@@ -40,7 +41,7 @@ class LibrosaFeatures:
             ).T
         return mel
 
-    def _mfcc(self, samples: Floats) -> Floats:
+    def _mfcc(self, samples: Float32s) -> Float32s:
         import librosa
 
         dim = self._settings.dim
@@ -53,7 +54,7 @@ class LibrosaFeatures:
             block[:, :dim] = librosa.feature.mfcc(S=decibels, n_mfcc=dim).T
         return np.ascontiguousarray(mel[:, :dim])
 
-    def _pcen(self, samples: Floats) -> Floats:
+    def _pcen(self, samples: Float32s) -> Float32s:
         import librosa
 
         mel = self._mel_spectrogram(samples, power=1)

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float32s
 from xvecflow.config.features import FeatureSettings
-from xvecflow.features.framing import Floats, Framing
+from xvecflow.features.framing import Framing
 
 _BLOCK_FRAMES = 2048
 _LEAST_POWER = 1e-10
@@ -17,7 +18,7 @@ class SpeechBrainFeatures:
         self._window = np.hamming(settings.frame_samples + 1)[:-1]
         self._filters = _mel_filters(settings)
 
-    def __call__(self, samples: Floats) -> tuple[Floats, Floats]:
+    def __call__(self, samples: Float32s) -> tuple[Float32s, Float32s]:
         """Return the features and the raw log energy of every frame."""
         values = np.empty((self._framing.count(len(samples)), self._settings.dim), np.float32)
         if len(values):

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float32s
 from xvecflow.config.features import VadSettings
-from xvecflow.features.framing import Floats
 
 
-def detect_speech(log_energy: Floats, settings: VadSettings) -> NDArray[np.bool_]:
+def detect_speech(log_energy: Float32s, settings: VadSettings) -> NDArray[np.bool_]:
     total = len(log_energy)
     if not settings.enabled or total == 0:
         return np.ones(total, np.bool_)

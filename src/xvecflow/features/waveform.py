@@ -5,8 +5,9 @@ As rows, they go through speech detection, egs and diarization like any other fe
 
 import numpy as np
 
+from xvecflow.arrays import Float32s
 from xvecflow.config.features import FeatureSettings
-from xvecflow.features.framing import Floats, Framing
+from xvecflow.features.framing import Framing
 
 MU = 255.0
 """Rows are mu-law companded, so that quiet sound survives being stored at a byte a value."""
@@ -16,7 +17,7 @@ class WaveformRows:
     def __init__(self, settings: FeatureSettings) -> None:
         self._width, self._framing = settings.dim, Framing(settings)
 
-    def __call__(self, samples: Floats) -> tuple[Floats, Floats]:
+    def __call__(self, samples: Float32s) -> tuple[Float32s, Float32s]:
         """Return the rows, and the raw log energy of the frame around each."""
         # Only the padding of the last row is minus zero, which tells a model where the audio ends.
         rows = np.full((self._framing.count(len(samples)), self._width), -0.0, np.float32)

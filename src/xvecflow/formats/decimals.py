@@ -8,7 +8,8 @@ large, too small or too close to call is left to `repr`.
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from xvecflow.arrays import Float64s
+
 Integers = NDArray[np.int64]
 
 _GROUP = 10_000
@@ -23,7 +24,7 @@ _LAST_PLACES = np.array(
 ).view((np.uint32, _MOST_PLACES // 4))
 
 
-def shortest_decimals(values: Floats) -> NDArray[np.bytes_]:
+def shortest_decimals(values: Float64s) -> NDArray[np.bytes_]:
     """Return each value's `repr`, with zero bytes strewn in that the caller must remove."""
     sizes = np.abs(values)
     usual = (sizes >= 1e-4) & (sizes < _GROUP)
@@ -44,7 +45,7 @@ def shortest_decimals(values: Floats) -> NDArray[np.bytes_]:
     return text
 
 
-def _shortest(sizes: Floats) -> tuple[Integers, Integers, NDArray[np.bool_]]:
+def _shortest(sizes: Float64s) -> tuple[Integers, Integers, NDArray[np.bool_]]:
     """Return the digits, how many of them follow the point, and whether those are certain."""
     places = 16 - np.floor(np.log10(sizes)).astype(np.int64)
     scale = _POWERS.take(places)
@@ -74,13 +75,13 @@ def _shortest(sizes: Floats) -> tuple[Integers, Integers, NDArray[np.bool_]]:
     return digits, places, sure
 
 
-def _exact_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+def _exact_product(a: Float64s, b: Float64s) -> tuple[Float64s, Float64s]:
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     product = a * b
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
-def _halves(values: Floats) -> tuple[Floats, Floats]:
+def _halves(values: Float64s) -> tuple[Float64s, Float64s]:
     spread = values * (2.0**27 + 1)
     high = spread - (spread - values)
     return high, values - high

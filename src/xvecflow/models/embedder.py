@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from xvecflow.arrays import Float32s
 from xvecflow.models.kernel_cache import limit_kernel_caches
 from xvecflow.models.spec import NetworkSpec
 
 if TYPE_CHECKING:
     import onnx
 
-Floats = NDArray[np.float32]
 Indexes = NDArray[np.int64]
 
 ONNX_INPUT = "features"
@@ -82,12 +82,12 @@ class Embedder(nn.Module, ABC):
         """Evaluate faster on a CPU, for as long as no weight changes and no gradient is needed."""
         return nullcontext()
 
-    def in_int8(self, layers: Sequence[str]) -> Callable[[Floats], list[Floats]]:
+    def in_int8(self, layers: Sequence[str]) -> Callable[[Float32s], list[Float32s]]:
         """Return a function from one chunk to [1, size] for each layer. See `spec.int8_share`."""
         raise NotImplementedError
 
     def pool_pieces(
-        self, layers: Sequence[str], frames: Floats, cuts: Indexes, mean_frames: int, block: int
+        self, layers: Sequence[str], frames: Float32s, cuts: Indexes, mean_frames: int, block: int
     ) -> PooledPieces:
         """Run the frame layers over a recording, `block` frames at a time.
 

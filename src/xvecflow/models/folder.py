@@ -17,6 +17,7 @@ from xvecflow.config.model_card import (
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import copy_file, remove
 from xvecflow.formats.text import read_text
+from xvecflow.formats.versioned import damaged
 from xvecflow.models.modules.spec import ModuleSpec, python_files
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.models.xconfig.graph import build_graph
@@ -69,3 +70,11 @@ def require_trust(
             f"{folder}: its network is Python code ({spec.foreign_code}), which would run with "
             f"your permissions. If you wrote it or trust whoever did, {consent}."
         )
+
+
+def publish_model(finished: Path, weights: Path) -> None:
+    """Copy the model beside the marker `finished` into the folder of `weights`."""
+    trained = finished.parent / "model"
+    if not all((trained / name).exists() for name in model_files(trained)):
+        raise damaged(finished.parent, "its model is not whole")
+    copy_model(trained, weights.parent)

@@ -13,12 +13,12 @@ from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.recording import Diarizer
 from xvecflow.diarization.segmentation.segmenter import load_segmenter
 from xvecflow.errors import InputError
-from xvecflow.exchange.importing import network_of
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.rttm import Turn
 from xvecflow.recognition.listening import Speech
 from xvecflow.recognition.stored import StoredSystem
+from xvecflow.system.importing import network_of
 
 
 class Engine:

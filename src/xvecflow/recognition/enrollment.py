@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.corpus.folder import list_folder
+from xvecflow.corpus.datasets.folder import list_folder
 from xvecflow.corpus.names import composed
 from xvecflow.errors import InputError
 

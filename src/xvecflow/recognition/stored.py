@@ -10,27 +10,27 @@ from pydantic import ValidationError
 
 from xvecflow.audio.source import AUDIO_SUFFIXES
 from xvecflow.backend.backend import Backend
+from xvecflow.backend.calibration import Calibration
+from xvecflow.backend.choice import SYSTEM_FILE
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.initial_models import is_kaldi_folder
 from xvecflow.config.model_card import CARD
 from xvecflow.config.validation import validate
 from xvecflow.diarization.segmentation.source import stored_segmentation
+from xvecflow.diarization.system_file import FOR_PUBLISHED, SystemDiarization, read_diarization
 from xvecflow.errors import InputError
-from xvecflow.exchange.description import (
+from xvecflow.formats.versioned import damaged
+from xvecflow.models.folder import require_trust
+from xvecflow.models.pretrained.description import (
     BACKEND,
     EXTRACT_CONFIG,
     ImportDescription,
     reading_a_copy,
 )
-from xvecflow.exchange.sources import describe_import
-from xvecflow.formats.versioned import damaged
-from xvecflow.metrics.calibration import Calibration
-from xvecflow.models.folder import require_trust
+from xvecflow.models.pretrained.importable import describe_import
 from xvecflow.models.pretrained.sources import find_source
 from xvecflow.system.calibration import read_calibration
-from xvecflow.system.choice import SYSTEM_FILE
-from xvecflow.system.diarization import FOR_PUBLISHED, SystemDiarization, read_diarization
 
 logger = logging.getLogger(__name__)
 

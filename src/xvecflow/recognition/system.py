@@ -11,10 +11,10 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.backend.calibration import Durations
 from xvecflow.diarization.count import SpeakerCount
 from xvecflow.errors import InputError
 from xvecflow.formats.rttm import Turn
-from xvecflow.metrics.calibration import Durations
 from xvecflow.models.pretrained.sources import locate
 from xvecflow.recognition.answers import DEFAULT_PRIOR, Identification, Rule, Verification, Voice
 from xvecflow.recognition.enrollment import list_enrolled, list_voice

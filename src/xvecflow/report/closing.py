@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from xvecflow.corpus.summary import read_summary
+from xvecflow.corpus.datasets.summary import read_summary
 from xvecflow.formats.tsv import read_tsv
 
 _NAMES = ("trials", "model", "layer", "backend")

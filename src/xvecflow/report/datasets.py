@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from xvecflow.corpus.summary import DatasetSummary, read_summary
+from xvecflow.corpus.datasets.summary import DatasetSummary, read_summary
 from xvecflow.formats.tsv import read_tsv
 
 MOST_REASONS = 10

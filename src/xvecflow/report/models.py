@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from xvecflow.analysis.results import ListResults
+from xvecflow.backend.choice import Choice, read_choice
+from xvecflow.backend.xvector_set import XvectorSet
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.model_card import HISTORY, ModelCard, read_card, read_features
 from xvecflow.corpus.selection import Selection
-from xvecflow.corpus.xvector_set import XvectorSet
 from xvecflow.report.charts.drawing import Chart
 from xvecflow.report.charts.embeddings import embedding_chart
 from xvecflow.report.charts.scores import score_chart
 from xvecflow.report.charts.training import read_history, training_charts
-from xvecflow.report.results import ListResults
-from xvecflow.system.choice import Choice, read_choice
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,10 @@ from pathlib import Path
 
 import jinja2
 
+from xvecflow.analysis.findings import read_findings
+from xvecflow.analysis.results import read_results
+from xvecflow.analysis.usage import read_usage
+from xvecflow.backend.choice import read_choice
 from xvecflow.corpus.selection import Selection
 from xvecflow.diarization.outcome import read_outcome
 from xvecflow.formats.atomic import write_bytes
@@ -12,13 +16,9 @@ from xvecflow.metrics.bootstrap import FEWEST_SPEAKERS
 from xvecflow.report.charts.det import det_charts
 from xvecflow.report.charts.spectrogram import example_utterance
 from xvecflow.report.datasets import describe_dataset
-from xvecflow.report.findings import read_findings
 from xvecflow.report.models import describe_model
-from xvecflow.report.results import read_results
 from xvecflow.report.timelines import timeline
-from xvecflow.report.usage import read_usage
 from xvecflow.report.wording import counted, duration, in_units
-from xvecflow.system.choice import read_choice
 
 
 def write_report(

@@ -9,7 +9,7 @@ FEWEST_VOICES, MOST_VOICES = 2, 4
 
 
 @dataclass(frozen=True, slots=True)
-class Recording:
+class PlannedUtterance:
     voice_number: int
     session_number: int
     number: int
@@ -52,9 +52,9 @@ def mean_seconds(settings: SynthesisSettings) -> float:
     return settings.seconds * (voices * settings.utterances if settings.conversations else 1)
 
 
-def recordings(settings: SynthesisSettings) -> list[Recording]:
+def recordings(settings: SynthesisSettings) -> list[PlannedUtterance]:
     return [
-        Recording(voice, session, number)
+        PlannedUtterance(voice, session, number)
         for voice in range(settings.first_speaker, settings.first_speaker + settings.speakers)
         for session in range(settings.sessions)
         for number in range(settings.utterances)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from xvecflow.backend.calibration import Calibration
+from xvecflow.backend.choice import read_choice
 from xvecflow.formats.versioned import Format, damaged, read_json, write_json
-from xvecflow.metrics.calibration import Calibration
-from xvecflow.system.choice import read_choice
 
 CALIBRATION_FORMAT = Format("calibration", 1)
 CALIBRATION_FILE = "calibration.json"

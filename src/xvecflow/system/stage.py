@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
+from xvecflow.backend.choice import Choice, write_choice
+from xvecflow.backend.evaluation import read_evaluation
 from xvecflow.config.diarization import DiarizationSettings
+from xvecflow.diarization.system_file import SystemDiarization, write_diarization
 from xvecflow.diarization.thresholds import read_threshold
 from xvecflow.formats.atomic import atomic_path, copy_file
-from xvecflow.metrics.evaluation import read_evaluation
 from xvecflow.models.folder import copy_model
 from xvecflow.system.calibration import write_calibration
-from xvecflow.system.choice import Choice, write_choice
-from xvecflow.system.diarization import SystemDiarization, write_diarization
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from xvecflow.formats.arrays import decode_arrays, encode_arrays
 from xvecflow.formats.atomic import PARTIAL_SUFFIX, write_bytes
 from xvecflow.formats.versioned import Format, read_stored
-from xvecflow.network.weights import to_arrays, to_tensors
+from xvecflow.models.weights import to_arrays, to_tensors
 from xvecflow.training.ranks import Ranks
 
 logger = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from xvecflow.corpus.members import members
-from xvecflow.corpus.resolved_trials import ResolvedTrials, Side
 from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
 from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.store import Shard

@@ -15,7 +15,7 @@ from xvecflow.egs.batches import Batches
 from xvecflow.egs.folder import archive_name
 from xvecflow.errors import InputError
 from xvecflow.models.embedder import Embedder
-from xvecflow.network.weights import load_network
+from xvecflow.models.weights import load_network
 from xvecflow.training.averaging import measure_batch_norms
 from xvecflow.training.prefetch import HostBatch
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.config.training import TrainSettings
+from xvecflow.hardware.device import training_dtype
 from xvecflow.models.embedder import Embedder
-from xvecflow.network.device import training_dtype
 from xvecflow.training.averaging import Average, measure_batch_norms
 from xvecflow.training.checkpoints import named_under, under
 from xvecflow.training.compiled import CompiledObjective, Objective

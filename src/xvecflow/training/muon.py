@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from xvecflow.network.device import training_dtype
+from xvecflow.hardware.device import training_dtype
 from xvecflow.training.step_values import Scalar
 
 _MOMENTUM = 0.9

@@ -79,7 +79,7 @@ def train_network(
 
 def _train_alone(job: TrainingJob) -> None:
     # A job that only watches over its ranks is spared torch's seconds and memory.
-    from xvecflow.network.device import open_device
+    from xvecflow.hardware.device import open_device
     from xvecflow.training.fit import fit
     from xvecflow.training.ranks import Ranks
 

@@ -60,7 +60,7 @@ HELD_NETWORKS = Path(".snakemake/xvecflow/held-networks.json")
 AUDIO_MEMORY = Path("results/work/checksums")
 
 
-class System(NamedTuple):
+class SystemPaths(NamedTuple):
     """What a row of metrics.tsv is about, and the folder of its scores."""
 
     model: str
@@ -72,7 +72,7 @@ class System(NamedTuple):
 
 
 # A fusion stands where a model does, under a fixed layer and back end.
-ANY_FUSION = System("{fusion}", "all", "fusion")
+ANY_FUSION = SystemPaths("{fusion}", "all", "fusion")
 
 
 def named(pattern: str, file: str) -> str:

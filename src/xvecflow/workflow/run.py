@@ -9,23 +9,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from xvecflow.analysis.der_table import der_lines
 from xvecflow.config.gpu import NO_GPU, gpu_count
 from xvecflow.config.presets import pin_preset
 from xvecflow.config.resolve import resolve_config
 from xvecflow.config.yaml_files import read_yaml
-from xvecflow.corpus.stage import follow_moved_audio
+from xvecflow.corpus.datasets.stage import follow_moved_audio
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
 from xvecflow.report.closing import closing_lines
-from xvecflow.report.der_table import der_lines
 from xvecflow.workflow import paths
-from xvecflow.workflow.networks import hold_networks
-from xvecflow.workflow.outputs import all_outputs, users_files
-from xvecflow.workflow.placement import doubts_about_cluster
+from xvecflow.workflow.jobs.step import FAILURE_MARK
 from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.revisions import PACKAGE
-from xvecflow.workflow.step import FAILURE_MARK
-from xvecflow.workflow.surveyor import Invocation
+from xvecflow.workflow.plan.networks import hold_networks
+from xvecflow.workflow.plan.outputs import all_outputs, users_files
+from xvecflow.workflow.plan.revisions import PACKAGE
+from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.resources.placement import doubts_about_cluster
 from xvecflow.workflow.unused import record_in_use
 
 logger = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ class Run:
                 raise InputError(NO_GPU)
             if self.plan.config.check_disk and not all(Path(path).exists() for path in due):
                 # Imported here, since a run with nothing to do needs no numpy.
-                from xvecflow.workflow.disk import refuse_what_cannot_fit
+                from xvecflow.workflow.resources.disk import refuse_what_cannot_fit
 
                 refuse_what_cannot_fit(self.plan, due)
             pin_preset(self._preset, paths.PIN)

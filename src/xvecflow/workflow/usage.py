@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from xvecflow.workflow import paths
-from xvecflow.workflow.outputs import all_outputs
+from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.step import flags
+from xvecflow.workflow.plan.outputs import all_outputs
 
 # A stage's folders under results/. Each has the rules that log under the names of its entries.
 _STAGES: dict[str, dict[str, tuple[str, ...]]] = {

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float64s
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.statistics import Floats
 from xvecflow.backend.steps import NormalizeLength, apply_steps
 
 Vectors = NDArray[np.float32]
@@ -36,8 +36,8 @@ def blocks(size: int, most: int) -> Iterator[slice]:
     return (slice(size * n // count, size * (n + 1) // count) for n in range(count))
 
 
-def directions(backend: Backend, vectors: Vectors) -> Floats:
+def directions(backend: Backend, vectors: Vectors) -> Float64s:
     """Return unit vectors, after the back end's steps. Zero stays."""
     prepared = apply_steps(backend.steps, vectors.astype(np.float64))
-    units: Floats = NormalizeLength().apply(prepared) / np.sqrt(prepared.shape[1])
+    units: Float64s = NormalizeLength().apply(prepared) / np.sqrt(prepared.shape[1])
     return units

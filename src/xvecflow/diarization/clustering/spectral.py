@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.backend.statistics import Floats
+from xvecflow.arrays import Float64s
 from xvecflow.diarization.clustering.labels import Labels, means_of
 from xvecflow.diarization.clustering.stages import group_similar, link_groups
 from xvecflow.diarization.clustering.task import Task
@@ -47,18 +47,18 @@ def _count_at_threshold(task: Task) -> int | None:
     return task.count.clip(int(np.sum(np.bincount(tree.labels(clusters)) >= _LEAST_COUNTED)))
 
 
-def _graph(scores: NDArray[np.float32]) -> Floats:
+def _graph(scores: NDArray[np.float32]) -> Float64s:
     """An edge weighs 1 if each is among the other's best neighbours, or 0.5 if only one is."""
     size = len(scores)
     # A row counts as its own neighbour.
     neighbours = max(min(_NEIGHBOURS, size // 2 + 1), math.ceil(_NEIGHBOURS_SHARE * size))
     least = np.partition(scores, -neighbours)[:, -neighbours, None]
-    edges: Floats = np.where(scores >= least, 0.5, 0.0)
+    edges: Float64s = np.where(scores >= least, 0.5, 0.0)
     np.fill_diagonal(edges, 0)
     return edges + edges.T
 
 
-def _k_means(points: Floats, count: int) -> Labels:
+def _k_means(points: Float64s, count: int) -> Labels:
     # Imported here: it takes a second, and the other methods do without.
     from sklearn.cluster import KMeans
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from xvecflow.arrays import Float64s
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.statistics import Floats
 from xvecflow.backend.steps import apply_steps
 from xvecflow.diarization.clustering.labels import (
     Labels,
@@ -96,21 +96,21 @@ def _ward(backend: Backend, vectors: Vectors, count: int) -> Labels:
     return in_order(roots[: len(vectors)])
 
 
-def _scores_within(backend: Backend, vectors: Vectors, rows: Labels) -> Floats:
+def _scores_within(backend: Backend, vectors: Vectors, rows: Labels) -> Float64s:
     """Return each row's mean score against the others."""
     total = len(rows) * _mean_factors(backend, vectors, rows)[1]
     sums = [np.vecdot(enroll, total - test) for enroll, test in _factors(backend, vectors, rows)]
-    means: Floats = np.concatenate(sums) / max(1, len(rows) - 1)
+    means: Float64s = np.concatenate(sums) / max(1, len(rows) - 1)
     return means
 
 
-def _mean_factors(backend: Backend, vectors: Vectors, rows: Labels) -> Floats:
+def _mean_factors(backend: Backend, vectors: Vectors, rows: Labels) -> Float64s:
     sums = [block.sum(axis=1) for block in _factors(backend, vectors, rows)]
-    means: Floats = np.sum(sums, axis=0) / len(rows)
+    means: Float64s = np.sum(sums, axis=0) / len(rows)
     return means
 
 
-def _factors(backend: Backend, vectors: Vectors, rows: Labels) -> Iterator[Floats]:
+def _factors(backend: Backend, vectors: Vectors, rows: Labels) -> Iterator[Float64s]:
     """For each block of `rows`, yield its enroll factors stacked on its test factors."""
     one = np.ones(1, np.int64)
     for block in blocks(len(rows), _ROWS_PER_BLOCK):

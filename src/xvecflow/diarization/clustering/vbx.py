@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xvecflow.arrays import Float64s
 from xvecflow.backend.plda import Plda
-from xvecflow.backend.statistics import Floats
 from xvecflow.backend.steps import apply_steps
 from xvecflow.diarization.clustering.labels import Labels, Vectors, blocks, directions
 from xvecflow.diarization.clustering.stages import MOST_AT_ONCE
@@ -33,15 +33,15 @@ class Hyperparameters(NamedTuple):
 class SpeakerSpace(NamedTuple):
     features: Vectors
     """A row for each window. Their variance within a speaker is 1."""
-    psi: Floats
+    psi: Float64s
     """The variances between speakers."""
 
 
 class _Statistics(NamedTuple):
     """For each speaker: the sum of the windows' posteriors, and of their features times those."""
 
-    occupancy: Floats
-    sums: Floats
+    occupancy: Float64s
+    sums: Float64s
 
 
 # Chosen on development conversations and meetings: see docs/diarization.md.
@@ -127,8 +127,8 @@ def _initial_statistics(
 
 
 def _iterate(
-    space: SpeakerSpace, statistics: _Statistics, priors: Floats, hyper: Hyperparameters
-) -> tuple[Labels, _Statistics, Floats, float]:
+    space: SpeakerSpace, statistics: _Statistics, priors: Float64s, hyper: Hyperparameters
+) -> tuple[Labels, _Statistics, Float64s, float]:
     """Update the speakers, then the windows. Return the labels, the new statistics, how often each
     speaker is drawn, and the evidence's lower bound without its constant."""
     (features, psi), (fa, fb, loop, _) = space, hyper
@@ -151,8 +151,8 @@ def _iterate(
 
 
 def forward_backward(
-    log_likelihoods: Floats, priors: Floats, loop: float
-) -> tuple[Floats, Floats, float]:
+    log_likelihoods: Float64s, priors: Float64s, loop: float
+) -> tuple[Float64s, Float64s, float]:
     """Return each row's posteriors, how often each speaker is drawn, and the log evidence.
 
     A row keeps the last speaker with probability `loop`, or else draws one from `priors`. A step

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.special import softmax
 
+from xvecflow.arrays import Float32s
 from xvecflow.audio.resample import resample
 from xvecflow.diarization.segmentation.activity import (
     CERTAIN,
@@ -32,8 +32,7 @@ from xvecflow.errors import InputError
 from xvecflow.formats.versioned import read_stored
 from xvecflow.models.modules.onnx_network import open_session
 
-Floats = NDArray[np.float32]
-Classify = Callable[[Floats], Floats]
+Classify = Callable[[Float32s], Float32s]
 """From [chunks, 1, samples] to [chunks, frames, classes], as logits or log probabilities."""
 
 _CPU_BATCH, _GPU_BATCH = 8, 64
@@ -44,7 +43,7 @@ class Segmenter:
     def __init__(self, classify: Classify, batch: int = _CPU_BATCH) -> None:
         self._classify, self._batch = classify, batch
 
-    def __call__(self, samples: Floats, sample_rate: int, offset: float = 0) -> Activity:
+    def __call__(self, samples: Float32s, sample_rate: int, offset: float = 0) -> Activity:
         """Take mono audio that starts `offset` seconds into its recording."""
         end = offset + len(samples) / sample_rate
         samples = resample(samples, sample_rate, SAMPLE_RATE)
@@ -71,9 +70,9 @@ def load_segmenter(source: str | Path, device: torch.device | str = "cpu") -> Se
         return _onnx_segmenter(file)
     network = read_network(file).to(device)
 
-    def classify(chunks: Floats) -> Floats:
+    def classify(chunks: Float32s) -> Float32s:
         with torch.inference_mode():
-            logits: Floats = network(torch.from_numpy(chunks).to(device)).float().cpu().numpy()
+            logits: Float32s = network(torch.from_numpy(chunks).to(device)).float().cpu().numpy()
         return logits
 
     return Segmenter(classify, _CPU_BATCH if torch.device(device).type == "cpu" else _GPU_BATCH)
@@ -87,8 +86,8 @@ def _refuse_pointer(file: Path) -> None:
 def _onnx_segmenter(file: Path) -> Segmenter:
     content = read_stored(file)
 
-    def classify(chunks: Floats) -> Floats:
-        logits: Floats = session.run(None, {wanted.name: chunks})[0]
+    def classify(chunks: Float32s) -> Float32s:
+        logits: Float32s = session.run(None, {wanted.name: chunks})[0]
         return logits
 
     try:

@@ -7,7 +7,7 @@ from pathlib import Path
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.training import Device
-from xvecflow.corpus.unchanged import Unchanged
+from xvecflow.corpus.datasets.unchanged import Unchanged
 from xvecflow.corpus.utterances import read_utterances
 from xvecflow.diarization.segmentation.activity import SAMPLE_RATE, write_activities
 from xvecflow.diarization.segmentation.checkpoint import read_network, write_network
@@ -17,7 +17,7 @@ from xvecflow.errors import InputError
 from xvecflow.features.stage import refuse_passing_fault, share_of
 from xvecflow.formats.atomic import copy_file
 from xvecflow.formats.digests import file_digest
-from xvecflow.network.device import open_device
+from xvecflow.hardware.device import open_device
 
 logger = logging.getLogger(__name__)
 

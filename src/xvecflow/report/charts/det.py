@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike, NDArray
 
-from xvecflow.metrics.evaluation import ErrorRates
+from xvecflow.analysis.results import ListResults, SystemName
+from xvecflow.backend.evaluation import ErrorRates
 from xvecflow.report.charts.drawing import (
     COLOURS,
     DASHED,
@@ -20,7 +21,6 @@ from xvecflow.report.charts.drawing import (
     canvas,
     data_url,
 )
-from xvecflow.report.results import ListResults, System
 
 MOST_CURVES = 12
 # With more systems than this, several models are compared by their chosen ones alone.
@@ -44,7 +44,7 @@ def det_charts(lists: list[ListResults]) -> DetCharts:
     results = [result for each in lists for result in each.results]
     systems = {each.system for each in results}
     only_chosen = len(systems) > _FEW_SYSTEMS and len({each.model for each in systems}) > 1
-    total_eer: dict[tuple[bool, System], float] = defaultdict(float)
+    total_eer: dict[tuple[bool, SystemName], float] = defaultdict(float)
     for each in results:
         if each.eer and (each.leading or not only_chosen):
             total_eer[not each.leading, each.system] += each.eer.value
@@ -58,7 +58,7 @@ def _pen(number: int) -> Pen:
     return Pen(COLOURS[colour], DASHED if lap else SOLID, MARKERS[number % len(MARKERS)])
 
 
-def _chart(trials: ListResults, pens: dict[System, Pen]) -> Chart:
+def _chart(trials: ListResults, pens: dict[SystemName, Pen]) -> Chart:
     curves = [
         (each, each.evaluation.rates, each.eer.value)
         for each in trials.results

@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.corpus.xvector_set import Xvectors, XvectorSet
+from xvecflow.backend.xvector_set import Xvectors, XvectorSet
 from xvecflow.report.charts.drawing import COLOURS, GREY, MARKERS, Chart, Pen, canvas, data_url
 from xvecflow.report.wording import counted
 

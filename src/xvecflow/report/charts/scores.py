@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xvecflow.metrics.evaluation import Evaluation
+from xvecflow.backend.evaluation import Evaluation
 from xvecflow.report.charts.drawing import BLUE, GREY, ORANGE, Chart, Pen, canvas, data_url
 
 _KINDS = {

@@ -8,12 +8,12 @@ import matplotlib
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float32s
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.utterances import Utterance, from_row
 from xvecflow.errors import InputError
-from xvecflow.features.framing import Floats
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.report.charts.drawing import GREEN, WIDTH_INCHES, Chart, Pen, canvas, data_url
@@ -61,7 +61,7 @@ def _choose(table: Path) -> Utterance | None:
     return from_row(best) if best else None
 
 
-def _chart(name: str, samples: Floats, settings: FeatureSettings) -> Chart:
+def _chart(name: str, samples: Float32s, settings: FeatureSettings) -> Chart:
     rate, shift = settings.sample_rate, settings.shift_samples
     # The threshold depends on the whole utterance, so the decisions are cut only afterwards.
     speech = FrontEnd(settings).speech(samples)
@@ -81,7 +81,7 @@ def _chart(name: str, samples: Floats, settings: FeatureSettings) -> Chart:
     return Chart(f"{name} ({extent})", wide, description, key, narrow)
 
 
-def _levels(samples: Floats, rate: int) -> NDArray[np.float64]:
+def _levels(samples: Float32s, rate: int) -> NDArray[np.float64]:
     """Return [frequency, time] in dB below the loudest point."""
     size = round(_WINDOW_SECONDS * rate)
     emphasised = np.pad(samples[1:] - 0.97 * samples[:-1].astype(np.float64), size // 2 + 1)

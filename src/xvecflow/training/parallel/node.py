@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 from xvecflow.config import gpu
 from xvecflow.egs.scratch import staged
 from xvecflow.errors import InputError
-from xvecflow.network.gpu_claims import claim_gpus
+from xvecflow.hardware.gpu_claims import claim_gpus
 from xvecflow.training.job import TrainingJob
 from xvecflow.training.parallel import rank
 from xvecflow.training.parallel.lifeline import follow_parent, supervise

@@ -16,7 +16,7 @@ def _work(order: Path, rank: int) -> None:
     # Not at the top, so that a rank follows its parent during these seconds too.
     from torch import distributed
 
-    from xvecflow.network.device import open_device
+    from xvecflow.hardware.device import open_device
     from xvecflow.training.fit import fit
     from xvecflow.training.ranks import Ranks
 

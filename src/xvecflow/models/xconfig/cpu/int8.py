@@ -8,9 +8,10 @@ import torch
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
+from xvecflow.arrays import Float32s
 from xvecflow.formats.arrays import Arrays
 from xvecflow.formats.onnx_builder import OnnxBuilder
-from xvecflow.models.embedder import ONNX_INPUT, Floats
+from xvecflow.models.embedder import ONNX_INPUT
 from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.dense import dense_nodes
 from xvecflow.models.xconfig.graph import Graph
@@ -26,7 +27,7 @@ _LARGEST_WEIGHT = 127
 _LARGEST_PAIR = 160
 
 
-def int8_network(network: Network, layers: Sequence[str]) -> Callable[[Floats], list[Floats]]:
+def int8_network(network: Network, layers: Sequence[str]) -> Callable[[Float32s], list[Float32s]]:
     """From [frames, features] to the x-vector of each layer."""
     model = onnx_model(network, layers, _Operations(network.graph))
     model.opset_import.append(helper.make_opsetid(_RUNTIME, 1))

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from xvecflow.arrays import Float32s
 from xvecflow.features.cmn import normalise_and_select
-from xvecflow.models.embedder import Floats, Indexes
+from xvecflow.models.embedder import Indexes
 from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.interpreter.attentive_pooling import AttentivePooling
 from xvecflow.models.xconfig.interpreter.network import Network, module_name
@@ -31,7 +32,7 @@ class SharedFrames:
         self,
         network: Network,
         layers: Sequence[str],
-        frames: Floats,
+        frames: Float32s,
         cuts: Indexes,
         mean_frames: int,
         block: int,

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from xvecflow.models.embedder import Embedder, Floats, Indexes, PooledPieces
+from xvecflow.arrays import Float32s
+from xvecflow.models.embedder import Embedder, Indexes, PooledPieces
 from xvecflow.models.xconfig.cpu.folding import Folding
 from xvecflow.models.xconfig.cpu.winograd import convolve, even_splice, transform_weights
 from xvecflow.models.xconfig.descriptors import Term
@@ -113,13 +114,13 @@ class Network(Embedder):
 
         return onnx_model(self, [layer])
 
-    def in_int8(self, layers: Sequence[str]) -> Callable[[Floats], list[Floats]]:
+    def in_int8(self, layers: Sequence[str]) -> Callable[[Float32s], list[Float32s]]:
         from xvecflow.models.xconfig.cpu.int8 import int8_network
 
         return int8_network(self, layers)
 
     def pool_pieces(
-        self, layers: Sequence[str], frames: Floats, cuts: Indexes, mean_frames: int, block: int
+        self, layers: Sequence[str], frames: Float32s, cuts: Indexes, mean_frames: int, block: int
     ) -> PooledPieces:
         from xvecflow.models.xconfig.cpu.shared_frames import SharedFrames
 

@@ -1,0 +1,47 @@
+"""The job that gathers every evaluation into metrics.tsv."""
+
+from pathlib import Path
+
+from xvecflow.backend.choice import read_choice
+from xvecflow.backend.evaluation import Evaluation, read_evaluation
+from xvecflow.formats.tsv import write_tsv
+
+COLUMNS = (
+    *("model", "layer", "backend", "trials", "eer", "min_dcf"),
+    *("eer_low", "eer_high", "min_dcf_low", "min_dcf_high"),
+    *("count", "targets", "unscored", "speakers", "chosen", "synthetic"),
+    *("act_dcf", "cllr", "min_cllr", "calibrated_on"),
+)
+
+
+def write_metrics(
+    evaluations: list[Path], systems: list[Path], output: Path, synthetic: list[str]
+) -> None:
+    """Write a row per evaluation. `synthetic` names the lists of synthetic voices."""
+    chosen = {(each.model, each.layer, each.backend) for each in map(read_choice, systems)}
+    rows = []
+    for each in map(read_evaluation, evaluations):
+        system = (each.model, each.layer, each.backend)
+        counts = (each.count, each.targets, each.unscored, each.speakers)
+        flags = ("yes" if flag else "no" for flag in (system in chosen, each.trials in synthetic))
+        rows.append((*system, each.trials, *_rate_cells(each), *counts, *flags, *_cost_cells(each)))
+    write_tsv(output, COLUMNS, rows)
+
+
+def _cost_cells(evaluation: Evaluation) -> list[str]:
+    costs, calibration = evaluation.costs, evaluation.calibration
+    figures = (costs.act_dcf, costs.cllr, costs.min_cllr) if costs else ()
+    cells = [f"{figure:.4f}" for figure in figures] or [""] * 3
+    return [*cells, calibration.fitted_on if calibration else ""]
+
+
+def _rate_cells(evaluation: Evaluation) -> list[str]:
+    rates = evaluation.rates
+    if rates is None:
+        return [""] * 6
+    return [
+        f"{100 * rates.eer:.3f}",
+        f"{rates.min_dcf:.4f}",
+        *([f"{100 * bound:.3f}" for bound in rates.eer_interval or ()] or ["", ""]),
+        *([f"{bound:.4f}" for bound in rates.min_dcf_interval or ()] or ["", ""]),
+    ]

@@ -1,0 +1,1 @@
+"""Datasets: from a folder, a Kaldi directory or a table to a list of utterances."""

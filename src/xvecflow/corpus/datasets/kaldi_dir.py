@@ -1,0 +1,157 @@
+"""A Kaldi data directory: wav.scp, and optionally utt2spk and segments."""
+
+import logging
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from xvecflow.audio.source import AudioSource
+from xvecflow.corpus import columns
+from xvecflow.corpus.channels import HOW_TO_WRITE, parse_channel
+from xvecflow.corpus.datasets.paths import REFUSED_COMMAND, bases_of, locate, spelled_on_disk
+from xvecflow.corpus.names import nearest_id, refuse_duplicates, speaker_names
+from xvecflow.corpus.times import read_spans
+from xvecflow.corpus.utterances import Utterance
+from xvecflow.errors import InputError
+from xvecflow.formats.delimited.reader import read_table
+from xvecflow.formats.delimited.table import Layout, Table
+
+logger = logging.getLogger(__name__)
+
+_RECORDING = ("recording", "recordingid", "reco", "recoid")
+_WAV_SCP = {"id": (*_RECORDING, *columns.UTTERANCE), "path": (*columns.PATH, "command")}
+_UTT2SPK = {"utterance": columns.UTTERANCE, "speaker": columns.SPEAKER}
+_SEGMENTS = {
+    "utterance": columns.UTTERANCE,
+    "recording": _RECORDING,
+    "start": columns.START,
+    "end": columns.END,
+    "channel": columns.CHANNEL,
+}
+_RECO2FILE = {"recording": _RECORDING, "file": columns.PATH, "channel": columns.CHANNEL}
+
+RECORDING_CHANNELS = "reco2file_and_channel"
+
+_Recordings = dict[str, tuple[str, bool]]
+"""By id: the path or command, and whether it is a command."""
+
+
+def list_kaldi_dir(folder: Path, allow_commands: bool, channel: int | None) -> list[Utterance]:
+    recordings = _read_wav_scp(folder / "wav.scp", allow_commands)
+    if os.path.lexists(folder / "segments"):
+        source, parts = "segments", _read_segments(folder / "segments", recordings, channel)
+    else:
+        source = "wav.scp"
+        parts = {
+            name: ("", AudioSource(location, 0.0, None, channel, is_command))
+            for name, (location, is_command) in recordings.items()
+        }
+    speakers = {}
+    if os.path.lexists(folder / "utt2spk"):
+        speakers = _read_utt2spk(folder / "utt2spk", parts, source)
+    return [Utterance(name, speakers.get(name, ""), *part) for name, part in parts.items()]
+
+
+def recording_channels(folder: Path) -> dict[str, int]:
+    """Return the channels, from 0, in the folder's `reco2file_and_channel`, if it has one."""
+    if not all(os.path.lexists(folder / name) for name in ("wav.scp", RECORDING_CHANNELS)):
+        return {}
+    table, (recordings, _, cells) = _read(folder / RECORDING_CHANNELS, _RECO2FILE, required=3)
+    channels = {}
+    for row, (recording, cell) in enumerate(zip(recordings, cells, strict=True)):
+        if (channel := parse_channel(cell)) is None:
+            raise table.error(row, f"channel is '{cell}'. Here, {HOW_TO_WRITE}")
+        channels[recording] = channel
+    return channels
+
+
+def _read(
+    path: Path, names: Mapping[str, Sequence[str]], required: int, most_fields: int | None = None
+) -> tuple[Table, list[list[str]]]:
+    """Return a file's columns in the order of `names`. The first holds unique ids."""
+    needed = list(names)[:required]
+    layout = Layout(
+        columns=names,
+        is_header=lambda named, _: all(name in named for name in needed),
+        grade=lambda row: required <= len(row) <= len(names) and not _is_broken_key(row[0]),
+        most_fields=most_fields,
+    )
+    table = read_table(path, layout)
+    if not table.rows:
+        raise InputError(f"{path}: is empty. Each line should be '{' '.join(needed)}'.")
+    if table.header:
+        cells = [table.column(name) for name in names]
+    else:
+        for index, row in enumerate(table.rows):
+            if not required <= len(row) <= len(names):
+                raise table.misfit(index, f"'{' '.join(needed)}'")
+        cells = [[row[i] if i < len(row) else "" for row in table.rows] for i in range(len(names))]
+    for name, column in zip(needed, cells, strict=False):
+        if not all(column):
+            raise table.error(column.index(""), f"the {name} is empty. Fill it in.")
+    refuse_duplicates(table, cells[0], "Remove or rename one.")
+    return table, cells
+
+
+def _is_broken_key(key: str) -> bool:
+    """Kaldi's keys hold no white space, so a split that leaves some in one is the wrong split."""
+    return " " in key or "\t" in key
+
+
+def _read_wav_scp(path: Path, allow_commands: bool) -> _Recordings:
+    table, (ids, entries) = _read(path, _WAV_SCP, required=2, most_fields=2)
+    piped = [entry.endswith("|") for entry in entries]
+    if any(piped) and not allow_commands:
+        raise table.error(piped.index(True), REFUSED_COMMAND)
+    if "|" in entries:
+        raise table.error(entries.index("|"), "the command is empty. Fill it in.")
+    bases = bases_of(table)
+    paths = ["" if entry.endswith("|") else spelled_on_disk(entry, bases) for entry in entries]
+    files = locate(table, paths, first_wins=True)
+    return {
+        name: (file or entry[:-1].rstrip(), not file)
+        for name, entry, file in zip(ids, entries, files, strict=True)
+    }
+
+
+def _read_segments(
+    path: Path, recordings: _Recordings, default_channel: int | None
+) -> dict[str, tuple[str, AudioSource]]:
+    table, (ids, sources, starts, ends, channels) = _read(path, _SEGMENTS, required=4)
+    _refuse_unknown(table, sources, recordings, "recording", "wav.scp")
+    parts = {}
+    for row, (start, end) in enumerate(read_spans(table, starts, ends)):
+        cell = channels[row]
+        if cell and not (cell.isdecimal() and len(cell) < 5):
+            raise table.error(row, f"channel is '{cell}'. In segments, channels count from 0.")
+        location, is_command = recordings[sources[row]]
+        channel = int(cell) if cell else default_channel
+        parts[ids[row]] = (sources[row], AudioSource(location, start, end, channel, is_command))
+    if unused := recordings.keys() - sources:
+        logger.warning(
+            "%s: %d recordings of wav.scp, such as '%s', have no segment and are not used.",
+            *(path, len(unused), min(unused)),
+        )
+    return parts
+
+
+def _read_utt2spk(path: Path, utterances: Collection[str], source: str) -> dict[str, str]:
+    table, (ids, cells) = _read(path, _UTT2SPK, required=2)
+    _refuse_unknown(table, ids, utterances, "utterance", source)
+    speakers = dict(zip(ids, speaker_names(table, cells), strict=True))
+    if len(speakers) < len(utterances):
+        example = min(name for name in utterances if name not in speakers)
+        logger.warning(
+            "%s: %d utterances of %s, such as '%s', have no speaker.",
+            *(path, len(utterances) - len(speakers), source, example),
+        )
+    return speakers
+
+
+def _refuse_unknown(
+    table: Table, ids: Sequence[str], known: Collection[str], kind: str, source: str
+) -> None:
+    for row, name in enumerate(ids):
+        if name not in known:
+            fix = nearest_id(name, known) or " Add it there, or remove this line."
+            raise table.error(row, f"the {kind} '{name}' is not in {source}.{fix}")

@@ -1,0 +1,64 @@
+"""The job that writes a source's utterance table."""
+
+import logging
+import os
+from pathlib import Path
+
+from xvecflow.corpus.datasets.fingerprint import remember, survey
+from xvecflow.corpus.datasets.source import SourceSettings, list_source
+from xvecflow.corpus.datasets.unchanged import write_stamps
+from xvecflow.corpus.utterances import MIX, Listing, write_utterances
+from xvecflow.formats.atomic import write_text
+from xvecflow.formats.digests import digest
+from xvecflow.formats.tsv import write_tsv
+
+logger = logging.getLogger(__name__)
+
+SKIPPED_COLUMNS = ("utterance", "path", "reason")
+
+_AS_OF = "as-of"
+
+
+def list_audio(
+    source: SourceSettings,
+    table: Path,
+    left_out: Path,
+    state: str | None = None,
+    memory: Path | None = None,
+) -> None:
+    """List a folder, Kaldi data directory or table, and record its files' checksums."""
+    listing = list_source(source)
+    if state and memory:
+        remember(listing.utterances, state, memory, source.path)
+    _write(listing, state, table, left_out)
+    logger.info("%s: %d utterances", source.path, len(listing.utterances))
+
+
+def whereabouts(listing: Listing) -> str:
+    """Hash what the tables say that does not affect features, such as paths and files left out."""
+    asked = [MIX] if any(each.audio.mix_is_wanted for each in listing.utterances) else []
+    return digest([each.audio.location for each in listing.utterances], listing.left_out, *asked)
+
+
+def follow_moved_audio(
+    source: SourceSettings, places: str, state: str | None, table: Path, left_out: Path
+) -> None:
+    """Bring existing tables up to date, and keep their age so that no features are made again."""
+    noted = table.with_name(_AS_OF)
+    if not (table.exists() and left_out.exists() and noted.exists()):
+        return
+    if noted.read_text() != digest(places, state):
+        ages = {path: path.stat() for path in (table, left_out)}
+        try:
+            _write(list_source(source), state, table, left_out)
+        finally:
+            for path, age in ages.items():
+                os.utime(path, ns=(age.st_atime_ns, age.st_mtime_ns))
+        write_text(noted, digest(places, state))
+
+
+def _write(listing: Listing, state: str | None, table: Path, left_out: Path) -> None:
+    write_utterances(table, listing.utterances)
+    write_tsv(left_out, SKIPPED_COLUMNS, listing.left_out)
+    write_stamps(table, survey(listing.utterances).stamps if state else [])
+    write_text(table.with_name(_AS_OF), digest(whereabouts(listing), state))

@@ -1,0 +1,1 @@
+"""Named corpora, such as VoxCeleb and SITW, and their downloads."""

@@ -1,0 +1,1 @@
+"""Trial lists: reading them, making them, and matching their ids to utterances."""

@@ -1,0 +1,157 @@
+"""A trial list whose ids have been matched to utterances."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xvecflow.corpus.channels import pair_up, parse_channel
+from xvecflow.corpus.names import composed
+from xvecflow.corpus.trials.enrollments import Enrollments
+from xvecflow.corpus.trials.lists import TrialList
+from xvecflow.corpus.trials.roster import Roster, UtteranceFinder
+from xvecflow.errors import InputError, did_you_mean
+from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
+from xvecflow.formats.column import Column
+from xvecflow.formats.delimited.reader import paused_collector
+from xvecflow.formats.rttm import Span
+from xvecflow.formats.scores import SidedIds
+from xvecflow.formats.versioned import Format
+
+__all__ = ["TRIALS_FORMAT", "ResolvedTrials", "Roster", "Side", "resolve"]
+
+TRIALS_FORMAT = Format("trials", 1)
+
+
+@dataclass(frozen=True)
+class Side:
+    """The distinct enrollments, or the distinct tests, of a list."""
+
+    names: list[str]
+    """As the list writes them."""
+    utterances: list[list[str]]
+    speakers: list[str]
+    """Empty where unknown."""
+    of_trial: NDArray[np.int64]
+    marks: NDArray[np.float64] | None = None
+    """For assisted enrollment: a start and an end for each of `utterances`, one after another."""
+    channels: list[str] | None = None
+    """Each name's side as the list writes it, if it names any beyond the first channel."""
+
+    def name_per_trial(self) -> Column:
+        if self.channels is None:
+            return Column(self.names, self.of_trial)
+        return SidedIds(self.names, self.of_trial, self.channels)
+
+
+@dataclass(frozen=True)
+class ResolvedTrials:
+    enroll: Side
+    test: Side
+    labels: NDArray[np.bool_] | None
+
+    def save(self, path: Path) -> None:
+        arrays: Arrays = {} if self.labels is None else {"labels": self.labels}
+        for name, side in (("enroll", self.enroll), ("test", self.test)):
+            arrays |= {
+                f"{name}/names": pack_strings(side.names),
+                f"{name}/utterances": pack_strings([u for each in side.utterances for u in each]),
+                f"{name}/counts": np.array([len(each) for each in side.utterances]),
+                f"{name}/speakers": pack_strings(side.speakers),
+                f"{name}/of_trial": side.of_trial,
+            }
+            if side.channels is not None:
+                arrays[f"{name}/channels"] = pack_strings(side.channels)
+        if self.enroll.marks is not None:
+            arrays["enroll/marks"] = self.enroll.marks
+        write_arrays(path, TRIALS_FORMAT, arrays)
+
+    @classmethod
+    @paused_collector()
+    def load(cls, path: Path) -> Self:
+        arrays, _ = read_arrays(path, TRIALS_FORMAT)
+
+        def side(name: str) -> Side:
+            flat = unpack_strings(arrays[f"{name}/utterances"])
+            ends = np.cumsum(arrays[f"{name}/counts"]).tolist()
+            channels = arrays.get(f"{name}/channels")
+            return Side(
+                unpack_strings(arrays[f"{name}/names"]),
+                [flat[start:end] for start, end in pairwise([0, *ends])],
+                unpack_strings(arrays[f"{name}/speakers"]),
+                arrays[f"{name}/of_trial"],
+                arrays.get(f"{name}/marks"),
+                None if channels is None else unpack_strings(channels),
+            )
+
+        return cls(side("enroll"), side("test"), arrays.get("labels"))
+
+
+@paused_collector()
+def resolve(
+    trials: TrialList, enroll: Roster, test: Roster, enrollments: Enrollments | None = None
+) -> ResolvedTrials:
+    first = UtteranceFinder(enroll)
+    second = first if test is enroll else UtteranceFinder(test)
+    return ResolvedTrials(
+        _resolve_side(trials, trials.enroll, trials.enroll_sides, first, enrollments),
+        _resolve_side(trials, trials.test, trials.test_sides, second, None),
+        None if trials.labels is None else np.array(trials.labels, dtype=np.bool_),
+    )
+
+
+def _resolve_side(
+    trials: TrialList,
+    written: Sequence[str],
+    sides: Column | None,
+    finder: UtteranceFinder,
+    enrollments: Enrollments | None,
+) -> Side:
+    column, cells = Column.of(written), None
+    channels: list[int | None] = [None] * len(column.names)
+    if sides is not None:
+        column, cells = pair_up(column, sides)
+        channels = list(map(parse_channel, cells))
+    first_lines = [trials.lines[row] for row in column.first_rows().tolist()]
+    lines = zip(column.names, channels, first_lines, strict=True)
+    marks: list[Span] = []
+    if enrollments:
+        utterances, marks = _enrolled(trials.path, lines, finder, enrollments)
+    else:
+        utterances = [[finder.find(name, side, trials.path, line)] for name, side, line in lines]
+    return Side(
+        column.names,
+        utterances,
+        [finder.roster.speakers[each[0]] for each in utterances],
+        column.codes,
+        np.array(marks, dtype=np.float64) if marks else None,
+        cells if any(channels) else None,
+    )
+
+
+def _enrolled(
+    path: Path,
+    lines: Iterable[tuple[str, int | None, int]],
+    finder: UtteranceFinder,
+    enrollments: Enrollments,
+) -> tuple[list[list[str]], list[Span]]:
+    """A side in the trial list serves those of a model's utterances that have none of their own."""
+    models = {composed(name): each for name, each in enrollments.models.items()}
+    sides = {line: side for line, side in enrollments.channels.items() if side is not None}
+    utterances, marks = [], []
+    for name, side, line in lines:
+        if composed(name) not in models:
+            raise InputError(
+                f"{path}, line {line}: the model '{name}' is not in {enrollments.path}."
+                + (did_you_mean(name, models) or " Add it there.")
+            )
+        named = models[composed(name)]
+        marks += [enrollments.marks[at] for _, at in named] if enrollments.marks else []
+        utterances.append(
+            [finder.find(each, sides.get(at, side), enrollments.path, at) for each, at in named]
+        )
+    return utterances, marks

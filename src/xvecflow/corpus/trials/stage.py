@@ -1,0 +1,49 @@
+"""The job that matches a user's trial list to the utterances of its datasets."""
+
+import logging
+from pathlib import Path
+
+from xvecflow.corpus.trials.files import named_channels, read_lists
+from xvecflow.corpus.trials.resolved import Roster, resolve
+from xvecflow.corpus.utterances import from_row
+from xvecflow.errors import InputError
+from xvecflow.formats.delimited.reader import paused_collector
+from xvecflow.formats.tsv import read_tsv
+
+logger = logging.getLogger(__name__)
+
+
+@paused_collector()
+def resolve_trials(
+    trials: Path,
+    enroll_tables: list[Path],
+    test_tables: list[Path],
+    output: Path,
+    enroll: str,
+    test: str,
+    enrollments: Path | None = None,
+    content: str | None = None,
+    assisted: bool = False,
+) -> None:
+    """Match every id of a list, or stop at the first that is unknown.
+
+    The tables include those of files left out, whose trials are kept and marked unscored.
+    """
+    listed, models, found = read_lists(trials, enrollments, assisted)
+    if content not in (None, found):
+        raise InputError(f"{trials}: has changed since this run began. Repeat the command.")
+    has_sides = any(named_channels(listed, models))
+    enrolled = tested = _roster(enroll, enroll_tables, has_sides)
+    if (test, test_tables) != (enroll, enroll_tables):
+        tested = _roster(test, test_tables, has_sides)
+    resolve(listed, enrolled, tested, models).save(output)
+    logger.info("%s: %d trials", trials, len(listed.lines))
+
+
+def _roster(dataset: str, tables: list[Path], with_audio: bool) -> Roster:
+    speakers, audio = {}, {}
+    for row in (row for table in tables for row in read_tsv(table)):
+        speakers[row["utterance"]] = row.get("speaker", "")
+        if with_audio and "channel" in row:
+            audio[row["utterance"]] = from_row(row).audio
+    return Roster(dataset, speakers, audio)

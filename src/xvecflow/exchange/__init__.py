@@ -1,1 +1,0 @@
-"""Models in and out: Kaldi's files, and ONNX."""

@@ -1,1 +1,0 @@
-"""Reading and writing Kaldi's models, front ends and back ends."""

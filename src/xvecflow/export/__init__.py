@@ -1,0 +1,1 @@
+"""Our models in other programs' formats: ONNX and Kaldi's."""

@@ -1,1 +1,0 @@
-"""Loading a network, and choosing the device on which it runs."""

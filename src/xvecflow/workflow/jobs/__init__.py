@@ -1,0 +1,1 @@
+"""What runs inside one job, around its library call."""

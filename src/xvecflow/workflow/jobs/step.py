@@ -1,0 +1,143 @@
+"""A library function as a rule's command: its parameters become flags."""
+
+import argparse
+import atexit
+import gc
+import inspect
+import json
+import logging
+import resource
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, get_origin, get_type_hints
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from xvecflow.config.base import Settings
+from xvecflow.config.validation import nested_model
+from xvecflow.errors import InputError
+from xvecflow.hardware.heap import keep_freed_memory
+
+logger = logging.getLogger("xvecflow")
+
+FAILURE_MARK = " ERROR "
+_INTERRUPTED = 130
+# The most to which glibc raises its threshold by itself.
+_LARGEST_KEPT_ARRAY = 32 << 20
+
+
+def flags(**values: object) -> list[str]:
+    """Return the arguments from which `run` gets these values back.
+
+    Defaults and None are left out, so that a new setting changes no existing job.
+    """
+    arguments = []
+    for name, value in values.items():
+        if isinstance(value, Settings):
+            arguments.append(f"{_flag(name)}={json.dumps(value.changed(), sort_keys=True)}")
+        elif isinstance(value, list):
+            arguments += [_flag(name), *map(str, value)]
+        elif value is not None:
+            arguments.append(f"{_flag(name)}={value}")
+    return arguments
+
+
+def run(job: Callable[..., None]) -> None:
+    """Call `job` with the command line's arguments, and end the process if it fails."""
+    _settle_heap()
+    arguments = vars(_parser(job).parse_args())
+    _start_logging(arguments.pop("log"))
+    started = time.monotonic()
+    try:
+        job(**arguments)
+    except InputError as error:
+        logger.error("%s", error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        logger.warning("Interrupted. Repeat the command to go on from here.")
+        sys.exit(_INTERRUPTED)
+    except OSError as error:
+        logger.error("%s. Fix that, and repeat the command.", error)
+        sys.exit(1)
+    except Exception as error:
+        if not _is_out_of_memory(error):
+            logger.exception("This is a fault in xvecflow; please report it.")
+        else:
+            logger.error(
+                "Out of memory. Run fewer jobs at once or, in training, lower train.batch_size "
+                "or egs.max_frames."
+            )
+        sys.exit(1)
+    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    logger.info("done in %.1f s, with at most %.2f GB", time.monotonic() - started, peak_gb)
+
+
+def _settle_heap() -> None:
+    # Modules are never garbage, and searching torch's takes half a second, last of all at exit.
+    gc.freeze()
+    atexit.register(gc.freeze)
+    keep_freed_memory(_LARGEST_KEPT_ARRAY, in_all=2 * _LARGEST_KEPT_ARRAY)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # torch raises a RuntimeError, on the CPU and on a GPU.
+    words = ("can't allocate memory", "out of memory")
+    from_torch = isinstance(error, RuntimeError) and any(each in str(error) for each in words)
+    return from_torch or isinstance(error, MemoryError)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _parser(job: Callable[..., None]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=inspect.getdoc(job), allow_abbrev=False)
+    hints = get_type_hints(job)
+    for name, parameter in inspect.signature(job).parameters.items():
+        required = parameter.default is parameter.empty
+        is_list = get_origin(hints[name]) in (list, Sequence)
+        hint = hints[name].__args__[0] if is_list else hints[name]
+        group = nested_model(hint)
+        parser.add_argument(
+            _flag(name),
+            type=_converter(hint, group),
+            nargs="*" if is_list else None,
+            required=required,
+            default=None if required else parameter.default,
+            help=f"JSON, with any of: {', '.join(group.model_fields)}" if group else None,
+        )
+    parser.add_argument("--log", type=Path, help="a file to which details are written")
+    return parser
+
+
+def _converter(hint: Any, group: type[BaseModel] | None) -> Callable[[str], Any]:
+    adapter: TypeAdapter[Any] = TypeAdapter(hint)
+
+    def convert(text: str) -> Any:
+        try:
+            return adapter.validate_python(json.loads(text) if group else text)
+        except (ValidationError, ValueError) as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return convert
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """Stay quiet on a full disk: the job's own error says so, on the terminal."""
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+
+def _start_logging(log: Path | None) -> None:
+    terminal = logging.StreamHandler()
+    terminal.setLevel(logging.WARNING if log else logging.INFO)
+    terminal.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
+    logger.addHandler(terminal)
+    logger.setLevel(logging.INFO)
+    if log:
+        file = _LogFile(log, "w", encoding="utf-8", errors="backslashreplace")
+        file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        logger.addHandler(file)

@@ -1,0 +1,89 @@
+"""What the config and the speaker labels alone show to be wrong, or doubtful."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from importlib.util import find_spec
+
+from xvecflow.config.schema import Config
+from xvecflow.errors import InputError
+from xvecflow.models.spec import NetworkSpec
+from xvecflow.workflow.plan.sources import Dataset
+from xvecflow.workflow.plan.trial_lists import Trials
+
+_MOST_SGD_DECAY = 0.005
+
+
+def check_labels(config: Config, datasets: Mapping[str, Dataset]) -> None:
+    for name, model in config.models.items():
+        learners = (each for each in config.backends.values() if not each.data)
+        if not model.imported or (model.data and any(each.needs_speakers for each in learners)):
+            _require_labels(f"models.{name}.data", [datasets[each] for each in model.data])
+    for name, backend in config.backends.items():
+        if backend.data and backend.needs_speakers:
+            _require_labels(f"backends.{name}.data", [datasets[each] for each in backend.data])
+
+
+def overlap_warnings(
+    config: Config, datasets: Mapping[str, Dataset], lists: Iterable[Trials]
+) -> Iterator[str]:
+    trained = known_speakers(datasets[name] for name in config.training_datasets)
+    cohorts = (each.other_datasets.get("cohort") for each in config.backends.values())
+    in_cohorts = known_speakers(datasets[name] for name in cohorts if name)
+    for trials in lists:
+        if shared := known_speakers(trials.sides) & trained:
+            yield (
+                f"trials.{trials.name}: {len(shared)} of its datasets' speakers, such as "
+                f"'{min(shared)}', are also in the training data, so its error rates will be too "
+                "low. Set exclude_speakers on the training dataset."
+            )
+        elif shared := known_speakers(trials.sides) & in_cohorts:
+            yield (
+                f"trials.{trials.name}: {len(shared)} of its datasets' speakers, such as "
+                f"'{min(shared)}', are also in a cohort, which skews their scores. "
+                "Use a cohort of other speakers."
+            )
+
+
+def doubtful_settings(config: Config, lists: Collection[Trials]) -> Iterator[str]:
+    for name, model in config.models.items():
+        if model.features.num_ceps and "mfcc" not in model.features.kind:
+            yield f"models.{name}: features.num_ceps does nothing for {model.features.kind}."
+        if model.train.optimizer == "sgd" and model.train.weight_decay > _MOST_SGD_DECAY:
+            yield (
+                f"models.{name}: train.weight_decay is {model.train.weight_decay:g}, which keeps "
+                "sgd from learning. Set it near 0.0001, and lr near 0.1."
+            )
+    if not lists:
+        yield "There is no trial list, so there will be no error rates."
+
+
+def check_int8(name: str, spec: NetworkSpec) -> Iterator[str]:
+    """Refuse int8 extraction where it cannot work, and warn where it can gain little."""
+    key, share = f"models.{name}.extract_precision", spec.int8_share
+    if share is None:
+        raise InputError(f"{key}: int8 is only for xconfig networks. Set it to float32.")
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise InputError(f"{key}: int8 needs xvecflow's extra 'onnx': pip install onnx onnxruntime")
+    if share < 0.5:
+        yield (
+            f"{key}: int8 covers only {share:.0%} of this network's work, and may be slower. "
+            "Leave it out."
+        )
+
+
+def known_speakers(datasets: Iterable[Dataset]) -> set[str]:
+    return {speaker for dataset in datasets for speaker in dataset.speakers or ()}
+
+
+def _require_labels(key: str, data: list[Dataset]) -> None:
+    for dataset in data:
+        if dataset.unlabelled:
+            raise InputError(
+                f"{key}: '{dataset.unlabelled}' in the dataset '{dataset.name}' has no speaker. "
+                "Put each file in a folder named for its speaker, or give utt2spk or a table."
+            )
+    speakers = known_speakers(data)
+    if len(speakers) < 2 and all(dataset.speakers is not None for dataset in data):
+        raise InputError(
+            f"{key}: has only the speaker '{min(speakers)}', and training needs two or more. "
+            "A dataset's path should be the folder that holds a folder for each speaker."
+        )

@@ -1,0 +1,143 @@
+"""The features, egs and trainings that models need, shared where their settings agree."""
+
+from collections.abc import Mapping
+from typing import Protocol, TypeVar
+
+from xvecflow.config.augment import Corruption
+from xvecflow.config.features import FeatureSettings
+from xvecflow.config.schema import Config, ModelSettings
+from xvecflow.corpus.selection import Selection
+from xvecflow.models.spec import NetworkSpec
+from xvecflow.training.job import DevList
+from xvecflow.workflow import paths
+from xvecflow.workflow.plan.catalogue import Catalogue
+from xvecflow.workflow.plan.checks import known_speakers
+from xvecflow.workflow.plan.detections import marks_by_source, plan_detection
+from xvecflow.workflow.plan.imports import Import
+from xvecflow.workflow.plan.initial_weights import InitialWeights, stored_weights
+from xvecflow.workflow.plan.sources import Source, absolute
+from xvecflow.workflow.plan.stores import AugmentedStore, Egs, Store, Training
+from xvecflow.workflow.plan.trial_lists import Trials
+from xvecflow.workflow.plan.tuning import DEV_LIST
+
+_CLIP_SETTINGS: dict[Corruption, str] = {
+    "reverb": "rirs",
+    "noise": "noise",
+    "music": "music",
+    "babble": "babble",
+}
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Shared = TypeVar("Shared", bound=_Named)
+
+
+class Preparation:
+    def __init__(
+        self,
+        config: Config,
+        revisions: Mapping[str, str],
+        catalogue: Catalogue,
+        trials: Mapping[str, Trials],
+        networks: Mapping[str, NetworkSpec],
+        imports: Mapping[str, Import],
+    ) -> None:
+        self._imports = imports
+        self._config, self._revisions, self._catalogue = config, revisions, catalogue
+        self._datasets, self._trials, self._networks = catalogue.datasets, trials, networks
+        self._marks = marks_by_source(config, catalogue.datasets)
+        self.stores: dict[str, Store] = {}
+        self.augmented: dict[str, AugmentedStore] = {}
+        self.egs: dict[str, Egs] = {}
+        self.trainings: dict[str, Training] = {}
+        self.warnings: list[str] = []
+
+    def training(self, model: str) -> Training:
+        settings = self._config.models[model]
+        init, dev = self._initial_weights(model), self._dev_list(settings.features)
+        egs, network = self._plan_egs(settings), self._networks[model]
+        packed, revision = settings.egs.packed, self._revisions["train"]
+        train = settings.train
+        if not settings.features.keeps_colouring:
+            train = train.model_copy(update={"colouring": 0.0})
+        wanted = Training(model, egs, packed, network, train, revision, init, dev)
+        shared = _share(self.trainings, wanted)
+        if _placing(shared) != _placing(wanted):
+            self.warnings.append(
+                f"Models {shared.model} and {model} are the same training, which takes "
+                f"egs.packed and train.device, ranks and scratch from {shared.model}."
+            )
+        return shared
+
+    def store(self, source: Source, features: FeatureSettings, quantised: bool) -> Store:
+        return _share(self.stores, self._store(source, features, quantised))
+
+    def _store(self, source: Source, features: FeatureSettings, quantised: bool) -> Store:
+        encoding = "byte" if quantised else "float32"
+        least, revision = self._config.min_speech_frames, self._revisions["features"]
+        detection = plan_detection(source, features, self._marks, self._revisions["speech"])
+        return Store(source, features, encoding, least, revision, detection)
+
+    def _initial_weights(self, model: str) -> InitialWeights | None:
+        init = self._config.models[model].init
+        if init is None:
+            return None
+        if init in self._config.models and not self._config.models[init].imported:
+            weights = self.training(init).as_initial_weights
+        elif model in self._imports:
+            weights = self._imports[model].as_initial_weights
+        else:
+            weights = stored_weights(model, self._config)
+        weights.require_agreement(model, self._config, self._networks[model])
+        return weights
+
+    def _dev_list(self, features: FeatureSettings) -> DevList | None:
+        trials = self._trials.get(DEV_LIST)
+        if trials is None:
+            return None
+        # The stores from which the model's x-vectors will be extracted.
+        sources = {source.key: source for side in trials.sides for source in side.sources}
+        stores = [self._store(source, features, quantised=False) for source in sources.values()]
+        return DevList(
+            trials=paths.RESOLVED_TRIALS.format(trials=DEV_LIST),
+            shards=tuple(shard for store in stores for shard in store.shards),
+            enroll=trials.enroll.selection,
+            test=trials.test.selection,
+        )
+
+    def _plan_egs(self, model: ModelSettings) -> Egs:
+        data = Selection.union(self._datasets[name].selection for name in model.data)
+        sources = [self._catalogue.sources[key] for key in data.sources()]
+        clean = [self.store(source, model.features, quantised=True) for source in sources]
+        augmented = []
+        if model.augment.copies or set(model.augment.speeds) - {1}:
+            augmented = [self._augmented(store, model) for store in clean]
+        return _share(self.egs, Egs(data, clean, augmented, model.egs, self._revisions["egs"]))
+
+    def _augmented(self, clean: Store, model: ModelSettings) -> AugmentedStore:
+        augment, clips, folders = model.augment, {}, {}
+        trained = known_speakers(self._datasets[name] for name in model.data)
+        excluded = sorted(set(clean.source.facts.speakers or ()) - trained) if trained else []
+        for kind, setting in _CLIP_SETTINGS.items():
+            folder = getattr(augment, setting)
+            if folder and augment.copies and kind in augment.possible_kinds:
+                clips[setting] = self._catalogue.clips(kind, absolute(folder))
+                folders[setting] = str(absolute(folder))
+        located = augment.model_copy(update=folders)
+        return _share(
+            self.augmented,
+            AugmentedStore(clean, located, clips, excluded, self._revisions["augment"]),
+        )
+
+
+def _placing(training: Training) -> tuple[object, ...]:
+    settings = training.settings
+    return training.packed, settings.device, settings.ranks, settings.scratch
+
+
+def _share(known: dict[str, Shared], wanted: Shared) -> Shared:
+    return known.setdefault(wanted.name, wanted)

@@ -1,0 +1,211 @@
+"""The costly results. Each is named by a hash of all that it depends on, and so is shared."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from xvecflow.config.augment import AugmentSettings
+from xvecflow.config.egs import EgsSettings
+from xvecflow.config.features import FeatureSettings
+from xvecflow.config.training import TrainSettings
+from xvecflow.corpus.selection import Selection
+from xvecflow.formats.digests import digest
+from xvecflow.models.spec import NetworkSpec
+from xvecflow.training.job import DevList
+from xvecflow.workflow import paths
+from xvecflow.workflow.jobs.step import flags
+from xvecflow.workflow.plan.detections import Detection
+from xvecflow.workflow.plan.initial_weights import InitialWeights
+from xvecflow.workflow.plan.sources import Source
+
+
+def _shard_files(pattern: str, count: int, **names: str) -> list[str]:
+    return [pattern.format(shard=n + 1, shards=count, **names) for n in range(count)]
+
+
+@dataclass(frozen=True)
+class Store:
+    """A source's clean features."""
+
+    source: Source
+    features: FeatureSettings
+    encoding: str
+    min_speech_frames: int
+    revision: str
+    detection: Detection | None = None
+
+    @cached_property
+    def name(self) -> str:
+        found = [self.detection.name] if self.detection else []
+        key = digest(
+            self.source.key, self.features.changed(), self.min_speech_frames, self.revision, *found
+        )
+        return f"{self.features.kind}{self.features.dim}-{self.encoding}-{key}"
+
+    @property
+    def shards(self) -> list[str]:
+        return _shard_files(paths.CLEAN_SHARD, self.source.shards, store=self.name)
+
+    def speech(self, shard: str) -> list[str]:
+        """The file of a shard's speech, if there is one."""
+        return [self.detection.shard(shard)] if self.detection else []
+
+    def speech_flags(self, shard: str) -> list[str]:
+        return flags(speech=self.detection and self.detection.shard(shard))
+
+    def locating_flags(self, shard: str) -> list[str]:
+        return flags(features=self.features) + self.speech_flags(shard)
+
+    def xvector_shards(self, model: str) -> list[str]:
+        return self.files(paths.XVECTOR_SHARD, model)
+
+    def files(self, pattern: str, model: str) -> list[str]:
+        """Fill in a pattern for each shard."""
+        return _shard_files(pattern, self.source.shards, model=model, store=self.name)
+
+    def flags(self, shard: str) -> list[str]:
+        return flags(
+            source=self.source.key,
+            features=self.features,
+            encoding=self.encoding,
+            min_speech_frames=self.min_speech_frames,
+            shard=shard,
+            shards=self.source.shards,
+        ) + self.speech_flags(shard)
+
+
+@dataclass(frozen=True)
+class AugmentedStore:
+    """The features of a source's copies."""
+
+    clean: Store
+    augment: AugmentSettings
+    clips: dict[str, str]
+    """The key of each folder's files, by setting: their content counts, not their path."""
+    excluded: list[str]
+    """The source's speakers who are kept out of training, and so out of babble too."""
+    revision: str
+
+    @cached_property
+    def name(self) -> str:
+        settings = self.augment.changed("noise", "music", "babble", "rirs")
+        key = digest(self.clean.name, settings, self.clips, self.excluded, self.revision)
+        return f"{self.clean.features.kind}{self.clean.features.dim}-augmented-{key}"
+
+    @property
+    def shards(self) -> list[str]:
+        return _shard_files(paths.AUGMENTED_SHARD, self.clean.source.shards, augmented=self.name)
+
+    @property
+    def clip_tables(self) -> list[str]:
+        return [paths.CLIPS.format(clips=key) for key in self.clips.values()]
+
+    def flags(self, shard: str) -> list[str]:
+        return flags(
+            features=self.clean.features,
+            augment=self.augment,
+            shard=shard,
+            excluded=Selection(exclude_speakers=tuple(self.excluded)),
+        ) + self.clean.speech_flags(shard)
+
+
+@dataclass(frozen=True)
+class Egs:
+    data: Selection
+    clean: list[Store]
+    augmented: list[AugmentedStore]
+    settings: EgsSettings
+    revision: str
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for the examples, which sharding does not change."""
+        stores = [store.name for store in self.clean] + [store.name for store in self.augmented]
+        return digest(self.data.changed(), stores, self.settings.changed("packed"), self.revision)
+
+    @cached_property
+    def name(self) -> str:
+        key = digest(self.key, [store.source.shards for store in self.clean])
+        return f"{self.settings.min_frames}to{self.settings.max_frames}-{key}"
+
+    @property
+    def folder(self) -> str:
+        return paths.EGS.format(egs=self.name)
+
+    @property
+    def packed_folders(self) -> list[str]:
+        count = max(store.source.shards for store in self.clean)
+        return _shard_files(paths.PACKED, count, egs=self.name)
+
+    @property
+    def shards(self) -> list[str]:
+        """In the order by which the archives know them."""
+        return self.clean_shards + self.augmented_shards
+
+    @property
+    def clean_shards(self) -> list[str]:
+        return [shard for store in self.clean for shard in store.shards]
+
+    @property
+    def augmented_shards(self) -> list[str]:
+        return [shard for store in self.augmented for shard in store.shards]
+
+    @property
+    def flags(self) -> list[str]:
+        return flags(data=self.data, egs=self.settings)
+
+
+@dataclass(frozen=True)
+class Training:
+    model: str
+    """The first model to ask for this training."""
+    egs: Egs
+    packed: bool
+    spec: NetworkSpec
+    settings: TrainSettings
+    revision: str
+    init: InitialWeights | None = None
+    dev: DevList | None = None
+    """Only watched: it is in neither the name nor the rule's inputs. The gate waits for it."""
+
+    @cached_property
+    def name(self) -> str:
+        start = [self.init.key] if self.init else []
+        return digest(
+            self.egs.key, self.spec.canonical(), self.settings.of_result(), self.revision, *start
+        )
+
+    @property
+    def as_initial_weights(self) -> InitialWeights:
+        folder, features = Path(self.finished).with_name("model"), self.egs.clean[0].features
+        return InitialWeights(self.name, folder, features, self.spec, self.finished)
+
+    @property
+    def earlier_trainings(self) -> list[str]:
+        return [self.init.finished] if self.init and self.init.finished else []
+
+    @property
+    def packed_folders(self) -> list[str]:
+        return self.egs.packed_folders if self.packed else []
+
+    @property
+    def finished(self) -> str:
+        return paths.TRAINED.format(training=self.name)
+
+    @property
+    def is_finished(self) -> bool:
+        return Path(self.finished).exists() and Path(paths.GATE.format(training=self.name)).exists()
+
+    @property
+    def flags(self) -> list[str]:
+        return flags(
+            key=self.name,
+            name=self.model,
+            **self.spec.training_flags(),
+            features=self.egs.clean[0].features,
+            train=self.settings,
+            packed=self.packed_folders,
+            dev=self.dev,
+            init=self.init and self.init.folder,
+            init_key=self.init.key if self.init and not self.init.finished else None,
+        )

@@ -1,0 +1,194 @@
+"""Everything that a config asks for, worked out before any job runs."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from xvecflow.config.datasets import TrialSettings
+from xvecflow.config.schema import Config
+from xvecflow.workflow import paths
+from xvecflow.workflow.plan.annotated import annotated_datasets
+from xvecflow.workflow.plan.backends import missing_copies, plan_backend
+from xvecflow.workflow.plan.catalogue import Catalogue
+from xvecflow.workflow.plan.checks import (
+    check_int8,
+    check_labels,
+    doubtful_settings,
+    known_speakers,
+    overlap_warnings,
+)
+from xvecflow.workflow.plan.diarization import Diarization
+from xvecflow.workflow.plan.fusions import plan_fusion
+from xvecflow.workflow.plan.imports import Import, Imports, check_ready_backends
+from xvecflow.workflow.plan.models import Model, source_keys
+from xvecflow.workflow.plan.networks import embedding_layers, plan_network
+from xvecflow.workflow.plan.preparation import Preparation
+from xvecflow.workflow.plan.revisions import stage_revisions
+from xvecflow.workflow.plan.segmentation import plan_segmentation
+from xvecflow.workflow.plan.sources import Dataset
+from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.plan.trial_lists import load_trials
+from xvecflow.workflow.plan.tuning import DEV_LIST, Tuning
+
+
+class Plan:
+    def __init__(self, config: Config, networks: Path, invocation: Invocation) -> None:
+        self.revisions = stage_revisions(config.rerun_on_code_change)
+        self.imports = Imports(config, self.revisions["import"])
+        config = self.imports.completed_config()
+        self.config, self.invocation = config, invocation
+        # Networks come first: their faults need no look at the disk.
+        self.networks = loaded = {
+            name: plan_network(
+                name, each, networks, self.imports.of_model.get(name), invocation.cluster_job
+            )
+            for name, each in config.models.items()
+        }
+        for name, imported in self.imports.of_model.items():
+            imported.as_initial_weights.require_agreement(name, config, loaded[name])
+        layers = {
+            name: embedding_layers(name, each, loaded[name]) for name, each in config.models.items()
+        }
+        self.catalogue = Catalogue(config, self.revisions, invocation)
+        self.datasets = {name: self.catalogue.datasets[name] for name in config.datasets}
+        check_labels(config, self.datasets)
+        self._annotated = annotated_datasets(config, self.datasets)
+        referenced = [name for name, each in self._annotated.items() if each.settings.reference]
+        self.trials = {
+            name: load_trials(name, settings, self.datasets, referenced)
+            for name, settings in (config.trials or self._lists_to_make()).items()
+        }
+        self.tuning = Tuning(config, self.trials)
+        self.preparation = Preparation(
+            config, self.revisions, self.catalogue, self.trials, loaded, self.imports.of_model
+        )
+        self.stores, self.augmented = self.preparation.stores, self.preparation.augmented
+        self.egs, self.trainings = self.preparation.egs, self.preparation.trainings
+        self.models: dict[str, Model] = {}
+        self.warnings = [each for spec in loaded.values() for each in spec.warnings]
+        self.warnings += self.imports.warnings
+        for name in config.models:
+            self._add_model(name, layers[name])
+        self.detections = {
+            s.detection.name: s.detection for s in self.stores.values() if s.detection
+        }
+        segmentation = plan_segmentation(config, self.imports.pins, self.revisions["segment"])
+        self.diarization = Diarization(
+            config, self._annotated, self.trials, self.tuning, self.models, segmentation
+        )
+        systems = {name: model.systems for name, model in self.models.items()}
+        self.fusions = {
+            name: plan_fusion(name, settings, systems) for name, settings in config.fusions.items()
+        }
+        self.caveats = list(overlap_warnings(config, self.datasets, self.trials.values()))
+        self.warnings += self.diarization.warnings
+        self.warnings += doubtful_settings(config, self.trials.values())
+        for name, model in self.models.items():
+            self.warnings += missing_copies(name, model.backends, model.backend_copies)
+            if model.settings.extract_precision == "int8":
+                self.warnings += check_int8(name, model.origin.spec)
+
+    @property
+    def shown_dataset(self) -> Dataset:
+        """The dataset whose embeddings and audio the report draws: the test set, for choice."""
+        evaluated = [each.enroll for each in self.trials.values()]
+        candidates = evaluated or next(iter(self.models.values())).datasets
+        return min(candidates, key=lambda each: (bool(each.unlabelled), each.name != "test"))
+
+    @property
+    def ready_backends(self) -> list[str]:
+        return list(dict.fromkeys(name for model in self.models.values() for name in model.ready))
+
+    def feature_shards(self, dataset: str) -> list[str]:
+        """Return the clean shards of a dataset's sources, from every front end."""
+        keys = {source.key for source in self.datasets[dataset].sources}
+        stores = [store for store in self.stores.values() if store.source.key in keys]
+        return [shard for store in stores for shard in store.shards]
+
+    def shards_for_made_list(self, trials: str) -> list[str]:
+        """One front end decides what is usable, so that another model leaves the list alone."""
+        stores = next(iter(self.models.values())).stores
+        return [
+            s for source in self.trials[trials].enroll.sources for s in stores[source.key].shards
+        ]
+
+    def per_result(self, pattern: str, lists: Iterable[str] | None = None) -> list[str]:
+        """Fill in a pattern for each system of each model, on these lists or else on all."""
+        return [
+            system.path(pattern, trials)
+            for model in self.models.values()
+            for trials in (self.trials if lists is None else lists)
+            for system in model.systems
+        ]
+
+    def per_result_or_fusion(self, pattern: str) -> list[str]:
+        fused = [each.system for each in self.fusions.values()]
+        return self.per_result(pattern) + [s.path(pattern, t) for s in fused for t in self.trials]
+
+    def choosing_evaluations(self, model: str) -> list[str]:
+        systems = self.models[model].systems if DEV_LIST in self.trials else []
+        return [system.path(paths.EVALUATION, DEV_LIST) for system in systems]
+
+    def _trained_on(self) -> list[Dataset]:
+        return [self.datasets[name] for name in self.config.training_datasets]
+
+    def _spare(self) -> list[Dataset]:
+        """Return the datasets that no model, back end or other dataset is built from."""
+        used = {dataset.name for dataset in self._trained_on()}
+        for backend in self.config.backends.values():
+            used.update(backend.other_datasets.values())
+        used.update(name for each in self.config.datasets.values() for name in each.parents)
+        return [dataset for name, dataset in self.datasets.items() if name not in used]
+
+    def _lists_to_make(self) -> dict[str, TrialSettings]:
+        if "trials" in self.config.model_fields_set:
+            return {}
+        sources, speakers = source_keys(self._trained_on()), known_speakers(self._trained_on())
+        return {
+            name: TrialSettings()
+            for name, data in self.datasets.items()
+            if data.has_speakers_to_tell_apart
+            and (
+                sources.isdisjoint(source_keys([data]))
+                or (data.speakers and speakers.isdisjoint(data.speakers))
+            )
+        }
+
+    def _add_model(self, name: str, layers: list[str]) -> None:
+        evaluated = [side for each in self.trials.values() for side in each.sides]
+        datasets = evaluated + self._spare()
+        settings = self.config.models[name]
+        origin = (
+            self.imports.of_model[name] if settings.imported else self.preparation.training(name)
+        )
+        backends = {
+            backend: plan_backend(each, settings.data, self.datasets)
+            for backend, each in self.config.backends.items()
+            if each.data or settings.data
+        }
+        ready = {}
+        if isinstance(origin, Import):
+            untrained = {k: each for k, each in self.config.backends.items() if k not in backends}
+            ready = origin.ready_backends(layers, bool(backends), untrained)
+            self.warnings += check_ready_backends(name, origin, ready, self.config)
+        datasets += [dataset for each in backends.values() for dataset in each.datasets]
+        # Without features, the model's data could not be summarised.
+        unscored = [self.datasets[each] for each in settings.data if settings.imported]
+        unscored += [each.dataset for each in self._annotated.values()]
+        quantised = source_keys(self._trained_on()) - source_keys(evaluated)
+        stores = {
+            source.key: self.preparation.store(source, settings.features, source.key in quantised)
+            for dataset in (*datasets, *unscored)
+            for source in dataset.sources
+        }
+        diarized = [getattr(each, side) for each in self.trials.values() for side in each.diarized]
+        diarized += [each.dataset for each in self._annotated.values()]
+        features = self.config.diarization.front_end(settings.features)
+        diarization_stores = {
+            source.key: self.preparation.store(source, features, source.key in quantised)
+            for dataset in diarized
+            for source in dataset.sources
+        }
+        distinct = list({dataset.name: dataset for dataset in datasets}.values())
+        self.models[name] = Model(
+            name, settings, origin, layers, stores, diarization_stores, distinct, backends, ready
+        )

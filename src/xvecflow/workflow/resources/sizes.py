@@ -1,0 +1,117 @@
+"""How large a plan's stages will be, from the amounts of audio."""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+
+from xvecflow.config.augment import AugmentSettings
+from xvecflow.config.features import FeatureSettings
+from xvecflow.corpus.selection import Selection
+from xvecflow.egs.sampler import ArchiveSizes, lay_out
+from xvecflow.errors import InputError
+from xvecflow.formats.digests import digest
+from xvecflow.formats.versioned import Format, read_json, write_json
+from xvecflow.workflow import paths
+from xvecflow.workflow.plan import Plan
+from xvecflow.workflow.plan.backends import Copies
+from xvecflow.workflow.plan.checks import known_speakers
+from xvecflow.workflow.plan.sources import Source
+from xvecflow.workflow.plan.stores import AugmentedStore, Egs, Store, Training
+from xvecflow.workflow.resources.durations import Amount, measure
+
+AMOUNT_FORMAT = Format("audio-amount", 1)
+
+
+class Sizes:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def of_source(self, source: Source, features: FeatureSettings) -> Amount:
+        # Kept on disk, so that cluster jobs don't each open audio to learn their own size.
+        key = digest(source.key, source.facts.seconds, features.changed())
+        record = paths.LAST_LOOKS / f"amount-{key}.json"
+        with suppress(InputError):
+            return Amount(*read_json(record, AMOUNT_FORMAT)["amount"])
+        amount = measure(source.facts, features)
+        write_json(record, AMOUNT_FORMAT, {"amount": amount})
+        return amount
+
+    def of_store(self, store: Store) -> Amount:
+        return self.of_source(store.source, store.features)
+
+    def of_copies(self, store: AugmentedStore) -> Amount:
+        return copies_of(self.of_store(store.clean), store.augment)
+
+    def of_chosen_copies(self, copies: Copies) -> Amount:
+        """A dataset's longest utterances are guessed to be twice the mean length."""
+        store, choice = copies.augmented, copies.choice
+        clean, most = self.of_store(store.clean), choice.per_utterance or math.inf
+        speeds = store.augment.speeds if choice.other_speeds else ()
+        corrupted, per_speed = min(store.augment.copies, most), min(store.augment.copies + 1, most)
+        count = corrupted + per_speed * len(speeds)
+        stretch, share = corrupted + per_speed * sum(1 / speed for speed in speeds), 1.0
+        if choice.within and (kept := choice.within.most_utterances):
+            sources = (self._plan.catalogue.sources[key] for key in choice.within.sources())
+            whole = total(self.of_source(source, store.clean.features) for source in sources)
+            share = min(1, kept / whole.utterances)
+        stretch *= min(1, 2 * share)
+        utterances = round(clean.utterances * count * share)
+        return Amount(utterances, clean.seconds * stretch, clean.frames * stretch)
+
+    def windows(self, store: Store) -> float:
+        amount, shift = self.of_store(store), self._plan.config.diarization.shift
+        return max(amount.utterances, amount.frames * store.features.frame_shift / 1000 / shift)
+
+    def candidates(self, store: Store) -> float:
+        """For one system."""
+        most, utterances = (
+            self._plan.config.diarization.max_speakers,
+            self.of_store(store).utterances,
+        )
+        return 2 * min(most * utterances, self.windows(store)) - utterances
+
+    def of_egs(self, egs: Egs) -> Amount:
+        whole = total([*map(self.of_store, egs.clean), *map(self.of_copies, egs.augmented)])
+        return self.cut(whole, egs.data, egs.clean[0].features)
+
+    def cut(self, whole: Amount, selection: Selection, features: FeatureSettings) -> Amount:
+        """Return what is left of its sources. Speakers are taken to have equal shares, and the
+        longest utterances to be twice the mean length."""
+        sources = [self._plan.catalogue.sources[key] for key in selection.sources()]
+        speakers = {name for source in sources for name in source.facts.speakers or ()}
+        kept = 1 - len(speakers & _excluded(selection)) / max(1, len(speakers))
+        clean = kept * sum(self.of_source(source, features).utterances for source in sources)
+        longest = min(1, (selection.most_utterances or math.inf) / max(1, clean))
+        count, length = kept * longest, kept * min(1, 2 * longest)
+        return Amount(
+            round(whole.utterances * count), whole.seconds * length, whole.frames * length
+        )
+
+    def layout(self, egs: Egs) -> ArchiveSizes:
+        return lay_out(egs.settings, max(1, round(self.of_egs(egs).frames)))
+
+    def speakers(self, training: Training) -> int:
+        """Return the classes of the output layer, counting each speed."""
+        model = self._plan.config.models[training.model]
+        people = known_speakers(self._plan.datasets[name] for name in model.data)
+        return len(people) * (1 + len(model.augment.speeds))
+
+    def parameters(self, training: Training) -> int:
+        return training.spec.with_classes(max(2, self.speakers(training))).parameters
+
+
+def _excluded(selection: Selection) -> set[str]:
+    """The speakers whom no part of a selection keeps."""
+    of_parts = [_excluded(part) for part in selection.parts]
+    return set(selection.exclude_speakers) | (set.intersection(*of_parts) if of_parts else set())
+
+
+def copies_of(clean: Amount, augment: AugmentSettings) -> Amount:
+    count = augment.copies + len(augment.speeds) * (1 + augment.copies)
+    stretch = augment.copies + sum(1 / speed for speed in augment.speeds) * (1 + augment.copies)
+    return Amount(clean.utterances * count, clean.seconds * stretch, clean.frames * stretch)
+
+
+def total(amounts: Iterable[Amount]) -> Amount:
+    utterances, seconds, frames = map(sum, zip(*amounts, strict=True))
+    return Amount(utterances, seconds, frames)
