@@ -1,4 +1,20 @@
+"""Assemble a model's system folder from the layer and back end with the lowest dev EER."""
+
 from xvecflow.system.stage import choose_system
 from xvecflow.workflow.jobs.step import run
 
-run(choose_system)
+run(
+    choose_system,
+    __doc__,
+    weights="the weights file in the model's folder",
+    extract_configs="an extract.config for each of --layers",
+    backend_files="the trained back ends, those of each layer in turn",
+    evaluations="their dev evaluations, in the same order; with none, the first is chosen",
+    output="the system folder to write",
+    layers="the names of the embedding layers",
+    backends="the names of the back ends",
+    diarization="the diarization settings to store in the system",
+    thresholds="tuned clustering thresholds, in the order of --backend-files",
+    pairs="layer/backend for each of --backend-files, if some layer lacks a back end",
+    segmentation="a segmentation model to copy into the system",
+)

@@ -1,4 +1,17 @@
+"""Find the speech regions of one shard, with a VAD or from the user's speech marks."""
+
 from xvecflow.features.detection_stage import detect_speech
 from xvecflow.workflow.jobs.step import run
 
-run(detect_speech)
+run(
+    detect_speech,
+    __doc__,
+    table="the source's utterance table",
+    output="the file of speech regions to write",
+    shard="which shard to process, counted from 1",
+    shards="the number of shards",
+    vad="the detector to run",
+    sample_rate="the rate at which the audio is decoded, in Hz",
+    marks="a file of speech marks to use instead of a detector",
+    marks_key="the checksum that --marks had when the run was planned",
+)

@@ -1,10 +1,13 @@
 """The scripts, and what stands for their code in cache keys."""
 
+import ast
+import inspect
 import re
 import runpy
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 from projects import ROOT
@@ -13,13 +16,24 @@ from xvecflow.workflow.plan.revisions import PACKAGE, REVISIONS, stage_revisions
 
 
 @pytest.mark.parametrize("script", sorted((ROOT / "scripts").glob("*.py")), ids=lambda p: p.stem)
-def test_every_script_explains_itself(script, monkeypatch, capsys):
+def test_every_script_explains_itself_and_each_argument_of_its_function(
+    script, monkeypatch, capsys
+):
     monkeypatch.setattr(sys, "argv", [script.name, "--help"])
     with pytest.raises(SystemExit, match="0"):
         runpy.run_path(str(script))
     _, description, options = capsys.readouterr().out.split("\n\n")
-    assert description.endswith(".")
+    assert description.split() == ast.get_docstring(ast.parse(script.read_text())).split()
     assert "--log" in options
+
+    called = Mock()
+    monkeypatch.setattr("xvecflow.workflow.jobs.step.run", called)
+    runpy.run_path(str(script))
+    (job, _), helps = called.call_args
+    assert set(helps) == set(inspect.signature(job).parameters)
+    # argparse breaks lines at spaces and after hyphens.
+    printed = "".join(options.split())
+    assert all(line and "".join(line.split()) in printed for line in helps.values())
 
 
 def test_following_code_sees_what_a_stage_imports_but_no_comments(tmp_path):

@@ -9,9 +9,9 @@ import logging
 import resource
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -44,10 +44,14 @@ def flags(**values: object) -> list[str]:
     return arguments
 
 
-def run(job: Callable[..., None]) -> None:
-    """Call `job` with the command line's arguments, and end the process if it fails."""
+def run(job: Callable[..., None], description: str | None = None, /, **helps: str) -> None:
+    """Call `job` with the command line's arguments, and exit with a short message if it fails.
+
+    Each parameter of `job` becomes a flag, whose type and default come from the signature.
+    `description` and `helps`, which has a line for each parameter, are what --help prints.
+    """
     _settle_heap()
-    arguments = vars(_parser(job).parse_args())
+    arguments = vars(_parser(job, description, helps).parse_args())
     _start_logging(arguments.pop("log"))
     started = time.monotonic()
     try:
@@ -92,8 +96,10 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _parser(job: Callable[..., None]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=inspect.getdoc(job), allow_abbrev=False)
+def _parser(
+    job: Callable[..., None], description: str | None, helps: Mapping[str, str]
+) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
     hints = get_type_hints(job)
     for name, parameter in inspect.signature(job).parameters.items():
         required = parameter.default is parameter.empty
@@ -106,10 +112,22 @@ def _parser(job: Callable[..., None]) -> argparse.ArgumentParser:
             nargs="*" if is_list else None,
             required=required,
             default=None if required else parameter.default,
-            help=f"JSON, with any of: {', '.join(group.model_fields)}" if group else None,
+            metavar="JSON" if group else "PATH" if Path in (hint, *get_args(hint)) else None,
+            help=helps.get(name, "") + _help_details(hint, group, parameter.default),
         )
-    parser.add_argument("--log", type=Path, help="a file to which details are written")
+    parser.add_argument("--log", type=Path, metavar="PATH", help="the log file to write")
     return parser
+
+
+def _help_details(hint: Any, group: type[BaseModel] | None, default: object) -> str:
+    details = []
+    if group:
+        details.append(f"keys: {', '.join(group.model_fields)}")
+    elif get_origin(hint) is Literal:
+        details.append(f"one of: {', '.join(get_args(hint))}")
+    if isinstance(default, str | int | float):
+        details.append(f"default: {default}")
+    return f" ({'; '.join(details)})" if details else ""
 
 
 def _converter(hint: Any, group: type[BaseModel] | None) -> Callable[[str], Any]:
