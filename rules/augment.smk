@@ -8,7 +8,7 @@ rule list_clips:
     resources:
         **needs("list_clips"),
     params:
-        flags=untracked(lambda w: plan.catalogue.clip_flags[w.clips]),
+        flags=untracked(lambda w: plan.audio.clip_flags[w.clips]),
     shell:
         'sh "$XVECFLOW_STEP" list_clips --table {output:q} --log {log:q} {params.flags:q}'
 

@@ -10,12 +10,12 @@ gc.freeze()
 from xvecflow.config import model_card
 from xvecflow.config.gpu import gpu_count
 from xvecflow.workflow import paths
-from xvecflow.workflow.plan.outputs import documented_results, model_files, xvector_files
-from xvecflow.workflow.resources.placement import Placement
+from xvecflow.workflow.plan.planner import documented_results, model_files, xvector_files
+from xvecflow.workflow.resources.requests import Placement
 from xvecflow.workflow.resources.requests import requests
 from xvecflow.workflow.run import Run
 from xvecflow.workflow.jobs.step import flags
-from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.plan import Invocation
 from xvecflow.workflow.usage import usage_flags
 
 ROOT = Path(str(workflow.current_basedir)).absolute().parent
@@ -60,7 +60,7 @@ def models_with(network_file):
     )
 
 
-def models_before(backends):
+def models_with_backends(backends):
     """Match a model in the paths of its `backends` only: `cosine` may be trained for just some."""
     return "|".join(
         rf"{re.escape(model)}(?=/[^/]+/(?:{one_of(names)})\.safetensors$)"
@@ -77,7 +77,7 @@ def env_for(train):
 
 
 def system_of(wildcards):
-    return paths.SystemPaths(wildcards.model, wildcards.layer, wildcards.backend)
+    return paths.SystemName(wildcards.model, wildcards.layer, wildcards.backend)
 
 
 def windows_of(model, dataset):
@@ -97,7 +97,7 @@ wildcard_constraints:
     model=one_of(plan.models),
     dataset=one_of(plan.datasets),
     trials=one_of(plan.trials),
-    backend=one_of([*plan.config.backends, *plan.ready_backends]),
+    backend=one_of([*plan.config.backends, *plan.untrained_backends]),
     fusion=one_of(plan.fusions),
     store=one_of(plan.stores),
     detection=one_of(plan.detections),
@@ -105,8 +105,8 @@ wildcard_constraints:
     egs=one_of(plan.egs),
     training=one_of(plan.trainings),
     imported=one_of(plan.imports.by_name),
-    voices=one_of(plan.catalogue.synthesis_flags),
-    download=one_of(plan.catalogue.download_flags),
+    voices=one_of(plan.audio.synthesis_flags),
+    download=one_of(plan.audio.download_flags),
     layer=r"[^/]+",
     shard=r"\d+",
     shards=r"\d+",

@@ -8,7 +8,7 @@ rule synthesise_voices:
     resources:
         **needs("synthesise_voices"),
     params:
-        flags=untracked(lambda w: plan.catalogue.synthesis_flags[w.voices]),
+        flags=untracked(lambda w: plan.audio.synthesis_flags[w.voices]),
     shell:
         'sh "$XVECFLOW_STEP" synthesise_voices --output {output:q} --log {log:q} {params.flags:q}'
 
@@ -23,14 +23,14 @@ rule download_corpus:
     conda:
         CPU_ENV
     params:
-        flags=untracked(lambda w: plan.catalogue.download_flags[w.download]),
+        flags=untracked(lambda w: plan.audio.download_flags[w.download]),
     shell:
         'sh "$XVECFLOW_STEP" download_corpus --output {output:q} --log {log:q} {params.flags:q}'
 
 
 rule list_audio:
     input:
-        lambda w: plan.catalogue.sources[w.source].made_in or [],
+        lambda w: plan.audio.sources[w.source].made_in or [],
     output:
         table=paths.SOURCE_TABLE,
         left_out=paths.SOURCE_LEFT_OUT,
@@ -41,7 +41,7 @@ rule list_audio:
     resources:
         **needs("list_audio"),
     params:
-        flags=untracked(lambda w: plan.catalogue.listing_flags(w.source)),
+        flags=untracked(lambda w: plan.audio.listing_flags(w.source)),
     shell:
         'sh "$XVECFLOW_STEP" list_audio --table {output.table:q} --left-out {output.left_out:q}'
         " --log {log:q} {params.flags:q}"

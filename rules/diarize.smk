@@ -90,11 +90,11 @@ rule segment_shard:
     log:
         "results/logs/segment_shard/{segmentation}/{source}/{shard}-of-{shards}.log",
     conda:
-        lambda w: env_for(diarization.segmentation.placed_as)
+        lambda w: env_for(diarization.segmentation.device_settings)
     resources:
         **needs("segment_shard"),
     params:
-        device=untracked(lambda w: diarization.segmentation.placed_as.device),
+        device=untracked(lambda w: diarization.segmentation.device_settings.device),
     shell:
         'sh "$XVECFLOW_STEP" segment_shard --table {input.table:q} --model {input.model:q}'
         " --shard {wildcards.shard} --shards {wildcards.shards} --device {params.device}"

@@ -22,7 +22,7 @@ rule import_backend:
     log:
         "results/logs/import_backend/{model}/{layer}/{backend}.log",
     wildcard_constraints:
-        model=models_before({name: model.ready for name, model in plan.models.items()}),
+        model=models_with_backends({name: model.untrained for name, model in plan.models.items()}),
     localrule: True
     conda:
         CPU_ENV

@@ -6,7 +6,7 @@ rule train_backend:
     log:
         "results/logs/train_backend/{model}/{layer}/{backend}.log",
     wildcard_constraints:
-        model=models_before({name: model.backends for name, model in plan.models.items()}),
+        model=models_with_backends({name: model.backends for name, model in plan.models.items()}),
     conda:
         CPU_ENV
     resources:

@@ -1,6 +1,6 @@
 """Write diarization.tsv, with a row for each model and diarized dataset."""
 
-from xvecflow.analysis.der_table import write_der_table
+from xvecflow.analysis.tables import write_der_table
 from xvecflow.workflow.jobs.step import run
 
 run(

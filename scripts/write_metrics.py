@@ -1,6 +1,6 @@
 """Write metrics.tsv, with a row for each system and trial list."""
 
-from xvecflow.analysis.metrics_table import write_metrics
+from xvecflow.analysis.tables import write_metrics
 from xvecflow.workflow.jobs.step import run
 
 run(

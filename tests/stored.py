@@ -15,7 +15,7 @@ SOURCE = "source"
 # releases/exercise.py is never edited. It imports this file, and then these by their names in 0.1.
 for then, now in {
     "network.weights": "models.weights",
-    "workflow.surveyor": "workflow.plan.surveyor",
+    "workflow.surveyor": "workflow.plan",
 }.items():
     sys.modules[f"xvecflow.{then}"] = import_module(f"xvecflow.{now}")
 

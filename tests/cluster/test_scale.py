@@ -12,12 +12,9 @@ from projects import QUICK, ROOT, Project, voices
 
 from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
-from xvecflow.workflow.plan import Plan, catalogue, surveyor
-from xvecflow.workflow.plan.surveyor import Invocation
-from xvecflow.workflow.resources.disk import disk_items, refuse_what_cannot_fit
-from xvecflow.workflow.resources.forecast import forecast
-from xvecflow.workflow.resources.placement import Placement, doubts_about_cluster
-from xvecflow.workflow.resources.requests import requests
+from xvecflow.workflow.plan import Invocation, Plan, datasets, sources
+from xvecflow.workflow.resources.forecast import check_disk_space, disk_items, forecast
+from xvecflow.workflow.resources.requests import Placement, cluster_warnings, requests
 from xvecflow.workflow.resources.sizes import Sizes
 from xvecflow.workflow.run import Run
 
@@ -94,17 +91,17 @@ def test_a_run_that_cannot_fit_is_refused_with_the_settings_that_would(
 ):
     with_free_space(monkeypatch, free)
     with pytest.raises(InputError, match=f"The '{stage}' stage will not fit") as raised:
-        refuse_what_cannot_fit(plan({"egs": REFERENCE["egs"] | {"packed": True}}))
+        check_disk_space(plan({"egs": REFERENCE["egs"] | {"packed": True}}))
     assert fix in str(raised.value)
 
 
 def test_the_suggestion_fits_and_only_jobs_that_are_due_count(monkeypatch):
     with_free_space(monkeypatch, 80e9)
-    refuse_what_cannot_fit(plan({"augment": {"copies": 2}}))
+    check_disk_space(plan({"augment": {"copies": 2}}))
     planned = plan()
-    refuse_what_cannot_fit(planned, next(iter(planned.stores.values())).shards)
+    check_disk_space(planned, next(iter(planned.stores.values())).shards)
     with pytest.raises(InputError, match="will not fit"):
-        refuse_what_cannot_fit(planned)
+        check_disk_space(planned)
 
 
 def test_the_workflow_refuses_before_any_job_unless_told_not_to(folder):
@@ -181,10 +178,10 @@ def test_the_slurm_profile_means_a_gpu_even_on_a_head_node_without_one(folder):
 def test_audio_is_looked_at_once_a_run_and_not_in_large_dry_runs(
     monkeypatch, changes, invocation, looks
 ):
-    monkeypatch.setattr(surveyor, "QUICK_UTTERANCES", 1000)
+    monkeypatch.setattr(sources, "QUICK_UTTERANCES", 1000)
     first = plan().trainings.keys()
-    listings, list_source = [], catalogue.list_source
-    monkeypatch.setattr(catalogue, "list_source", lambda s: listings.append(s) or list_source(s))
+    listings, list_source = [], datasets.list_source
+    monkeypatch.setattr(datasets, "list_source", lambda s: listings.append(s) or list_source(s))
     Path("a.wav").write_text("other audio")
     assert (plan(changes, **invocation).trainings.keys() != first) == looks
     assert len(listings) == looks
@@ -197,7 +194,7 @@ def test_an_edited_table_is_read_even_when_audio_is_not_watched():
 
 
 def test_a_first_dry_run_does_not_read_a_huge_table_and_leaves_no_trace(monkeypatch, caplog):
-    monkeypatch.setattr(surveyor, "QUICK_LIST_BYTES", 1000)
+    monkeypatch.setattr(sources, "QUICK_LIST_BYTES", 1000)
     assert plan(dry_run=True).datasets["train"].speakers is None
     assert "only a real run checks it" in caplog.text
     assert len(plan().datasets["train"].speakers) == 700
@@ -207,14 +204,14 @@ def test_a_first_dry_run_does_not_walk_all_of_a_huge_folder(monkeypatch):
     for speaker in range(9):
         Path(f"big/{speaker}").mkdir(parents=True)
         Path(f"big/{speaker}/a.wav").touch()
-    monkeypatch.setattr(surveyor, "QUICK_UTTERANCES", 3)
-    (source,) = plan({"datasets": {"train": "big"}}, dry_run=True).catalogue.sources.values()
+    monkeypatch.setattr(sources, "QUICK_UTTERANCES", 3)
+    (source,) = plan({"datasets": {"train": "big"}}, dry_run=True).audio.sources.values()
     assert (source.facts.utterances, source.facts.speakers) == (4, None)
 
 
 def test_a_look_during_a_run_leaves_its_jobs_alone():
     head = plan(on_cluster=True)
-    head.catalogue.surveyor.hold_for_jobs()
+    head.audio.scanner.save_for_cluster_jobs()
     write_table(1399)
     assert plan(forecast=True).trainings.keys() != head.trainings.keys()
     assert plan(cluster_job=True).trainings.keys() == head.trainings.keys()
@@ -223,7 +220,7 @@ def test_a_look_during_a_run_leaves_its_jobs_alone():
 def test_a_download_is_sized_by_its_stated_hours():
     download = {"url": "https://example.org/a.tgz", "checksum": "md5:" + "0" * 32}
     unsized = plan({"datasets": {"train": {"download": download}}}, on_cluster=True)
-    assert "set 'hours'" in " ".join(doubts_about_cluster(unsized.config, unsized.invocation, True))
+    assert "set 'hours'" in " ".join(cluster_warnings(unsized.config, unsized.invocation, True))
     sized = plan({"datasets": {"train": {"download": download | {"hours": 900}}}}, on_cluster=True)
     assert Sizes(sized).of_store(next(iter(sized.stores.values()))).seconds == 900 * 3600
     assert asked(sized, "augment")["runtime"] > asked(unsized, "augment")["runtime"]
@@ -232,9 +229,9 @@ def test_a_download_is_sized_by_its_stated_hours():
 
 @pytest.mark.parametrize(("device", "warned"), [("auto", True), ("cpu", False)])
 def test_asking_for_gpus_that_torch_cannot_use_is_warned_of(monkeypatch, device, warned):
-    monkeypatch.setattr("xvecflow.workflow.resources.placement.torch_is_cpu_only", lambda: True)
+    monkeypatch.setattr("xvecflow.workflow.resources.requests.torch_is_cpu_only", lambda: True)
     planned = plan({"train": {"device": device}}, on_cluster=True)
-    assert bool(list(doubts_about_cluster(planned.config, planned.invocation, False))) == warned
+    assert bool(list(cluster_warnings(planned.config, planned.invocation, False))) == warned
 
 
 def test_the_account_is_a_setting_and_an_unmarked_cluster_is_refused(monkeypatch):

@@ -8,11 +8,9 @@ from diarization.segmenters import loudness_onnx
 from projects import ROOT
 
 from xvecflow.config.resolve import resolve_config
-from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.surveyor import Invocation
-from xvecflow.workflow.resources.disk import disk_items
-from xvecflow.workflow.resources.placement import Placement
-from xvecflow.workflow.resources.requests import requests
+from xvecflow.workflow.plan import Invocation, Plan
+from xvecflow.workflow.resources.forecast import disk_items
+from xvecflow.workflow.resources.requests import Placement, requests
 from xvecflow.workflow.resources.sizes import Sizes
 
 SIDES = {"enroll": "people", "test": "talks"}

@@ -24,7 +24,7 @@ from xvecflow.models.modules.built_in import BUILT_IN, build_built_in
 from xvecflow.models.modules.definitions import describe_module
 from xvecflow.models.pretrained.importable import describe_import
 from xvecflow.models.weights import load_network, save_weights
-from xvecflow.workflow.plan.hub_pins import HubPins
+from xvecflow.workflow.plan.imports import HubPins
 
 SAMPLES = (np.sin(np.arange(8001) ** 1.5 / 500) / 3).astype(np.float32)
 STORED = sorted(Path(__file__).parent.glob("modules-*"))

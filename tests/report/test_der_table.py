@@ -4,14 +4,16 @@ import json
 
 import pytest
 
-from xvecflow.analysis.der_table import COLUMNS, der_lines, write_der_table
+from xvecflow.analysis.tables import DER_COLUMNS, write_der_table
 from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import Recording
 from xvecflow.diarization.outcome import read_outcome
 from xvecflow.diarization.scoring import write_results
 from xvecflow.formats.rttm import Turn
 from xvecflow.formats.tsv import read_tsv, write_tsv
-from xvecflow.report.stage import _template
+from xvecflow.report.templating import load_template
+from xvecflow.report.timelines import timeline
+from xvecflow.workflow.summary import der_lines
 
 TALK = Recording(name="talk", utterances=["u"], reference=[Turn(10, 30, "a"), Turn(30, 50, "b")])
 FOUND = [Turn(0, 30, "x"), Turn(30, 60, "y")]
@@ -27,7 +29,7 @@ def shown(outcome):
     """Return the table's row, the closing line and the report's section."""
     table = outcome.with_name("diarization.tsv")
     write_der_table([outcome], table)
-    section = _template().environment.get_template("diarization.html")
+    section = load_template("diarization.html", timeline=timeline)
     return *read_tsv(table), der_lines(table)[0], section.render(diarized=[read_outcome(outcome)])
 
 
@@ -62,7 +64,7 @@ def test_the_outcome_and_the_table_of_the_first_release_are_shown_without_a_jer(
     assert (row["der"], row["jer"], row["definition"]) == ("50.00", "", "pyannote")
     assert line.endswith("pyannote's definition)")
     assert "DER 50.0% (pyannote)<" in section
-    write_tsv(tmp_path / "old.tsv", COLUMNS[:-2], [list(row.values())[:-2]])
+    write_tsv(tmp_path / "old.tsv", DER_COLUMNS[:-2], [list(row.values())[:-2]])
     assert der_lines(tmp_path / "old.tsv")[0] == line
 
 

@@ -5,7 +5,7 @@ import pytest
 from report.test_page import Page, Results
 from sklearn.metrics import roc_curve
 
-from xvecflow.analysis.comparison import paired_eers
+from xvecflow.analysis.findings import paired_eers
 from xvecflow.analysis.usage import Usage, read_usage
 from xvecflow.backend.evaluation import read_evaluation, write_evaluation
 from xvecflow.backend.evaluation_stage import measure

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from xvecflow.analysis.metrics_table import write_metrics
+from xvecflow.analysis.tables import write_metrics
 from xvecflow.audio.source import AudioSource
 from xvecflow.backend.calibration import Calibration
 from xvecflow.backend.choice import Choice, write_choice

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from xvecflow.analysis.results import Estimate, ListResults, Result, SystemName
+from xvecflow.analysis.results import Estimate, ListResults, Result
+from xvecflow.analysis.system_name import SystemName
 from xvecflow.audio.source import AudioSource
 from xvecflow.backend.evaluation import Evaluation, error_rates, histogram
 from xvecflow.backend.xvector_set import XvectorSet
@@ -15,7 +16,8 @@ from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import COLUMNS, Utterance, to_row
 from xvecflow.formats.tsv import write_tsv
 from xvecflow.formats.xvectors import write_xvector_shard
-from xvecflow.report.charts import det, embeddings, spectrogram
+from xvecflow.report.charts import embeddings, spectrogram
+from xvecflow.report.charts import scores as det
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -7,11 +7,10 @@ import pytest
 from projects import QUICK, ROOT
 
 from xvecflow.config.resolve import resolve_config
-from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.surveyor import Invocation
-from xvecflow.workflow.resources.disk import disk_items
+from xvecflow.workflow.plan import Invocation, Plan
+from xvecflow.workflow.resources.forecast import disk_items
 from xvecflow.workflow.resources.needs import Needs
-from xvecflow.workflow.resources.placement import Placement
+from xvecflow.workflow.resources.requests import Placement
 from xvecflow.workflow.resources.sizes import Sizes
 
 DATASETS = {

@@ -14,9 +14,8 @@ from xvecflow.corpus.trials.stage import resolve_trials
 from xvecflow.errors import InputError
 from xvecflow.features.stage import compute_features
 from xvecflow.features.store import Shard
-from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.outputs import all_outputs, users_files
-from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.plan import Invocation, Plan
+from xvecflow.workflow.plan.planner import all_outputs, user_inputs
 from xvecflow.workflow.unused import find_unused, record_in_use
 
 TABLES = Path("work/utterances.tsv"), Path("work/left-out.tsv")
@@ -100,5 +99,5 @@ def test_prune_spares_a_made_list_that_the_user_has_adopted(ids):
     for name in ("mine", "old"):
         Path(f"results/trials/{name}.txt").write_text("1 x y\n")
     planned = plan({"list": "results/trials/mine.txt", "test": "b"})
-    record_in_use(all_outputs(planned), users_files(planned))
+    record_in_use(all_outputs(planned), user_inputs(planned))
     assert find_unused(Path()) == [Path("results/trials/old.txt")]

@@ -11,8 +11,7 @@ from projects import QUICK, ROOT, Project, voices
 from xvecflow.audio.mixing import SIDES_MIXED
 from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
-from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.plan import Invocation, Plan
 
 HEADER = "modelid\tsegmentid\tside\ttargettype\n"
 SIDED = {"list": "key.tsv", "enrollments": "models.tsv", "test": "calls"}

@@ -8,8 +8,7 @@ from projects import QUICK, ROOT, Project, voices
 from xvecflow.config.gpu import gpu_count
 from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
-from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.plan import Invocation, Plan
 
 DATA = {"datasets": {"train": "train", "test": "test"}}
 

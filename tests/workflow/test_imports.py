@@ -20,12 +20,10 @@ from xvecflow.features.front_end import FrontEnd
 from xvecflow.models.pretrained.importable import describe_import
 from xvecflow.system.import_stage import import_network
 from xvecflow.system.stage import choose_system
-from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.outputs import all_outputs, users_files
-from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.plan import Invocation, Plan
+from xvecflow.workflow.plan.planner import all_outputs, user_inputs
 from xvecflow.workflow.resources.forecast import forecast
-from xvecflow.workflow.resources.placement import Placement
-from xvecflow.workflow.resources.requests import requests
+from xvecflow.workflow.resources.requests import Placement, requests
 from xvecflow.workflow.usage import usage_flags
 
 NETWORK = """
@@ -74,7 +72,7 @@ def test_a_model_keeps_its_front_end_and_layer_and_is_not_trained(source):
     assert not any((plan.trainings, plan.egs, plan.augmented, plan.warnings))
     assert {store.features for store in plan.stores.values()} == {FEATURES}
     assert systems(plan) == [f"seven.affine/{each}" for each in ("imported", "cosine", "plda")]
-    assert source in users_files(plan)
+    assert source in user_inputs(plan)
     assert str(Path(plan.models["old"].origin.finished).parent) in all_outputs(plan)
 
 

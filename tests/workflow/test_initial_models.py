@@ -8,8 +8,7 @@ from projects import QUICK, ROOT, Project, all_pairs, voices, voxceleb_list
 
 from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
-from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.plan import Invocation, Plan
 
 DATA = {"datasets": {"train": "train", "dev": "dev"}}
 BASE = {"network": "small", "features": {"kind": "mfcc", "num_mel_bins": 20}}

@@ -20,9 +20,8 @@ from xvecflow.export.onnx import export_onnx
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.system.importing import import_system
 from xvecflow.workflow import paths
-from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.networks import hold_networks
-from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.plan import Invocation, Plan
+from xvecflow.workflow.plan.models import save_networks_for_cluster_jobs
 
 MINE = EXAMPLE_CONFIG["models"]["mine"]
 
@@ -98,7 +97,7 @@ def test_a_clusters_job_keeps_the_code_that_the_run_began_with(finished, monkeyp
         return Plan(config, ROOT / "config/networks", Invocation(**invocation))
 
     monkeypatch.chdir(finished.folder)
-    hold_networks((begun := plan()).networks)
+    save_networks_for_cluster_jobs((begun := plan()).networks)
     (finished.folder / "my_net.py").write_text(EXAMPLE + "# Edited.")
     names = [set(plan(cluster_job=is_job).trainings) for is_job in (True, False)]
     (finished.folder / "my_net.py").write_text(EXAMPLE)

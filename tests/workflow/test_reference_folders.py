@@ -7,8 +7,7 @@ from projects import QUICK, ROOT, voices
 
 from xvecflow.config.resolve import resolve_config
 from xvecflow.formats.rttm import Turn, format_rttm
-from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.surveyor import Invocation
+from xvecflow.workflow.plan import Invocation, Plan
 
 
 @pytest.fixture(autouse=True)

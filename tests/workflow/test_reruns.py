@@ -216,7 +216,7 @@ def test_other_cores_and_a_reinstalled_upgrade_rerun_nothing(project, tmp_path):
     for name, old, new in [
         ("src/xvecflow/config/egs.py", "    seed: int", "    novelty: int = 3\n    seed: int"),
         ("config/presets/demo.yaml", "lr: 0.005", "lr: 0.004"),
-        ("scripts/make_egs.py", "run(make_egs)", "run(job=make_egs)"),
+        ("scripts/make_egs.py", "run(", "_ = run("),
     ]:
         text = (tmp_path / name).read_text()
         assert old in text

@@ -1,15 +1,167 @@
-"""What the page reads from the scores themselves."""
+"""What the scores show beyond error rates: which system is best, and where it errs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from xvecflow.analysis.comparison import Comparison, Scores, compare
-from xvecflow.analysis.mistakes import Mistakes, find_mistakes
-from xvecflow.analysis.results import ListResults, Result
+import numpy as np
+from numpy.typing import NDArray
+
+from xvecflow.analysis.results import Estimate, ListResults, Result
+from xvecflow.backend.speakers import number_speakers
 from xvecflow.backend.tuning import score_columns
 from xvecflow.corpus.trials.resolved import ResolvedTrials
+from xvecflow.formats.scores import UNSCORED
+from xvecflow.metrics.bootstrap import FEWEST_SPEAKERS, SpeakerTrials
+from xvecflow.metrics.detection import crossing
+from xvecflow.metrics.ranking import rank_trials
+
+Scores = NDArray[np.float64]
+
+_RESAMPLES = 400
+# On long lists, fewer rivals are compared, and always the nearest.
+_MOST_TRIALS_OF_RIVALS = 250_000
+
+SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Rival:
+    result: Result
+    gap: Estimate
+    """How far its EER lies above the winner's, in points."""
+
+    @property
+    def is_beaten(self) -> bool:
+        return self.gap.interval is not None and self.gap.interval[0] > 0
+
+
+@dataclass(frozen=True)
+class Comparison:
+    winner: Result
+    rivals: list[Rival]
+    """Nearest first."""
+    left_out: int
+
+
+def compare(
+    trials: ListResults, resolved: ResolvedTrials, scores: Callable[[Result], Scores]
+) -> Comparison | None:
+    """Compare the models' systems and the fusions, or else the systems of the only model."""
+    winner, *others = trials.leading if len(trials.leading) > 1 else trials.results
+    if not others or winner.eer is None:
+        return None
+    near = others[: max(1, _MOST_TRIALS_OF_RIVALS // winner.evaluation.count)]
+    eers, rivals = paired_eers([scores(each) for each in (winner, *near)], resolved), []
+    for column, each in enumerate(near, start=1):
+        interval = None
+        if eers is not None:
+            low, high = np.quantile(100 * (eers[:, column] - eers[:, 0]), (0.025, 0.975))
+            interval = float(low), float(high)
+        if each.eer:
+            rivals.append(Rival(each, Estimate(each.eer.value - winner.eer.value, interval)))
+    return Comparison(winner, rivals, len(others) - len(near))
+
+
+def paired_eers(systems: Sequence[Scores], resolved: ResolvedTrials) -> NDArray[np.float64] | None:
+    """Return a row for each draw of speakers, with every system's EER on those same speakers.
+
+    None if there are too few labelled speakers.
+    """
+    numbers: dict[str, int] = {}
+    enroll, test = (number_speakers(side, numbers) for side in (resolved.enroll, resolved.test))
+    if enroll is None or resolved.labels is None:
+        return None
+    ranked = [SpeakerTrials(rank_trials(each, resolved.labels), enroll, test) for each in systems]
+    if ranked[0].fewest_speakers() < FEWEST_SPEAKERS:
+        return None
+    random, speakers = np.random.default_rng(0), ranked[0].speakers
+    rows: list[list[float]] = []
+    while len(rows) < _RESAMPLES:
+        draws = np.bincount(random.integers(speakers, size=speakers), minlength=speakers)
+        curves = [each.error_rates(draws) for each in ranked]
+        if all(curves):
+            rows.append([crossing(*curve) for curve in curves if curve])
+    return np.array(rows)
+
+
+class Trial(NamedTuple):
+    enroll: str
+    test: str
+    score: float
+
+
+class Speaker(NamedTuple):
+    name: str
+    misses: int
+    targets: int
+    false_alarms: int
+    nontargets: int
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    result: Result
+    threshold: float
+    """Trials that score this or more count as accepted."""
+    nontargets: list[Trial]
+    targets: list[Trial]
+    speakers: list[Speaker]
+
+
+def find_mistakes(
+    result: Result, resolved: ResolvedTrials, scores: NDArray[np.float64]
+) -> Mistakes | None:
+    labels, scored = resolved.labels, scores != UNSCORED
+    if labels is None or not scored.any():
+        return None
+
+    def first(kind: NDArray[np.bool_], order: NDArray[np.float64]) -> list[Trial]:
+        rows = np.flatnonzero(kind & scored)
+        enroll, test = resolved.enroll, resolved.test
+        return [
+            Trial(enroll.names[enroll.of_trial[n]], test.names[test.of_trial[n]], float(scores[n]))
+            for n in rows[np.argsort(order[rows], kind="stable")[:SHOWN]]
+        ]
+
+    threshold = _balancing_threshold(scores, labels)
+    speakers = _worst_speakers(resolved, labels, scores >= threshold)
+    return Mistakes(result, threshold, first(~labels, -scores), first(labels, scores), speakers)
+
+
+def _balancing_threshold(scores: NDArray[np.float64], labels: NDArray[np.bool_]) -> float:
+    """Return the score at which the rates of misses and false alarms are nearest."""
+    candidates = np.unique(scores[scores != UNSCORED])
+    misses, rejections = (
+        np.searchsorted(np.sort(each), candidates) / len(each)
+        for each in (scores[labels], scores[~labels])
+    )
+    return float(candidates[np.argmin(np.abs(misses + rejections - 1))])
+
+
+def _worst_speakers(
+    resolved: ResolvedTrials, labels: NDArray[np.bool_], accepted: NDArray[np.bool_]
+) -> list[Speaker]:
+    numbers: dict[str, int] = {}
+    enroll, test = (number_speakers(side, numbers) for side in (resolved.enroll, resolved.test))
+    if enroll is None:
+        return []
+
+    def count(trials: NDArray[np.bool_], both_sides: bool = False) -> list[int]:
+        counts = np.bincount(enroll[trials], minlength=len(numbers))
+        if both_sides and test is not None:
+            counts += np.bincount(test[trials & (test != enroll)], minlength=len(numbers))
+        return [int(each) for each in counts]
+
+    columns = (
+        *(count(labels & ~accepted), count(labels)),
+        *(count(~labels & accepted, both_sides=True), count(~labels, both_sides=True)),
+    )
+    speakers = [Speaker(*row) for row in zip(numbers, *columns, strict=True)]
+    erring = [each for each in speakers if each.name and each.misses + each.false_alarms]
+    return sorted(erring, key=lambda each: -each.misses - each.false_alarms)[:SHOWN]
 
 
 @dataclass(frozen=True)

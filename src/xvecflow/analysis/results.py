@@ -6,16 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from xvecflow.analysis.system_name import SystemName
 from xvecflow.backend.choice import Choice
 from xvecflow.backend.evaluation import Costs, Evaluation, read_evaluation
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.formats.versioned import damaged
-
-
-class SystemName(NamedTuple):
-    model: str
-    layer: str
-    backend: str
 
 
 class Estimate(NamedTuple):

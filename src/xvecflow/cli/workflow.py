@@ -50,9 +50,8 @@ def plan(
 ) -> None:
     """Print the size of a run's data, egs, networks and files, without running it."""
     from xvecflow.config.yaml_files import read_configs
-    from xvecflow.workflow.plan.surveyor import Invocation
-    from xvecflow.workflow.resources.disk import refuse_what_cannot_fit
-    from xvecflow.workflow.resources.forecast import forecast
+    from xvecflow.workflow.plan import Invocation
+    from xvecflow.workflow.resources.forecast import check_disk_space, forecast
     from xvecflow.workflow.run import Run
 
     more_settings = [each for each in more or [] if config and re.match(r"\w+=", each)]
@@ -67,7 +66,7 @@ def plan(
     ).plan
     print(*forecast(planned), sep="\n")
     try:
-        refuse_what_cannot_fit(planned)
+        check_disk_space(planned)
     except InputError as refusal:
         print(f"\n{refusal}")
 

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-import jinja2
-
 from xvecflow.audio.decoder import Decoder
 from xvecflow.audio.opening import open_decoder
 from xvecflow.audio.source import AudioSource, UnusableAudio
@@ -16,7 +14,7 @@ from xvecflow.errors import InputError
 from xvecflow.formats.atomic import atomic_path
 from xvecflow.formats.rttm import Turn
 from xvecflow.report.mp3 import LEAD_IN_SECONDS, encode_mp3
-from xvecflow.report.wording import counted, duration
+from xvecflow.report.templating import load_template
 
 # A browser holds the whole page in memory, and an hour of audio adds 14 MB to it.
 MAX_HOURS = 12
@@ -47,7 +45,7 @@ class _Section(NamedTuple):
 
 def write_player(path: Path, recordings: Sequence[Played]) -> None:
     check_playable(path, [each.audio for each in recordings])
-    page = _template().generate(
+    page = load_template("player.html", clock=_clock).generate(
         names=[each.name for each in recordings],
         sections=_sections(path, recordings),
         lead_in=LEAD_IN_SECONDS,
@@ -125,15 +123,3 @@ def _clock(seconds: float) -> str:
     minutes, tenths = divmod(round(10 * seconds), 600)
     hours, minutes = divmod(minutes, 60)
     return (f"{hours}:{minutes:02}" if hours else str(minutes)) + f":{tenths / 10:04.1f}"
-
-
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("xvecflow.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(counted=counted, duration=duration, clock=_clock)
-    return environment.get_template("player.html")

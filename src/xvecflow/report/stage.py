@@ -1,24 +1,89 @@
 """The job that writes the report: one page that needs no other file, network or script."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
-
 from xvecflow.analysis.findings import read_findings
-from xvecflow.analysis.results import read_results
+from xvecflow.analysis.results import ListResults, read_results
 from xvecflow.analysis.usage import read_usage
-from xvecflow.backend.choice import read_choice
+from xvecflow.backend.choice import Choice, read_choice
+from xvecflow.backend.xvector_set import XvectorSet
+from xvecflow.config.features import FeatureSettings
+from xvecflow.config.model_card import HISTORY, ModelCard, read_card, read_features
+from xvecflow.corpus.datasets.summary import DatasetSummary, read_summary
 from xvecflow.corpus.selection import Selection
 from xvecflow.diarization.outcome import read_outcome
 from xvecflow.formats.atomic import write_bytes
+from xvecflow.formats.tsv import read_tsv
 from xvecflow.metrics.bootstrap import FEWEST_SPEAKERS
-from xvecflow.report.charts.det import det_charts
+from xvecflow.report.charts.drawing import Chart
+from xvecflow.report.charts.embeddings import embedding_chart
+from xvecflow.report.charts.scores import det_charts, score_chart
 from xvecflow.report.charts.spectrogram import example_utterance
-from xvecflow.report.datasets import describe_dataset
-from xvecflow.report.models import describe_model
+from xvecflow.report.charts.training import read_history, training_charts
+from xvecflow.report.templating import load_template
 from xvecflow.report.timelines import timeline
-from xvecflow.report.wording import counted, duration, in_units
+
+MOST_REASONS = 10
+EXAMPLES_PER_REASON = 3
+
+
+@dataclass(frozen=True)
+class DatasetSection:
+    summary: DatasetSummary
+    folder: Path
+    reasons: list[tuple[str, int]]
+    """The commonest kinds of reason for skipping, with their counts."""
+    examples: list[dict[str, str]]
+    """Rows of skipped.tsv: a few of each kind, so that a common fault hides no rare one."""
+
+
+def describe_dataset(path: Path) -> DatasetSection:
+    summary = read_summary(path)
+    reasons = Counter(summary.reasons).most_common(MOST_REASONS)
+    by_kind: dict[str, list[dict[str, str]]] = {kind: [] for kind, _ in reasons}
+    for row in read_tsv(path.with_name("skipped.tsv")):
+        rows = by_kind.get(row["reason"].partition(":")[0])
+        if rows is not None and len(rows) < EXAMPLES_PER_REASON:
+            rows.append(row)
+    examples = [row for rows in by_kind.values() for row in rows]
+    return DatasetSection(summary, path.parent, reasons, examples)
+
+
+@dataclass(frozen=True)
+class ModelSection:
+    choice: Choice
+    card: ModelCard
+    features: FeatureSettings
+    training_seconds: float
+    scores: list[tuple[ListResults, Chart]]
+    training: list[Chart]
+    embeddings: Chart | None
+
+
+def describe_model(
+    system: Path, lists: list[ListResults], xvectors: list[Path], shown: str, selection: Selection
+) -> ModelSection:
+    """`xvectors` are every model's shards of the dataset called `shown`."""
+    choice, history = read_choice(system), read_history(system / HISTORY)
+    shards = [path for path in xvectors if path.parent.parent.name == choice.model]
+    shown_set = XvectorSet(shards, selection, choice.layer) if shards else None
+    return ModelSection(
+        choice=choice,
+        card=read_card(system),
+        features=read_features(system),
+        training_seconds=float(history["seconds"].sum()) if history else 0.0,
+        scores=[
+            (trials, score_chart(result.evaluation))
+            for trials in lists
+            for result in trials.chosen
+            if result.system.model == choice.model
+        ],
+        training=training_charts(choice.model, history),
+        embeddings=embedding_chart(shown_set, choice.model, shown) if shown_set else None,
+    )
 
 
 def write_report(
@@ -53,7 +118,7 @@ def write_report(
     if shown_data and models:
         example = example_utterance(shown_data.folder / "utterances.tsv", models[0].features)
     findings = read_findings(lists, trials, scores)
-    page = _template().render(
+    page = load_template("page.html", timeline=timeline).render(
         metrics=metrics,
         caveats=caveats,
         lists=lists,
@@ -72,22 +137,3 @@ def write_report(
     )
     # File names that are not UTF-8 hold surrogates, which a page can only spell out.
     write_bytes(output, page.encode("utf-8", "backslashreplace"))
-
-
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("xvecflow.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(
-        counted=counted,
-        timeline=timeline,
-        duration=duration,
-        in_units=in_units,
-        thousands="{:,}".format,
-    )
-    return environment.get_template("page.html")

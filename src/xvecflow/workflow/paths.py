@@ -1,7 +1,8 @@
 """Where everything lies, as Snakemake patterns relative to the working directory."""
 
 from pathlib import Path
-from typing import NamedTuple
+
+from xvecflow.analysis.system_name import SystemName
 
 # The documented results.
 METRICS = "results/metrics.tsv"
@@ -54,27 +55,26 @@ DIARIZATION_OUTCOME = "results/work/diarization/{model}/{dataset}.json"
 
 IN_USE = Path("results/work/in-use.json")
 RECORDS_MARK = Path(".snakemake/xvecflow/records-began")
-LAST_LOOKS = Path(".snakemake/xvecflow/looks")
+SCAN_CACHE = Path(".snakemake/xvecflow/looks")
 NETWORKS = Path(".snakemake/xvecflow/networks")
 HELD_NETWORKS = Path(".snakemake/xvecflow/held-networks.json")
-AUDIO_MEMORY = Path("results/work/checksums")
-
-
-class SystemPaths(NamedTuple):
-    """What a row of metrics.tsv is about, and the folder of its scores."""
-
-    model: str
-    layer: str
-    backend: str
-
-    def path(self, pattern: str, trials: str = "") -> str:
-        return pattern.format(**self._asdict(), trials=trials)
+CHECKSUM_CACHE = Path("results/work/checksums")
 
 
 # A fusion stands where a model does, under a fixed layer and back end.
-ANY_FUSION = SystemPaths("{fusion}", "all", "fusion")
+ANY_FUSION = SystemName("{fusion}", "all", "fusion")
 
 
 def named(pattern: str, file: str) -> str:
     """Fill in a pattern's file name, and leave its wildcards."""
     return pattern.replace("{file}", file)
+
+
+def shard_files(pattern: str, count: int, **names: str) -> list[str]:
+    """Fill in a pattern for each of `count` shards, which are numbered from 1."""
+    return [pattern.format(shard=n + 1, shards=count, **names) for n in range(count)]
+
+
+def model_folder(finished: str) -> Path:
+    """Return the model that a training or an import leaves beside its marker file."""
+    return Path(finished).with_name("model")

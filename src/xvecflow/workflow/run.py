@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from xvecflow.analysis.der_table import der_lines
 from xvecflow.config.gpu import NO_GPU, gpu_count
 from xvecflow.config.presets import pin_preset
 from xvecflow.config.resolve import resolve_config
@@ -17,15 +16,14 @@ from xvecflow.config.yaml_files import read_yaml
 from xvecflow.corpus.datasets.stage import follow_moved_audio
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
-from xvecflow.report.closing import closing_lines
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import FAILURE_MARK
-from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.networks import hold_networks
-from xvecflow.workflow.plan.outputs import all_outputs, users_files
+from xvecflow.workflow.plan import Invocation, Plan
+from xvecflow.workflow.plan.models import save_networks_for_cluster_jobs
+from xvecflow.workflow.plan.planner import all_outputs, user_inputs
 from xvecflow.workflow.plan.revisions import PACKAGE
-from xvecflow.workflow.plan.surveyor import Invocation
-from xvecflow.workflow.resources.placement import doubts_about_cluster
+from xvecflow.workflow.resources.requests import cluster_warnings
+from xvecflow.workflow.summary import closing_lines, der_lines
 from xvecflow.workflow.unused import record_in_use
 
 logger = logging.getLogger(__name__)
@@ -69,7 +67,7 @@ class Run:
             if is_run:
                 self.plan.imports.pins.save()
             if is_run and all(each.is_finished for each in self.plan.trainings.values()):
-                record_in_use(all_outputs(self.plan), users_files(self.plan))
+                record_in_use(all_outputs(self.plan), user_inputs(self.plan))
         for warning in dict.fromkeys(
             [*self.plan.warnings, *self.plan.preparation.warnings, *self.plan.caveats]
         ):
@@ -77,7 +75,7 @@ class Run:
 
     def prepare_jobs(self, in_conda: bool) -> None:
         """Tell jobs what to run. In their commands, a new path would be a reason to rerun."""
-        for warning in doubts_about_cluster(self.plan.config, self.plan.invocation, in_conda):
+        for warning in cluster_warnings(self.plan.config, self.plan.invocation, in_conda):
             logger.warning("%s", warning)
         if not paths.RECORDS_MARK.exists():
             write_text(paths.RECORDS_MARK, "")
@@ -103,15 +101,15 @@ class Run:
                 raise InputError(NO_GPU)
             if self.plan.config.check_disk and not all(Path(path).exists() for path in due):
                 # Imported here, since a run with nothing to do needs no numpy.
-                from xvecflow.workflow.resources.disk import refuse_what_cannot_fit
+                from xvecflow.workflow.resources.forecast import check_disk_space
 
-                refuse_what_cannot_fit(self.plan, due)
+                check_disk_space(self.plan, due)
             pin_preset(self._preset, paths.PIN)
             if not locally:
-                self.plan.catalogue.surveyor.hold_for_jobs()
-                hold_networks(self.plan.networks)
-            record_in_use(all_outputs(self.plan), users_files(self.plan))
-            for source in self.plan.catalogue.sources.values():
+                self.plan.audio.scanner.save_for_cluster_jobs()
+                save_networks_for_cluster_jobs(self.plan.networks)
+            record_in_use(all_outputs(self.plan), user_inputs(self.plan))
+            for source in self.plan.audio.sources.values():
                 state = source.facts.state if self.plan.config.watch_audio else None
                 tables = Path(source.table), Path(source.left_out)
                 follow_moved_audio(source.settings, source.facts.whereabouts, state, *tables)

@@ -7,7 +7,7 @@ from pathlib import Path
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.outputs import all_outputs
+from xvecflow.workflow.plan.planner import all_outputs
 
 # A stage's folders under results/. Each has the rules that log under the names of its entries.
 _STAGES: dict[str, dict[str, tuple[str, ...]]] = {
@@ -81,7 +81,7 @@ def _makes(plan: Plan, rule: str, name: str) -> bool:
     """Where several rules can make a file, another may have left its log in an earlier run."""
     last = Path(name).name
     if rule in ("train_backend", "import_backend"):
-        return (rule == "import_backend") == (last in plan.models[Path(name).parts[0]].ready)
+        return (rule == "import_backend") == (last in plan.models[Path(name).parts[0]].untrained)
     if trials := plan.trials.get(last):
         listed, by_reference = bool(trials.file), trials.is_made_from_reference
         return {

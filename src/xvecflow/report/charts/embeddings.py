@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.backend.xvector_set import Xvectors, XvectorSet
+from xvecflow.formats.quantities import counted
 from xvecflow.report.charts.drawing import COLOURS, GREY, MARKERS, Chart, Pen, canvas, data_url
-from xvecflow.report.wording import counted
 
 MOST_SPEAKERS = 14
 MOST_POINTS = 210

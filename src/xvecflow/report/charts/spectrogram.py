@@ -15,9 +15,9 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.utterances import Utterance, from_row
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
+from xvecflow.formats.quantities import duration
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.report.charts.drawing import GREEN, WIDTH_INCHES, Chart, Pen, canvas, data_url
-from xvecflow.report.wording import duration
 
 logger = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from xvecflow.formats.quantities import duration, time_unit
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.formats.versioned import damaged
 from xvecflow.report.charts.drawing import (
@@ -25,7 +26,6 @@ from xvecflow.report.charts.drawing import (
     canvas,
     data_url,
 )
-from xvecflow.report.wording import duration, time_unit
 
 History = dict[str, NDArray[np.float64]]
 """The columns of history.tsv, with NaN for blank cells. Empty if there are no epochs."""

@@ -7,7 +7,7 @@ from xvecflow.config.schema import Config
 from xvecflow.errors import InputError
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.workflow.plan.sources import Dataset
-from xvecflow.workflow.plan.trial_lists import Trials
+from xvecflow.workflow.plan.trials import Trials
 
 _MOST_SGD_DECAY = 0.005
 
@@ -43,7 +43,7 @@ def overlap_warnings(
             )
 
 
-def doubtful_settings(config: Config, lists: Collection[Trials]) -> Iterator[str]:
+def setting_warnings(config: Config, lists: Collection[Trials]) -> Iterator[str]:
     for name, model in config.models.items():
         if model.features.num_ceps and "mfcc" not in model.features.kind:
             yield f"models.{name}: features.num_ceps does nothing for {model.features.kind}."

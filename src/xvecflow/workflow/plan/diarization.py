@@ -1,22 +1,149 @@
-"""What is diarized: sides of trial lists, and datasets whose RTTM is wanted."""
+"""What is diarized: the sides of trial lists, and the datasets whose RTTM is wanted."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 
+from xvecflow.analysis.system_name import SystemName
 from xvecflow.config.diarization import DiarizationSettings
+from xvecflow.config.initial_models import is_on_hub
+from xvecflow.config.rttm import FROM_REFERENCE, RttmSettings
 from xvecflow.config.schema import Config
+from xvecflow.config.training import TrainSettings
+from xvecflow.diarization.annotations import Annotations, counts_file
+from xvecflow.diarization.segmentation.source import (
+    STORED_ONNX,
+    check_segmentation,
+    locate_segmentation,
+    stored_name,
+)
 from xvecflow.diarization.side_files import SideFiles
-from xvecflow.errors import InputError
+from xvecflow.errors import InputError, did_you_mean
+from xvecflow.formats.digests import digest
+from xvecflow.formats.rttm import REFERENCE_FILE, files_in
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
-from xvecflow.workflow.paths import SystemPaths
-from xvecflow.workflow.plan.annotated import Annotated
+from xvecflow.workflow.plan.imports import HubPins
 from xvecflow.workflow.plan.models import Model, source_keys
-from xvecflow.workflow.plan.segmentation import Segmentation
-from xvecflow.workflow.plan.sources import Dataset, Source
+from xvecflow.workflow.plan.sources import Dataset, Source, absolute, under_key
 from xvecflow.workflow.plan.stores import Store
-from xvecflow.workflow.plan.trial_lists import Trials
-from xvecflow.workflow.plan.tuning import Tuning
+from xvecflow.workflow.plan.trials import Trials, Tuning
+
+
+@dataclass(frozen=True)
+class Annotated:
+    dataset: Dataset
+    settings: RttmSettings
+    """With the paths of its files filled in."""
+    content: str
+    """A hash of what they say, without a reference that `is_synthetic`."""
+    is_synthetic: bool
+
+    @property
+    def files(self) -> list[str]:
+        named = (self.settings.reference, self.settings.uem, counts_file(self.settings))
+        return [file for file in named if file]
+
+    @property
+    def kept(self) -> list[str]:
+        table = paths.DATA.format(dataset=self.dataset.name, file="utterances.tsv")
+        return [table] if self.dataset.selection.has_cuts else []
+
+    @property
+    def key(self) -> list[object]:
+        """Stands for the annotations, wherever their files are."""
+        speakers = None if counts_file(self.settings) else self.settings.speakers
+        return [self.content, speakers, *["by channel"] * self.dataset.is_read_by_channel]
+
+    @property
+    def listing_flags(self) -> list[str]:
+        content, kept = None if self.is_synthetic else self.content, next(iter(self.kept), None)
+        by_channel = self.dataset.is_read_by_channel or None
+        return flags(settings=self.settings, content=content, kept=kept, by_channel=by_channel)
+
+    def scoring_flags(self, *more: str) -> list[str]:
+        keys = ("collar", "score_overlap", "definition", *more)
+        return flags(settings=RttmSettings(**{key: getattr(self.settings, key) for key in keys}))
+
+
+def annotated_datasets(config: Config, datasets: Mapping[str, Dataset]) -> dict[str, Annotated]:
+    found = {}
+    for name, dataset in datasets.items():
+        if (settings := config.datasets[name].diarize) is not None:
+            with under_key(f"datasets.{name}.diarize"):
+                found[name] = _annotated(dataset, settings)
+    scored = [name for name, each in found.items() if each.settings.reference]
+    if (asked := config.diarization.tune_on) and asked not in scored:
+        raise InputError(
+            f"diarization.tune_on: '{asked}' is no dataset with 'diarize' and a reference."
+            + (did_you_mean(asked, scored) or " Give it 'diarize: {reference: FILE}'.")
+        )
+    return found
+
+
+def _annotated(dataset: Dataset, settings: RttmSettings) -> Annotated:
+    source, *others = dataset.sources
+    reference = absolute(settings.reference or f"{source.settings.path}/{REFERENCE_FILE}")
+    is_made = bool(source.voices and source.voices.conversations) and not settings.reference
+    is_there = not others and (is_made or (not source.made_in and reference.is_file()))
+    if not (settings.reference or is_there):
+        if settings.uem or settings.speakers == FROM_REFERENCE:
+            raise InputError("'uem' and 'speakers: reference' need a 'reference'. Add one.")
+        files: dict[str, str | None] = {}
+    else:
+        uem = absolute(settings.uem) if settings.uem else _default_uem(reference)
+        files = {"reference": str(reference), "uem": str(uem) if uem else None}
+    if counts := counts_file(settings):
+        files["speakers"] = str(absolute(counts))
+    located = settings.model_copy(update=files)
+    readable = located.model_copy(update={"reference": None}) if is_made else located
+    content = Annotations.read(readable, dataset.is_read_by_channel).content
+    return Annotated(dataset, located, content, is_made)
+
+
+def _default_uem(reference: Path) -> Path | None:
+    if reference.is_dir() and files_in(reference, ".uem"):
+        return reference
+    beside = reference.parent / f"{reference.stem}.uem"
+    return beside if beside.is_file() else None
+
+
+class Segmentation:
+    """Named by the model's content, so one that was only moved reruns nothing."""
+
+    def __init__(self, address: str, pins: HubPins, revision: str, train: TrainSettings) -> None:
+        with under_key("diarization.segmentation"):
+            pinned = pins.commits.get(address) if is_on_hub(address) else None
+            self.file, commit = locate_segmentation(address, pinned)
+            self._content = check_segmentation(self.file, paths.NETWORKS)
+        if commit:
+            pins.commits[address] = commit
+        self.name, self.copy_name = digest(self._content, revision), stored_name(self.file)
+        device = "cpu" if self.copy_name == STORED_ONNX else train.device
+        self.device_settings = train.model_copy(update={"ranks": 1, "device": device})
+
+    @property
+    def copy(self) -> str:
+        return paths.SEGMENTATION_MODEL.format(segmentation=self.name, file=self.copy_name)
+
+    @property
+    def import_flags(self) -> list[str]:
+        return flags(source=self.file, content=self._content)
+
+    def activity(self, source: Source, shard: str | int) -> str:
+        names = {"segmentation": self.name, "source": source.key}
+        return paths.ACTIVITY.format(**names, shard=shard, shards=source.shards)
+
+    def outputs(self, sources: Iterable[Source]) -> Iterator[str]:
+        yield self.copy
+        yield from (self.activity(each, n + 1) for each in sources for n in range(each.shards))
+
+
+def plan_segmentation(config: Config, pins: HubPins, revision: str) -> Segmentation | None:
+    """It runs where the first model does."""
+    address, first = config.diarization.segmentation, next(iter(config.models.values()))
+    return Segmentation(address, pins, revision, first.train) if address else None
 
 
 class Diarization:
@@ -54,7 +181,7 @@ class Diarization:
     def stores(self, model: str) -> Iterator[Store]:
         return iter(self._models[model].diarization_stores.values())
 
-    def clustering_systems(self, model: str, store: Store) -> list[SystemPaths]:
+    def clustering_systems(self, model: str, store: Store) -> list[SystemName]:
         """Those whose candidates a store's job finds: none, if no trial list needs them.
 
         The job takes every back end for every layer. Where an imported one does not serve a layer,
@@ -63,7 +190,7 @@ class Diarization:
         own = self._models[model]
         systems = own.systems if store.source.key in self._clustered else []
         fillers = {each.layer: each for each in systems}
-        grid = (SystemPaths(model, *pair) for pair in product(fillers, own.backend_names))
+        grid = (SystemName(model, *pair) for pair in product(fillers, own.backend_names))
         return [each if each in systems else fillers[each.layer] for each in grid]
 
     def shard_flags(self, model: str, store: Store) -> list[str]:
@@ -123,7 +250,7 @@ class Diarization:
     def side_inputs(self, model: str, name: str) -> list[str]:
         return [str(file) for side in self.sides(model, name).values() for file in side.files]
 
-    def stop_threshold(self, system: SystemPaths, name: str) -> list[str]:
+    def stop_threshold(self, system: SystemName, name: str) -> list[str]:
         other = self.stop_tuned_on.get(name)
         return [system.path(paths.STOP_THRESHOLD, other)] if other else []
 

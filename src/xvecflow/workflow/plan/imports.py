@@ -1,4 +1,4 @@
-"""Models that were trained elsewhere, checked before anything runs."""
+"""Models that were trained elsewhere, and the weights that fine-tuning starts from."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,26 +6,119 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import yaml
+
 from xvecflow.config.backends import BackendSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.initial_models import initial_folder, is_on_hub, needs_importing
+from xvecflow.config.model_card import WEIGHTS, read_features, weights_key
 from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.config.validation import validate
-from xvecflow.config.yaml_files import merge
+from xvecflow.config.yaml_files import merge, read_yaml
 from xvecflow.errors import InputError
+from xvecflow.formats.atomic import write_text
 from xvecflow.formats.digests import digest
-from xvecflow.models.folder import require_trust
+from xvecflow.formats.versioned import Format, damaged
+from xvecflow.models.folder import read_spec, require_trust
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
-from xvecflow.workflow.plan.hub_pins import HubPins
-from xvecflow.workflow.plan.initial_weights import InitialWeights, refuse_own_result, require_whole
 from xvecflow.workflow.plan.sources import under_key
 
 if TYPE_CHECKING:
     from xvecflow.models.pretrained.description import ImportDescription
 
+HUB_PIN_FORMAT = Format("pinned-models", 1)
+
+_HEADER = """\
+# The commit that each model on the hub had when this working directory first used it.
+# Delete a line to take that model's latest, and rerun what depends on it.
+"""
+
 OWN_BACKEND, PLAIN_BACKEND = "imported", "plain"
+
+
+class HubPins:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._stored = HUB_PIN_FORMAT.check(file, read_yaml(file)) if file.exists() else {}
+        if not all(isinstance(commit, str) for commit in self._stored.values()):
+            raise damaged(file, "a line has no commit")
+        self.commits = dict(self._stored)
+
+    def locate(self, address: str) -> Path:
+        """Return the model's files, which are downloaded unless they are cached."""
+        from xvecflow.models.pretrained.sources import locate
+
+        path, self.commits[address] = locate(address, self.commits.get(address))
+        return path
+
+    def save(self) -> None:
+        if self.commits != self._stored:
+            stamped = HUB_PIN_FORMAT.stamp(self.commits)
+            write_text(self._file, _HEADER + yaml.safe_dump(stamped, sort_keys=False))
+
+
+@dataclass(frozen=True)
+class InitialWeights:
+    key: str
+    folder: Path
+    features: FeatureSettings
+    spec: NetworkSpec
+    finished: str | None = None
+    """The marker of the training that makes them, if this run has one."""
+
+    def require_agreement(self, name: str, config: Config, spec: NetworkSpec) -> None:
+        model = config.models[name]
+        ours, theirs = model.features.model_dump(), self.features.model_dump()
+        if setting := next((key for key in ours if ours[key] != theirs[key]), None):
+            raise InputError(
+                f"models.{name}: features.{setting} is {ours[setting]}, but its init, "
+                f"'{model.init}', was trained with {theirs[setting]}. Remove the setting."
+            )
+        if spec.canonical() != self.spec.canonical():
+            raise InputError(
+                f"models.{name}: the network '{model.network}' is not that of its init, "
+                f"'{model.init}'. Remove 'network' and 'network_args', which then come from there."
+            )
+
+
+def stored_weights(name: str, config: Config) -> InitialWeights:
+    key, folder = f"models.{name}.init", initial_folder(config.models[name].init or "")
+    refuse_own_result(name, "init", folder, config)
+    check_weights_file(key, folder)
+    return InitialWeights(weights_key(folder), folder, read_features(folder), read_spec(folder))
+
+
+def refuse_own_result(name: str, setting: str, folder: Path, config: Config) -> None:
+    for model in config.models:
+        results = (paths.MODEL.format(model=model, file=""), paths.SYSTEM.format(model=model))
+        if folder.resolve() in (Path(each).resolve() for each in results):
+            by_name = model != name and setting == "init"
+            fix = f"Write 'init: {model}'" if by_name else "Copy it elsewhere"
+            raise InputError(
+                f"models.{name}.{setting}: {folder} is a result that this run replaces. {fix}."
+            )
+
+
+def check_weights_file(key: str, folder: Path) -> None:
+    # Imported here, since most runs with nothing to do need no numpy.
+    from safetensors import SafetensorError, safe_open
+
+    from xvecflow.models.pretrained.description import reading_a_copy
+
+    with under_key(key), reading_a_copy():
+        spec = read_spec(folder)
+    try:
+        with safe_open(folder / WEIGHTS, "numpy") as weights:
+            shape = weights.get_slice("classifier.weight").get_shape()
+    except (SafetensorError, OSError):
+        shape = None
+    if shape != [max(spec.classes, 1), spec.classifier_input]:
+        raise InputError(
+            f"{key}: {folder / WEIGHTS} is unreadable, damaged or of another model. "
+            "Copy the model's folder again."
+        )
 
 
 @dataclass(frozen=True)
@@ -47,7 +140,7 @@ class Import:
 
     @property
     def folder(self) -> Path:
-        return Path(self.finished).with_name("model")
+        return paths.model_folder(self.finished)
 
     @property
     def finished(self) -> str:
@@ -72,15 +165,15 @@ class Import:
     def backend_content(self, backend: str) -> list[str]:
         return flags(content=self.described.backend_key if backend == OWN_BACKEND else None)
 
-    def ready_backends(
-        self, layers: list[str], trains_others: bool, untrained: Mapping[str, BackendSettings]
+    def untrained_backends(
+        self, layers: list[str], trains_others: bool, no_data: Mapping[str, BackendSettings]
     ) -> dict[str, list[str]]:
         """Return the back ends that need no data, with the layers that each serves.
 
-        `untrained` holds those of the config that have no data for this model.
+        `no_data` holds those of the config that have no data for this model.
         """
         if self.described.kind == "published":
-            cosines = [name for name, each in untrained.items() if each.kind == "cosine"]
+            cosines = [name for name, each in no_data.items() if each.kind == "cosine"]
             if cosines:
                 return dict.fromkeys(cosines, layers)
         node = self.spec.find(self.described.layer)
@@ -142,7 +235,7 @@ class Imports:
             with under_key(key):
                 described = describe_import(path, given, paths.NETWORKS)
             if described.kind == "xvecflow":
-                require_whole(key, path)
+                check_weights_file(key, path)
             self._read_before[asked] = Import(path, described, self._revision)
         found = self._read_before[asked]
         with under_key(key):
@@ -151,11 +244,11 @@ class Imports:
         return found
 
 
-def check_ready_backends(
-    name: str, imported: Import, ready: dict[str, list[str]], config: Config
+def check_untrained_backends(
+    name: str, imported: Import, untrained: dict[str, list[str]], config: Config
 ) -> list[str]:
     """Return warnings about the back ends that an imported model has, and lacks."""
-    if taken := sorted(ready.keys() & config.backends.keys() & {OWN_BACKEND, PLAIN_BACKEND}):
+    if taken := sorted(untrained.keys() & config.backends.keys() & {OWN_BACKEND, PLAIN_BACKEND}):
         raise InputError(
             f"backends.{taken[0]}: the imported model '{name}' has a back end of this name. "
             "Rename yours."
@@ -169,14 +262,14 @@ def check_ready_backends(
             f"models.{name}: has no 'data' to train back ends on, so these are left out: "
             f"{', '.join(bare)}."
         )
-    if described.backend and OWN_BACKEND not in ready:
+    if described.backend and OWN_BACKEND not in untrained:
         warnings.append(
             f"models.{name}.extract: lacks {described.layer}, so the model's own back end, which "
             "is for that layer, is left out."
         )
-    if PLAIN_BACKEND in ready:
+    if PLAIN_BACKEND in untrained:
         warnings.append(
-            f"models.{name}: has no back end for {', '.join(ready[PLAIN_BACKEND])}, so scores are "
-            "plain cosines, which are poor. Give it 'data'."
+            f"models.{name}: has no back end for {', '.join(untrained[PLAIN_BACKEND])}, so scores "
+            "are plain cosines, which are poor. Give it 'data'."
         )
     return warnings

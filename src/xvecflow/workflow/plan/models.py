@@ -1,18 +1,116 @@
-"""A model as planned: its training or import, and the x-vectors and back ends that follow."""
+"""A model as planned: its network, its training or import, its x-vectors and its back ends."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
+from xvecflow.analysis.system_name import SystemName
+from xvecflow.config.backends import BackendSettings
 from xvecflow.config.schema import ModelSettings
 from xvecflow.config.training import TrainSettings
+from xvecflow.corpus.selection import CopyChoice, Selection
+from xvecflow.errors import InputError
+from xvecflow.formats.digests import digest
+from xvecflow.formats.text import read_text
+from xvecflow.formats.versioned import Format, read_json, write_json
+from xvecflow.models.extract_config import parse_extract_config
+from xvecflow.models.registry import describe_network, spec_from_flags
+from xvecflow.models.spec import NetworkSpec
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
-from xvecflow.workflow.paths import SystemPaths
-from xvecflow.workflow.plan.backends import Copies, PlannedBackend
 from xvecflow.workflow.plan.imports import Import
-from xvecflow.workflow.plan.sources import Dataset
-from xvecflow.workflow.plan.stores import Store, Training
+from xvecflow.workflow.plan.sources import Dataset, absolute, under_key
+from xvecflow.workflow.plan.stores import AugmentedStore, Store, Training
+
+_HELD_FORMAT = Format("held-networks", 1)
+
+
+@dataclass(frozen=True)
+class Copies:
+    """Augmented copies whose x-vectors are extracted. Back ends that agree share them."""
+
+    augmented: AugmentedStore
+    choice: CopyChoice
+    clean_shards: list[str]
+    """They say which utterances a cut dataset holds. Empty for a whole one."""
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.augmented.name}-{digest(self.choice.changed())}"
+
+    def xvector_shards(self, model: str) -> list[str]:
+        count = len(self.augmented.shards)
+        return paths.shard_files(paths.XVECTOR_SHARD, count, model=model, store=self.name)
+
+    @property
+    def flags(self) -> list[str]:
+        return flags(copies=self.choice, clean=self.clean_shards)
+
+
+@dataclass(frozen=True)
+class PlannedBackend:
+    settings: BackendSettings
+    data: list[Dataset]
+    others: dict[str, Dataset]
+    """Those named by `center`, `adapt` and `cohort`."""
+
+    @property
+    def datasets(self) -> list[Dataset]:
+        return [*self.data, *self.others.values()]
+
+    @property
+    def selection(self) -> Selection:
+        return Selection.union(each.selection for each in self.data)
+
+    def copies(
+        self, augmented: Iterable[AugmentedStore], clean: Mapping[str, Store]
+    ) -> list[Copies]:
+        """Return those that it asks for, among a model's. `clean` holds its stores by source."""
+        if self.settings.copies == "none":
+            return []
+        data, at_all_speeds = self.selection, self.settings.copies == "all"
+        deciding = [shard for key in data.sources() if data.has_cuts for shard in clean[key].shards]
+        choice = CopyChoice(
+            other_speeds=at_all_speeds,
+            per_utterance=self.settings.copies_per_utterance,
+            within=data if data.has_cuts else None,
+        )
+        return [
+            Copies(store, choice, deciding)
+            for store in augmented
+            if store.clean.source.key in data.sources() and (store.augment.copies or at_all_speeds)
+        ]
+
+    def flags(self, copies: list[str]) -> list[str]:
+        selections = {key: each.selection for key, each in self.others.items()}
+        if self.settings.cohort is True:
+            selections["cohort"] = self.selection
+        # A job knows datasets by their content, so that a new name reruns nothing.
+        nameless = self.settings.model_copy(update={"data": (), "center": None, "cohort": False})
+        return flags(backend=nameless, data=self.selection, **selections, copies=copies or None)
+
+
+def plan_backend(
+    settings: BackendSettings, model_data: Iterable[str], datasets: Mapping[str, Dataset]
+) -> PlannedBackend:
+    others = {key: datasets[name] for key, name in settings.other_datasets.items()}
+    return PlannedBackend(settings, [datasets[n] for n in settings.data or model_data], others)
+
+
+def missing_copies(
+    model: str, backends: Mapping[str, PlannedBackend], copies: Mapping[str, list[Copies]]
+) -> Iterator[str]:
+    """Warn of back ends that ask for copies which the model's augmentation does not make."""
+    for name, backend in backends.items():
+        copied = {each.augmented.clean.source.key for each in copies[name]}
+        bare = [data.name for data in backend.data if set(data.selection.sources()) - copied]
+        if bare and backend.settings.copies != "none":
+            yield (
+                f"backends.{name}.copies: the model '{model}' makes no such copies of "
+                f"'{bare[0]}', so its clean x-vectors stand alone."
+            )
 
 
 @dataclass(frozen=True)
@@ -28,7 +126,7 @@ class Model:
     datasets: list[Dataset]
     """Those whose x-vectors are extracted."""
     backends: dict[str, PlannedBackend]
-    ready: dict[str, list[str]]
+    untrained: dict[str, list[str]]
     """An imported model's back ends that are not trained, with the layers that each serves."""
 
     @property
@@ -43,7 +141,7 @@ class Model:
 
     @property
     def backend_names(self) -> list[str]:
-        return [*self.ready, *self.backends]
+        return [*self.untrained, *self.backends]
 
     @property
     def embedding_values(self) -> int:
@@ -59,18 +157,20 @@ class Model:
         return [paths.EXTRACT_CONFIG.format(model=self.name, layer=each) for each in self.layers]
 
     @property
-    def systems(self) -> list[SystemPaths]:
+    def systems(self) -> list[SystemName]:
         """The back ends of each layer in turn."""
         return [
-            SystemPaths(self.name, layer, each)
+            SystemName(self.name, layer, each)
             for layer in self.layers
             for each in self.backend_names
-            if layer in self.ready.get(each, self.layers)
+            if layer in self.untrained.get(each, self.layers)
         ]
 
     @property
     def choice_flags(self) -> list[str]:
-        pairs = [f"{each.layer}/{each.backend}" for each in self.systems] if self.ready else None
+        pairs = (
+            [f"{each.layer}/{each.backend}" for each in self.systems] if self.untrained else None
+        )
         return flags(layers=self.layers, backends=self.backend_names, pairs=pairs)
 
     @cached_property
@@ -110,3 +210,90 @@ class Model:
 
 def source_keys(datasets: Iterable[Dataset]) -> set[str]:
     return {source.key for dataset in datasets for source in dataset.sources}
+
+
+def plan_network(
+    name: str,
+    model: ModelSettings,
+    shipped: Path,
+    imported: Import | None = None,
+    held: bool = False,
+) -> NetworkSpec:
+    """`imported` is the model itself, or the one from which it is fine-tuned.
+
+    A cluster's job takes the network that was `held` for it: its files may have been edited since.
+    """
+    if imported and "network" not in model.model_fields_set:
+        if model.network_args:
+            raise InputError(
+                f"models.{name}.network_args: the network comes from its init, '{model.init}'. "
+                "Remove them."
+            )
+        spec = imported.spec
+    elif held and (flags := _held().get(name)):
+        module = flags.get("module") and Path(flags["module"])
+        spec = spec_from_flags(flags["xconfig"], module, model.network, model.features.dim, 0)
+    else:
+        with under_key(f"models.{name}.network"):
+            dim, waveform = model.features.dim, model.features.kind == "waveform"
+            spec = describe_network(
+                model.network, model.network_args, dim, waveform, shipped, paths.NETWORKS
+            )
+    if not model.imported:
+        _check_training(name, model, spec)
+    return spec
+
+
+def save_networks_for_cluster_jobs(specs: Mapping[str, NetworkSpec]) -> None:
+    held = {
+        name: {key: str(value) for key, value in spec.training_flags().items()}
+        for name, spec in specs.items()
+    }
+    write_json(paths.HELD_NETWORKS, _HELD_FORMAT, {"models": held})
+
+
+def _held() -> dict[str, Any]:
+    held = paths.HELD_NETWORKS
+    return dict(read_json(held, _HELD_FORMAT)["models"]) if held.exists() else {}
+
+
+def _check_training(name: str, model: ModelSettings, spec: NetworkSpec) -> None:
+    if model.init and not spec.parameters:
+        raise InputError(
+            f"models.{name}.init: {spec.origin} has no weights that can be trained, as it comes "
+            "from an ONNX file. Start from its toolkit's checkpoint."
+        )
+    if model.egs.min_frames < spec.min_frames:
+        raise InputError(
+            f"models.{name}: egs.min_frames is {model.egs.min_frames}, but {spec.origin} needs "
+            f"{spec.min_frames} frames for one x-vector. Raise it."
+        )
+    if spec.foreign_code and model.egs.max_frames > (spec.max_frames or model.egs.max_frames):
+        raise InputError(
+            f"models.{name}: egs.max_frames is {model.egs.max_frames}, but {spec.origin} is known "
+            f"to take only {spec.max_frames}. Lower it, or give the class a higher max_frames."
+        )
+    train = model.train
+    if (train.freeze or train.freeze_batch_norm) and not model.init:
+        setting = "freeze" if train.freeze else "freeze_batch_norm"
+        raise InputError(
+            f"models.{name}.train.{setting}: would keep random values, as the model has no "
+            "'init'. Set it only for models that start from another."
+        )
+    spec.choose_parts(train.freeze, f"models.{name}.train.freeze")
+    if model.features.kind == "waveform" and train.spec_augment.frequency_masks:
+        raise InputError(
+            f"models.{name}.train.spec_augment: a waveform has no frequencies to mask. "
+            "Set frequency_masks to 0."
+        )
+
+
+def embedding_layers(name: str, model: ModelSettings, spec: NetworkSpec) -> list[str]:
+    layers = []
+    for entry in model.extract:
+        layer, origin = entry, f"models.{name}.extract"
+        is_layer = entry == "auto" or spec.find(entry) is not None
+        if not is_layer and ("/" in entry or entry.endswith(".config") or Path(entry).is_file()):
+            layer, origin = parse_extract_config(read_text(absolute(entry)), entry), entry
+        layers += spec.choose_layers([layer], origin)
+    return list(dict.fromkeys(layers))

@@ -10,15 +10,19 @@ from xvecflow.corpus.selection import Selection
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
-from xvecflow.workflow.plan.catalogue import Catalogue
 from xvecflow.workflow.plan.checks import known_speakers
-from xvecflow.workflow.plan.detections import marks_by_source, plan_detection
-from xvecflow.workflow.plan.imports import Import
-from xvecflow.workflow.plan.initial_weights import InitialWeights, stored_weights
+from xvecflow.workflow.plan.datasets import AudioInventory
+from xvecflow.workflow.plan.imports import Import, InitialWeights, stored_weights
 from xvecflow.workflow.plan.sources import Source, absolute
-from xvecflow.workflow.plan.stores import AugmentedStore, Egs, Store, Training
-from xvecflow.workflow.plan.trial_lists import Trials
-from xvecflow.workflow.plan.tuning import DEV_LIST
+from xvecflow.workflow.plan.stores import (
+    AugmentedStore,
+    Egs,
+    Store,
+    Training,
+    marks_by_source,
+    plan_detection,
+)
+from xvecflow.workflow.plan.trials import DEV_LIST, Trials
 
 _CLIP_SETTINGS: dict[Corruption, str] = {
     "reverb": "rirs",
@@ -41,15 +45,15 @@ class Preparation:
         self,
         config: Config,
         revisions: Mapping[str, str],
-        catalogue: Catalogue,
+        audio: AudioInventory,
         trials: Mapping[str, Trials],
         networks: Mapping[str, NetworkSpec],
         imports: Mapping[str, Import],
     ) -> None:
         self._imports = imports
-        self._config, self._revisions, self._catalogue = config, revisions, catalogue
-        self._datasets, self._trials, self._networks = catalogue.datasets, trials, networks
-        self._marks = marks_by_source(config, catalogue.datasets)
+        self._config, self._revisions, self._audio = config, revisions, audio
+        self._datasets, self._trials, self._networks = audio.datasets, trials, networks
+        self._marks = marks_by_source(config, audio.datasets)
         self.stores: dict[str, Store] = {}
         self.augmented: dict[str, AugmentedStore] = {}
         self.egs: dict[str, Egs] = {}
@@ -111,7 +115,7 @@ class Preparation:
 
     def _plan_egs(self, model: ModelSettings) -> Egs:
         data = Selection.union(self._datasets[name].selection for name in model.data)
-        sources = [self._catalogue.sources[key] for key in data.sources()]
+        sources = [self._audio.sources[key] for key in data.sources()]
         clean = [self.store(source, model.features, quantised=True) for source in sources]
         augmented = []
         if model.augment.copies or set(model.augment.speeds) - {1}:
@@ -125,7 +129,7 @@ class Preparation:
         for kind, setting in _CLIP_SETTINGS.items():
             folder = getattr(augment, setting)
             if folder and augment.copies and kind in augment.possible_kinds:
-                clips[setting] = self._catalogue.clips(kind, absolute(folder))
+                clips[setting] = self._audio.clips(kind, absolute(folder))
                 folders[setting] = str(absolute(folder))
         located = augment.model_copy(update=folders)
         return _share(

@@ -1,16 +1,33 @@
-"""The sources and datasets of a plan."""
+"""Sources of audio, the datasets made from them, and when their files are scanned for changes."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from xvecflow.config.synthesis import SynthesisSettings
-from xvecflow.corpus.datasets.facts import Facts
+from xvecflow.corpus.datasets.facts import Facts, look_at
+from xvecflow.corpus.datasets.folder import count_audio
 from xvecflow.corpus.datasets.source import SourceSettings
+from xvecflow.corpus.recipes.subsets import without_subset
 from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.utterances import Listing
 from xvecflow.errors import InputError
+from xvecflow.formats.digests import digest, file_digest
+from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.workflow import paths
+
+logger = logging.getLogger(__name__)
+
+FACTS_FORMAT = Format("audio-facts", 1)
+
+# A dry run does not look at more utterances than this, or read longer lists of them.
+QUICK_UTTERANCES = 50_000
+QUICK_LIST_BYTES = 5_000_000
+
+_HELD = ".held"
+_KALDI_FILES = ("wav.scp", "utt2spk", "segments")
 
 
 @dataclass(frozen=True)
@@ -45,7 +62,7 @@ class Dataset:
         return next(filter(None, (source.facts.unlabelled for source in self.sources)), None)
 
     @property
-    def has_speakers_to_tell_apart(self) -> bool:
+    def has_several_speakers(self) -> bool:
         return self.speakers is None or len(self.speakers) > 1
 
     @property
@@ -84,3 +101,109 @@ def under_key(key: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{key}: {error}") from error
+
+
+@dataclass(frozen=True)
+class Invocation:
+    dry_run: bool = False
+    cluster_job: bool = False
+    """Snakemake reads the Snakefile again inside every job that it submits."""
+    on_cluster: bool = False
+    forecast: bool = False
+
+
+class AudioScanner:
+    def __init__(self, invocation: Invocation, watch: bool) -> None:
+        self._invocation, self._watch = invocation, watch
+        self._answers: dict[Path, Facts] = {}
+
+    def facts(
+        self, path: Path, settings: object, list_audio: Callable[[], Listing], *others: Path
+    ) -> Facts:
+        """`settings` and the files in `others` decide, with `path`, what `list_audio` returns."""
+        record = paths.SCAN_CACHE / f"{digest(str(path), settings)}.json"
+        if self._invocation.cluster_job:
+            known = _read(record.with_suffix(_HELD))[0] or _read(record)[0]
+            if known:
+                return known
+        self._answers[record] = self._look(record, path, settings, list_audio, others)
+        return self._answers[record]
+
+    def save_for_cluster_jobs(self) -> None:
+        """Keep this run's answers apart, since a dry run or a forecast may look again meanwhile."""
+        for record, facts in self._answers.items():
+            _write(record.with_suffix(_HELD), facts, "")
+
+    def _look(
+        self,
+        record: Path,
+        path: Path,
+        settings: object,
+        list_audio: Callable[[], Listing],
+        others: Sequence[Path],
+    ) -> Facts:
+        before, lists_before = _read(record)
+        files = [
+            each
+            for each in (path, *(path / name for name in _KALDI_FILES), *others)
+            if _is_file(each)
+        ]
+        lists = digest([file_digest(file) for file in files])
+        before = before if lists == lists_before else None
+        is_there = without_subset(path).exists()
+        if before and not self._watch and is_there:
+            return before.model_copy(update={"state": None})
+        if (
+            self._invocation.dry_run
+            and is_there
+            and (count := _count_if_large(path, files, before))
+        ):
+            logger.warning("%s is large, so only a real run checks it and its audio.", path)
+            return before or Facts(fingerprint=digest(lists, str(path), settings), utterances=count)
+        facts = look_at(list_audio(), paths.CHECKSUM_CACHE)
+        if facts != before:
+            _write(record, facts, lists)
+        return facts
+
+
+def _count_if_large(path: Path, lists: list[Path], before: Facts | None) -> int:
+    """Return about how many utterances there are, or 0 if they are few enough to look at."""
+    if before:
+        count = before.utterances or 0
+    elif sum(file.stat().st_size for file in lists) > QUICK_LIST_BYTES:
+        return _lines(lists)
+    elif without_subset(path).is_dir() and path / "wav.scp" not in lists:
+        count = count_audio(without_subset(path), QUICK_UTTERANCES)
+    else:
+        count = 0
+    return count if count > QUICK_UTTERANCES else 0
+
+
+def _write(record: Path, facts: Facts, lists: str) -> None:
+    write_json(record, FACTS_FORMAT, {"lists": lists, "facts": facts.model_dump()})
+
+
+def _read(record: Path) -> tuple[Facts | None, str]:
+    try:
+        content = read_json(record, FACTS_FORMAT)
+    except InputError:
+        # Only a shortcut is lost.
+        return None, ""
+    return Facts(**content["facts"]), content["lists"]
+
+
+def _is_file(path: Path) -> bool:
+    """Whether it can be read. If not, listing the audio says why."""
+    try:
+        with path.open("rb"):
+            return True
+    except (OSError, ValueError):
+        return False
+
+
+def _lines(files: list[Path]) -> int:
+    def count(path: Path) -> int:
+        with path.open("rb") as file:
+            return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 24), b""))
+
+    return max(map(count, files))

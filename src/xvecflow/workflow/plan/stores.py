@@ -1,26 +1,103 @@
-"""The costly results. Each is named by a hash of all that it depends on, and so is shared."""
+"""The costly results: speech regions, features, egs and trainings.
 
+Each is named by a hash of all that it depends on, so models whose settings agree share it.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.egs import EgsSettings
-from xvecflow.config.features import FeatureSettings
+from xvecflow.config.features import FeatureSettings, VadSettings
+from xvecflow.config.schema import Config
 from xvecflow.config.training import TrainSettings
 from xvecflow.corpus.selection import Selection
-from xvecflow.formats.digests import digest
+from xvecflow.errors import InputError
+from xvecflow.formats.digests import digest, file_digest
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
-from xvecflow.workflow.plan.detections import Detection
-from xvecflow.workflow.plan.initial_weights import InitialWeights
-from xvecflow.workflow.plan.sources import Source
+from xvecflow.workflow.plan.imports import InitialWeights
+from xvecflow.workflow.plan.sources import Dataset, Source, absolute, under_key
 
 
-def _shard_files(pattern: str, count: int, **names: str) -> list[str]:
-    return [pattern.format(shard=n + 1, shards=count, **names) for n in range(count)]
+@dataclass(frozen=True)
+class Marks:
+    file: Path
+    key: str
+
+
+@dataclass(frozen=True)
+class Detection:
+    source: Source
+    by: Marks | VadSettings
+    sample_rate: int
+    revision: str
+
+    @cached_property
+    def name(self) -> str:
+        if isinstance(self.by, Marks):
+            return f"marks-{digest(self.source.key, self.by.key, self.revision)}"
+        key = digest(self.source.key, self.by.changed(), self.sample_rate, self.revision)
+        return f"{self.by.kind}-{key}"
+
+    def shard(self, number: str | int) -> str:
+        return paths.DETECTED.format(detection=self.name, shard=number, shards=self.source.shards)
+
+    @property
+    def shards(self) -> list[str]:
+        return paths.shard_files(paths.DETECTED, self.source.shards, detection=self.name)
+
+    @property
+    def flags(self) -> list[str]:
+        if isinstance(self.by, Marks):
+            return flags(marks=self.by.file, marks_key=self.by.key)
+        return flags(vad=self.by, sample_rate=self.sample_rate)
+
+
+def plan_detection(
+    source: Source, features: FeatureSettings, marks: Mapping[str, Marks], revision: str
+) -> Detection | None:
+    """Return None where the front end needs no such stage: energy comes with its frames."""
+    vad = features.vad
+    if source.key in marks:
+        return Detection(source, marks[source.key], features.sample_rate, revision)
+    if vad.enabled and vad.kind != "energy":
+        own = VadSettings(kind=vad.kind, probability=vad.probability)
+        return Detection(source, own, features.sample_rate, revision)
+    return None
+
+
+def marks_by_source(config: Config, datasets: Mapping[str, Dataset]) -> dict[str, Marks]:
+    """Datasets of the same audio share their features, so they must agree on its speech."""
+    found: dict[str, Marks] = {}
+    first: dict[str, tuple[str, Marks | None]] = {}
+    for name, settings in config.datasets.items():
+        key, marks = f"datasets.{name}.speech", None
+        if settings.parents:
+            if settings.speech:
+                raise InputError(f"{key}: does not go with 'from'. Set it on the datasets named.")
+            continue
+        if settings.speech:
+            # Imported here, since most runs with nothing to do need no numpy.
+            from xvecflow.speech.marks import read_marks
+
+            with under_key(key):
+                read_marks(file := absolute(settings.speech))
+            marks = Marks(file, file_digest(file))
+        for source in datasets[name].sources:
+            other, theirs = first.setdefault(source.key, (name, marks))
+            if (marks and marks.key) != (theirs and theirs.key):
+                raise InputError(
+                    f"{key}: differs from that of '{other}', which is the same audio. "
+                    "Give both the same marks."
+                )
+            if marks:
+                found[source.key] = marks
+    return found
 
 
 @dataclass(frozen=True)
@@ -44,7 +121,7 @@ class Store:
 
     @property
     def shards(self) -> list[str]:
-        return _shard_files(paths.CLEAN_SHARD, self.source.shards, store=self.name)
+        return paths.shard_files(paths.CLEAN_SHARD, self.source.shards, store=self.name)
 
     def speech(self, shard: str) -> list[str]:
         """The file of a shard's speech, if there is one."""
@@ -61,7 +138,7 @@ class Store:
 
     def files(self, pattern: str, model: str) -> list[str]:
         """Fill in a pattern for each shard."""
-        return _shard_files(pattern, self.source.shards, model=model, store=self.name)
+        return paths.shard_files(pattern, self.source.shards, model=model, store=self.name)
 
     def flags(self, shard: str) -> list[str]:
         return flags(
@@ -94,7 +171,9 @@ class AugmentedStore:
 
     @property
     def shards(self) -> list[str]:
-        return _shard_files(paths.AUGMENTED_SHARD, self.clean.source.shards, augmented=self.name)
+        return paths.shard_files(
+            paths.AUGMENTED_SHARD, self.clean.source.shards, augmented=self.name
+        )
 
     @property
     def clip_tables(self) -> list[str]:
@@ -135,7 +214,7 @@ class Egs:
     @property
     def packed_folders(self) -> list[str]:
         count = max(store.source.shards for store in self.clean)
-        return _shard_files(paths.PACKED, count, egs=self.name)
+        return paths.shard_files(paths.PACKED, count, egs=self.name)
 
     @property
     def shards(self) -> list[str]:
@@ -177,7 +256,7 @@ class Training:
 
     @property
     def as_initial_weights(self) -> InitialWeights:
-        folder, features = Path(self.finished).with_name("model"), self.egs.clean[0].features
+        folder, features = paths.model_folder(self.finished), self.egs.clean[0].features
         return InitialWeights(self.name, folder, features, self.spec, self.finished)
 
     @property

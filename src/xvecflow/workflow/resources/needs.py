@@ -6,7 +6,7 @@ from xvecflow.diarization.segmentation.activity import CHUNKS_PER_FRAME
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.plan.sources import Dataset, Source
 from xvecflow.workflow.plan.stores import Store
-from xvecflow.workflow.resources.placement import Placement
+from xvecflow.workflow.resources.requests import Placement
 from xvecflow.workflow.resources.sizes import Sizes
 
 Wildcards = Any
@@ -31,11 +31,11 @@ class Needs:
         self._plan, self._placement, self._sizes = plan, placement, Sizes(plan)
 
     def synthesise_voices(self, _: Wildcards) -> Need:
-        sources = self._plan.catalogue.sources.values()
+        sources = self._plan.audio.sources.values()
         return Need(minutes=sum(each.facts.seconds or 0 for each in sources if each.voices) / 6000)
 
     def list_audio(self, wildcards: Wildcards) -> Need:
-        source = self._plan.catalogue.sources[wildcards.source]
+        source = self._plan.audio.sources[wildcards.source]
         # Checksums read every file: allow 20 MB a second.
         reading = (source.facts.file_bytes or 3e5 * _count([source])) / 20e6 / 60
         # And 50 files a second, for opening them on a network file system.
@@ -231,7 +231,7 @@ class Needs:
     def _cohort(self, wildcards: Wildcards, scored: int = 0) -> Need:
         """For the largest cohort allowed, and `scored` vectors against it on each side."""
         model = self._plan.models[wildcards.model]
-        if wildcards.backend in model.ready:
+        if wildcards.backend in model.untrained:
             # An imported cohort, if there is one, fits in what any job gets.
             return Need()
         settings = model.backends[wildcards.backend].settings

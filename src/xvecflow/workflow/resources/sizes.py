@@ -1,25 +1,80 @@
-"""How large a plan's stages will be, from the amounts of audio."""
+"""Estimates of a plan's hours, utterances and frames, from a sample of its audio."""
 
 import math
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
+from xvecflow.audio.loader import AudioLoader
+from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.features import FeatureSettings
+from xvecflow.corpus.datasets.facts import USUAL_SECONDS, Facts
 from xvecflow.corpus.selection import Selection
 from xvecflow.egs.sampler import ArchiveSizes, lay_out
 from xvecflow.errors import InputError
+from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.digests import digest
 from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.workflow import paths
 from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.backends import Copies
 from xvecflow.workflow.plan.checks import known_speakers
+from xvecflow.workflow.plan.models import Copies
 from xvecflow.workflow.plan.sources import Source
 from xvecflow.workflow.plan.stores import AugmentedStore, Egs, Store, Training
-from xvecflow.workflow.resources.durations import Amount, measure
+
+# For a download that states no size.
+_USUAL_UTTERANCES = 2000
+_DECODED = 24
+_MOST_DECODED_SECONDS = 30.0
 
 AMOUNT_FORMAT = Format("audio-amount", 1)
+
+
+class Amount(NamedTuple):
+    utterances: int
+    seconds: float
+    frames: float
+    """Of speech."""
+
+
+def measure(facts: Facts, features: FeatureSettings) -> Amount:
+    loader = AudioLoader(features.sample_rate)
+    utterances = facts.utterances or _USUAL_UTTERANCES
+    sample = facts.sample
+    if facts.seconds or any(audio.is_command for audio in sample):
+        sample = sample[:_DECODED]
+    lengths = {}
+    for audio in sample:
+        with suppress(UnusableAudio):
+            lengths[audio] = loader.duration(audio)
+    seconds = facts.seconds or _total_seconds(lengths, utterances, facts.file_bytes)
+    share = _speech_share(lengths, loader, FrontEnd(features))
+    return Amount(utterances, seconds, seconds * share * 1000 / features.frame_shift)
+
+
+def _total_seconds(lengths: dict[AudioSource, float], count: int, file_bytes: int | None) -> float:
+    if not lengths:
+        return count * USUAL_SECONDS
+    if file_bytes:
+        # Seconds per byte vary far less than seconds per file.
+        sampled_bytes = sum(Path(audio.location).stat().st_size for audio in lengths)
+        return sum(lengths.values()) * file_bytes / sampled_bytes
+    return sum(lengths.values()) * count / len(lengths)
+
+
+def _speech_share(
+    lengths: dict[AudioSource, float], loader: AudioLoader, front_end: FrontEnd
+) -> float:
+    speech = frames = 0
+    for audio, seconds in list(lengths.items())[:_DECODED]:
+        excerpt = replace(audio, end=audio.start + min(seconds, _MOST_DECODED_SECONDS))
+        with suppress(UnusableAudio):
+            decisions = front_end.speech(loader.load(excerpt).samples)
+            speech, frames = speech + int(decisions.sum()), frames + len(decisions)
+    return speech / frames if speech else 1.0
 
 
 class Sizes:
@@ -29,7 +84,7 @@ class Sizes:
     def of_source(self, source: Source, features: FeatureSettings) -> Amount:
         # Kept on disk, so that cluster jobs don't each open audio to learn their own size.
         key = digest(source.key, source.facts.seconds, features.changed())
-        record = paths.LAST_LOOKS / f"amount-{key}.json"
+        record = paths.SCAN_CACHE / f"amount-{key}.json"
         with suppress(InputError):
             return Amount(*read_json(record, AMOUNT_FORMAT)["amount"])
         amount = measure(source.facts, features)
@@ -51,7 +106,7 @@ class Sizes:
         count = corrupted + per_speed * len(speeds)
         stretch, share = corrupted + per_speed * sum(1 / speed for speed in speeds), 1.0
         if choice.within and (kept := choice.within.most_utterances):
-            sources = (self._plan.catalogue.sources[key] for key in choice.within.sources())
+            sources = (self._plan.audio.sources[key] for key in choice.within.sources())
             whole = total(self.of_source(source, store.clean.features) for source in sources)
             share = min(1, kept / whole.utterances)
         stretch *= min(1, 2 * share)
@@ -77,7 +132,7 @@ class Sizes:
     def cut(self, whole: Amount, selection: Selection, features: FeatureSettings) -> Amount:
         """Return what is left of its sources. Speakers are taken to have equal shares, and the
         longest utterances to be twice the mean length."""
-        sources = [self._plan.catalogue.sources[key] for key in selection.sources()]
+        sources = [self._plan.audio.sources[key] for key in selection.sources()]
         speakers = {name for source in sources for name in source.facts.speakers or ()}
         kept = 1 - len(speakers & _excluded(selection)) / max(1, len(speakers))
         clean = kept * sum(self.of_source(source, features).utterances for source in sources)

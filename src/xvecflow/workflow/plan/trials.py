@@ -1,15 +1,18 @@
-"""The trial lists of a run: the user's, checked, and those to be made."""
+"""The trial lists of a run, the list on which each is calibrated, and the fusions."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from xvecflow.analysis.system_name import SystemName
+from xvecflow.config.calibration import FusionSettings
 from xvecflow.config.datasets import TrialSettings
+from xvecflow.config.schema import Config
 from xvecflow.corpus.trials.files import named_channels, read_lists
-from xvecflow.errors import InputError
+from xvecflow.errors import InputError, did_you_mean
 from xvecflow.formats.digests import digest, file_digest
 from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.workflow import paths
@@ -20,6 +23,8 @@ READING_FORMAT = Format("trial-facts", 1)
 
 _RECORD_KEYS = ("count", "content", "both", "channels")
 _MOST_MADE_TRIALS = 20_000
+
+DEV_LIST = "dev"
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,7 @@ def load_trials(
         about = min(_MOST_MADE_TRIALS, 6 * math.prod(counts) // len(enroll.speakers or [""]))
         return Trials(name, enroll, test, about, diarized=settings.diarized)
     if settings.file is None:
-        if not test.has_speakers_to_tell_apart:
+        if not test.has_several_speakers:
             raise InputError(
                 f"trials.{name}: a list can be made only from two or more labelled speakers, "
                 f"which '{test.name}' lacks. Add 'list: FILE'."
@@ -127,7 +132,7 @@ def _read_once(file: Path, enrollments: Path | None, assisted: bool) -> ListFact
     record = None
     with suppress(OSError, ValueError, KeyError, InputError):
         checksums = [file_digest(each) for each in (file, enrollments) if each]
-        record = paths.LAST_LOOKS / f"trials-{digest(checksums, assisted)}.json"
+        record = paths.SCAN_CACHE / f"trials-{digest(checksums, assisted)}.json"
         known = read_json(record, READING_FORMAT)
         return ListFacts(*(known[key] for key in _RECORD_KEYS))
     listed, models, content = read_lists(file, enrollments, assisted)
@@ -136,3 +141,94 @@ def _read_once(file: Path, enrollments: Path | None, assisted: bool) -> ListFact
     if record:
         write_json(record, READING_FORMAT, dict(zip(_RECORD_KEYS, facts, strict=True)))
     return facts
+
+
+class Tuning:
+    def __init__(self, config: Config, lists: Mapping[str, Trials]) -> None:
+        self._settings = config.calibration
+        chosen = {name: _tune_on(name, config, lists) for name in lists}
+        self.tune_on = {name: other for name, other in chosen.items() if other}
+        """Leaves out the lists that stay uncalibrated."""
+        self.uncalibrated = [name for name in lists if name not in self.tune_on]
+
+    def inputs(self, trials: str, systems: Sequence[SystemName]) -> list[str]:
+        """Return what a fit for this list reads, besides the list's own scores."""
+        return [path for each in self._files(trials, systems).values() for path in each]
+
+    def flags(self, trials: str, systems: Sequence[SystemName]) -> list[str]:
+        if trials not in self.tune_on:
+            return []
+        files = self._files(trials, systems)
+        return flags(tune_on=self.tune_on[trials], calibration=self._settings, **files)
+
+    def _files(self, trials: str, systems: Sequence[SystemName]) -> dict[str, list[str]]:
+        if trials not in self.tune_on:
+            return {}
+        other = self.tune_on[trials]
+        files = {
+            "tuning_trials": [paths.RESOLVED_TRIALS.format(trials=other)],
+            "tuning_scores": [each.path(paths.SCORES, other) for each in systems],
+        }
+        if self._settings.duration:
+            files["durations"] = [each.path(paths.DURATIONS, trials) for each in systems]
+            files["tuning_durations"] = [each.path(paths.DURATIONS, other) for each in systems]
+        return files
+
+
+def _tune_on(name: str, config: Config, lists: Mapping[str, Trials]) -> str | None:
+    asked = config.trials[name].tune_on if name in config.trials else None
+    if asked is None:
+        return DEV_LIST if DEV_LIST in lists and lists[DEV_LIST].has_both_kinds else None
+    if asked is False:
+        return None
+    if asked not in lists:
+        hint = did_you_mean(asked, lists) or f" Name one of: {', '.join(lists)}."
+        raise InputError(f"trials.{name}.tune_on: there is no trial list '{asked}'.{hint}")
+    if not lists[asked].has_both_kinds:
+        raise InputError(
+            f"trials.{name}.tune_on: the list '{asked}' does not label both same-speaker and "
+            "different-speaker trials. Name one that does, or false for no calibration."
+        )
+    return asked
+
+
+@dataclass(frozen=True)
+class Fusion:
+    name: str
+    members: list[str]
+    candidates: list[SystemName]
+    """All that the members may turn out to be: a model's system is chosen during the run."""
+
+    @property
+    def system(self) -> SystemName:
+        return paths.ANY_FUSION._replace(model=self.name)
+
+    @property
+    def choices(self) -> list[str]:
+        return [paths.SYSTEM.format(model=each) for each in self.members if "/" not in each]
+
+    @property
+    def flags(self) -> list[str]:
+        candidates = ["/".join(each) for each in self.candidates]
+        return flags(**self.system._asdict(), members=self.members, candidates=candidates)
+
+
+def plan_fusion(
+    name: str, settings: FusionSettings, systems: Mapping[str, list[SystemName]]
+) -> Fusion:
+    """`systems` holds those of each model."""
+    if name in systems:
+        raise InputError(f"fusions.{name}: a model has this name too. Rename one of them.")
+    known = {"/".join(each): [each] for own in systems.values() for each in own} | dict(systems)
+    for member in settings.systems:
+        if member not in known:
+            raise InputError(
+                f"fusions.{name}: there is no system '{member}'.{_hint(member, known)}"
+            )
+    candidates = dict.fromkeys(each for member in settings.systems for each in known[member])
+    return Fusion(name, list(settings.systems), list(candidates))
+
+
+def _hint(member: str, known: Collection[str]) -> str:
+    example = next(iter(known))
+    return did_you_mean(member, known) or f" Name a model, or one system as in '{example}'."

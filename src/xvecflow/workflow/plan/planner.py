@@ -1,33 +1,34 @@
 """Everything that a config asks for, worked out before any job runs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from xvecflow.config.datasets import TrialSettings
+from xvecflow.config.model_card import WEIGHTS
 from xvecflow.config.schema import Config
 from xvecflow.workflow import paths
-from xvecflow.workflow.plan.annotated import annotated_datasets
-from xvecflow.workflow.plan.backends import missing_copies, plan_backend
-from xvecflow.workflow.plan.catalogue import Catalogue
 from xvecflow.workflow.plan.checks import (
     check_int8,
     check_labels,
-    doubtful_settings,
     known_speakers,
     overlap_warnings,
+    setting_warnings,
 )
-from xvecflow.workflow.plan.diarization import Diarization
-from xvecflow.workflow.plan.fusions import plan_fusion
-from xvecflow.workflow.plan.imports import Import, Imports, check_ready_backends
-from xvecflow.workflow.plan.models import Model, source_keys
-from xvecflow.workflow.plan.networks import embedding_layers, plan_network
+from xvecflow.workflow.plan.datasets import AudioInventory
+from xvecflow.workflow.plan.diarization import Diarization, annotated_datasets, plan_segmentation
+from xvecflow.workflow.plan.imports import Import, Imports, check_untrained_backends
+from xvecflow.workflow.plan.models import (
+    Model,
+    embedding_layers,
+    missing_copies,
+    plan_backend,
+    plan_network,
+    source_keys,
+)
 from xvecflow.workflow.plan.preparation import Preparation
 from xvecflow.workflow.plan.revisions import stage_revisions
-from xvecflow.workflow.plan.segmentation import plan_segmentation
-from xvecflow.workflow.plan.sources import Dataset
-from xvecflow.workflow.plan.surveyor import Invocation
-from xvecflow.workflow.plan.trial_lists import load_trials
-from xvecflow.workflow.plan.tuning import DEV_LIST, Tuning
+from xvecflow.workflow.plan.sources import Dataset, Invocation
+from xvecflow.workflow.plan.trials import DEV_LIST, Tuning, load_trials, plan_fusion
 
 
 class Plan:
@@ -48,8 +49,8 @@ class Plan:
         layers = {
             name: embedding_layers(name, each, loaded[name]) for name, each in config.models.items()
         }
-        self.catalogue = Catalogue(config, self.revisions, invocation)
-        self.datasets = {name: self.catalogue.datasets[name] for name in config.datasets}
+        self.audio = AudioInventory(config, self.revisions, invocation)
+        self.datasets = {name: self.audio.datasets[name] for name in config.datasets}
         check_labels(config, self.datasets)
         self._annotated = annotated_datasets(config, self.datasets)
         referenced = [name for name, each in self._annotated.items() if each.settings.reference]
@@ -59,7 +60,7 @@ class Plan:
         }
         self.tuning = Tuning(config, self.trials)
         self.preparation = Preparation(
-            config, self.revisions, self.catalogue, self.trials, loaded, self.imports.of_model
+            config, self.revisions, self.audio, self.trials, loaded, self.imports.of_model
         )
         self.stores, self.augmented = self.preparation.stores, self.preparation.augmented
         self.egs, self.trainings = self.preparation.egs, self.preparation.trainings
@@ -81,7 +82,7 @@ class Plan:
         }
         self.caveats = list(overlap_warnings(config, self.datasets, self.trials.values()))
         self.warnings += self.diarization.warnings
-        self.warnings += doubtful_settings(config, self.trials.values())
+        self.warnings += setting_warnings(config, self.trials.values())
         for name, model in self.models.items():
             self.warnings += missing_copies(name, model.backends, model.backend_copies)
             if model.settings.extract_precision == "int8":
@@ -95,8 +96,10 @@ class Plan:
         return min(candidates, key=lambda each: (bool(each.unlabelled), each.name != "test"))
 
     @property
-    def ready_backends(self) -> list[str]:
-        return list(dict.fromkeys(name for model in self.models.values() for name in model.ready))
+    def untrained_backends(self) -> list[str]:
+        return list(
+            dict.fromkeys(name for model in self.models.values() for name in model.untrained)
+        )
 
     def feature_shards(self, dataset: str) -> list[str]:
         """Return the clean shards of a dataset's sources, from every front end."""
@@ -146,7 +149,7 @@ class Plan:
         return {
             name: TrialSettings()
             for name, data in self.datasets.items()
-            if data.has_speakers_to_tell_apart
+            if data.has_several_speakers
             and (
                 sources.isdisjoint(source_keys([data]))
                 or (data.speakers and speakers.isdisjoint(data.speakers))
@@ -165,11 +168,11 @@ class Plan:
             for backend, each in self.config.backends.items()
             if each.data or settings.data
         }
-        ready = {}
+        untrained = {}
         if isinstance(origin, Import):
-            untrained = {k: each for k, each in self.config.backends.items() if k not in backends}
-            ready = origin.ready_backends(layers, bool(backends), untrained)
-            self.warnings += check_ready_backends(name, origin, ready, self.config)
+            no_data = {k: each for k, each in self.config.backends.items() if k not in backends}
+            untrained = origin.untrained_backends(layers, bool(backends), no_data)
+            self.warnings += check_untrained_backends(name, origin, untrained, self.config)
         datasets += [dataset for each in backends.values() for dataset in each.datasets]
         # Without features, the model's data could not be summarised.
         unscored = [self.datasets[each] for each in settings.data if settings.imported]
@@ -190,5 +193,104 @@ class Plan:
         }
         distinct = list({dataset.name: dataset for dataset in datasets}.values())
         self.models[name] = Model(
-            name, settings, origin, layers, stores, diarization_stores, distinct, backends, ready
+            name,
+            settings,
+            origin,
+            layers,
+            stores,
+            diarization_stores,
+            distinct,
+            backends,
+            untrained,
         )
+
+
+def model_files(plan: Plan) -> list[str]:
+    """Without the network's file, Snakemake would overlook that a model has changed its kind."""
+    weights = [paths.MODEL.format(model=model, file=WEIGHTS) for model in plan.models]
+    return weights + [model.network_file for model in plan.models.values()]
+
+
+def xvector_files(plan: Plan) -> list[str]:
+    return [
+        paths.XVECTORS.format(model=model.name, layer=layer, dataset=data.name, file="xvector.scp")
+        for model in plan.models.values()
+        for layer in model.layers
+        for data in model.datasets
+    ]
+
+
+def score_files(plan: Plan) -> list[str]:
+    ratios = plan.per_result(paths.LLRS, plan.tuning.tune_on)
+    return plan.per_result_or_fusion(paths.SCORES) + ratios
+
+
+def documented_results(plan: Plan) -> list[str]:
+    """Snakemake makes a deleted file again only if it is asked for by name."""
+    of_data = [paths.DATA.format(dataset=name, file="utterances.tsv") for name in plan.datasets]
+    systems = [paths.SYSTEM.format(model=model) for model in plan.models]
+    arks = [str(Path(scp).with_suffix(".ark")) for scp in xvector_files(plan)]
+    tables = xvector_files(plan) + arks + score_files(plan)
+    return [
+        *of_data,
+        *model_files(plan),
+        *tables,
+        *systems,
+        *plan.diarization.results,
+        paths.METRICS,
+        paths.REPORT,
+    ]
+
+
+def user_inputs(plan: Plan) -> Iterator[str]:
+    """What the config names. Some of it may lie under results/, such as an edited list."""
+    yield from (each.settings.path for each in plan.audio.sources.values())
+    yield from filter(None, (each.speech for each in plan.config.datasets.values()))
+    for trials in plan.trials.values():
+        yield from (str(file) for file in (trials.file, trials.enrollments) if file)
+    yield from (file for each in plan.diarization.datasets.values() for file in each.files)
+    if plan.diarization.segmentation:
+        yield str(plan.diarization.segmentation.file)
+    for model in plan.config.models.values():
+        yield from filter(None, (model.network, *model.extract, model.init, model.imported))
+        yield model.network.rpartition(":")[0] or model.network
+
+
+def all_outputs(plan: Plan) -> Iterator[str]:
+    """A folder stands for all that is in it."""
+    audio = plan.audio
+    yield from (paths.SYNTHETIC.format(voices=key) for key in audio.synthesis_flags)
+    yield from (paths.DOWNLOAD.format(download=key) for key in audio.download_flags)
+    yield from (_folder(paths.CLIPS.format(clips=key)) for key in audio.clip_flags)
+    yield from (_folder(source.table) for source in audio.sources.values())
+    yield from (paths.DATA.format(dataset=name, file="") for name in plan.datasets)
+    for name, trials in plan.trials.items():
+        yield paths.RESOLVED_TRIALS.format(trials=name)
+        if trials.file is None:
+            yield paths.MADE_LIST.format(trials=name)
+    yield from (shard for each in plan.detections.values() for shard in each.shards)
+    yield from (shard for store in plan.stores.values() for shard in store.shards)
+    yield from (shard for store in plan.augmented.values() for shard in store.shards)
+    yield from (egs.folder for egs in plan.egs.values())
+    yield from (_folder(each.finished) for each in plan.imports.by_name.values())
+    for model in plan.models.values():
+        yield from _of_model(model)
+    yield from map(_folder, xvector_files(plan))
+    yield from score_files(plan)
+    yield from plan.diarization.outputs()
+    yield from plan.per_result_or_fusion(paths.EVALUATION) + plan.per_result(paths.DURATIONS)
+
+
+def _of_model(model: Model) -> Iterator[str]:
+    if model.training:
+        yield _folder(model.training.finished)
+        yield from model.training.packed_folders
+    yield paths.MODEL.format(model=model.name, file="")
+    yield paths.SYSTEM.format(model=model.name)
+    yield from model.extract_configs + model.xvector_shards(model.datasets)
+    yield from model.copy_shards(model.copies.values())
+    yield from (system.path(paths.BACKEND) for system in model.systems)
+
+
+def _folder(file: str) -> str:
+    return str(Path(file).parent)

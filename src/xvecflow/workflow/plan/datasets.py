@@ -1,7 +1,8 @@
-"""The audio that a config names: found, fingerprinted and grouped into datasets."""
+"""Finds and fingerprints the audio that a config names, and groups it into datasets."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
@@ -22,20 +23,66 @@ from xvecflow.formats.digests import digest
 from xvecflow.synthesis.layout import listed_files, mean_seconds
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
-from xvecflow.workflow.plan.listed_sides import ListedSides, listed_sides, with_ancestors
-from xvecflow.workflow.plan.sources import Dataset, Source, absolute, under_key
-from xvecflow.workflow.plan.surveyor import Invocation, Surveyor
+from xvecflow.workflow.plan.sources import (
+    AudioScanner,
+    Dataset,
+    Invocation,
+    Source,
+    absolute,
+    under_key,
+)
+from xvecflow.workflow.plan.trials import list_facts
 
 _UTTERANCES_PER_SHARD = 5000
 _FEWEST_SHARDS, _MOST_SHARDS = 2, 64
 
 
-class Catalogue:
+@dataclass
+class ListedSides:
+    """What the lists ask of one dataset."""
+
+    lists: list[str] = field(default_factory=list)
+    """Those that name sides of it."""
+    channels: set[int | None] = field(default_factory=set)
+    """Counted from 0, with None for an empty cell."""
+    needs_mix: bool = False
+    """Whether another list names its recordings with no side."""
+
+
+def listed_sides(config: Config) -> dict[str, ListedSides]:
+    """By dataset, for those of which a list names sides, directly or through `from`."""
+    found = {name: ListedSides() for name in config.datasets}
+    for name, settings in config.trials.items():
+        channels = list_facts(name, settings).channels if settings.file else [[], []]
+        roles = [
+            (with_ancestors(config, [dataset]), named)
+            for dataset, named in zip(settings.sides(name), channels, strict=True)
+        ]
+        sided = {dataset for datasets, named in roles if named for dataset in datasets}
+        for datasets, named in roles:
+            for dataset in datasets:
+                found[dataset].lists += [name] if named else []
+                # An enrollment with no side, in a list that has sides, is like an empty cell.
+                found[dataset].channels.update(named or [None] * (dataset in sided))
+                found[dataset].needs_mix |= dataset not in sided
+    return {name: each for name, each in found.items() if each.lists}
+
+
+def with_ancestors(config: Config, names: Iterable[str]) -> set[str]:
+    """Return these datasets, and all that they are made from."""
+    return {
+        each
+        for name in names
+        for each in (name, *with_ancestors(config, config.datasets[name].parents))
+    }
+
+
+class AudioInventory:
     def __init__(
         self, config: Config, revisions: Mapping[str, str], invocation: Invocation
     ) -> None:
         self._config, self._revisions = config, revisions
-        self.surveyor = Surveyor(invocation, config.watch_audio)
+        self.scanner = AudioScanner(invocation, config.watch_audio)
         self.sources: dict[str, Source] = {}
         self.datasets: dict[str, Dataset] = {}
         self.synthesis_flags: dict[str, list[str]] = {}
@@ -54,7 +101,7 @@ class Catalogue:
     def clips(self, kind: Corruption, folder: Path) -> str:
         """Return the key of an augmentation folder's files."""
         if (kind, folder) not in self._clip_keys:
-            facts = self.surveyor.facts(folder, kind, lambda: Listing(clips_of(kind, folder), []))
+            facts = self.scanner.facts(folder, kind, lambda: Listing(clips_of(kind, folder), []))
             self._clip_keys[kind, folder] = facts.fingerprint
             arguments = flags(kind=kind, folder=folder) + self._memory_flags(facts)
             self.clip_flags[facts.fingerprint] = arguments
@@ -62,7 +109,7 @@ class Catalogue:
 
     def _memory_flags(self, facts: Facts) -> list[str]:
         watched = self._config.watch_audio
-        return flags(state=facts.state, memory=paths.AUDIO_MEMORY) if watched else []
+        return flags(state=facts.state, memory=paths.CHECKSUM_CACHE) if watched else []
 
     def _dataset(self, name: str) -> Dataset:
         if name not in self.datasets:
@@ -151,7 +198,7 @@ class Catalogue:
             part=dataset.part,
         )
         if dataset.channel == "each":
-            memory = paths.LAST_LOOKS / f"channels-{digest(settings.changed())}.json"
+            memory = paths.SCAN_CACHE / f"channels-{digest(settings.changed())}.json"
             # Audio that a job makes is listed only once, and is named by these settings.
             remembered = str(memory) if dataset.path else None
             more = {"keep_mix": keep_mix, "channel_memory": remembered}
@@ -163,7 +210,7 @@ class Catalogue:
         elif dataset.download:
             made_in, settings, facts = self._downloaded(dataset.download, settings)
         else:
-            facts = self.surveyor.facts(
+            facts = self.scanner.facts(
                 Path(settings.path), settings.changed(), lambda: list_source(settings), *lists
             )
         key = digest(facts.fingerprint, self._revisions["data"])

@@ -1,4 +1,4 @@
-"""The job that gathers every evaluation into metrics.tsv."""
+"""The jobs that write the tables of results: metrics.tsv and diarization.tsv."""
 
 from pathlib import Path
 
@@ -6,11 +6,17 @@ from xvecflow.backend.choice import read_choice
 from xvecflow.backend.evaluation import Evaluation, read_evaluation
 from xvecflow.formats.tsv import write_tsv
 
-COLUMNS = (
+METRICS_COLUMNS = (
     *("model", "layer", "backend", "trials", "eer", "min_dcf"),
     *("eer_low", "eer_high", "min_dcf_low", "min_dcf_high"),
     *("count", "targets", "unscored", "speakers", "chosen", "synthetic"),
     *("act_dcf", "cllr", "min_cllr", "calibrated_on"),
+)
+
+_SHARES = ("der", "missed", "false_alarm", "confusion")
+DER_COLUMNS = (
+    *("model", "dataset", *_SHARES, "collar", "overlap", "stop", "tuned_on"),
+    *("recordings", "empty", "scored", "right_count", "jer", "definition"),
 )
 
 
@@ -25,7 +31,7 @@ def write_metrics(
         counts = (each.count, each.targets, each.unscored, each.speakers)
         flags = ("yes" if flag else "no" for flag in (system in chosen, each.trials in synthetic))
         rows.append((*system, each.trials, *_rate_cells(each), *counts, *flags, *_cost_cells(each)))
-    write_tsv(output, COLUMNS, rows)
+    write_tsv(output, METRICS_COLUMNS, rows)
 
 
 def _cost_cells(evaluation: Evaluation) -> list[str]:
@@ -45,3 +51,21 @@ def _rate_cells(evaluation: Evaluation) -> list[str]:
         *([f"{100 * bound:.3f}" for bound in rates.eer_interval or ()] or ["", ""]),
         *([f"{bound:.4f}" for bound in rates.min_dcf_interval or ()] or ["", ""]),
     ]
+
+
+def write_der_table(outcomes: list[Path], output: Path) -> None:
+    """Write a row per model and dataset. The DER's parts are in percent of reference speech."""
+    # Imported here, since write_metrics needs no scipy.
+    from xvecflow.diarization.outcome import read_outcome
+
+    rows = []
+    for each in map(read_outcome, outcomes):
+        errors, shares = each.errors, [""] * (len(_SHARES) + 2)
+        if errors and errors.speech:
+            shares = [f"{100 * part / errors.speech:.2f}" for part in (errors.wrong, *errors[1:])]
+            shares += [f"{each.collar:g}", "scored" if each.score_overlap else "left out"]
+        counts = (each.recordings, each.empty, each.scored, each.right_count)
+        jer = each.jaccard.rate if each.jaccard else None
+        last = ("" if jer is None else f"{100 * jer:.2f}", each.definition if shares[0] else "")
+        rows.append((each.model, each.dataset, *shares, each.stop, each.tuned_on, *counts, *last))
+    write_tsv(output, DER_COLUMNS, rows)

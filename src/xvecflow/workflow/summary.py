@@ -35,6 +35,23 @@ def closing_lines(
     return [*lines, f"Report: {report.absolute()}"]
 
 
+def der_lines(table: Path) -> list[str]:
+    lines = []
+    for row in read_tsv(table):
+        figure = "no reference speech, so no DER"
+        if row["der"]:
+            tuned_here = " here: optimistic" if row["tuned_on"] == row["dataset"] else ""
+            # A table of release 0.1 has neither a definition nor a JER.
+            definition = row.get("definition", "pyannote")
+            jer = f", JER {row['jer']}%" if row.get("jer") else ""
+            figure = (
+                f"DER {row['der']}% (collar {row['collar']} s each side, overlap "
+                f"{row['overlap']}, {row['stop']}{tuned_here}; {definition}'s definition){jer}"
+            )
+        lines.append(f"Diarized {row['dataset']} with {row['model']}: {figure}")
+    return [*lines, f"RTTM files: {table.with_suffix('')}/"]
+
+
 def _cells(row: dict[str, str]) -> tuple[str, ...]:
     def number(column: str, decimals: int) -> str:
         return f"{float(row[column]):.{decimals}f}" if row[column] else "-"
