@@ -8,7 +8,7 @@ import torch
 
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.choice import read_choice
+from xvecflow.backend.evaluation import read_choice
 from xvecflow.config.model_card import read_features
 from xvecflow.corpus.datasets.listing import list_dataset
 from xvecflow.corpus.trials.lists import read_trials

@@ -14,7 +14,7 @@ from measure import print_beside_target, run_workflow
 
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.choice import read_choice
+from xvecflow.backend.evaluation import read_choice
 from xvecflow.config.model_card import read_features
 from xvecflow.config.rttm import RttmSettings
 from xvecflow.config.yaml_files import read_yaml

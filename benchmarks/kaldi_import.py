@@ -10,8 +10,7 @@ import torch
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import AudioSource
 from xvecflow.backend.backend import Backend
-from xvecflow.extraction.extractor import Extractor
-from xvecflow.extraction.int8 import Int8Extractor
+from xvecflow.extraction.extractor import Extractor, Int8Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.scores import read_scores
 from xvecflow.metrics.detection import equal_error_rate, min_dcf

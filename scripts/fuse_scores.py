@@ -1,6 +1,6 @@
 """Fuse several systems' scores on a trial list, and measure the fusion's error rates."""
 
-from xvecflow.backend.fusion_stage import fuse_scores
+from xvecflow.backend.evaluation_stage import fuse_scores
 from xvecflow.workflow.jobs.step import run
 
 run(

@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from xvecflow.backend.copies import choose_copies
 from xvecflow.corpus.selection import CopyChoice, Selection
+from xvecflow.extraction.stage import choose_copies
 from xvecflow.features.store import Entry, Shard, write_shard
 
 CLEAN = [Entry(f"u{n}", f"s{n % 2}", seconds=n) for n in range(12)]

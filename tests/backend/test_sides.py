@@ -3,9 +3,8 @@ import pytest
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.plda import Plda
-from xvecflow.backend.sides import average_side, side_rows
 from xvecflow.backend.steps import NormalizeLength
-from xvecflow.backend.xvector_set import Xvectors
+from xvecflow.backend.xvector_set import Xvectors, average_side, side_rows
 from xvecflow.corpus.trials.resolved import Side
 
 

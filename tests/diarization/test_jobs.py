@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.choice import Choice, write_choice
 from xvecflow.backend.cosine import Cosine
+from xvecflow.backend.evaluation import Choice, write_choice
 from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import Recording, write_recordings
 from xvecflow.corpus.trials.resolved import ResolvedTrials, Side

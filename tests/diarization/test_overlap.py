@@ -26,7 +26,7 @@ from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.speech import SpeechTimes
 from xvecflow.formats.rttm import Turn, read_rttm
 from xvecflow.metrics.der import compare
-from xvecflow.models.pretrained.importable import describe_import
+from xvecflow.models.pretrained.registry import describe_import
 from xvecflow.system.importing import network_of
 
 VOICES = 4

@@ -26,7 +26,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.errors import InputError
 from xvecflow.export.kaldi import export_kaldi
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.models.pretrained.importable import describe_import
+from xvecflow.models.pretrained.registry import describe_import
 from xvecflow.system.importing import import_system
 
 DROPOUTS = """

@@ -22,13 +22,13 @@ from export.model_folders import (
 from features.signals import bursts
 
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.choice import read_choice
+from xvecflow.backend.evaluation import read_choice
 from xvecflow.config.model_card import read_features
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.kaldi_arrays import write_plda
 from xvecflow.models.folder import model_files
-from xvecflow.models.pretrained.importable import describe_import
+from xvecflow.models.pretrained.registry import describe_import
 from xvecflow.system.calibration import read_calibration
 from xvecflow.system.importing import import_system
 
@@ -188,7 +188,7 @@ def test_the_files_to_fingerprint_are_all_that_matter(trained, tmp_path):
 
 def test_describing_needs_no_torch(trained):
     code = (
-        "import sys, pathlib; from xvecflow.models.pretrained.importable import describe_import; "
+        "import sys, pathlib; from xvecflow.models.pretrained.registry import describe_import; "
         "describe_import(pathlib.Path(sys.argv[1])); sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, trained], check=True)

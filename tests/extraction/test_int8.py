@@ -7,8 +7,7 @@ from export.model_folders import our_model
 from models.example_networks import DIM, TANGLED, random_network, shipped
 
 from xvecflow.config.model_card import WEIGHTS
-from xvecflow.extraction.extractor import Extractor
-from xvecflow.extraction.int8 import Int8Extractor
+from xvecflow.extraction.extractor import Extractor, Int8Extractor
 from xvecflow.extraction.stage import extract_xvectors
 from xvecflow.features.store import Entry, write_shard
 from xvecflow.formats.xvectors import XvectorShard

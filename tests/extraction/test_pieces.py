@@ -6,11 +6,9 @@ import torch
 from models.example_networks import DIM, TANGLED, random_network, shipped
 
 from xvecflow.diarization.windows import Spacing, Windows
-from xvecflow.extraction.extractor import Extractor
-from xvecflow.extraction.pieces import PieceExtractor
+from xvecflow.extraction.extractor import Extractor, PieceExtractor
 from xvecflow.models.xconfig.graph import build_graph
-from xvecflow.models.xconfig.locality import locality
-from xvecflow.models.xconfig.spec import XconfigSpec
+from xvecflow.models.xconfig.spec import XconfigSpec, locality
 
 STRIDED = """
 input name=input dim=${feat_dim}

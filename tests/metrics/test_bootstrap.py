@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from xvecflow.formats.scores import UNSCORED
 from xvecflow.metrics import bootstrap
 from xvecflow.metrics.bootstrap import SpeakerTrials, speaker_intervals
-from xvecflow.metrics.detection import crossing, equal_error_rate, lowest_cost, min_dcf
-from xvecflow.metrics.ranking import rank_trials
+from xvecflow.metrics.detection import crossing, equal_error_rate, lowest_cost, min_dcf, rank_trials
 
 
 def speaker_trials(speakers, seed, each=40):

@@ -7,13 +7,16 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from xvecflow.backend.calibration import Durations, average_standardised, fit_calibration
-from xvecflow.backend.choice import Choice, write_choice
-from xvecflow.backend.evaluation import costs
-from xvecflow.backend.logistic import fit_logistic
+from xvecflow.backend.calibration import (
+    Durations,
+    average_standardised,
+    fit_calibration,
+    fit_logistic,
+)
+from xvecflow.backend.evaluation import Choice, costs, write_choice
 from xvecflow.errors import InputError
 from xvecflow.formats.scores import UNSCORED
-from xvecflow.metrics.costs import actual_dcf, cllr, min_cllr
+from xvecflow.metrics.detection import actual_dcf, cllr, min_cllr
 from xvecflow.system.calibration import read_calibration, write_calibration
 
 

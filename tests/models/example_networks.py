@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 
 from xvecflow.models.xconfig.graph import build_graph
+from xvecflow.models.xconfig.interpreter.layers import BatchNorm
 from xvecflow.models.xconfig.interpreter.network import Network
-from xvecflow.models.xconfig.interpreter.normalisation import BatchNorm
 
 DIM = 7
 SHIPPED = Path(__file__).resolve().parents[2] / "config" / "networks"

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 from xvecflow.models.xconfig import operations as op
-from xvecflow.models.xconfig.interpreter.attentive_pooling import AttentivePooling
+from xvecflow.models.xconfig.interpreter.pooling import AttentivePooling
 
 MEAN = "stats-layer name=stats config=mean+stddev(0:1:1:999)"
 

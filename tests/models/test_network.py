@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from models.example_networks import DIM, TANGLED, padded, random_network, shipped
 
 from xvecflow.models.xconfig.graph import build_graph
-from xvecflow.models.xconfig.interpreter.layers import Dropout
+from xvecflow.models.xconfig.interpreter.layers import BatchNorm, Dropout
 from xvecflow.models.xconfig.interpreter.network import Network
-from xvecflow.models.xconfig.interpreter.normalisation import BatchNorm
 from xvecflow.models.xconfig.interpreter.pooling import StatsPooling
 
 EXAMPLES = pytest.mark.parametrize("text", [shipped("tiny"), TANGLED], ids=["tiny", "tangled"])

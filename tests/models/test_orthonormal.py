@@ -2,7 +2,7 @@ import pytest
 import torch
 from models.example_networks import random_network
 
-from xvecflow.models.xconfig.interpreter.orthonormal import orthonormalise
+from xvecflow.models.xconfig.interpreter.network import orthonormalise
 from xvecflow.models.xconfig.operations import FLOATING
 
 

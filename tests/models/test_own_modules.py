@@ -15,9 +15,9 @@ from xvecflow.export.onnx_model import build_model
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.quantise import expand, quantise
-from xvecflow.models.building import build_network
 from xvecflow.models.modules import definitions
 from xvecflow.models.modules.probe import probe_into
+from xvecflow.models.weights import build_network
 
 DIM = 10
 CPU = torch.device("cpu")

@@ -6,7 +6,7 @@ import torch
 
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.models.modules.redimnet import ReDimNet
-from xvecflow.models.pretrained.published import KALDI_FBANK
+from xvecflow.models.pretrained.source import KALDI_FBANK
 
 
 def features_of(speech, bins, frames):

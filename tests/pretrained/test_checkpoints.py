@@ -9,7 +9,7 @@ import torch
 from xvecflow.errors import InputError
 from xvecflow.models.modules.built_in import build_built_in
 from xvecflow.models.pretrained.checkpoints import load_published, read_tensors
-from xvecflow.models.pretrained.published import KALDI_FBANK, Published
+from xvecflow.models.pretrained.source import KALDI_FBANK, Published
 
 WEIGHT = torch.arange(600.0)
 ARGS = {"channels": [4], "kernel_sizes": [3], "dilations": [1], "embedding_size": 2}

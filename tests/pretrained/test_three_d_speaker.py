@@ -17,7 +17,7 @@ from xvecflow.errors import InputError
 from xvecflow.models.modules.built_in import build_built_in
 from xvecflow.models.pretrained import three_d_speaker
 from xvecflow.models.pretrained.checkpoints import load_published
-from xvecflow.models.pretrained.sources import find_source
+from xvecflow.models.pretrained.registry import find_source
 
 WEIGHTS = "campplus_cn_common.bin"
 MODELSCOPE = json.dumps(

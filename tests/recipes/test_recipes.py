@@ -17,7 +17,7 @@ from recipes.mirror import archive, checksum, serving
 
 from xvecflow.augment.sources import clip_files
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.choice import read_choice
+from xvecflow.backend.evaluation import read_choice
 from xvecflow.config.model_card import read_features
 from xvecflow.config.resolve import resolve_config
 from xvecflow.config.yaml_files import merge, read_yaml

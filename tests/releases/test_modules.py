@@ -19,11 +19,10 @@ from xvecflow.config.model_card import ModelCard, read_features, write_descripti
 from xvecflow.config.training import TrainSettings
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.models.building import build_network
 from xvecflow.models.modules.built_in import BUILT_IN, build_built_in
 from xvecflow.models.modules.definitions import describe_module
-from xvecflow.models.pretrained.importable import describe_import
-from xvecflow.models.weights import load_network, save_weights
+from xvecflow.models.pretrained.registry import describe_import
+from xvecflow.models.weights import build_network, load_network, save_weights
 from xvecflow.workflow.plan.imports import HubPins
 
 SAMPLES = (np.sin(np.arange(8001) ** 1.5 / 500) / 3).astype(np.float32)

@@ -15,8 +15,15 @@ import soundfile
 from xvecflow.analysis.tables import write_metrics
 from xvecflow.audio.source import AudioSource
 from xvecflow.backend.calibration import Calibration
-from xvecflow.backend.choice import Choice, write_choice
-from xvecflow.backend.evaluation import Evaluation, costs, error_rates, histogram, write_evaluation
+from xvecflow.backend.evaluation import (
+    Choice,
+    Evaluation,
+    costs,
+    error_rates,
+    histogram,
+    write_choice,
+    write_evaluation,
+)
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.model_card import ModelCard, write_description
 from xvecflow.config.training import TrainSettings

@@ -12,12 +12,12 @@ from export.model_folders import FEATURES, our_model, our_xvectors
 from projects import QUICK, ROOT, Project, all_pairs, voices, voxceleb_list
 from safetensors.numpy import load_file
 
-from xvecflow.backend.choice import read_choice
+from xvecflow.backend.evaluation import read_choice
 from xvecflow.config.resolve import resolve_config
 from xvecflow.errors import InputError
 from xvecflow.export.kaldi import export_kaldi
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.models.pretrained.importable import describe_import
+from xvecflow.models.pretrained.registry import describe_import
 from xvecflow.system.import_stage import import_network
 from xvecflow.system.stage import choose_system
 from xvecflow.workflow.plan import Invocation, Plan

@@ -19,7 +19,7 @@ from xvecflow import System
 from xvecflow.config.yaml_files import merge, read_yaml
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.models.modules.built_in import build_built_in
-from xvecflow.models.pretrained.published import KALDI_FBANK
+from xvecflow.models.pretrained.source import KALDI_FBANK
 
 ARGS = {"depth": 18, "embedding_size": 8}
 SETTINGS = {

@@ -19,7 +19,7 @@ from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import AudioSource
 from xvecflow.backend.backend import Backend, train_backend
 from xvecflow.backend.calibration import Durations
-from xvecflow.backend.choice import read_choice
+from xvecflow.backend.evaluation import read_choice
 from xvecflow.config.backends import BackendSettings
 from xvecflow.config.model_card import read_features
 from xvecflow.extraction.extractor import Extractor

@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.analysis.results import Estimate, ListResults, Result
-from xvecflow.backend.speakers import number_speakers
-from xvecflow.backend.tuning import score_columns
+from xvecflow.backend.evaluation import number_speakers
+from xvecflow.backend.evaluation_stage import score_columns
 from xvecflow.corpus.trials.resolved import ResolvedTrials
 from xvecflow.formats.scores import UNSCORED
 from xvecflow.metrics.bootstrap import FEWEST_SPEAKERS, SpeakerTrials
-from xvecflow.metrics.detection import crossing
-from xvecflow.metrics.ranking import rank_trials
+from xvecflow.metrics.detection import crossing, rank_trials
 
 Scores = NDArray[np.float64]
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xvecflow.analysis.system_name import SystemName
-from xvecflow.backend.choice import Choice
-from xvecflow.backend.evaluation import Costs, Evaluation, read_evaluation
+from xvecflow.backend.evaluation import Choice, Costs, Evaluation, read_evaluation
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.formats.versioned import damaged
 

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from xvecflow.backend.choice import read_choice
-from xvecflow.backend.evaluation import Evaluation, read_evaluation
+from xvecflow.backend.evaluation import Evaluation, read_choice, read_evaluation
 from xvecflow.formats.tsv import write_tsv
 
 METRICS_COLUMNS = (

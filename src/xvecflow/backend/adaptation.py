@@ -3,12 +3,10 @@
 import numpy as np
 
 from xvecflow.arrays import Float64s
-from xvecflow.backend.batches import Batches, gather_unlabelled
 from xvecflow.backend.fitting import Fitted
-from xvecflow.backend.lda import diagonalize
-from xvecflow.backend.method import SAMPLES_PER_DIMENSION
+from xvecflow.backend.lda import SAMPLES_PER_DIMENSION, diagonalize
 from xvecflow.backend.plda import Plda
-from xvecflow.backend.statistics import SpeakerStatistics
+from xvecflow.backend.statistics import Batches, SpeakerStatistics, gather_unlabelled
 from xvecflow.backend.steps import Project, Subtract
 from xvecflow.config.backends import BackendSettings
 

@@ -11,11 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from xvecflow.arrays import Float64s
 from xvecflow.backend.adaptation import adapted
-from xvecflow.backend.batches import Batches, checked, mean_of
 from xvecflow.backend.cohort import Cohort, Spread, gather_cohort
 from xvecflow.backend.fitting import fit
 from xvecflow.backend.products import Index, pair_products
-from xvecflow.backend.statistics import Counts
+from xvecflow.backend.statistics import Batches, Counts, checked, mean_of
 from xvecflow.backend.steps import Step, Subtract, apply_steps
 from xvecflow.backend.storage import Scorer, read_backend, write_backend
 from xvecflow.config.backends import BackendSettings

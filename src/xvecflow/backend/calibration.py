@@ -1,4 +1,4 @@
-"""From the scores of one system, or of several, to log-likelihood ratios."""
+"""Calibration and fusion: from the scores of one or more systems to log-likelihood ratios."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from xvecflow.arrays import Float64s
-from xvecflow.backend.logistic import fit_logistic
 from xvecflow.formats.scores import UNSCORED
 
 # Penalties on weights, for one speaker's worth of trials: a list tells about as much as it has
@@ -17,6 +16,9 @@ _SCORE_PENALTY, _DURATION_PENALTY = 0.03, 0.2
 # Weights are penalised per standard deviation, which must not be taken as smaller than these:
 # a share of the gap between the two kinds of score, and a spread of the logarithms of seconds.
 _LEAST_SHARE_OF_GAP, _LEAST_LOG_DEVIATION = 1 / 8, 0.5
+
+_MOST_STEPS = 100
+_TOLERANCE = 1e-13
 
 
 class Durations(NamedTuple):
@@ -122,3 +124,33 @@ def _log_seconds(durations: Durations, bounds: tuple[float, float]) -> Float64s:
     sides = np.stack(np.broadcast_arrays(*durations), axis=-1)
     logs: Float64s = np.log(np.sort(sides, axis=-1).clip(*bounds))
     return logs
+
+
+def fit_logistic(
+    columns: Float64s, labels: NDArray[np.bool_], prior: float, penalties: Float64s
+) -> tuple[Float64s, float]:
+    """Return the weights and offset that give log-likelihood ratios.
+
+    They minimise the cross entropy at `prior`, as a share of the prior's own entropy, plus
+    `penalties @ weights**2 / 2`.
+    """
+    entropy = -prior * np.log(prior) - (1 - prior) * np.log1p(-prior)
+    shares = np.where(labels, prior / labels.sum(), (1 - prior) / (~labels).sum()) / entropy
+    signed = np.column_stack([columns, np.ones(len(labels))]) * np.where(labels, 1, -1)[:, None]
+    ridge, log_odds = np.append(penalties, 0), np.log(prior / (1 - prior))
+
+    def cost(weights: Float64s) -> float:
+        return float(shares @ np.logaddexp(0, -signed @ weights) + ridge @ weights**2 / 2)
+
+    weights = np.append(np.zeros(len(penalties)), log_odds)
+    for _ in range(_MOST_STEPS):
+        wrong = np.exp(-np.logaddexp(0, signed @ weights))
+        gradient = ridge * weights - (shares * wrong) @ signed
+        hessian = signed.T * (shares * wrong * (1 - wrong)) @ signed + np.diag(ridge)
+        step, before = np.linalg.solve(hessian, gradient), cost(weights)
+        while gradient @ step > _TOLERANCE and cost(weights - step) >= before:
+            step /= 2
+        if gradient @ step <= _TOLERANCE:
+            break
+        weights = weights - step
+    return weights[:-1], float(weights[-1] - log_odds)

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.arrays import Float64s
-from xvecflow.backend.batches import Batches, blocks
-from xvecflow.backend.statistics import Counts
+from xvecflow.backend.statistics import Batches, Counts, blocks
 from xvecflow.config.backends import BackendSettings
 
 FEWEST_MEMBERS = 10

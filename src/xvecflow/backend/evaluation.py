@@ -1,4 +1,4 @@
-"""All that is reported about one list of scores."""
+"""The stored results of evaluating a score file, and the record of which system was chosen."""
 
 from pathlib import Path
 
@@ -7,15 +7,25 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from xvecflow.backend.calibration import Calibration
+from xvecflow.corpus.trials.resolved import Side
 from xvecflow.formats.scores import UNSCORED
 from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.metrics.bootstrap import speaker_intervals
-from xvecflow.metrics.costs import actual_dcf, cllr, min_cllr
-from xvecflow.metrics.detection import det_points, equal_error_rate, min_dcf
+from xvecflow.metrics.detection import (
+    actual_dcf,
+    cllr,
+    det_points,
+    equal_error_rate,
+    min_cllr,
+    min_dcf,
+)
 
 EVALUATION_FORMAT = Format("evaluation", 1)
 
 _HISTOGRAM_BINS = 60
+
+SYSTEM_FORMAT = Format("system", 1)
+SYSTEM_FILE = "system.json"
 
 
 class ErrorRates(BaseModel):
@@ -107,3 +117,28 @@ def write_evaluation(path: Path, evaluation: Evaluation) -> None:
 
 def read_evaluation(path: Path) -> Evaluation:
     return Evaluation(**read_json(path, EVALUATION_FORMAT))
+
+
+def number_speakers(side: Side, numbers: dict[str, int]) -> NDArray[np.int64] | None:
+    """Return each trial's speaker, or None for a side that is mostly unlabelled."""
+    if 2 * side.speakers.count("") > len(side.speakers):
+        return None
+    numbered = [numbers.setdefault(speaker, len(numbers)) for speaker in side.speakers]
+    return np.array(numbered, dtype=np.int64)[side.of_trial]
+
+
+class Choice(BaseModel):
+    model: str
+    layer: str
+    backend: str
+    chosen_on: str | None
+    """The trial list that decided. With None, the first layer and back end were taken."""
+    calibrated: bool = False
+
+
+def write_choice(system: Path, choice: Choice) -> None:
+    write_json(system / SYSTEM_FILE, SYSTEM_FORMAT, choice.model_dump())
+
+
+def read_choice(system: Path) -> Choice:
+    return Choice(**read_json(system / SYSTEM_FILE, SYSTEM_FORMAT))

@@ -1,19 +1,34 @@
-"""The job that calibrates a score file and turns it into error rates."""
+"""The jobs that calibrate, fuse and evaluate score files."""
 
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.backend.evaluation import Evaluation, costs, error_rates, histogram, write_evaluation
-from xvecflow.backend.speakers import number_speakers
-from xvecflow.backend.tuning import first_durations, score_columns, tune
+from xvecflow.backend.calibration import (
+    Calibration,
+    Durations,
+    average_standardised,
+    fit_calibration,
+)
+from xvecflow.backend.evaluation import (
+    Evaluation,
+    costs,
+    error_rates,
+    histogram,
+    number_speakers,
+    read_choice,
+    write_evaluation,
+)
 from xvecflow.config.calibration import CalibrationSettings
 from xvecflow.corpus.trials.resolved import ResolvedTrials
 from xvecflow.formats.atomic import write_text
-from xvecflow.formats.scores import UNSCORED, write_scores
+from xvecflow.formats.durations import read_durations
+from xvecflow.formats.scores import UNSCORED, read_scores, write_scores
+from xvecflow.formats.versioned import damaged
 
 logger = logging.getLogger(__name__)
 
@@ -85,3 +100,88 @@ def measure(
         histogram=histogram(scores, labels),
         costs=None if llrs is None or labels is None else costs(llrs, labels),
     )
+
+
+def fuse_scores(
+    scores: list[Path],
+    trials: Path,
+    systems: list[Path],
+    output: Path,
+    evaluation: Path,
+    members: list[str],
+    candidates: list[str],
+    model: str,
+    layer: str,
+    backend: str,
+    name: str,
+    tune_on: str | None = None,
+    calibration: CalibrationSettings | None = None,
+    tuning_trials: Path | None = None,
+    tuning_scores: Sequence[Path] = (),
+    durations: Sequence[Path] = (),
+    tuning_durations: Sequence[Path] = (),
+) -> None:
+    """Fuse `members`: each is model/layer/backend, or a model whose folder is among `systems`.
+
+    Scores and durations have a file for each of `candidates`.
+    """
+    chosen = {c.model: f"{c.model}/{c.layer}/{c.backend}" for c in map(read_choice, systems)}
+    fused = [chosen.get(member, member) for member in members]
+
+    def own(files: Sequence[Path]) -> list[Path]:
+        return [files[candidates.index(each)] for each in fused] if files else []
+
+    resolved, fitted = ResolvedTrials.load(trials), None
+    columns = score_columns(own(scores), resolved)
+    if tune_on and tuning_trials:
+        fitted = tune(
+            tune_on, tuning_trials, own(tuning_scores), own(tuning_durations), calibration
+        )
+    if fitted:
+        values = fitted.llrs(columns, first_durations(own(durations)))
+    else:
+        values = average_standardised(columns)
+    write_scores(output, resolved.enroll.name_per_trial(), resolved.test.name_per_trial(), values)
+    measured = measure((model, layer, backend), name, resolved, values, values if fitted else None)
+    details = {"calibration": fitted, "members": fused}
+    write_evaluation(evaluation, measured.model_copy(update=details))
+
+
+def tune(
+    name: str,
+    trials: Path,
+    scores: Sequence[Path],
+    durations: Sequence[Path],
+    settings: CalibrationSettings | None,
+) -> Calibration | None:
+    """Fit on the list called `name`, with a score file for each system to combine."""
+    resolved, fitted = ResolvedTrials.load(trials), None
+    if resolved.labels is not None:
+        columns, prior = score_columns(scores, resolved), (settings or CalibrationSettings()).prior
+        fitted = fit_calibration(
+            columns, resolved.labels, name, _speakers(resolved), prior, first_durations(durations)
+        )
+    if fitted is None:
+        logger.warning("The list '%s' lacks scored trials of both kinds: no calibration.", name)
+    elif not any(fitted.slopes):
+        logger.warning("%s: is no better than chance, so the ratios ignore the scores.", scores[0])
+    return fitted
+
+
+def score_columns(files: Sequence[Path], resolved: ResolvedTrials) -> NDArray[np.float64]:
+    columns, count = [read_scores(path) for path in files], len(resolved.test.of_trial)
+    for path, values in zip(files, columns, strict=True):
+        if len(values) != count:
+            raise damaged(path, f"{len(values)} scores for {count} trials")
+    return np.column_stack(columns)
+
+
+def first_durations(files: Sequence[Path]) -> Durations | None:
+    """Systems that are fused heard the same audio, so the first one's durations serve."""
+    return Durations(*read_durations(files[0])) if files else None
+
+
+def _speakers(resolved: ResolvedTrials) -> float:
+    """Count the enrolled speakers. For n enrollments without labels, guess the root of n."""
+    speakers = resolved.enroll.speakers
+    return len(set(speakers) - {""}) + math.sqrt(speakers.count(""))

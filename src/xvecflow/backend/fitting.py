@@ -3,13 +3,10 @@
 from typing import NamedTuple
 
 from xvecflow.arrays import Float64s
-from xvecflow.backend.batches import Batches, gather, mean_of
 from xvecflow.backend.cosine import Cosine
-from xvecflow.backend.lda import train_lda
-from xvecflow.backend.method import choose_method
-from xvecflow.backend.plda import train_plda
-from xvecflow.backend.shrinkage import train_shrunk_plda, whitening
-from xvecflow.backend.statistics import SpeakerStatistics
+from xvecflow.backend.lda import choose_method, train_lda
+from xvecflow.backend.plda import train_plda, train_shrunk_plda, whitening
+from xvecflow.backend.statistics import Batches, SpeakerStatistics, gather, mean_of
 from xvecflow.backend.steps import NormalizeLength, Project, Step, Subtract
 from xvecflow.backend.storage import Scorer
 from xvecflow.config.backends import BackendSettings

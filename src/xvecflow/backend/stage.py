@@ -10,9 +10,8 @@ import numpy as np
 
 from xvecflow.arrays import Float64s
 from xvecflow.backend.backend import Backend, train_backend
-from xvecflow.backend.batches import Batches
-from xvecflow.backend.sides import side_rows
-from xvecflow.backend.xvector_set import XvectorSet
+from xvecflow.backend.statistics import Batches
+from xvecflow.backend.xvector_set import XvectorSet, side_rows
 from xvecflow.config.backends import BackendSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.trials.resolved import ResolvedTrials

@@ -41,7 +41,7 @@ def export(
 
         # Once Kaldi's folder is filled, the corrected command would be refused.
         check_onnx_output(onnx)
-    from xvecflow.models.pretrained.sources import locate
+    from xvecflow.models.pretrained.registry import locate
 
     path, _ = locate(system)
     if kaldi:

@@ -33,7 +33,7 @@ def import_model(
 ) -> None:
     """Keep a trained model as a system, in a folder that needs no hub and can be moved."""
     from xvecflow.config.yaml_files import read_inline
-    from xvecflow.models.pretrained.sources import locate
+    from xvecflow.models.pretrained.registry import locate
 
     given = read_inline("--features", features)
     path, commit = locate(source)

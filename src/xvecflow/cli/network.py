@@ -71,8 +71,7 @@ def network(
 def _trained_model(name: str, shipped: Path) -> "tuple[NetworkSpec, str] | None":
     """Return its network and its layer."""
     from xvecflow.config.initial_models import NNET3
-    from xvecflow.models.pretrained.importable import describe_import
-    from xvecflow.models.pretrained.sources import find_source, locate
+    from xvecflow.models.pretrained.registry import describe_import, find_source, locate
     from xvecflow.models.registry import built_in_names
 
     if name in built_in_names(shipped):

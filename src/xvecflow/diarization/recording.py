@@ -20,8 +20,7 @@ from xvecflow.diarization.speakers import Segment
 from xvecflow.diarization.stretches import Stretch, turns_of
 from xvecflow.diarization.tree import Cluster
 from xvecflow.diarization.windows import Spacing, Windows
-from xvecflow.extraction.extractor import Extractor
-from xvecflow.extraction.pieces import Embed, PieceExtractor
+from xvecflow.extraction.extractor import Embed, Extractor, PieceExtractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.speech import SpeechTimes
 from xvecflow.formats.rttm import Turn

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.choice import read_choice
+from xvecflow.backend.evaluation import read_choice
 from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import read_recordings
 from xvecflow.diarization.count import SpeakerCount

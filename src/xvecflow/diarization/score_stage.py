@@ -9,8 +9,7 @@ import numpy as np
 
 from xvecflow.arrays import Float32s
 from xvecflow.backend.backend import Backend
-from xvecflow.backend.sides import average_side
-from xvecflow.backend.xvector_set import XvectorSet
+from xvecflow.backend.xvector_set import XvectorSet, average_side
 from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
 from xvecflow.diarization import trials as scoring
 from xvecflow.diarization.shards import SystemKey, read_candidates, read_segments

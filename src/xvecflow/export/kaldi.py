@@ -1,17 +1,16 @@
-"""One of our systems as the files that Kaldi's programs run."""
+"""Exporting a system as the files that Kaldi's programs run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.initial_models import NNET3
 from xvecflow.errors import InputError
-from xvecflow.export.nnet3 import write_network
 from xvecflow.formats.atomic import filling, write_text
+from xvecflow.formats.kaldi_nnet3 import Fields, write_nnet3
 from xvecflow.formats.keys import encode_key
 from xvecflow.models.extract_config import format_extract_config
-from xvecflow.models.pretrained.description import EXTRACT_CONFIG, ImportDescription
-from xvecflow.models.pretrained.importable import describe_import
+from xvecflow.models.pretrained.import_description import EXTRACT_CONFIG, ImportDescription
 from xvecflow.models.pretrained.kaldi import folder as names
 from xvecflow.models.pretrained.kaldi.backend import (
     MEAN,
@@ -26,8 +25,19 @@ from xvecflow.models.pretrained.kaldi.features import (
     starts_with_energy,
     write_front_end,
 )
-from xvecflow.models.xconfig.interpreter.network import Network
-from xvecflow.models.xconfig.interpreter.node_weights import weights_by_node
+from xvecflow.models.pretrained.kaldi.nnet3_components import (
+    Weights,
+    as_component,
+    nonlinearity,
+    pooling_components,
+)
+from xvecflow.models.pretrained.kaldi.nnet3_graph import format_descriptor
+from xvecflow.models.pretrained.registry import describe_import
+from xvecflow.models.xconfig.graph import Graph
+from xvecflow.models.xconfig.interpreter.network import Network, weights_by_node
+from xvecflow.models.xconfig.lines import read_lines
+from xvecflow.models.xconfig.nodes import Node
+from xvecflow.models.xconfig.operations import StatsPooling
 from xvecflow.models.xconfig.spec import XconfigSpec
 from xvecflow.system.importing import network_of
 
@@ -162,3 +172,43 @@ def _scoring(files: Sequence[str]) -> list[str]:
     else:
         score = "ivector-compute-dot-products trials ark:ready.ark ark:ready.ark scores"
     return [" |\n  ".join(pipeline), score]
+
+
+def write_network(path: Path, graph: Graph, weights: Mapping[str, Weights]) -> None:
+    """`weights` holds each node's, by its name."""
+    wiring = [f"input-node name=input dim={graph.input.dim}"]
+    components: dict[str, tuple[str, Fields]] = {}
+
+    def add(name: str, component: tuple[str, Fields], inputs: str) -> None:
+        components[name] = component
+        wiring.append(f"component-node name={name} component={name} input={inputs}")
+
+    def rename(name: str) -> str:
+        return "input" if name == graph.input.name else name
+
+    for node in list(graph.nodes.values())[1:]:
+        inputs = format_descriptor(node.inputs, rename)
+        if node.name in ("input", "output"):
+            raise _refusal(graph, node, "has a name that Kaldi reserves")
+        if isinstance(node.operation, StatsPooling):
+            sums = f"{node.layer}-extraction-0-{node.operation.last_frame}"
+            extraction, pooling = pooling_components(node.input_dim, node.operation)
+            add(sums, extraction, inputs)
+            add(node.name, pooling, sums)
+        elif component := as_component(node, weights[node.name]):
+            add(node.name, component, inputs)
+        else:
+            raise _refusal(graph, node, "cannot be exported to Kaldi")
+    softmax = f"{graph.output.layer}.log-softmax"
+    add(softmax, ("LogSoftmax", nonlinearity(graph.output.dim)), graph.output.name)
+    wiring.append(f"output-node name=output input={softmax} objective=linear")
+    write_nnet3(path, wiring, components)
+
+
+def _refusal(graph: Graph, node: Node, fault: str) -> InputError:
+    lines = read_lines(graph.resolved_text(), graph.origin, {})
+    kinds = {line.options.get("name", "").strip("\"'"): line.kind for line in lines}
+    return InputError(
+        f"{graph.origin}: the {kinds[node.layer]} '{node.layer}' {fault}. "
+        "For Kaldi, train with 'network: tdnn', 'etdnn' or 'small'; or export this one to ONNX."
+    )

@@ -15,8 +15,8 @@ from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.atomic import write_bytes
 from xvecflow.formats.versioned import write_json
-from xvecflow.models.pretrained.importable import describe_import
 from xvecflow.models.pretrained.onnx import METADATA_KEY, ONNX_FORMAT
+from xvecflow.models.pretrained.registry import describe_import
 from xvecflow.system.importing import network_of
 
 logger = logging.getLogger(__name__)

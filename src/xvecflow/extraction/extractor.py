@@ -1,8 +1,9 @@
 """X-vectors from features, as nnet3-xvector-compute makes them, but in batches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from xvecflow.arrays import Float32s
-from xvecflow.models.embedder import Embedder
+from xvecflow.models.embedder import Embedder, Indexes, PooledPieces
 
 # A CPU is fastest while a layer's output fits its cache; a GPU needs enough work to fill it.
 CPU_BATCH_FRAMES = 2_048
@@ -18,6 +19,10 @@ GPU_BATCH_FRAMES = 65_536
 WINDOW_BATCHES = 16
 # The shortest chunk of a batch against its longest, which bounds the work spent on padding.
 SIMILAR = 0.9
+
+Embed = Callable[[Sequence[Indexes]], dict[str, Float32s]]
+
+_GROUPS_PER_BLOCK = 2048
 
 
 @dataclass(frozen=True)
@@ -161,3 +166,60 @@ def evaluating(network: Embedder, device: torch.device) -> Iterator[None]:
         network.train(training)
         for kernel, precision in zip(kernels, precisions, strict=True):
             kernel.fp32_precision = precision
+
+
+class Int8Extractor(Extractor):
+    """A layer's input is scaled by its own range, so each chunk runs alone."""
+
+    def __init__(
+        self, network: Embedder, layers: Sequence[str], min_chunk: int = 25, max_chunk: int = 10000
+    ) -> None:
+        super().__init__(network, layers, torch.device("cpu"), min_chunk, max_chunk)
+        self._rounded = network.in_int8(layers)
+
+    def _run(self, longest_first: Sequence[Float32s]) -> list[torch.Tensor]:
+        found = map(self._rounded, longest_first)
+        return [torch.from_numpy(np.concatenate(layer)) for layer in zip(*found, strict=True)]
+
+
+class PieceExtractor:
+    """Runs the frame layers once for all groups where the network allows it, and else for each.
+
+    `mean_frames` is as for `Embedder.pool_pieces`.
+    """
+
+    def __init__(self, extractor: Extractor, mean_frames: int, share: bool = True) -> None:
+        self._extractor, self._mean_frames = extractor, mean_frames
+        self.shares = share and extractor.network.spec.shares_frames(extractor.layers)
+
+    def prepare(self, frames: Float32s, cuts: Indexes) -> Embed:
+        """Piece n runs from cut n to the next. The result turns groups of pieces into x-vectors,
+        a row each for every layer."""
+        extractor = self._extractor
+        if not self.shares or len(frames) < extractor.min_chunk:
+            return partial(self._alone, frames, cuts)
+        with evaluating(extractor.network, extractor.device):
+            pooled = extractor.network.pool_pieces(
+                extractor.layers, frames, cuts, self._mean_frames, extractor.batch_frames
+            )
+        return partial(self._shared, pooled, frames, cuts)
+
+    def _alone(
+        self, frames: Float32s, cuts: Indexes, groups: Sequence[Indexes]
+    ) -> dict[str, Float32s]:
+        joined = (np.concatenate([frames[cuts[n] : cuts[n + 1]] for n in each]) for each in groups)
+        found = list(self._extractor.extract(joined))
+        return {layer: np.array([each[layer] for each in found]) for layer in found[0]}
+
+    def _shared(
+        self, pooled: PooledPieces, frames: Float32s, cuts: Indexes, groups: Sequence[Indexes]
+    ) -> dict[str, Float32s]:
+        extractor, firsts = self._extractor, range(0, len(groups), _GROUPS_PER_BLOCK)
+        with evaluating(extractor.network, extractor.device):
+            blocks = [pooled.embed(groups[first : first + _GROUPS_PER_BLOCK]) for first in firsts]
+            layers = (torch.cat(each).cpu().numpy() for each in zip(*blocks, strict=True))
+            vectors = dict(zip(extractor.layers, layers, strict=True))
+        if empty := [n for n, each in enumerate(groups) if not pooled.has_frames(each)]:
+            for layer, rows in self._alone(frames, cuts, [groups[n] for n in empty]).items():
+                vectors[layer][empty] = rows
+        return vectors

@@ -1,19 +1,22 @@
-"""The job that extracts one shard's x-vectors."""
+"""The job that extracts the x-vectors of one shard of features."""
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from xvecflow.backend.copies import choose_copies
 from xvecflow.config.model_card import read_card
 from xvecflow.config.training import Device, Precision
-from xvecflow.corpus.selection import CopyChoice
+from xvecflow.corpus.members import members
+from xvecflow.corpus.selection import CopyChoice, Selection
 from xvecflow.errors import InputError
-from xvecflow.extraction.extractor import Extractor
+from xvecflow.extraction.extractor import Extractor, Int8Extractor
 from xvecflow.features.store import Shard
+from xvecflow.formats.digests import digest
 from xvecflow.formats.text import read_text
 from xvecflow.formats.xvectors import write_xvector_shard
 from xvecflow.hardware.device import open_device
@@ -46,8 +49,6 @@ def extract_xvectors(
         network = load_network(weights.parent, trust_code=True)
         chunks = card.min_chunk_size, card.max_chunk_size
         if precision == "int8":
-            from xvecflow.extraction.int8 import Int8Extractor
-
             extractor: Extractor = Int8Extractor(network, nodes, *chunks)
         else:
             extractor = Extractor(network, nodes, opened, *chunks)
@@ -63,3 +64,34 @@ def extract_xvectors(
         raise InputError(f"{weights}: gives x-vectors that are not finite. Lower train.lr.")
     names = [utterances[entry] for entry in entries], list(speakers.values())
     write_xvector_shard(output, shard.source, *names, shard.seconds[entries], vectors)
+
+
+def choose_copies(shard: Shard, choice: CopyChoice, clean: Sequence[Path]) -> dict[int, str]:
+    """Return the entries to extract, each with its speaker, in order.
+
+    `clean` names the clean shards of `choice.within`, which decide what is in it.
+    """
+    utterances, speakers, corruptions = shard.utterances, shard.speakers, shard.corruptions
+    wanted = _selected(choice.within, clean, shard.source) if choice.within else set(utterances)
+    groups: dict[tuple[str, float], list[int]] = defaultdict(list)
+    for entry, (utterance, speed) in enumerate(zip(utterances, shard.speeds.tolist(), strict=True)):
+        if utterance in wanted and (speed == 1 or choice.other_speeds):
+            groups[utterance, speed].append(entry)
+    chosen = {}
+    for (utterance, speed), entries in groups.items():
+        if choice.per_utterance:
+            # Drawn by name, so that sharding changes nothing.
+            entries.sort(key=lambda entry: digest(utterance, speed, corruptions[entry]))
+        for entry in entries[: choice.per_utterance]:
+            chosen[entry] = speakers[entry] if speed == 1 else f"sp{speed:g}-{speakers[entry]}"
+    return dict(sorted(chosen.items()))
+
+
+def _selected(selection: Selection, clean: Sequence[Path], source: str) -> set[str]:
+    shards = [Shard(path) for path in clean]
+    return {
+        utterance
+        for shard, mask in zip(shards, members(selection, shards), strict=True)
+        if shard.source == source
+        for utterance in compress(shard.utterances, mask)
+    }

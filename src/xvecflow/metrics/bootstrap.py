@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from xvecflow.metrics.detection import P_TARGET, crossing, lowest_cost
-from xvecflow.metrics.ranking import Ranking, Rates, rank_trials
+from xvecflow.metrics.detection import P_TARGET, Ranking, Rates, crossing, lowest_cost, rank_trials
 
 # Of target trials and of non-target trials each. With fewer, a 95% interval means little.
 FEWEST_SPEAKERS = 5

@@ -1,5 +1,6 @@
-"""What training, extraction, diarization and export call, whatever the kind of network."""
+"""The interface that training, extraction, diarization and export use to run any network."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -10,7 +11,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from xvecflow.arrays import Float32s
-from xvecflow.models.kernel_cache import limit_kernel_caches
 from xvecflow.models.spec import NetworkSpec
 
 if TYPE_CHECKING:
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 Indexes = NDArray[np.int64]
 
 ONNX_INPUT = "features"
+
+# oneDNN's cache, and that of ideep, through which torch calls it.
+_CAPACITIES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
 
 
 class PooledPieces(Protocol):
@@ -102,3 +105,13 @@ class Embedder(nn.Module, ABC):
         # From larger random weights, training starts by collapsing the embedding to a few
         # directions, and a short schedule never recovers.
         self.classifier.weight.data *= 0.1
+
+
+def limit_kernel_caches() -> None:
+    """Call before the process's first such kernel runs, which is when the limits are read.
+
+    Each cache keeps 1,024 kernels, compiled for one input length each. Strewn among the
+    activations, they fragment the heap: a ResNet grows by 3 MB with every new length.
+    """
+    for name in _CAPACITIES:
+        os.environ.setdefault(name, "32")

@@ -1,4 +1,4 @@
-"""A network's weights in a model folder."""
+"""Building a network from its spec, and saving and loading its weights."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,11 +9,23 @@ from xvecflow.config.model_card import WEIGHTS
 from xvecflow.errors import InputError
 from xvecflow.formats.arrays import Arrays, read_arrays, write_arrays
 from xvecflow.formats.versioned import Format
-from xvecflow.models.building import build_network
 from xvecflow.models.embedder import Embedder
 from xvecflow.models.folder import read_spec, require_trust
+from xvecflow.models.modules.embedder import ModuleEmbedder
+from xvecflow.models.modules.spec import ModuleSpec
+from xvecflow.models.spec import NetworkSpec
+from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.xconfig.spec import XconfigSpec
 
 WEIGHTS_FORMAT = Format("weights", 1)
+
+
+def build_network(spec: NetworkSpec) -> Embedder:
+    """Return it with random weights. Any code of the user's is run: see `require_trust`."""
+    if isinstance(spec, ModuleSpec):
+        return ModuleEmbedder(spec)
+    assert isinstance(spec, XconfigSpec)
+    return Network(spec.graph)
 
 
 def to_arrays(tensors: Mapping[str, torch.Tensor]) -> Arrays:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from xvecflow.audio.source import AUDIO_SUFFIXES
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.calibration import Calibration
-from xvecflow.backend.choice import SYSTEM_FILE
+from xvecflow.backend.evaluation import SYSTEM_FILE
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.initial_models import is_kaldi_folder
@@ -22,14 +22,13 @@ from xvecflow.diarization.system_file import FOR_PUBLISHED, SystemDiarization, r
 from xvecflow.errors import InputError
 from xvecflow.formats.versioned import damaged
 from xvecflow.models.folder import require_trust
-from xvecflow.models.pretrained.description import (
+from xvecflow.models.pretrained.import_description import (
     BACKEND,
     EXTRACT_CONFIG,
     ImportDescription,
     reading_a_copy,
 )
-from xvecflow.models.pretrained.importable import describe_import
-from xvecflow.models.pretrained.sources import find_source
+from xvecflow.models.pretrained.registry import describe_import, find_source
 from xvecflow.system.calibration import read_calibration
 
 logger = logging.getLogger(__name__)

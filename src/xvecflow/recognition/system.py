@@ -15,7 +15,7 @@ from xvecflow.backend.calibration import Durations
 from xvecflow.diarization.count import SpeakerCount
 from xvecflow.errors import InputError
 from xvecflow.formats.rttm import Turn
-from xvecflow.models.pretrained.sources import locate
+from xvecflow.models.pretrained.registry import locate
 from xvecflow.recognition.answers import DEFAULT_PRIOR, Identification, Rule, Verification, Voice
 from xvecflow.recognition.enrollment import list_enrolled, list_voice
 from xvecflow.recognition.inputs import Audio, FilePath, Input, is_pair

@@ -8,7 +8,7 @@ from pathlib import Path
 from xvecflow.analysis.findings import read_findings
 from xvecflow.analysis.results import ListResults, read_results
 from xvecflow.analysis.usage import read_usage
-from xvecflow.backend.choice import Choice, read_choice
+from xvecflow.backend.evaluation import Choice, read_choice
 from xvecflow.backend.xvector_set import XvectorSet
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.model_card import HISTORY, ModelCard, read_card, read_features

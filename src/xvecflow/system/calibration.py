@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from xvecflow.backend.calibration import Calibration
-from xvecflow.backend.choice import read_choice
+from xvecflow.backend.evaluation import read_choice
 from xvecflow.formats.versioned import Format, damaged, read_json, write_json
 
 CALIBRATION_FORMAT = Format("calibration", 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 from xvecflow.config.features import FeatureSettings
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import atomic_path, write_text
-from xvecflow.models.pretrained.importable import describe_import
+from xvecflow.models.pretrained.registry import describe_import
 
 
 def import_network(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from xvecflow.backend.choice import SYSTEM_FILE, Choice, write_choice
+from xvecflow.backend.evaluation import SYSTEM_FILE, Choice, write_choice
 from xvecflow.config.model_card import HISTORY, write_description
 from xvecflow.diarization.segmentation.source import stored_segmentation
 from xvecflow.diarization.system_file import FOR_PUBLISHED, write_diarization
@@ -14,15 +14,15 @@ from xvecflow.models.embedder import Embedder
 from xvecflow.models.extract_config import format_extract_config
 from xvecflow.models.folder import copy_model
 from xvecflow.models.modules.spec import ModuleSpec
-from xvecflow.models.pretrained.description import (
+from xvecflow.models.pretrained.checkpoints import load_pretrained
+from xvecflow.models.pretrained.import_description import (
     BACKEND,
     EXTRACT_CONFIG,
     ImportDescription,
     reading_a_copy,
 )
-from xvecflow.models.pretrained.importable import describe_import
 from xvecflow.models.pretrained.kaldi.weights import kaldi_network
-from xvecflow.models.pretrained.loading import load_pretrained
+from xvecflow.models.pretrained.registry import describe_import
 from xvecflow.models.weights import load_network, save_weights
 from xvecflow.training.history import write_history
 

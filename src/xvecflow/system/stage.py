@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
-from xvecflow.backend.choice import Choice, write_choice
-from xvecflow.backend.evaluation import read_evaluation
+from xvecflow.backend.evaluation import Choice, read_evaluation, write_choice
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.diarization.system_file import SystemDiarization, write_diarization
 from xvecflow.diarization.thresholds import read_threshold

@@ -11,9 +11,8 @@ from xvecflow.egs.folder import EgsFolder
 from xvecflow.formats.atomic import atomic_path
 from xvecflow.hardware.device import LARGEST_ACTIVATION
 from xvecflow.hardware.heap import keep_freed_memory
-from xvecflow.models.building import build_network
 from xvecflow.models.registry import spec_from_flags
-from xvecflow.models.weights import save_weights
+from xvecflow.models.weights import build_network, save_weights
 from xvecflow.training.checkpoints import Checkpoints
 from xvecflow.training.dev_trials import open_dev_trials
 from xvecflow.training.diagnostics import Diagnostics

@@ -1,6 +1,11 @@
-"""The networks that come with xvecflow as torch modules. Naming one needs no torch."""
+"""The registry of built-in torch networks, and checks for their `network_args`. Needs no torch.
 
-from collections.abc import Mapping
+To add a network, write a `torch.nn.Module` in a file of this package and list it in `BUILT_IN`.
+Its constructor takes the feature size and then `network_args`, and its `forward` maps
+[batch, frames, features] to [batch, embedding size].
+"""
+
+from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -19,9 +24,9 @@ BUILT_IN = {
     "redimnet": BuiltIn("redimnet:ReDimNet", {"size": "small"}),
     "redimnet-large": BuiltIn("redimnet:ReDimNet", {"size": "large"}),
     "wespeaker-resnet": BuiltIn("resnet:ResNet"),
-    "wespeaker-ecapa": BuiltIn("wespeaker_ecapa:Ecapa"),
-    "speechbrain-ecapa": BuiltIn("speechbrain_networks:Ecapa"),
-    "speechbrain-xvector": BuiltIn("speechbrain_networks:Xvector"),
+    "wespeaker-ecapa": BuiltIn("wespeaker_ecapa:WeSpeakerEcapa"),
+    "speechbrain-ecapa": BuiltIn("speechbrain_networks:SpeechBrainEcapa"),
+    "speechbrain-xvector": BuiltIn("speechbrain_networks:SpeechBrainXvector"),
     "transformers": BuiltIn("transformers_xvector:TransformersXvector", from_scratch=False),
     "onnx": BuiltIn("onnx_network:OnnxNetwork", from_scratch=False),
 }
@@ -32,3 +37,36 @@ def build_built_in(name: str, feature_dim: int, args: Mapping[str, Any]) -> Any:
     file, _, class_name = BUILT_IN[name].location.partition(":")
     network_class = getattr(import_module(f"{__package__}.{file}"), class_name)
     return network_class(feature_dim, **{**BUILT_IN[name].args, **args})
+
+
+def check_sizes(**sizes: Any) -> None:
+    for name, size in sizes.items():
+        if not _is_size(size):
+            raise ValueError(f"{name} must be a whole number above zero, not {size!r}.")
+
+
+def check_size_lists(least_length: int, **lists: Any) -> None:
+    """Each list has a value for each layer or block, so all are equally long."""
+    for name, sizes in lists.items():
+        if not (isinstance(sizes, Sequence) and all(map(_is_size, sizes))):
+            raise ValueError(f"{name} must be a list of whole numbers above zero, not {sizes!r}.")
+        if len(sizes) < least_length:
+            raise ValueError(f"{name} must have at least {least_length} values, not {len(sizes)}.")
+    if len({len(sizes) for sizes in lists.values()}) > 1:
+        lengths = ", ".join(f"{name} has {len(sizes)}" for name, sizes in lists.items())
+        raise ValueError(f"These lists must be equally long: {lengths}.")
+
+
+def check_switches(**switches: Any) -> None:
+    for name, value in switches.items():
+        if not isinstance(value, bool):
+            raise ValueError(f"{name} must be true or false, not {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in list(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}.")
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool) and value > 0

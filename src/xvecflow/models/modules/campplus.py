@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xvecflow.models.modules.arguments import check_size_lists, check_sizes
+from xvecflow.models.modules.built_in import check_size_lists, check_sizes
 from xvecflow.models.modules.poolings import EPSILON, VectorConv, build_pooling
 from xvecflow.models.modules.resnet import (
     BasicBlock,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.errors import InputError
-from xvecflow.models.modules.arguments import check_sizes
+from xvecflow.models.modules.built_in import check_sizes
 
 # The entry by which a serialised tensor names the file that holds its values.
 _EXTERNAL_DATA = re.compile(rb"\x6a.{1,3}\x0a\x08location\x12", re.DOTALL)

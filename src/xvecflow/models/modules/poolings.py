@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xvecflow.models.modules.arguments import check_choice
+from xvecflow.models.modules.built_in import check_choice
 
 POOLINGS = ("TAP", "TSDP", "TSTP", "ASTP")
 """WeSpeaker's names: the mean, the standard deviation, both, and both with attention."""

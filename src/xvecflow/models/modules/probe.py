@@ -14,9 +14,8 @@ from torch import Tensor, nn
 from xvecflow.config.model_card import CODE
 from xvecflow.errors import InputError
 from xvecflow.models.extract_config import LAYER_NAME
-from xvecflow.models.modules.building import blaming, build_module
 from xvecflow.models.modules.built_in import BUILT_IN
-from xvecflow.models.modules.embedder import call_module, takes_lengths
+from xvecflow.models.modules.embedder import blaming, build_module, call_module, takes_lengths
 from xvecflow.models.modules.spec import Definition, ModuleSpec, Probe, ProbedLayer
 
 # The batch size and the frames of two runs. What is the same in both is segment-level.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xvecflow.models.modules.arguments import check_choice, check_sizes
+from xvecflow.models.modules.built_in import check_choice, check_sizes
 from xvecflow.models.modules.poolings import AttentivePooling
 
 _EPSILON = 1e-6

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from xvecflow.models.modules.arguments import check_choice, check_sizes, check_switches
+from xvecflow.models.modules.built_in import check_choice, check_sizes, check_switches
 from xvecflow.models.modules.poolings import build_pooling
 
 BLOCKS_BY_DEPTH = {

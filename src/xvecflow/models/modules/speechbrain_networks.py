@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from xvecflow.models.modules.arguments import (
+from xvecflow.models.modules.built_in import (
     check_choice,
     check_size_lists,
     check_sizes,
@@ -28,7 +28,7 @@ _DEVIATION_OFFSET = 1e-5
 _MEAN_OFFSET = 5e-5
 
 
-class Ecapa(nn.Module):
+class SpeechBrainEcapa(nn.Module):
     """The first layer is a TDNN, the last joins all blocks, and those between are SE-Res2."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Ecapa(nn.Module):
         return embedding
 
 
-class Xvector(nn.Module):
+class SpeechBrainXvector(nn.Module):
     """The submodules are `tdnn1`, `tdnn2` and so on, `stats` and `embedding`."""
 
     def __init__(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.errors import InputError
-from xvecflow.models.modules.arguments import check_choice, check_switches
+from xvecflow.models.modules.built_in import check_choice, check_switches
 from xvecflow.models.modules.poolings import StatisticsPooling
 
 _FAMILIES = {"wavlm": "WavLM", "wav2vec2": "Wav2Vec2", "unispeech-sat": "UniSpeechSat"}

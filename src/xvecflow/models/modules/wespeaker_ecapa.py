@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from xvecflow.models.modules.arguments import check_sizes, check_switches
+from xvecflow.models.modules.built_in import check_sizes, check_switches
 from xvecflow.models.modules.poolings import build_pooling
 
 _RES2_GROUPS = 8
 _SQUEEZED_CHANNELS = 128
 
 
-class Ecapa(nn.Module):
+class WeSpeakerEcapa(nn.Module):
     """With `global_context`, the attention also sees the utterance's mean and deviation."""
 
     def __init__(

@@ -1,21 +1,60 @@
-"""Reading other toolkits' checkpoints as data, and fitting them to a network strictly."""
+"""Loading a published model's checkpoint into a built-in network. Nothing in the file is run."""
 
+import json
 import pickle
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from xvecflow.config.model_card import write_features
 from xvecflow.errors import InputError
+from xvecflow.formats.atomic import write_text
 from xvecflow.models.modules.built_in import build_built_in
-from xvecflow.models.pretrained.published import Published
+from xvecflow.models.modules.embedder import ModuleEmbedder
+from xvecflow.models.modules.probe import probe_module
+from xvecflow.models.modules.spec import Definition, ModuleSpec
+from xvecflow.models.pretrained.registry import WARNINGS, find_source
+from xvecflow.models.pretrained.source import Published
 
 _LFS_POINTER = b"version https://git-lfs"
 # torch saves a zip archive, and before version 1.6 saved a pickle.
 _TORCH_MARKS = (b"PK", b"\x80")
+
+
+def describe_into(folder: str, path: str, features: Mapping[str, Any]) -> None:
+    """Load the model, which checks every tensor, and write what `describe_pretrained` reads."""
+    published = _read(Path(path), features)
+    definition = Definition(
+        network=published.network,
+        args=dict(published.args),
+        feature_dim=published.features.dim,
+        waveform=published.features.kind == "waveform",
+    )
+    # Building a network draws its first weights, which must not move the caller's generator.
+    with torch.random.fork_rng(devices=[]):
+        probe_module(load_published(published), definition, path).save(Path(folder))
+    write_features(Path(folder), published.features)
+    write_text(Path(folder, WARNINGS), json.dumps(published.warnings))
+
+
+def load_pretrained(path: Path, features: Mapping[str, Any], spec: ModuleSpec) -> ModuleEmbedder:
+    network = ModuleEmbedder(spec, load_published(_read(path, features)))
+    # The model has no speakers, and its stored weights should not vary from import to import.
+    for parameter in network.classifier.parameters():
+        parameter.data.zero_()
+    return network.eval()
+
+
+def _read(path: Path, features: Mapping[str, Any]) -> Published:
+    found = find_source(path)
+    assert found is not None
+    published: Published = found[0].read(path, features)
+    return published
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

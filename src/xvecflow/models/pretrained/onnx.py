@@ -9,7 +9,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.validation import validate
 from xvecflow.errors import InputError
 from xvecflow.formats.versioned import Format, read_stored
-from xvecflow.models.pretrained.published import KALDI_FBANK, WHOLE_UTTERANCE, Published
+from xvecflow.models.pretrained.source import KALDI_FBANK, WHOLE_UTTERANCE, Published
 
 HUB_FILES = ("*.onnx",)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from xvecflow.config.features import FeatureSettings
-from xvecflow.models.pretrained.published import WHOLE_UTTERANCE, Published
+from xvecflow.models.pretrained.source import WHOLE_UTTERANCE, Published
 from xvecflow.models.pretrained.toolkit_settings import (
     USE_ONNX,
     YAML_SUFFIXES,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from xvecflow.errors import InputError
-from xvecflow.models.pretrained.published import KALDI_FBANK, Published
+from xvecflow.models.pretrained.source import KALDI_FBANK, Published
 from xvecflow.models.pretrained.toolkit_settings import (
     CHECKPOINT_SUFFIXES,
     USE_ONNX,

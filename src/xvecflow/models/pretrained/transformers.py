@@ -10,7 +10,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.validation import validate
 from xvecflow.errors import InputError
 from xvecflow.formats.text import read_text
-from xvecflow.models.pretrained.published import WHOLE_UTTERANCE, Published
+from xvecflow.models.pretrained.source import WHOLE_UTTERANCE, Published
 
 CONFIG = "config.json"
 _PREPROCESSOR = "preprocessor_config.json"

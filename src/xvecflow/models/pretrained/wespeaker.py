@@ -6,7 +6,7 @@ from typing import Any
 
 from xvecflow.config.features import FeatureSettings
 from xvecflow.errors import InputError
-from xvecflow.models.pretrained.published import KALDI_FBANK, Published
+from xvecflow.models.pretrained.source import KALDI_FBANK, Published
 from xvecflow.models.pretrained.toolkit_settings import (
     CHECKPOINT_SUFFIXES,
     YAML_SUFFIXES,

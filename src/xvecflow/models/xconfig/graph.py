@@ -20,8 +20,7 @@ from xvecflow.models.xconfig.nodes import (
     needed_for,
 )
 from xvecflow.models.xconfig.operations import Classifier, Input, Pooling
-from xvecflow.models.xconfig.options import Options
-from xvecflow.models.xconfig.steps import Layer, Step
+from xvecflow.models.xconfig.options import Layer, Options, Step
 
 MAX_LAYERS = 1_000
 MAX_PARAMETERS = 2_000_000_000

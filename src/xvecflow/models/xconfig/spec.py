@@ -1,19 +1,18 @@
-"""An xconfig graph as a network's description."""
+"""The `NetworkSpec` of an xconfig network, and the analyses of its graph that it is based on."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from xvecflow.config.model_card import XCONFIG
 from xvecflow.formats.atomic import write_text
 from xvecflow.models.spec import LayerRow, NetworkSpec
-from xvecflow.models.xconfig.dense import dense_nodes
+from xvecflow.models.xconfig import operations as op
+from xvecflow.models.xconfig.descriptors import Term
 from xvecflow.models.xconfig.graph import Graph, build_graph
-from xvecflow.models.xconfig.locality import locality
-from xvecflow.models.xconfig.nodes import Node
-from xvecflow.models.xconfig.operations import Affine
-from xvecflow.models.xconfig.rows import layer_rows
+from xvecflow.models.xconfig.nodes import Node, needed_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +98,118 @@ class XconfigSpec(NetworkSpec):
 def _first_affine(nodes: dict[str, Node]) -> str:
     """The first affine node after pooling, past any bottleneck; failing that, the pooling."""
     affine = {
-        node.layer: name for name, node in nodes.items() if isinstance(node.operation, Affine)
+        node.layer: name for name, node in nodes.items() if isinstance(node.operation, op.Affine)
     }
     return next(iter(affine.values() or nodes))
+
+
+class Context(NamedTuple):
+    left: int = 0
+    right: int = 0
+    whole: bool = False
+
+
+def layer_rows(graph: Graph, chosen: Node) -> list[LayerRow]:
+    names = {node.name: name for name, node in graph.extractable.items()}
+    contexts, rows, parameters = _contexts(graph), [], 0
+    for node in graph.nodes.values():
+        parameters += node.parameters
+        if node.name in names or graph.layers[node.layer] == node.name:
+            left, right, whole = contexts[node.name]
+            pooled = node.level == "segment"
+            rows.append(
+                LayerRow(
+                    name=names.get(node.name, node.layer),
+                    size=node.dim or None,
+                    parameters=parameters,
+                    pooled=pooled,
+                    context=None if pooled else (-left, right),
+                    sees_all=whole or pooled,
+                    stride=1 if pooled else node.stride,
+                    extractable=node.name in names,
+                    chosen=node is chosen,
+                )
+            )
+            parameters = 0
+    return rows
+
+
+def _contexts(graph: Graph) -> dict[str, Context]:
+    """A node's own `left` and `right` leave out convolutions, which pad their input."""
+    contexts = {graph.input.name: Context()}
+    for node in list(graph.nodes.values())[1:]:
+        own = own_reach(node)
+        reach = (own or 0) * node.input_stride
+        sources = [(contexts[term.node], term.offset) for term in node.terms]
+        contexts[node.name] = Context(
+            reach + max(source.left - offset for source, offset in sources),
+            reach + max(source.right + offset for source, offset in sources),
+            own is None or any(source.whole for source, _ in sources),
+        )
+    return contexts
+
+
+class Locality(NamedTuple):
+    poolings: list[Node]
+    mean_norms: list[Node]
+    """Those that subtract the mean of the features themselves."""
+    reach: int
+    """No pooled frame depends on features further away, but through `mean_norms`."""
+    stride: int
+    """Input that begins at a multiple of this keeps the same frames. It divides `reach`."""
+
+
+def locality(graph: Graph, layers: Sequence[str]) -> Locality | None:
+    """Return None if what `layers` pool, or how they weight it, depends on the whole input."""
+    nodes = needed_for([graph.layers.get(name, name) for name in layers], graph.nodes)
+    poolings = [node for node in nodes if isinstance(node.operation, op.Pooling)]
+    plain_input = ((Term(graph.input.name),),)
+    mean_norms = [
+        node for node in nodes if node.operation == op.MeanNorm() and node.inputs == plain_input
+    ]
+    padded: dict[str, int] = {}
+    for node in nodes:
+        own = 0 if node in mean_norms else own_reach(node)
+        if own is None:
+            return None
+        before = max((padded[term.node] for term in node.terms), default=0)
+        padded[node.name] = before + own * node.input_stride
+    spliced = max(abs(node.left) + abs(node.right) for node in nodes)
+    stride = math.lcm(*(node.stride for node in nodes))
+    reach = stride * math.ceil((max(padded.values()) + spliced + 1) / stride)
+    return Locality(poolings, mean_norms, reach, stride)
+
+
+def own_reach(node: Node) -> int | None:
+    """Input frames that the operation itself reads on each side. None if it reads them all."""
+    match node.operation:
+        case op.Conv1d(kernel=kernel, dilation=dilation):
+            return kernel // 2 * dilation
+        case op.Res2(groups, kernel, dilation):
+            return (groups - 1) * (kernel // 2) * dilation
+        case op.Conv2d(kernel=kernel):
+            return kernel // 2
+        case op.AcrossFrames() | op.AttentivePooling(global_context=True):
+            return None
+    return 0
+
+
+def dense_nodes(graph: Graph) -> list[Node]:
+    """Return the plain matrix products of each frame.
+
+    Not those of the features, whose ranges differ too much to share one scale.
+    """
+    return [
+        node
+        for node in graph.nodes.values()
+        if node.level == "frame"
+        and _is_product(node)
+        and all(term.node != graph.input.name for term in node.terms)
+    ]
+
+
+def _is_product(node: Node) -> bool:
+    operation = node.operation
+    return isinstance(operation, op.Affine) or (
+        isinstance(operation, op.Conv1d) and operation.kernel == 1
+    )

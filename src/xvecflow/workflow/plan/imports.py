@@ -26,7 +26,7 @@ from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan.sources import under_key
 
 if TYPE_CHECKING:
-    from xvecflow.models.pretrained.description import ImportDescription
+    from xvecflow.models.pretrained.import_description import ImportDescription
 
 HUB_PIN_FORMAT = Format("pinned-models", 1)
 
@@ -48,7 +48,7 @@ class HubPins:
 
     def locate(self, address: str) -> Path:
         """Return the model's files, which are downloaded unless they are cached."""
-        from xvecflow.models.pretrained.sources import locate
+        from xvecflow.models.pretrained.registry import locate
 
         path, self.commits[address] = locate(address, self.commits.get(address))
         return path
@@ -105,7 +105,7 @@ def check_weights_file(key: str, folder: Path) -> None:
     # Imported here, since most runs with nothing to do need no numpy.
     from safetensors import SafetensorError, safe_open
 
-    from xvecflow.models.pretrained.description import reading_a_copy
+    from xvecflow.models.pretrained.import_description import reading_a_copy
 
     with under_key(key), reading_a_copy():
         spec = read_spec(folder)
@@ -224,7 +224,7 @@ class Imports:
 
     def _read(self, name: str, setting: str, source: str) -> Import:
         # Imported here, since most runs with nothing to do need no numpy.
-        from xvecflow.models.pretrained.importable import describe_import
+        from xvecflow.models.pretrained.registry import describe_import
 
         model, key = self._config.models[name], f"models.{name}.{setting}"
         given = model.features.model_dump(mode="json", exclude_unset=True) if model.imported else {}

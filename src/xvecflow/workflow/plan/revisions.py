@@ -46,7 +46,7 @@ _ENTRY_MODULES = {
     "diarize": "diarization.stage",
     "score_diarized": "diarization.score_stage",
     "rttm": "diarization.rttm_stage",
-    "evaluate": "backend.fusion_stage",
+    "evaluate": "backend.evaluation_stage",
     "report": "report.stage",
 }
 

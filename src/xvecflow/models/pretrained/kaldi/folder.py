@@ -9,7 +9,7 @@ from xvecflow.config.training import TrainSettings
 from xvecflow.errors import InputError
 from xvecflow.formats.keys import decode_key
 from xvecflow.formats.text import read_text
-from xvecflow.models.pretrained.description import (
+from xvecflow.models.pretrained.import_description import (
     EXTRACT_CONFIG,
     SMALL_FILE,
     ImportDescription,
@@ -20,7 +20,7 @@ from xvecflow.models.pretrained.description import (
 from xvecflow.models.pretrained.kaldi.backend import find_backend, read_kaldi_backend
 from xvecflow.models.pretrained.kaldi.features import read_front_end
 from xvecflow.models.pretrained.kaldi.nnet3_components import lacks_statistics
-from xvecflow.models.pretrained.kaldi.nnet3_import import translate_nnet3
+from xvecflow.models.pretrained.kaldi.nnet3_graph import translate_nnet3
 from xvecflow.models.xconfig.spec import XconfigSpec
 
 MIN_CHUNK = "min_chunk_size"

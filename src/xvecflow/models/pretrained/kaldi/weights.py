@@ -2,11 +2,10 @@
 
 import torch
 
-from xvecflow.models.pretrained.description import ImportDescription
+from xvecflow.models.pretrained.import_description import ImportDescription
 from xvecflow.models.pretrained.kaldi.nnet3_components import read_weights
 from xvecflow.models.weights import to_tensors
-from xvecflow.models.xconfig.interpreter.network import Network
-from xvecflow.models.xconfig.interpreter.node_weights import module_of
+from xvecflow.models.xconfig.interpreter.network import Network, module_of
 from xvecflow.models.xconfig.spec import XconfigSpec
 
 

@@ -16,7 +16,7 @@ from xvecflow.models.xconfig.cpu import products
 from xvecflow.models.xconfig.cpu.winograd import Splice, convolve, even_splice, transform_weights
 from xvecflow.models.xconfig.descriptors import Term
 from xvecflow.models.xconfig.graph import Graph
-from xvecflow.models.xconfig.interpreter.normalisation import BatchNorm
+from xvecflow.models.xconfig.interpreter.layers import BatchNorm
 from xvecflow.models.xconfig.nodes import Node
 
 

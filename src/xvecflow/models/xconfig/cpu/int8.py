@@ -13,12 +13,12 @@ from xvecflow.formats.arrays import Arrays
 from xvecflow.formats.onnx_builder import OnnxBuilder
 from xvecflow.models.embedder import ONNX_INPUT
 from xvecflow.models.xconfig import operations as op
-from xvecflow.models.xconfig.dense import dense_nodes
 from xvecflow.models.xconfig.graph import Graph
 from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.models.xconfig.nodes import Node
 from xvecflow.models.xconfig.onnx.layers import add_operation, add_stddev, scale_and_offset
 from xvecflow.models.xconfig.onnx.network import onnx_model
+from xvecflow.models.xconfig.spec import dense_nodes
 
 _RUNTIME = "com.microsoft"
 _LARGEST_WEIGHT = 127

@@ -41,7 +41,7 @@ def affine_by_onednn(values: Tensor, weight: Tensor, bias: Tensor | None = None)
     return result.permute(0, 2, 3, 1).squeeze(1)
 
 
-def each_by_its_own(frames: Tensor, weights: Tensor) -> Tensor:
+def batched_matmul(frames: Tensor, weights: Tensor) -> Tensor:
     """From [n, batch, time, input dim] and [n, input dim, dim] to [n, batch * time, dim]."""
     if not _suits_onednn(frames[0], weights.shape[2]):
         return torch.bmm(frames.flatten(1, 2), weights)

@@ -13,11 +13,10 @@ from xvecflow.arrays import Float32s
 from xvecflow.features.cmn import normalise_and_select
 from xvecflow.models.embedder import Indexes
 from xvecflow.models.xconfig import operations as op
-from xvecflow.models.xconfig.interpreter.attentive_pooling import AttentivePooling
 from xvecflow.models.xconfig.interpreter.network import Network, module_name
-from xvecflow.models.xconfig.interpreter.pooling import VARIANCE_FLOOR
-from xvecflow.models.xconfig.locality import Locality, locality
+from xvecflow.models.xconfig.interpreter.pooling import VARIANCE_FLOOR, AttentivePooling
 from xvecflow.models.xconfig.nodes import Node
+from xvecflow.models.xconfig.spec import Locality, locality
 
 # Sums of weights within this range of exponents fit float32.
 _MOST_LOG_WEIGHT = 50.0

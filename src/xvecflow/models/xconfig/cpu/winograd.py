@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from xvecflow.models.xconfig.cpu.products import each_by_its_own
+from xvecflow.models.xconfig.cpu.products import batched_matmul
 from xvecflow.models.xconfig.nodes import Node
 from xvecflow.models.xconfig.operations import Affine
 
@@ -72,7 +72,7 @@ def convolve(frames: Tensor, weights: Tensor, bias: Tensor | None, splice: Splic
     (batch, time, given), dim = frames.shape, weights.shape[2]
     read, kept = map(torch.from_numpy, _rows(batch, time, splice))
     tiles = of_frames @ frames.reshape(-1, given).index_select(0, read).view(PRODUCTS, -1)
-    products = each_by_its_own(tiles.view(PRODUCTS, batch, -1, given), weights)
+    products = batched_matmul(tiles.view(PRODUCTS, batch, -1, given), weights)
     result = (of_products @ products.view(PRODUCTS, -1)).view(-1, dim).index_select(0, kept)
     return (result if bias is None else result.add_(bias)).view(batch, -1, dim)
 

@@ -1,23 +1,25 @@
-"""The torch module for each operation of the graph.
+"""The torch module for each operation of the graph, other than pooling.
 
 Every module is called with its input, [batch, time, dim] or [batch, dim], and with the number of
 real frames in each row, which is None where there is no padding.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from xvecflow.models.xconfig import context_operations as context
 from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.cpu.products import affine
-from xvecflow.models.xconfig.interpreter.attentive_pooling import AttentivePooling
-from xvecflow.models.xconfig.interpreter.convolution import Conv1d, Conv2d, Res2, SqueezeExcite
-from xvecflow.models.xconfig.interpreter.normalisation import BatchNorm, MeanNorm, Renorm
-from xvecflow.models.xconfig.interpreter.pooling import StatsPooling
-from xvecflow.models.xconfig.interpreter.sequence import Lstm, SelfAttention
+from xvecflow.models.xconfig.interpreter.padding import mean_over_time, padding_mask, zero_padding
+from xvecflow.models.xconfig.interpreter.pooling import AttentivePooling, StatsPooling
 from xvecflow.models.xconfig.nodes import Node
+
+KALDI_EPSILON = 1e-3
+EPSILON = 1e-5
+MEAN_SQUARE_FLOOR = 2.0**-66
 
 
 class Affine(nn.Linear):
@@ -98,18 +100,223 @@ def build_module(node: Node) -> nn.Module:
 
 def _across_frames(node: Node) -> nn.Module:
     match node.operation:
-        case context.MeanNorm(variance):
+        case op.MeanNorm(variance):
             return MeanNorm(variance)
-        case context.SqueezeExcite(bottleneck_dim):
+        case op.SqueezeExcite(bottleneck_dim):
             return SqueezeExcite(node.dim, bottleneck_dim)
-        case context.Conv1d(dim, kernel, dilation):
+        case op.Conv1d(dim, kernel, dilation):
             return Conv1d(node.input_dim, dim, kernel, dilation)
-        case context.Res2():
+        case op.Res2():
             return Res2(node.dim, node.operation)
-        case context.Conv2d():
+        case op.Conv2d():
             return Conv2d(node.operation)
-        case context.Lstm(cell_dim, directions):
+        case op.Lstm(cell_dim, directions):
             return Lstm(node.input_dim, cell_dim, directions)
-        case context.SelfAttention(heads):
+        case op.SelfAttention(heads):
             return SelfAttention(node.dim, heads)
     raise TypeError(f"no module computes {node.operation}")
+
+
+class BatchNorm(nn.Module):
+    """Batch norm over the last axis, or over each run of `dim` values in it."""
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, dim: int, target_rms: float = 1.0, learnt: bool = False) -> None:
+        super().__init__()
+        self.dim = dim
+        self.target_rms = target_rms
+        self.epsilon = EPSILON if learnt else KALDI_EPSILON
+        self.scale = nn.Parameter(torch.ones(dim)) if learnt else None
+        self.offset = nn.Parameter(torch.zeros(dim)) if learnt else None
+        self.momentum = 0.1
+        self.register_buffer("running_mean", torch.zeros(dim))
+        self.register_buffer("running_var", torch.ones(dim))
+
+    def forward(self, values: Tensor, lengths: Tensor | None) -> Tensor:
+        if self.training and lengths is not None:
+            normalised = self._train_without_padding(values, lengths)
+        else:
+            rows = values.reshape(-1, self.dim)
+            normalised = functional.batch_norm(
+                rows,
+                self.running_mean,
+                self.running_var,
+                self.scale,
+                self.offset,
+                # A batch of one has no variance. torch.compile needs the branch, for a real bool.
+                training=self.training if rows.shape[0] > 1 else False,
+                momentum=self.momentum,
+                eps=self.epsilon,
+            ).view(values.shape)
+        return normalised if self.target_rms == 1 else normalised * self.target_rms
+
+    def _train_without_padding(self, frames: Tensor, lengths: Tensor) -> Tensor:
+        blocks = frames.view(*frames.shape[:2], -1, self.dim)
+        padding, count = padding_mask(frames, lengths).unsqueeze(3), lengths.sum() * blocks.shape[2]
+        wide = blocks.to(self.running_mean.dtype).masked_fill(padding, 0)
+        mean = wide.sum((0, 1, 2)) / count
+        centred = (wide - mean).masked_fill(padding, 0)
+        squares = centred.square().sum((0, 1, 2))
+        with torch.no_grad():
+            self.running_mean.lerp_(mean, self.momentum)
+            self.running_var.lerp_(squares / (count - 1).clamp_min(1), self.momentum)
+        normalised = centred * torch.rsqrt(squares / count + self.epsilon)
+        if self.scale is not None and self.offset is not None:
+            normalised = torch.addcmul(self.offset, normalised, self.scale)
+        return normalised.flatten(2).to(frames.dtype)
+
+
+class MeanNorm(nn.Module):
+    """Subtract each row's own mean over time, and optionally divide by its deviation."""
+
+    def __init__(self, variance: bool) -> None:
+        super().__init__()
+        self.variance = variance
+
+    def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+        centred = frames - mean_over_time(frames, lengths)
+        if self.variance:
+            centred = centred * torch.rsqrt(mean_over_time(centred.square(), lengths) + EPSILON)
+        return centred.to(frames.dtype)
+
+
+class Renorm(nn.Module):
+    """Scale each vector to a fixed root mean square, and optionally append the log of its own."""
+
+    def __init__(self, target_rms: float, add_log_stddev: bool) -> None:
+        super().__init__()
+        self.target_rms = target_rms
+        self.add_log_stddev = add_log_stddev
+
+    def forward(self, values: Tensor, lengths: Tensor | None) -> Tensor:
+        wide = values.to(torch.promote_types(values.dtype, torch.float32))
+        mean_square = wide.square().mean(-1, keepdim=True) / self.target_rms**2
+        scale = mean_square.clamp_min(MEAN_SQUARE_FLOOR).rsqrt()
+        scaled = wide * scale
+        if self.add_log_stddev:
+            scaled = torch.cat([scaled, torch.log(self.target_rms / scale)], dim=-1)
+        return scaled.to(values.dtype)
+
+
+class Conv1d(nn.Linear):
+    """The weights are those of an affine layer on spliced frames."""
+
+    def __init__(self, input_dim: int, dim: int, kernel: int, dilation: int) -> None:
+        super().__init__(kernel * input_dim, dim)
+        self.kernel = kernel
+        self.dilation = dilation
+
+    def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:  # type: ignore[override]
+        if self.kernel == 1:
+            return affine(frames, self.weight, self.bias)
+        time, reach = frames.shape[1], self.kernel // 2 * self.dilation
+        padded = functional.pad(zero_padding(frames, lengths), (0, 0, reach, reach))
+        shifted = [padded.narrow(1, tap * self.dilation, time) for tap in range(self.kernel)]
+        return affine(torch.cat(shifted, dim=2), self.weight, self.bias)
+
+
+class Conv2d(nn.Module):
+    """Frames and weights are both stored channels last, so that neither is ever copied."""
+
+    def __init__(self, operation: op.Conv2d) -> None:
+        super().__init__()
+        kernel, given = operation.kernel, operation.input_channels
+        bound = (kernel * kernel * given) ** -0.5
+        weight = torch.empty(operation.channels, kernel, kernel, given).uniform_(-bound, bound)
+        self.weight = nn.Parameter(weight)
+        self.stride = (operation.time_stride, operation.band_stride)
+        self.reach = kernel // 2
+
+    def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+        if self.reach:
+            frames = zero_padding(frames, lengths)
+        image = torch.unflatten(frames, 2, (-1, self.weight.shape[3])).permute(0, 3, 1, 2)
+        weight = self.weight.permute(0, 3, 1, 2)
+        result = functional.conv2d(image, weight, None, self.stride, self.reach)
+        return result.permute(0, 2, 3, 1).flatten(2)
+
+
+class Res2(nn.Module):
+    """Each group is added to the result of the one before, which widens its context."""
+
+    def __init__(self, dim: int, operation: op.Res2) -> None:
+        super().__init__()
+        self.width = dim // operation.groups
+        shape = (self.width, self.width, operation.kernel, operation.dilation)
+        self.convolutions = nn.ModuleList(Conv1d(*shape) for _ in range(operation.groups - 1))
+        self.norms = nn.ModuleList(BatchNorm(self.width, learnt=True) for _ in self.convolutions)
+
+    def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+        *groups, untouched = torch.split(frames, self.width, dim=2)
+        results: list[Tensor] = []
+        for group, convolution, norm in zip(groups, self.convolutions, self.norms, strict=True):
+            total = group + results[-1] if results else group
+            results.append(norm(convolution(total, lengths).relu(), lengths))
+        return torch.cat([*results, untouched], dim=2)
+
+
+class SqueezeExcite(nn.Module):
+    """Scale each value by a gate that depends on the mean of all frames."""
+
+    def __init__(self, dim: int, bottleneck_dim: int) -> None:
+        super().__init__()
+        self.squeeze = nn.Linear(dim, bottleneck_dim)
+        self.excite = nn.Linear(bottleneck_dim, dim)
+
+    def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+        gate: Tensor = self.excite(self.squeeze(mean_over_time(frames, lengths)).relu()).sigmoid()
+        return frames * gate
+
+
+class Lstm(nn.Module):
+    """The second direction reads each row reversed: packing would need the lengths on the host."""
+
+    def __init__(self, input_dim: int, cell_dim: int, directions: int) -> None:
+        super().__init__()
+        self.forwards = nn.LSTM(input_dim, cell_dim, batch_first=True)
+        self.backwards = nn.LSTM(input_dim, cell_dim, batch_first=True) if directions > 1 else None
+
+    def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+        # The cell sums hundreds of steps, and not every CPU has a bfloat16 kernel for it.
+        with without_autocast(frames.device):
+            frames = frames.to(next(self.parameters()).dtype)
+            ahead: Tensor = self.forwards(frames)[0]
+            if self.backwards is None:
+                return ahead
+            behind = _reversed(self.backwards(_reversed(frames, lengths))[0], lengths)
+        return torch.cat([ahead, behind], dim=2)
+
+
+class SelfAttention(nn.Module):
+    """Every frame attends to all real frames. Their order plays no part."""
+
+    def __init__(self, dim: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.project = nn.Linear(dim, 3 * dim)
+        self.combine = nn.Linear(dim, dim)
+
+    def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+        projected = self.project(frames).unflatten(2, (3, self.heads, -1))
+        query, key, value = (each.transpose(1, 2) for each in projected.unbind(2))
+        # A mask of the keys alone, so that the fused kernels hold no [time, time] array.
+        real = None if lengths is None else ~padding_mask(frames, lengths)[:, None, None, :, 0]
+        attended = functional.scaled_dot_product_attention(query, key, value, real)
+        combined: Tensor = self.combine(attended.transpose(1, 2).flatten(2))
+        return combined
+
+
+def _reversed(frames: Tensor, lengths: Tensor | None) -> Tensor:
+    """Each row's real frames backwards, with its padding still after them."""
+    if lengths is None:
+        return frames.flip(1)
+    times = torch.arange(frames.shape[1], device=frames.device)
+    order = (lengths[:, None] - 1 - times).clamp_min(0)
+    return frames.gather(1, order.unsqueeze(2).expand_as(frames))
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    mixed = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if mixed else nullcontext()

@@ -9,17 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.arrays import Float32s
+from xvecflow.formats.arrays import Arrays
 from xvecflow.models.embedder import Embedder, Indexes, PooledPieces
 from xvecflow.models.xconfig.cpu.folding import Folding
 from xvecflow.models.xconfig.cpu.winograd import convolve, even_splice, transform_weights
 from xvecflow.models.xconfig.descriptors import Term
 from xvecflow.models.xconfig.graph import Graph
-from xvecflow.models.xconfig.interpreter.layers import build_module
-from xvecflow.models.xconfig.interpreter.orthonormal import orthonormalise
+from xvecflow.models.xconfig.interpreter.layers import build_module, without_autocast
 from xvecflow.models.xconfig.interpreter.padding import to_lengths, zero_padding
-from xvecflow.models.xconfig.interpreter.precision import without_autocast
 from xvecflow.models.xconfig.nodes import Node, needed_for
-from xvecflow.models.xconfig.operations import Affine, Pooling
+from xvecflow.models.xconfig.operations import FLOATING, Affine, Pooling
 from xvecflow.models.xconfig.spec import XconfigSpec
 
 if TYPE_CHECKING:
@@ -27,6 +26,9 @@ if TYPE_CHECKING:
 
 # A node to compute, and the values that no later node needs.
 _Step = tuple[Node, list[str]]
+
+# The step at which the error shrinks quadratically.
+FULL_SPEED = 1 / 8
 
 
 def module_name(node: str) -> str:
@@ -208,3 +210,35 @@ class Network(Embedder):
         if source.level == "frame" and (before or after):
             value = value[:, before : value.shape[1] - after]
         return value if term.scale == 1 else value * term.scale
+
+
+def module_of(network: Network, node: str) -> nn.Module:
+    is_output = node == network.graph.output.name
+    return network.classifier if is_output else network.get_submodule(module_name(node))
+
+
+def weights_by_node(network: Network) -> dict[str, Arrays]:
+    nodes = list(network.graph.nodes)[1:]
+    return {
+        node: {name: x.cpu().numpy() for name, x in module_of(network, node).state_dict().items()}
+        for node in nodes
+    }
+
+
+def orthonormalise(weight: Tensor, scale: float) -> None:
+    """Move the matrix a step, in place, towards singular values that all equal `scale`."""
+    wide = weight if weight.shape[0] <= weight.shape[1] else weight.T
+    products = wide @ wide.T
+    if scale == FLOATING:
+        trace, squares = products.diagonal().sum(), products.square().sum()
+        target = squares / trace
+        # 1 for equal singular values. Like Kaldi, slow down where they are far from it.
+        spread = len(products) * target / trace
+        step = FULL_SPEED / (1 + (spread > 1.02) + 2 * (spread > 1.1)) / target
+    else:
+        target = products.new_full((), scale**2)
+        step = FULL_SPEED / target
+    products.diagonal().sub_(target)
+    # Far from the target, a full step would overshoot it further each time.
+    step = torch.minimum(step, 0.25 / products.square().sum().sqrt())
+    wide.sub_(4 * step * (products @ wide))

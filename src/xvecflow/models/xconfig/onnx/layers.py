@@ -5,9 +5,8 @@ from numpy.typing import NDArray
 
 from xvecflow.formats.arrays import Arrays
 from xvecflow.formats.onnx_builder import OnnxBuilder
-from xvecflow.models.xconfig import context_operations as context
 from xvecflow.models.xconfig import operations as op
-from xvecflow.models.xconfig.interpreter.normalisation import (
+from xvecflow.models.xconfig.interpreter.layers import (
     EPSILON,
     KALDI_EPSILON,
     MEAN_SQUARE_FLOOR,
@@ -45,24 +44,24 @@ def add_operation(add: OnnxBuilder, node: Node, weights: Arrays, x: str) -> str:
 
 def _across_frames(add: OnnxBuilder, node: Node, weights: Arrays, x: str) -> str:
     match node.operation:
-        case context.MeanNorm(variance):
+        case op.MeanNorm(variance):
             centred = add("Sub", x, _mean(add, x))
             if not variance:
                 return centred
             spread = add("Add", _mean(add, add("Mul", centred, centred)), EPSILON)
             return add("Div", centred, add("Sqrt", spread))
-        case context.SqueezeExcite():
+        case op.SqueezeExcite():
             hidden = add("Relu", _linear(add, _of(weights, "squeeze"), _mean(add, x)))
             return add("Mul", x, add("Sigmoid", _linear(add, _of(weights, "excite"), hidden)))
-        case context.Conv1d(kernel=kernel, dilation=dilation):
+        case op.Conv1d(kernel=kernel, dilation=dilation):
             return _conv1d(add, weights, x, kernel, dilation)
-        case context.Res2():
+        case op.Res2():
             return _res2(add, node.operation, weights, x, node.dim)
-        case context.Conv2d():
+        case op.Conv2d():
             return _conv2d(add, node.operation, weights, x)
-        case context.Lstm():
+        case op.Lstm():
             return _lstm(add, node.operation, weights, x)
-        case context.SelfAttention(heads):
+        case op.SelfAttention(heads):
             return _self_attention(add, weights, x, node.dim, heads)
     raise TypeError(f"no ONNX nodes compute {node.operation}")
 
@@ -137,7 +136,7 @@ def _conv1d(add: OnnxBuilder, weights: Arrays, x: str, kernel: int, dilation: in
     return add("Transpose", result, perm=[0, 2, 1])
 
 
-def _res2(add: OnnxBuilder, operation: context.Res2, weights: Arrays, x: str, dim: int) -> str:
+def _res2(add: OnnxBuilder, operation: op.Res2, weights: Arrays, x: str, dim: int) -> str:
     width, shape = dim // operation.groups, (operation.kernel, operation.dilation)
     results: list[str] = []
     for number in range(operation.groups - 1):
@@ -148,7 +147,7 @@ def _res2(add: OnnxBuilder, operation: context.Res2, weights: Arrays, x: str, di
     return add.concat([*results, add.slice(x, 2, dim - width, None)])
 
 
-def _conv2d(add: OnnxBuilder, operation: context.Conv2d, weights: Arrays, x: str) -> str:
+def _conv2d(add: OnnxBuilder, operation: op.Conv2d, weights: Arrays, x: str) -> str:
     bands = add("Reshape", x, [0, 0, -1, operation.input_channels])
     result = add(
         "Conv",
@@ -160,7 +159,7 @@ def _conv2d(add: OnnxBuilder, operation: context.Conv2d, weights: Arrays, x: str
     return add("Reshape", add("Transpose", result, perm=[0, 2, 3, 1]), [0, 0, -1])
 
 
-def _lstm(add: OnnxBuilder, operation: context.Lstm, weights: Arrays, x: str) -> str:
+def _lstm(add: OnnxBuilder, operation: op.Lstm, weights: Arrays, x: str) -> str:
     sides, cells = ["forwards", "backwards"][: operation.directions], operation.cell_dim
     rows = np.arange(4 * cells).reshape(4, cells)[_GATES].ravel()
     given, recurrent, *biases = (

@@ -12,8 +12,7 @@ from xvecflow.formats.arrays import Arrays
 from xvecflow.formats.onnx_builder import IR_VERSION, OPSET, OnnxBuilder
 from xvecflow.models.embedder import ONNX_INPUT
 from xvecflow.models.xconfig.descriptors import Term
-from xvecflow.models.xconfig.interpreter.network import Network
-from xvecflow.models.xconfig.interpreter.node_weights import weights_by_node
+from xvecflow.models.xconfig.interpreter.network import Network, weights_by_node
 from xvecflow.models.xconfig.nodes import Node, needed_for
 from xvecflow.models.xconfig.onnx.layers import add_operation
 from xvecflow.models.xconfig.operations import Pooling
