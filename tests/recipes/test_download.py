@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 import tarfile
 from types import SimpleNamespace
@@ -61,14 +62,14 @@ def test_an_archive_becomes_a_folder(download, mode, algorithm, capsys):
     content = archive(FILES, mode)
     given = checksum(content, algorithm).upper()
     assert download(content, checksum=given, folder="corpus/train/") == FILES
-    assert "a.tar.gz: 0 of 0 MB" in capsys.readouterr().err
+    assert f"a.tar.gz [{'#' * 20}] 100%  0 of 0 MB" in capsys.readouterr().err
 
 
 def test_a_terminal_gets_a_bar(download, monkeypatch, capsys):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setenv("FORCE_COLOR", "1")
     assert download() == FILES
-    assert f"/{len(PACKED) / 1000:.1f} kB" in capsys.readouterr().err
+    assert re.search(r"a\.tar\.gz .*━.* 100%  0 of 0 MB", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(

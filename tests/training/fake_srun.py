@@ -8,7 +8,7 @@ import threading
 import time
 
 parser = argparse.ArgumentParser(allow_abbrev=False)
-for flag in ("--nodes", "--ntasks", "--ntasks-per-node", "--kill-on-bad-exit"):
+for flag in ("--nodes", "--ntasks", "--ntasks-per-node", "--kill-on-bad-exit", "--wait"):
     parser.add_argument(flag, type=int)
 for flag in ("--cpu-bind", "--export", "--input"):
     parser.add_argument(flag)
@@ -42,8 +42,11 @@ def broadcast_stdin():
 
 
 threading.Thread(target=broadcast_stdin, daemon=True).start()
+all_ran_at = time.monotonic()
 while None in (statuses := [task.poll() for task in tasks]):
-    if given.kill_on_bad_exit and any(statuses):
+    if set(statuses) == {None}:
+        all_ran_at = time.monotonic()
+    if (given.kill_on_bad_exit and any(statuses)) or time.monotonic() > all_ran_at + given.wait:
         for task in tasks:
             task.terminate()
         break

@@ -1,6 +1,7 @@
 """Two ranks under torchrun, on the CPU. Each start costs seconds, so a test checks much."""
 
 import os
+import re
 import shlex
 import signal
 import sys
@@ -64,16 +65,19 @@ def assert_same_learning(job, reference):
             ), column
 
 
-def test_two_uneven_shares_learn_what_one_rank_learns(corpus, tmp_path, capsys, caplog):
-    caplog.set_level("INFO", "xvecflow")
+def test_two_uneven_shares_learn_what_one_rank_learns(corpus, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     # Only the leading rank's chunks choose among sub-centres.
     settings = EVERYTHING | {"loss": "aam", "subcenters": 1}
     two = Job(tmp_path / "two", corpus, PLAIN_XCONFIG, **settings, ranks=2, scratch=str(scratch))
-    two.run_here()
-    assert capsys.readouterr().err.count("100%  epoch 3/3") == 1
-    assert caplog.text.count("copying") == caplog.text.count("8 speakers") == 1
+    with two.started() as running:
+        status, terminal = running.end()
+    assert status == 0
+    assert terminal.count("100%  epoch 3/3") == 1
+    # The job writes the first and last of these, and rank 0 those between.
+    logged = re.findall("copying|8 speakers|100%|done in", two.log.read_text())
+    assert logged == ["copying", "8 speakers", "100%", "done in"]
     assert not any(scratch.iterdir())
     assert_same_learning(two, Job(tmp_path / "one", corpus, PLAIN_XCONFIG, **settings).run_here())
 

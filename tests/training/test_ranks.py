@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from training.jobs import XCONFIG, Job, small_corpus
+from xvecflow.training.parallel.messages import Message, outcome_of
 
 from xvecflow.config import gpu
 from xvecflow.config.training import TrainSettings
@@ -16,7 +17,6 @@ from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.training.learner import Learner
 from xvecflow.training.parallel import lifeline, node
-from xvecflow.training.parallel.messages import Message, outcome_of
 from xvecflow.training.ranks import Ranks
 
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, cast
 import typer
 
 from xvecflow.cli import terminal
-from xvecflow.cli.progress import showing_progress
 from xvecflow.errors import InputError
+from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
     from xvecflow.recognition.listening import Channel

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from xvecflow.cli import batch, options
-from xvecflow.cli.progress import showing_progress
 from xvecflow.cli.terminal import note, print_table, say
 from xvecflow.errors import InputError
+from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
     from xvecflow.formats.rttm import Turn

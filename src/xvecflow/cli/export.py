@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from xvecflow.cli import options
-from xvecflow.cli.progress import showing_progress
 from xvecflow.cli.terminal import note, say
 from xvecflow.errors import InputError
+from xvecflow.progress import showing_progress
 
 
 def export(

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from xvecflow.cli import batch, options
-from xvecflow.cli.progress import showing_progress
 from xvecflow.cli.terminal import percent, print_table, say
+from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
     from xvecflow.recognition.answers import Verification

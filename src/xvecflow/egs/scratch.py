@@ -1,6 +1,5 @@
 """A copy of the feature shards on a node's own disk, for the length of one job."""
 
-import fcntl
 import logging
 import os
 import shutil
@@ -10,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from xvecflow.errors import InputError
+from xvecflow.formats.locks import lock_file
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def staged(shards: Sequence[Path], scratch: str | None) -> Iterator[list[Path]]:
         tempfile.TemporaryDirectory(prefix=_PREFIX, dir=root) as folder,
         Path(folder, "lock").open("w") as lock,
     ):
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        lock_file(lock, wait=True)
         logger.info("copying %.2f GB of features to %s", needed / 1e9, folder)
         yield [
             shutil.copyfile(shard, Path(folder, f"{number}-{shard.name}"))
@@ -50,7 +50,6 @@ def staged(shards: Sequence[Path], scratch: str | None) -> Iterator[list[Path]]:
 def _remove_abandoned(root: Path) -> None:
     """Remove the copies of killed jobs. A live job holds its lock, and locks before it copies."""
     for folder in root.glob(f"{_PREFIX}*"):
-        with suppress(OSError), (folder / "lock").open() as lock:
-            if any(folder.glob("*.feats")):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with suppress(OSError, InputError), (folder / "lock").open() as lock:
+            if any(folder.glob("*.feats")) and lock_file(lock, wait=False):
                 shutil.rmtree(folder)

@@ -1,6 +1,5 @@
 """A GPU of its own for each of the jobs that run side by side. Snakemake only counts them."""
 
-import fcntl
 import logging
 import os
 import time
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from xvecflow.config.gpu import jobs_per_gpu
+from xvecflow.formats.locks import lock_file
 
 logger = logging.getLogger(__name__)
 
@@ -68,10 +68,7 @@ def _gather(folder: Path, gpus: list[Gpu], needed: int, held: ExitStack) -> list
 
 def _try_lock(path: Path, holder: ExitStack) -> bool:
     with ExitStack() as attempt:
-        file = attempt.enter_context(path.open("a"))
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not lock_file(attempt.enter_context(path.open("a")), wait=False):
             return False
         holder.push(attempt.pop_all())
     return True

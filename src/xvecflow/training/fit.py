@@ -21,7 +21,6 @@ from xvecflow.training.history import write_history
 from xvecflow.training.job import TrainingJob
 from xvecflow.training.learner import Learner
 from xvecflow.training.lock import WRITER, exclusive
-from xvecflow.training.progress import ShowProgress
 from xvecflow.training.ranks import Ranks
 from xvecflow.training.schedule import Schedule
 from xvecflow.training.trainer import Trainer
@@ -29,7 +28,7 @@ from xvecflow.training.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 
-def fit(job: TrainingJob, device: torch.device, ranks: Ranks, show: ShowProgress) -> None:
+def fit(job: TrainingJob, device: torch.device, ranks: Ranks) -> None:
     if device.type == "cpu":
         # A step frees all its activations at once, and the next would fault them in again.
         keep_freed_memory(LARGEST_ACTIVATION, in_all=None)
@@ -59,7 +58,7 @@ def fit(job: TrainingJob, device: torch.device, ranks: Ranks, show: ShowProgress
     with exclusive(folder, WRITER) if ranks.leads else nullcontext():
         checkpoints = Checkpoints(folder / "checkpoints", job.key, ranks)
         trainer = Trainer(learner, batches, schedule, checkpoints, diagnostics, ranks)
-        trainer.run(name, folder / HISTORY, show)
+        trainer.run(name, folder / HISTORY)
         if ranks.leads:
             with atomic_path(job.model) as model:
                 save_weights(model, learner.finished_network())

@@ -36,6 +36,8 @@ class TrainingJob(BaseModel):
     nodes: int
     dev: DevList | None = None
     init: Path | None = None
+    log: Path | None = None
+    """The job's log file, to which rank 0 appends."""
 
     @property
     def model(self) -> Path:

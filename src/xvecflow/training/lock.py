@@ -1,12 +1,11 @@
 """One trainer per folder."""
 
-import fcntl
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from xvecflow.errors import InputError
+from xvecflow.formats.locks import lock_file
 
 logger = logging.getLogger(__name__)
 
@@ -23,14 +22,7 @@ def exclusive(folder: Path, role: str = JOB) -> Iterator[None]:
     """
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / role).open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not lock_file(file, wait=False):
             logger.warning("Another trainer is working in %s; waiting for it to end.", folder)
-            fcntl.flock(file, fcntl.LOCK_EX)
-        except OSError as error:
-            raise InputError(
-                f"{folder}: cannot be locked ({error.strerror}). Work on a file system that has "
-                "locks (on Lustre, the 'flock' mount option)."
-            ) from error
+            lock_file(file, wait=True)
         yield

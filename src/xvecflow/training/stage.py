@@ -13,7 +13,6 @@ from xvecflow.formats.atomic import write_text
 from xvecflow.training.job import DevList, TrainingJob
 from xvecflow.training.lock import WRITER, exclusive
 from xvecflow.training.parallel.launch import train_in_parallel
-from xvecflow.training.progress import TrainingProgress
 
 logger = logging.getLogger(__name__)
 
@@ -84,4 +83,4 @@ def _train_alone(job: TrainingJob) -> None:
     from xvecflow.training.ranks import Ranks
 
     with open_device(job.train.device) as device, staged(job.shards, job.train.scratch) as near:
-        fit(job.reading(near), device, Ranks(), TrainingProgress)
+        fit(job.reading(near), device, Ranks())

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import torch
@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from xvecflow.egs.batches import Batches
 from xvecflow.egs.folder import HELD_OUT, TRAIN_SUBSET
 from xvecflow.errors import InputError
+from xvecflow.progress import showing_progress
 from xvecflow.training.checkpoints import Checkpoints
 from xvecflow.training.colouring import draw_colouring
 from xvecflow.training.diagnostics import Diagnostics
@@ -19,7 +20,6 @@ from xvecflow.training.history import EpochRow, EpochTally, close_epoch, write_h
 from xvecflow.training.interrupts import deferred_interrupts
 from xvecflow.training.learner import Learner
 from xvecflow.training.prefetch import HostBatch, prefetch
-from xvecflow.training.progress import ShowProgress
 from xvecflow.training.ranks import Ranks
 from xvecflow.training.schedule import Schedule
 from xvecflow.training.spec_augment import draw_masks
@@ -65,13 +65,13 @@ class Trainer:
             self.position = Position(**description["position"])
             logger.warning("Resuming from step %d of %d.", self.position.step, schedule.steps)
 
-    def run(self, name: str, history: Path, show: ShowProgress) -> None:
+    def run(self, name: str, history: Path) -> None:
         """Train to the end, or raise KeyboardInterrupt after a checkpoint if asked to stop."""
         schedule, position, device = self._schedule, self.position, self._learner.device
         steps = range(position.step, schedule.steps)
         with (
             deferred_interrupts() as interrupt,
-            show(name, position.step, schedule.steps) as progress,
+            showing_progress(name, job=True) if self._ranks.leads else nullcontext() as progress,
             closing(prefetch(self._read, steps, device)) as batches,
         ):
             for _ in steps:
@@ -83,8 +83,8 @@ class Trainer:
                 saving = stopping or ends_epoch or due
                 if saving or position.step % _STEPS_BETWEEN_READINGS[device.type] == 0:
                     self._read_losses()
-                    if self._ranks.leads:
-                        progress.update(position.step, self._status())
+                    if progress:
+                        progress(position.step, schedule.steps, self._status())
                 if ends_epoch and self._ranks.leads:
                     self._end_epoch()
                     write_history(history, position.history)

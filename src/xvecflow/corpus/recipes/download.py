@@ -1,6 +1,5 @@
 """The job that fetches a corpus's archive, checks it and unpacks it."""
 
-import fcntl
 import hashlib
 import logging
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from xvecflow.corpus.recipes.download_transfer import fetch
 from xvecflow.corpus.recipes.unpack import unpack
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import PARTIAL_SUFFIX, remove
+from xvecflow.formats.locks import lock_file
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +35,8 @@ def _locked(part: Path) -> Iterator[BufferedRandom]:
     """Wait for any job that outlived a killed Snakemake and is still writing the same file."""
     part.parent.mkdir(parents=True, exist_ok=True)
     with part.open("a+b") as archive:
-        with suppress(OSError):  # Without locks, the checksum still catches a mixed file.
-            fcntl.flock(archive, fcntl.LOCK_EX)
+        with suppress(InputError):  # Without locks, the checksum still catches a mixed file.
+            lock_file(archive, wait=True)
         yield archive
 
 

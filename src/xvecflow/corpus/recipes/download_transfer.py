@@ -13,9 +13,9 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-from xvecflow.corpus.recipes.download_progress import download_progress
 from xvecflow.corpus.recipes.unpack import usable_space
 from xvecflow.errors import InputError
+from xvecflow.progress import showing_progress
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +63,9 @@ def _attempt(url: str, file: BufferedRandom) -> None:
         file.truncate(start)
         folder = Path(file.name).parent
         room, size = start + usable_space(folder), start
-        with download_progress(url, total) as show:
+        name = url.partition("?")[0].rpartition("/")[2]
+        of_total = "" if total is None else f" of {total / 1e6:,.0f}"
+        with showing_progress(name, job=True) as progress:
             while block := _read(response):
                 size += len(block)
                 if max(size, total or 0) > room:
@@ -73,7 +75,7 @@ def _attempt(url: str, file: BufferedRandom) -> None:
                     )
                 file.write(block)
                 file.flush()
-                show(size)
+                progress(size, total, f"{size / 1e6:,.0f}{of_total} MB")
     if total is not None and size < total:
         raise _Interrupted("the connection was closed early")
 

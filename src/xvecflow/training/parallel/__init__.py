@@ -1,5 +1,10 @@
-"""The processes of a training with several ranks.
+"""Training with several ranks, under torchrun.
 
-The job runs a node itself, or has srun run one on each machine. A node copies the features and
-runs torchrun, which runs the ranks. Messages come back on stdout, and the end of stdin means stop.
+    job (launch.py) -> torchrun (agent.py) -> ranks (rank.py)
+
+With several nodes, srun starts launch.py again on each, and each starts its own torchrun.
+
+Rank 0 logs to the job's log file, and shows progress on its stdout, which is the job's stderr.
+All other output goes to `ranks.log`. Every process stops when its stdin closes, so none outlives
+a killed job.
 """

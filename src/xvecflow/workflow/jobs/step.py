@@ -19,6 +19,7 @@ from xvecflow.config.base import Settings
 from xvecflow.config.validation import nested_model
 from xvecflow.errors import InputError
 from xvecflow.hardware.heap import keep_freed_memory
+from xvecflow.logs import start_logging
 
 logger = logging.getLogger("xvecflow")
 
@@ -52,7 +53,7 @@ def run(job: Callable[..., None], description: str | None = None, /, **helps: st
     """
     _settle_heap()
     arguments = vars(_parser(job, description, helps).parse_args())
-    _start_logging(arguments.pop("log"))
+    start_logging(arguments.pop("log"))
     started = time.monotonic()
     try:
         job(**arguments)
@@ -140,22 +141,3 @@ def _converter(hint: Any, group: type[BaseModel] | None) -> Callable[[str], Any]
             raise argparse.ArgumentTypeError(str(error)) from error
 
     return convert
-
-
-class _LogFile(logging.FileHandler):
-    def handleError(self, record: logging.LogRecord) -> None:
-        """Stay quiet on a full disk: the job's own error says so, on the terminal."""
-        if not isinstance(sys.exception(), OSError):
-            super().handleError(record)
-
-
-def _start_logging(log: Path | None) -> None:
-    terminal = logging.StreamHandler()
-    terminal.setLevel(logging.WARNING if log else logging.INFO)
-    terminal.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
-    logger.addHandler(terminal)
-    logger.setLevel(logging.INFO)
-    if log:
-        file = _LogFile(log, "w", encoding="utf-8", errors="backslashreplace")
-        file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        logger.addHandler(file)
