@@ -16,9 +16,9 @@ from xvecflow.extraction.extractor import GPU_BATCH_FRAMES, Extractor
 from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.models.xconfig.spec import XconfigSpec
 from xvecflow.training.learner import Learner
-from xvecflow.training.prefetch import HostBatch, prefetch
+from xvecflow.training.loader import HostBatch, prefetch
 from xvecflow.training.ranks import Ranks
-from xvecflow.training.step_values import StepValues
+from xvecflow.training.schedule import StepValues
 
 _VALUES = StepValues(learning_rate=0.001, margin=0.2, averaging_weight=0.0, loss_weight=1.0)
 
@@ -60,7 +60,7 @@ def plain_training(work: Workload, name: str, device: torch.device, autocast: bo
     optimiser = torch.optim.AdamW(network.parameters(), _VALUES.learning_rate, fused=True)
     stored = work.batches()
     steps = range(2 * work.lengths)
-    batches = [HostBatch.of(stored.at_step(step), device).expand_on(device) for step in steps]
+    batches = [HostBatch.of(stored.at_step(step), device).to_device(device) for step in steps]
 
     def run() -> Done:
         for features, speakers in batches:

@@ -1,6 +1,6 @@
 """List the clips in a folder of noise, music, babble or impulse responses."""
 
-from xvecflow.augment.clip_stage import list_clips
+from xvecflow.augment.sources import list_clips
 from xvecflow.workflow.jobs.step import run
 
 run(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from random import Random
 
-from xvecflow.augment.corruptions import NOISE_GAP_SECONDS
+from xvecflow.augment.augmenter import NOISE_GAP_SECONDS
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.features.store import Shard
 

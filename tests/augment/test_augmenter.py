@@ -12,7 +12,7 @@ from xvecflow.audio.source import AudioSource
 from xvecflow.augment import augmenter as augmenter_module
 from xvecflow.augment.augmenter import Augmenter
 from xvecflow.augment.clips import ClipReader
-from xvecflow.augment.talkers import EXCERPT_SECONDS, POOL_SIZE
+from xvecflow.augment.sounds import EXCERPT_SECONDS, POOL_SIZE
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError

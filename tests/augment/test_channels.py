@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import scipy.signal
 
-from xvecflow.augment.channels import telephone, transcode
-from xvecflow.augment.mixing import power
+from xvecflow.augment.effects import power, telephone, transcode
 
 CHANNELS = ["telephone", "gsm", "opus", "mp3"]
 

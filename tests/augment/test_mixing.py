@@ -5,9 +5,9 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xvecflow.augment.mixing import Addition, add_sounds, power, reverberate
+from xvecflow.augment.effects import Addition, add_sounds, power, reverberate
 from xvecflow.augment.simulated import draw_room
-from xvecflow.augment.windows import looped
+from xvecflow.augment.sounds import looped
 
 RATE = 16000
 

@@ -8,11 +8,10 @@ import psutil
 import pytest
 from stored import egs_of, store, utterances_of
 
-from xvecflow.egs.batch_sizes import BatchSizes
-from xvecflow.egs.batches import Batches
+from xvecflow.egs.batches import Batches, BatchSizes
 from xvecflow.egs.folder import HELD_OUT, EgsFolder, archive_name
 from xvecflow.egs.pack_stage import pack_egs
-from xvecflow.egs.scratch import staged
+from xvecflow.egs.scratch import copied_to_scratch
 from xvecflow.errors import InputError
 from xvecflow.features.store import Shard
 
@@ -140,7 +139,7 @@ def test_packed_archives_and_scratch_give_the_batches_of_the_index(tmp_path, mon
         pack_egs(egs, shards, folder, job, jobs)
     (tmp_path / "node").mkdir()
     monkeypatch.setenv("NODE", str(tmp_path / "node"))
-    with staged(shards, "$NODE") as copies:
+    with copied_to_scratch(shards, "$NODE") as copies:
         assert all(tmp_path / "node" in copy.parents for copy in copies)
         index = Batches(egs, shards, 16)
         for other in (Batches(egs, shards, 16, packed), Batches(egs, copies, 16)):
@@ -162,12 +161,15 @@ def test_scratch_of_a_killed_job_is_reclaimed_but_not_that_of_a_live_one(tmp_pat
     abandoned.mkdir(parents=True)
     for name in ("lock", "0.feats"):
         (abandoned / name).touch()
-    with staged(shards, str(tmp_path / "node")) as (live,), staged(shards, str(tmp_path / "node")):
+    with (
+        copied_to_scratch(shards, str(tmp_path / "node")) as (live,),
+        copied_to_scratch(shards, str(tmp_path / "node")),
+    ):
         assert live.exists()
         assert not abandoned.exists()
     with (
         pytest.raises(InputError, match=r"train\.scratch: '\$UNSET' is not a folder"),
-        staged(shards, "$UNSET"),
+        copied_to_scratch(shards, "$UNSET"),
     ):
         pass
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xvecflow.config.egs import EgsSettings
-from xvecflow.egs.sampler import Sampler, lay_out
+from xvecflow.egs.sampler import Sampler, plan_archives
 from xvecflow.errors import InputError
 
 SPEAKERS = st.lists(st.lists(st.integers(1, 5000), min_size=1, max_size=5), min_size=1, max_size=9)
@@ -47,7 +47,7 @@ def test_archives_hold_the_passes_under_the_ceiling(frames, ceiling, shortest, s
     settings = EgsSettings(
         min_frames=shortest, max_frames=shortest + spread, examples_per_archive=ceiling, passes=0.5
     )
-    layout = lay_out(settings, frames)
+    layout = plan_archives(settings, frames)
     assert 1 <= layout.examples_per_archive <= ceiling
     assert (layout.lengths[0], layout.lengths[-1]) == (shortest, shortest + spread)
     assert len(set(layout.lengths)) == len(layout.lengths)
@@ -56,11 +56,11 @@ def test_archives_hold_the_passes_under_the_ceiling(frames, ceiling, shortest, s
 
 
 def test_archives_can_be_set_outright():
-    layout = lay_out(EgsSettings(archives=800, examples_per_archive=200_000), 1000)
+    layout = plan_archives(EgsSettings(archives=800, examples_per_archive=200_000), 1000)
     assert (layout.archives, layout.examples_per_archive) == (800, 200_000)
-    assert lay_out(EgsSettings(archives=1), 1000).lengths == (300,)
+    assert plan_archives(EgsSettings(archives=1), 1000).lengths == (300,)
 
 
 def test_millions_of_archives_are_refused():
     with pytest.raises(InputError, match=r"egs\.examples_per_archive: 1 would make"):
-        lay_out(EgsSettings(examples_per_archive=1), 10**9)
+        plan_archives(EgsSettings(examples_per_archive=1), 10**9)

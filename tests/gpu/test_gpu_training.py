@@ -11,10 +11,9 @@ from xvecflow.formats.tsv import read_tsv
 from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.training.learner import Learner
-from xvecflow.training.prefetch import HostBatch
+from xvecflow.training.loader import HostBatch, draw_masks
 from xvecflow.training.ranks import Ranks
-from xvecflow.training.spec_augment import draw_masks
-from xvecflow.training.step_values import StepValues
+from xvecflow.training.schedule import StepValues
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -88,7 +87,7 @@ def test_compiled_steps_move_as_eager_ones_do(caplog):
     _, eager_losses, expected = stepped(text, "eager", SHAPES[:6], optimizer="sgd")
     learner, losses, moved = stepped(text, "compiled", SHAPES[:6], optimizer="sgd")
     assert len(learner.graphed.graphs) == 2
-    assert "goes on without" not in caplog.text
+    assert "continues without" not in caplog.text
     torch.testing.assert_close(losses, eager_losses, rtol=0.03, atol=0)
     assert (moved - expected).norm() < 0.1 * expected.norm()
 
@@ -97,7 +96,7 @@ def test_a_step_that_cannot_be_captured_goes_on_eagerly(monkeypatch, caplog):
     _, eager_losses, expected = stepped(XCONFIG, "eager")
     monkeypatch.setattr(Network, "_check", lambda _, features: features.sum().item())
     learner, losses, moved = stepped(XCONFIG, "graph")
-    assert caplog.text.count("goes on without CUDA graphs") == 1
+    assert caplog.text.count("continues without CUDA graphs") == 1
     assert not learner.graphed.graphs
     torch.testing.assert_close((losses, moved), (eager_losses, expected), rtol=0, atol=0)
 
@@ -130,4 +129,4 @@ def test_every_technique_at_once_learns_and_resumes(
         cut.run_here()
     assert cut.saved_step == 22
     assert cut.run_here().weights == whole.weights
-    assert "goes on without" not in caplog.text
+    assert "continues without" not in caplog.text

@@ -36,7 +36,7 @@ from xvecflow.formats.scores import UNSCORED
 from xvecflow.formats.tsv import read_tsv, write_tsv
 from xvecflow.formats.xvectors import write_xvector_shard
 from xvecflow.report.stage import write_report
-from xvecflow.training.history import EpochTally, close_epoch, write_history
+from xvecflow.training.history import EpochTotals, summarise_epoch, write_history
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -57,10 +57,10 @@ class Results:
         rows = []
         for epoch in range(1, epochs + 1):
             seconds = {"compute": 30.0, "data_wait": 15.0, "validation": 5.0}
-            tally = EpochTally(steps=1, frames=9, loss=6 / epoch, accuracy=0.5, seconds=seconds)
+            tally = EpochTotals(steps=1, frames=9, loss=6 / epoch, accuracy=0.5, seconds=seconds)
             held_out = (4.5 / epoch, 0.625) if options.get("held_out", True) else (None, None)
             eer = options.get("dev_eers", {}).get(epoch)
-            rows.append(close_epoch(epoch, tally, (3 / epoch, 0.75), held_out, 0.1, 8, eer))
+            rows.append(summarise_epoch(epoch, tally, (3 / epoch, 0.75), held_out, 0.1, 8, eer))
         write_history(system / "history.tsv", rows)
         self.systems.append(system)
 

@@ -5,9 +5,15 @@ import pytest
 import scipy.signal
 import soundfile
 
-from xvecflow.synthesis.channel import draw_channel, record
+from xvecflow.synthesis.channel import (
+    HOP,
+    analyse,
+    draw_channel,
+    record,
+    resynthesise,
+    white_spectra,
+)
 from xvecflow.synthesis.source_filter import speak
-from xvecflow.synthesis.spectra import HOP, analyse, resynthesise, white_spectra
 from xvecflow.synthesis.voice import draw_voice
 
 
@@ -29,9 +35,9 @@ def test_kaldi_hears_the_pitch_of_the_voice(pitch, kaldi, tmp_path):
     soundfile.write(tmp_path / "a.wav", samples, 16000)
     (tmp_path / "wav.scp").write_text("a a.wav\n")
     text = kaldi("compute-kaldi-pitch-feats", "scp:wav.scp", "ark,t:-", cwd=tmp_path)
-    clarity, heard = np.array(text.split()[2:-1], dtype=float).reshape(-1, 2).T
+    clarity, recorded = np.array(text.split()[2:-1], dtype=float).reshape(-1, 2).T
     assert np.mean(clarity > 0.8) > 0.3
-    assert np.median(heard[clarity > 0.8]) == pytest.approx(pitch, rel=0.07)
+    assert np.median(recorded[clarity > 0.8]) == pytest.approx(pitch, rel=0.07)
 
 
 def test_the_spectrum_peaks_at_the_formants():

@@ -4,8 +4,8 @@ import scipy.fft
 from training.jobs import Job, small_corpus
 
 from xvecflow.egs.pack_stage import pack_egs
-from xvecflow.training.colouring import draw_colouring
 from xvecflow.training.learner import Learner
+from xvecflow.training.loader import draw_colouring
 
 
 def test_curves_are_smooth_as_strong_as_asked_and_follow_seed_and_step():
@@ -29,7 +29,7 @@ def test_each_frame_of_a_chunk_gets_that_steps_curve_once(tmp_path, monkeypatch,
         pack_egs(corpus["egs"], corpus["shards"], tmp_path / "packed", 1, 1)
 
     def watched(learner, batch, values):
-        seen.append(batch.expand_on(learner.device)[0].numpy())
+        seen.append(batch.to_device(learner.device)[0].numpy())
         return step(learner, batch, values)
 
     monkeypatch.setattr(Learner, "step", watched)

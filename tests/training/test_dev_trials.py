@@ -14,8 +14,8 @@ from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.models.weights import load_network
-from xvecflow.training.dev_trials import open_dev_trials
 from xvecflow.training.job import DevList
+from xvecflow.training.validation import open_dev_trials
 
 
 @pytest.fixture(scope="module")
@@ -80,9 +80,9 @@ def test_a_large_sparse_list_is_cut_to_a_fixed_subset_of_both_kinds(tmp_path):
     pairs = [((f"d{n}/0",), f"d{(n + (n % 20 > 0)) % 500}/1") for n in range(500)]
     dev = dev_list(tmp_path, utterances, pairs)
     trials = open_dev_trials(dev, 40)
-    assert 38 <= len(trials.places) <= 40
+    assert 38 <= len(trials.locations) <= 40
     assert min(trials.labels.sum(), (~trials.labels).sum()) >= 10
-    assert open_dev_trials(dev, 40).places == trials.places
+    assert open_dev_trials(dev, 40).locations == trials.locations
     assert len(open_dev_trials(dev, 1000).labels) == 500
 
 

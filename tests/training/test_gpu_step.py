@@ -9,13 +9,13 @@ from training.jobs import XCONFIG
 from xvecflow.config.training import TrainSettings
 from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.interpreter.network import Network
-from xvecflow.training.compiled import CompiledObjective
-from xvecflow.training.learner import step_manner
+from xvecflow.training.gpu_step import CompiledObjective
+from xvecflow.training.learner import resolve_gpu_step
 from xvecflow.training.losses import classify
 
 
 @pytest.mark.parametrize(
-    ("settings", "device", "dtype", "manner"),
+    ("settings", "device", "dtype", "mode"),
     [
         ({}, "cuda", torch.bfloat16, "graph"),
         ({}, "cuda", torch.float16, "eager"),
@@ -25,9 +25,9 @@ from xvecflow.training.losses import classify
         ({"gpu_step": "graph"}, "cpu", torch.float32, "eager"),
     ],
 )
-def test_only_what_was_tried_is_on_by_default(settings, device, dtype, manner):
+def test_only_what_was_tried_is_on_by_default(settings, device, dtype, mode):
     settings = TrainSettings(**settings)
-    assert step_manner(settings, torch.device(device), dtype) == manner
+    assert resolve_gpu_step(settings, torch.device(device), dtype) == mode
     assert settings.of_result() == {}
 
 
@@ -53,4 +53,4 @@ def test_one_compilation_serves_all_lengths_or_training_goes_on(monkeypatch, cap
         given = torch.randn(4, frames, 8), torch.arange(4), torch.tensor(frames / 100)
         torch.testing.assert_close(compiled(*given), objective(*given))
     assert len(graphs) == 1
-    assert caplog.text.count("goes on without compiling") == broken
+    assert caplog.text.count("continues without compiling") == broken

@@ -7,8 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
 from xvecflow.config.training import TrainSettings
-from xvecflow.training.losses import add_angular_margin, classify
-from xvecflow.training.subcentres import Subcentres
+from xvecflow.training.losses import Subcentres, add_angular_margin, classify
 
 
 @pytest.mark.parametrize("loss", ["softmax", "am", "aam"])

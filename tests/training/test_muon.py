@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from xvecflow.training.muon import Muon, orthogonalise, orthogonalise_together
+from xvecflow.training.optimiser import Muon, orthogonalise, orthogonalise_batched
 
 
 @pytest.mark.parametrize("shape", [(12, 40), (40, 12)])
@@ -43,5 +43,5 @@ def test_stacking_and_padding_change_no_matrix():
     shapes = [(6, 20), (13, 6), (6, 6), (4, 9), (30, 1)]
     matrices = [10.0**number * torch.randn(shape) for number, shape in enumerate(shapes)]
     expected = [orthogonalise(each) for each in matrices]
-    together = orthogonalise_together(matrices, torch.float32)
+    together = orthogonalise_batched(matrices, torch.float32)
     torch.testing.assert_close(together, expected, atol=1e-4, rtol=0)

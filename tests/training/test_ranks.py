@@ -1,13 +1,21 @@
 """What can be known of several ranks without starting them."""
 
+import os
+import signal
 import sys
+import threading
+import time
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from training.jobs import XCONFIG, Job, small_corpus
-from xvecflow.training.parallel.messages import Message, outcome_of
+from torch.distributed.elastic.multiprocessing.errors import (
+    ChildFailedError,
+    ErrorHandler,
+    ProcessFailure,
+)
+from training.jobs import XCONFIG, Job, small_corpus, wait_until
 
 from xvecflow.config import gpu
 from xvecflow.config.training import TrainSettings
@@ -16,7 +24,7 @@ from xvecflow.errors import InputError
 from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.training.learner import Learner
-from xvecflow.training.parallel import lifeline, node
+from xvecflow.training.parallel import agent, launch, processes
 from xvecflow.training.ranks import Ranks
 
 
@@ -70,56 +78,86 @@ def test_ranks_that_do_not_fit_are_refused(corpus, tmp_path, monkeypatch, gpus, 
 
 
 def test_ranks_see_only_the_gpus_of_their_job(corpus, tmp_path, monkeypatch):
-    def torchrun(command, listener, noise, variables, takes_sigterm):
-        listener(Message("input", variables["CUDA_VISIBLE_DEVICES"]))
+    def torchrun(command, variables, **_):
+        raise InputError(variables["CUDA_VISIBLE_DEVICES"])
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(node, "supervise", torchrun)
+    monkeypatch.setattr(launch, "run_child", torchrun)
     monkeypatch.setattr(gpu, "gpu_count", lambda: 3)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
-    with node.claim_gpus(1, 3), pytest.raises(InputError, match=r"^6,7$"):
+    with launch.claim_gpus(1, 3), pytest.raises(InputError, match=r"^6,7$"):
         Job(tmp_path, corpus, ranks=2, device="cuda").run_here()
 
 
-def failing(error):
-    def work():
-        raise error
-
-    return outcome_of(work)
-
-
 LOST = RuntimeError("[gloo/transport/tcp/pair.cc:547] Connection closed by peer")
+KILLED, TERMINATED = -signal.SIGKILL, -signal.SIGTERM
+KILLED_AFTER_HANGING = object()
 
 
 @pytest.mark.parametrize(
-    ("errors", "message"),
+    ("endings", "message"),
     [
         ([LOST, InputError("a.feats: is truncated")], "^a.feats: is truncated$"),
         ([LOST, MemoryError("9 GB\nadvice")], "^Rank 1 of 2 failed: MemoryError: 9 GB\nThe ranks"),
-        ([LOST, LOST], "^The ranks cannot reach one another: .*closed by peer"),
-        ([], r"^One of the 2 ranks died, or they could not be started\. .*ranks\.log"),
+        ([LOST, KILLED], r"^Rank 1 of 2 died \(SIGKILL\), perhaps for lack of memory"),
+        ([TERMINATED, -signal.SIGSEGV], r"^Rank 1 of 2 died \(SIGSEGV\)\.\n"),
+        ([KILLED_AFTER_HANGING, KILLED], "^Rank 1 of 2 died"),
+        ([TERMINATED, LOST], "^Rank 1 of 2 lost contact .*closed by peer\n.*GLOO_SOCKET_IFNAME"),
+        ([], r"^A node died, or the ranks could not be started\.\n.*ranks\.log"),
     ],
 )
-def test_the_cause_is_told_from_its_effects(corpus, tmp_path, monkeypatch, errors, message):
-    def run_node(job, listener, noise, meeting):
-        for rank, error in enumerate(errors):
-            listener(failing(error)._replace(rank=rank))
+def test_the_error_names_the_cause_and_not_its_effects(
+    corpus, tmp_path, monkeypatch, endings, message
+):
+    """Each rank ends with an exception or an exit code, which torch's own classes record."""
+    failures = {}
+    for rank, ending in enumerate(endings):
+        error_file = str(tmp_path / f"error-{rank}.json")
+        if isinstance(ending, Exception):
+            monkeypatch.setenv("TORCHELASTIC_ERROR_FILE", error_file)
+            ErrorHandler().record_exception(ending)
+            failures[rank] = ProcessFailure(rank, 0, 1, error_file)
+        elif ending is KILLED_AFTER_HANGING:
+            failures[rank] = ProcessFailure(rank, 0, KILLED, error_file)
+            failures[rank].timestamp += 30
+        else:
+            failures[rank] = ProcessFailure(rank, 0, ending, error_file)
 
-    monkeypatch.setattr(node, "run_node", run_node)
+    def run_node(job, reports, *_):
+        if failures:
+            agent.root_cause(ChildFailedError("rank", failures), 2).save(reports)
+        return 1
+
+    monkeypatch.setattr(launch, "_run_node", run_node)
     with pytest.raises(InputError, match=message):
         Job(tmp_path, corpus, ranks=2).run_here()
     assert not (tmp_path / "trained" / "finished").exists()
 
 
+def test_of_several_nodes_the_one_at_fault_is_reported(tmp_path):
+    folders = [tmp_path / "first", tmp_path / "others"]
+    processes.Failure(processes.Cause.LOST_CONTACT, "Rank 0 lost contact").save(folders[0])
+    processes.Failure(processes.Cause.DIED, "Rank 1 died").save(folders[1])
+    assert processes.root_failure(folders).message == "Rank 1 died"
+
+
 def test_a_child_that_will_not_stop_is_killed(tmp_path, monkeypatch):
-    monkeypatch.setattr(lifeline, "_SECONDS_TO_END", 0.2)
+    monkeypatch.setattr(processes, "SECONDS_TO_STOP", 0.2)
     stubborn = (
-        "import time; from xvecflow.training.parallel.messages import *;"
-        "print('noise', flush=True); send(Message('fault')); time.sleep(120)"
+        "import os, sys, time; print(os.getpid(), file=sys.stderr, flush=True); time.sleep(120)"
     )
-    heard, noise = [], tmp_path / "noise"
-    with noise.open("wb") as file:
+    output = tmp_path / "output"
+
+    def interrupt():
+        wait_until(output.read_text)
+        signal.raise_signal(signal.SIGTERM)
+
+    started = time.monotonic()
+    with output.open("wb") as file:
+        threading.Thread(target=interrupt).start()
         command = [sys.executable, "-c", stubborn]
-        status = lifeline.supervise(command, heard.append, file, variables={}, takes_sigterm=False)
-    assert (status, noise.read_text()) == (-9, "noise\n")
-    assert [message.kind for message in heard] == ["fault"]
+        with pytest.raises(KeyboardInterrupt):
+            processes.run_child(command, stdout=None, stderr=file, variables={}, send_sigterm=False)
+    assert time.monotonic() - started < 100
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(output.read_text()), 0)

@@ -15,11 +15,10 @@ from xvecflow.models.weights import load_network
 from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.training.learner import Learner
+from xvecflow.training.loader import HostBatch, apply_masks, draw_masks
 from xvecflow.training.optimiser import Optimiser
-from xvecflow.training.prefetch import HostBatch
 from xvecflow.training.ranks import Ranks
-from xvecflow.training.spec_augment import apply_masks, draw_masks
-from xvecflow.training.step_values import StepValues
+from xvecflow.training.schedule import StepValues
 
 CPU = torch.device("cpu")
 
@@ -65,7 +64,7 @@ def test_sgd_follows_nesterovs_formula():
     optimiser = Optimiser({"weight": weight}, (), settings, torch.GradScaler("cpu", enabled=False))
     expected, velocity = np.array([1.0, -2.0]), 0
     for rate in (0.1, 0.3, 0.2):
-        optimiser.descend(weight.square().sum() / 2, rate)
+        optimiser.step(weight.square().sum() / 2, rate)
         gradient = expected + 0.1 * expected
         velocity = 0.8 * velocity + gradient
         expected -= rate * (gradient + 0.8 * velocity)
@@ -137,6 +136,6 @@ def test_the_model_is_the_mean_of_the_last_weights_with_its_own_statistics(
     batches = Batches(corpus["egs"], corpus["shards"], 15)
     with torch.no_grad():
         for number in range(44):
-            network(HostBatch.of(batches.at_step(number), CPU).expand_on(CPU)[0])
+            network(HostBatch.of(batches.at_step(number), CPU).to_device(CPU)[0])
     assert len(outputs) == 2
     assert all(torch.stack(means).mean(0).abs().max() < 0.1 for means in outputs.values())

@@ -16,7 +16,7 @@ from xvecflow.errors import InputError
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.hardware.device import training_dtype
 from xvecflow.models.weights import load_network
-from xvecflow.training import lock
+from xvecflow.training import job
 from xvecflow.training.learner import Learner
 from xvecflow.training.stage import train_network
 
@@ -188,13 +188,13 @@ def test_packed_archives_and_scratch_give_the_weights_of_the_index(tmp_path, at_
 
 
 # The writer's lock alone is held by the first rank of a job that was killed.
-@pytest.mark.parametrize("role", [lock.JOB, lock.WRITER])
-def test_a_second_trainer_waits_for_the_first(train, tmp_path, monkeypatch, at_step, role):
+@pytest.mark.parametrize("lock", [job.JOB_LOCK, job.WRITER_LOCK])
+def test_a_second_trainer_waits_for_the_first(train, tmp_path, monkeypatch, at_step, lock):
     context = multiprocessing.get_context("fork")
     holding, waiting = context.Event(), context.Event()
 
     def first_trainer():
-        with lock.exclusive(tmp_path, role):
+        with job.lock_folder(tmp_path, lock):
             holding.set()
             waiting.wait(60)
             time.sleep(0.2)
@@ -204,7 +204,7 @@ def test_a_second_trainer_waits_for_the_first(train, tmp_path, monkeypatch, at_s
     first = context.Process(target=first_trainer)
     first.start()
     assert holding.wait(60)
-    monkeypatch.setattr(lock.logger, "warning", lambda *_: waiting.set())
+    monkeypatch.setattr(job.logger, "warning", lambda *_: waiting.set())
     at_step(0, kill)
     assert train(tmp_path) == b"of the first"
     first.join()

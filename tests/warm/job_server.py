@@ -14,7 +14,7 @@ from pathlib import Path
 
 _SCRIPTS = Path(__file__).parents[2] / "scripts"
 # What the scripts import only once they run.
-_LATER = ("torch._dynamo", "scipy.optimize", "sklearn.manifold", "xvecflow.training.fit")
+_LATER = ("torch._dynamo", "scipy.optimize", "sklearn.manifold", "xvecflow.training.trainer")
 
 
 class _Job(socketserver.StreamRequestHandler):

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 BLOCK_SECONDS = 10.0
 CACHE_BYTES = 256 << 20
-_WHOLE_CLIP_SHARE = 1 / 8
+_WHOLE_CLIP_CACHE_FRACTION = 1 / 8
 SILENCE = 1e-4
 """-80 dB of full scale: three steps of 16-bit audio."""
 
@@ -27,7 +27,7 @@ def is_silent(samples: Samples) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """A file cut at fixed times, because a codec's output depends on where it starts to read."""
+    """A file, read in fixed blocks because a decoder's output depends on where it starts."""
 
     source: AudioSource
     seconds: float
@@ -44,7 +44,7 @@ class Clip:
 
 
 class ClipReader:
-    """What it returns or raises never depends on what was read before."""
+    """Decodes clips through an LRU cache. Results never depend on what was read before."""
 
     def __init__(self, sample_rate: int, cache_bytes: int = CACHE_BYTES) -> None:
         self.loader = AudioLoader(sample_rate)
@@ -53,16 +53,16 @@ class ClipReader:
         self._clips: dict[AudioSource, Clip | None] = {}
         self._blocks: OrderedDict[AudioSource, Samples] = OrderedDict()
         self._free_bytes = cache_bytes
-        self._longest_kept_whole = _WHOLE_CLIP_SHARE * cache_bytes / (4 * sample_rate)
+        self._longest_kept_whole = _WHOLE_CLIP_CACHE_FRACTION * cache_bytes / (4 * sample_rate)
 
     def open(self, source: AudioSource) -> Clip | None:
         """Return the clip, or None if it is unusable."""
         if source not in self._clips:
             try:
-                self._clips[source] = self._examine(source)
+                self._clips[source] = self._find_first_audible(source)
             except UnusableAudio as reason:
                 self._clips[source] = None
-                self.pass_over(source, reason)
+                self.skip(source, reason)
         return self._clips[source]
 
     def read(self, clip: Clip, index: int) -> Samples:
@@ -77,14 +77,14 @@ class ClipReader:
         self._keep(block, samples)
         return samples
 
-    def pass_over(self, source: AudioSource, reason: UnusableAudio) -> None:
+    def skip(self, source: AudioSource, reason: UnusableAudio) -> None:
         path = Path(source.location)
         if path not in self.unusable:
             self.unusable[path] = str(reason)
-            logger.warning("%s: passed over in augmentation: %s", path, reason)
+            logger.warning("%s: skipped in augmentation: %s", path, reason)
 
     def _keep_other_blocks(self, clip: Clip, index: int) -> None:
-        """A file that can't be entered midway would be decoded whole again for each of them."""
+        """Cache all blocks of a file that cannot seek, or each would decode it whole again."""
         for block in (clip.block(other) for other in range(clip.blocks) if other != index):
             if block not in self._blocks:
                 with suppress(UnusableAudio):  # reported if the block is ever drawn
@@ -104,11 +104,11 @@ class ClipReader:
         except UnusableAudio as reason:
             if not str(reason).startswith("silent"):
                 raise
-        # A silent stretch is no fault in the file.
+        # A silent block does not make the file unusable.
         seconds = (block.end or clip_seconds) - block.start
         return np.zeros(round(seconds * self.sample_rate), dtype=np.float32)
 
-    def _examine(self, source: AudioSource) -> Clip:
+    def _find_first_audible(self, source: AudioSource) -> Clip:
         clip = Clip(source, self.loader.duration(source))
         for index in range(clip.blocks):
             if not is_silent(self.read(clip, index)):

@@ -1,4 +1,4 @@
-"""Rooms and noises for when there are no recordings of them."""
+"""Simulated impulse responses and noises, used when no folder of recordings is given."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 import scipy.fft
 
 from xvecflow.audio.resample import Samples
-from xvecflow.augment.mixing import power
+from xvecflow.augment.effects import power
 
 _SPEED_OF_SOUND = 343.0
 _TREBLE_ABSORPTION = 1.5

@@ -1,10 +1,16 @@
-"""Which files of a folder serve a kind of corruption. Imports nothing heavy."""
+"""Listing the noise, music, speech or impulse response files in a folder.
+
+The plan imports this, so it imports nothing heavy.
+"""
 
 from pathlib import Path
 from typing import Literal
 
+from xvecflow.audio.source import AudioSource
 from xvecflow.config.augment import Corruption
+from xvecflow.corpus.datasets.fingerprint import remember
 from xvecflow.corpus.datasets.folder import audio_files
+from xvecflow.corpus.utterances import Utterance, write_utterances
 from xvecflow.errors import InputError
 
 _MUSAN_PARTS = {"noise": "noise", "music": "music", "babble": "speech"}
@@ -28,6 +34,7 @@ def clip_files(kind: Corruption | Literal["rirs"], folder: Path) -> list[Path]:
 
 
 def _sounds(part: str, folder: Path) -> list[Path]:
+    """Return one part of MUSAN, the noises of RIRS_NOISES, or else all the folder's audio."""
     for root in (folder, folder / "musan"):
         present = [(root / name).is_dir() for name in _MUSAN_PARTS.values()]
         if all(present) or (any(present) and root.name.lower() == "musan"):
@@ -38,7 +45,7 @@ def _sounds(part: str, folder: Path) -> list[Path]:
 
 
 def _impulse_responses(folder: Path) -> list[Path]:
-    """Of RIRS_NOISES, the rooms that Kaldi's recipe uses; of any part of it, all but noises."""
+    """Return Kaldi's choice of rooms from RIRS_NOISES, or else every file that is no noise."""
     for simulated in (folder, folder / _SIMULATED, folder / "RIRS_NOISES" / _SIMULATED):
         rooms = [simulated / name for name in _KALDI_ROOMS if (simulated / name).is_dir()]
         if rooms and _SIMULATED in (simulated.name, simulated.resolve().name):
@@ -47,5 +54,27 @@ def _impulse_responses(folder: Path) -> list[Path]:
 
 
 def _is_noise(path: Path) -> bool:
-    place = path.parent.name
-    return place == _POINT_NOISES or (place == _MEASURED and "_noise_" in path.name)
+    parent = path.parent.name
+    return parent == _POINT_NOISES or (parent == _MEASURED and "_noise_" in path.name)
+
+
+def clips_of(kind: Corruption, folder: Path) -> list[Utterance]:
+    """Return a folder's clips as utterances with no speaker, so that they can be checksummed."""
+    return [
+        Utterance(path.relative_to(folder).as_posix(), "", "", AudioSource(str(path)))
+        for path in clip_files(kind, folder)
+    ]
+
+
+def list_clips(
+    kind: Corruption,
+    folder: Path,
+    table: Path,
+    state: str | None = None,
+    memory: Path | None = None,
+) -> None:
+    """List the files of an augmentation folder, and record their checksums."""
+    clips = clips_of(kind, folder)
+    if state and memory:
+        remember(clips, state, memory, str(folder))
+    write_utterances(table, clips)

@@ -33,9 +33,9 @@ def augment_shard(
 ) -> None:
     """Store the features of corrupted and speed-changed copies. No audio is written.
 
-    `clean` names all the shards of clean features, which know what audio is usable. The speakers
-    that `excluded` leaves out are neither copied nor heard in babble. `speech` is as for
-    `compute_features`: a copy has the speech of its original.
+    `clean` names all the shards of clean features, which record the audio that was skipped. The
+    speakers that `excluded` leaves out are neither copied nor used in babble. `speech` is as for
+    `compute_features`: a copy keeps its original's speech regions.
     """
     skipped: set[str] = set()
     for path in clean:
@@ -46,18 +46,18 @@ def augment_shard(
     skipped.update(utterance.id for utterance in listed if utterance.speaker in unwanted)
     regions = read_regions(speech) if speech else {}
     talkers = [utterance for utterance in listed if utterance.id not in skipped]
-    copier = _Copier(features, Augmenter(augment, features.sample_rate, talkers), regions)
+    copy_writer = _CopyWriter(features, Augmenter(augment, features.sample_rate, talkers), regions)
     utterances = share_of(listed, shard, len(clean))
     unchanged = Unchanged(table, utterances)
     with write_shard(output, stored.source, features.dim, "byte") as writer:
         for utterance in utterances:
             if utterance.id not in skipped:
-                copier.write_copies(utterance, writer)
+                copy_writer.write_copies(utterance, writer)
                 unchanged.check(utterance.audio)
     logger.info("stored %d copies", len(writer.entries))
 
 
-class _Copier:
+class _CopyWriter:
     def __init__(
         self, features: FeatureSettings, augmenter: Augmenter, regions: Mapping[str, Regions]
     ) -> None:

@@ -86,8 +86,7 @@ def egs(
     directory: Directory = Path(),
 ) -> None:
     """Print the archives, examples and bytes of the egs."""
-    from xvecflow.egs.describe import describe_egs
-    from xvecflow.egs.folder import EgsFolder
+    from xvecflow.egs.folder import EgsFolder, describe_egs
 
     stored = sorted((directory / "results" / "egs").glob("[!.]*"))
     found = folders or [each for each in stored if not each.name.endswith("-packed")]

@@ -1,1 +1,1 @@
-"""Training examples as an index into the feature store."""
+"""Training examples (Kaldi's "egs"), stored as an index into the feature store."""

@@ -1,30 +1,49 @@
-"""Batches of stored bytes, sliced from the feature store as the archives say."""
+"""Reading each step's batch: the archives list chunks, and the feature store has their bytes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.egs.batch_sizes import BatchSizes
-from xvecflow.egs.folder import EgsFolder, archive_name
-from xvecflow.egs.packed import PackedArchive
+from xvecflow.egs.folder import EgsFolder, PackedArchive, archive_name
 from xvecflow.egs.sampler import Examples
 from xvecflow.errors import InputError
 from xvecflow.features.store import Shard
 
 
+@dataclass(frozen=True)
+class BatchSizes:
+    """The batch size at each step."""
+
+    first: int
+    changes: tuple[tuple[int, int], ...] = ()
+    """In order: a step, and the size from that step on."""
+
+    def at(self, step: int) -> int:
+        return next((size for start, size in self.changes[::-1] if start <= step), self.first)
+
+    def chunks_before(self, step: int, every: int = 1) -> int:
+        """Count the chunks of the steps `step - every`, `step - 2 * every` and so on."""
+        chunks, previous = 0, 0
+        for start, size in ((0, self.first), *self.changes):
+            chunks += (size - previous) * (max(step - start, 0) // every)
+            previous = size
+        return chunks
+
+
 class Batch(NamedTuple):
     levels: NDArray[np.uint8]
-    """[chunks, frames, dim], still a byte a value."""
+    """[chunks, frames, dim], still quantised to one byte per value."""
     scales: NDArray[np.float32]
-    """[chunks, 2, dim]: lowest values, then steps."""
+    """[chunks, 2, dim]: each bin's offset, then its quantisation step."""
     speakers: NDArray[np.int64]
 
 
-class Chunks:
-    """The bytes that examples point to."""
+class ChunkReader:
+    """Copies the quantised frames that examples point to out of the feature shards."""
 
     def __init__(self, folder: EgsFolder, shards: Sequence[Path]) -> None:
         self._shards = [Shard(path, scattered=True) for path in shards]
@@ -42,7 +61,7 @@ class Chunks:
         length = levels.shape[1]
         shards, entries = self._shard_of[examples[:, 0]], self._entry_of[examples[:, 0]]
         places = zip(shards.tolist(), entries.tolist(), examples[:, 1].tolist(), strict=True)
-        # In the order of the files, which turns a whole archive into one sweep of the disk.
+        # In the order of the files, which reads a whole archive in one pass over the disk.
         for (shard, entry, start), row in sorted((place, n) for n, place in enumerate(places)):
             rows = self._shards[shard].stored_rows(entry)
             if start + length <= len(rows):
@@ -53,7 +72,7 @@ class Chunks:
 
 
 class Batches:
-    """Steps take the chunk lengths in turn, and each length reads its archives round and round.
+    """The batch of any step. Steps cycle through the chunk lengths and each length's archives.
 
     A step's batch depends on its number alone, so there is no sampler state to lose, and no
     example is dropped at an archive's end.
@@ -62,17 +81,17 @@ class Batches:
     def __init__(
         self, egs: Path, shards: Sequence[Path], size: int | BatchSizes, packed: Sequence[Path] = ()
     ) -> None:
-        """With the folders of `packed` archives, only diagnostics are read from `shards`."""
+        """With the folders of `packed` archives, only validation chunks are read from `shards`."""
         self.folder = EgsFolder(egs)
         self.summary = self.folder.summary()
         self.sizes = BatchSizes(size) if isinstance(size, int) else size
-        self._chunks = Chunks(self.folder, shards)
+        self._chunks = ChunkReader(self.folder, shards)
         self.folder.check_archives()
         self._packed = [
             PackedArchive(packed[number % len(packed)] / archive_name(number))
             for number in range(self.summary.archives if packed else 0)
         ]
-        self._open: dict[int, tuple[int, Examples]] = {}
+        self._cached_archives: dict[int, tuple[int, Examples]] = {}
 
     def at_step(self, step: int, rows: range | None = None) -> Batch:
         """Return a step's batch, or only some consecutive `rows` of it."""
@@ -99,7 +118,7 @@ class Batches:
         return Batch(levels, scales, examples[:, 3].astype(np.int64))
 
     def _spans(self, step: int, rows: range | None) -> Iterator[tuple[int, int, int]]:
-        """Yield the archive, first example and count of each stretch that a step reads."""
+        """Yield the archive, first example and count of each run of examples in a step."""
         rows = range(self.sizes.at(step)) if rows is None else rows
         streams = len(self.summary.lengths)
         archives = range(step % streams, self.summary.archives, streams)
@@ -114,7 +133,10 @@ class Batches:
     def _archive(self, number: int) -> Examples:
         """Keep one archive per chunk length in memory, however many there are."""
         stream = number % len(self.summary.lengths)
-        held = self._open.get(stream)
-        if held is None or held[0] != number:
-            held = self._open[stream] = (number, self.folder.examples(archive_name(number)))
-        return held[1]
+        cached = self._cached_archives.get(stream)
+        if cached is None or cached[0] != number:
+            cached = self._cached_archives[stream] = (
+                number,
+                self.folder.examples(archive_name(number)),
+            )
+        return cached[1]

@@ -1,6 +1,8 @@
-"""The files of an egs folder."""
+"""The files of an egs folder: its summary and index archives, and the optional packed archives."""
 
+import json
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +14,7 @@ from pydantic import BaseModel
 from xvecflow.egs.sampler import Examples
 from xvecflow.errors import InputError
 from xvecflow.formats.arrays import read_arrays, write_arrays
+from xvecflow.formats.atomic import atomic_path
 from xvecflow.formats.versioned import Format, read_json, write_json
 
 SUMMARY_FORMAT = Format("egs-summary", 1)
@@ -20,6 +23,11 @@ LOCATIONS_FORMAT = Format("egs-utterances", 1)
 
 HELD_OUT = "heldout"
 TRAIN_SUBSET = "train-subset"
+
+
+PACKED_FORMAT = Format("egs-packed", 1)
+
+_PACKED_HEADER_BYTES = 128
 
 
 class EgsSummary(BaseModel):
@@ -96,3 +104,70 @@ class EgsFolder:
                 f"{file}: is missing, truncated or damaged. "
                 f"Delete the folder {self.path} and repeat the command."
             ) from error
+
+
+def describe_egs(summary: EgsSummary) -> str:
+    """Return the summary as aligned lines of text, for the log and the command line."""
+    examples = summary.archives * summary.examples_per_archive
+    counts = sorted(summary.examples_per_speaker)
+    middle = counts[len(counts) // 2]
+    lines = {
+        "archives": f"{summary.archives:,}",
+        "examples per archive": f"{summary.examples_per_archive:,}",
+        "examples": f"{examples:,}",
+        "examples per speaker": f"{counts[0]:,} to {counts[-1]:,}, median {middle:,}",
+        "speakers": f"{len(summary.speakers):,}, counting each speed",
+        "utterances and copies": f"{summary.utterances:,}, {summary.heldout_utterances:,} held out",
+        **{f"below {setting}": f"{count:,}" for setting, count in summary.left_out.items()},
+        "chunk lengths": ", ".join(map(str, summary.lengths)) + " frames",
+        "frames per epoch": f"{summary.frames_per_epoch:,}",
+        "bytes": f"{summary.archive_bytes:,}",
+    }
+    width = max(map(len, lines))
+    return "\n".join(f"{name:<{width}}  {value}" for name, value in lines.items())
+
+
+def record_type(length: int, dim: int) -> np.dtype[np.void]:
+    return np.dtype([("scales", "<f4", (2, dim)), ("levels", "u1", (length, dim))])
+
+
+def write_packed(path: Path, records: NDArray[np.void]) -> None:
+    length, dim = records.dtype["levels"].shape
+    header = json.dumps(PACKED_FORMAT.stamp({"shape": [len(records), length, dim]}))
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        file.write(header.encode().ljust(_PACKED_HEADER_BYTES - 1) + b"\n")
+        file.write(records.view(np.uint8).data)
+
+
+class PackedArchive:
+    """An archive that holds its examples' bytes, for file systems with slow random reads.
+
+    The file is a line of JSON, and then a fixed-size record per example, in the index's order: the
+    scale of the example's utterance, and its rows, both as the feature store has them.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            with path.open("rb") as file:
+                header = PACKED_FORMAT.check(path, json.loads(file.read(_PACKED_HEADER_BYTES)))
+                size = file.seek(0, os.SEEK_END)
+        except (OSError, ValueError) as error:
+            raise self._damaged() from error
+        count, length, dim = header["shape"]
+        self._record = record_type(length, dim)
+        if size != _PACKED_HEADER_BYTES + count * self._record.itemsize:
+            raise self._damaged()
+
+    def read(self, first: int, count: int) -> NDArray[np.void]:
+        offset = _PACKED_HEADER_BYTES + first * self._record.itemsize
+        records = np.fromfile(self._path, self._record, count, offset=offset)
+        if len(records) != count:
+            raise self._damaged()
+        return records
+
+    def _damaged(self) -> InputError:
+        return InputError(
+            f"{self._path}: is missing, truncated or damaged. "
+            f"Delete the folder {self._path.parent} and repeat the command."
+        )

@@ -1,19 +1,18 @@
-"""The job that packs a share of the archives."""
+"""The job that writes packed archives (`egs.packed`)."""
 
 from pathlib import Path
 
 import numpy as np
 
-from xvecflow.egs.batches import Chunks
-from xvecflow.egs.folder import EgsFolder, archive_name
-from xvecflow.egs.packed import record_type, write_packed
+from xvecflow.egs.batches import ChunkReader
+from xvecflow.egs.folder import EgsFolder, archive_name, record_type, write_packed
 from xvecflow.formats.atomic import atomic_path
 
 
 def pack_egs(egs: Path, features: list[Path], output: Path, shard: int, shards: int) -> None:
     """Copy the rows of every `shards`-th archive out of the feature store, byte for byte."""
     folder = EgsFolder(egs)
-    chunks = Chunks(folder, features)
+    chunks = ChunkReader(folder, features)
     with atomic_path(output) as scratch:
         scratch.mkdir()
         for number in range(shard - 1, folder.summary().archives, shards):

@@ -14,9 +14,10 @@ from xvecflow.features.store import Shard
 
 logger = logging.getLogger(__name__)
 
-_MOST_HELD_OUT = 0.05
+_MAX_HELD_OUT_FRACTION = 0.05
 
 # Names are held as numbers: seven million rows of strings would take gigabytes.
+# A `person` at each speed is a separate speaker.
 _ROW = np.dtype(
     [
         *[(name, np.int32) for name in ("person", "shard", "entry", "frames")],
@@ -29,7 +30,7 @@ Rows = NDArray[np.void]
 
 @dataclass(frozen=True)
 class Pool:
-    """A value per utterance or copy, sorted by speaker."""
+    """Each array has one value per utterance or augmented copy, sorted by speaker."""
 
     shard: NDArray[np.int32]
     entry: NDArray[np.int32]
@@ -78,7 +79,7 @@ def _read_rows(shards: Sequence[Shard]) -> tuple[Rows, list[str]]:
         part["shard"], part["entry"] = number, np.arange(len(shard))
         part["frames"], part["speed"] = shard.frames, shard.speeds
         part["person"] = [numbers[speaker] for speaker in shard.speakers]
-        # Two sources may use one id.
+        # Two datasets may use the same utterance id.
         part["utterance"] = _hashes(shard.utterances) + np.uint64(sources.index(shard.source))
         part["corruption"] = _hashes(shard.corruptions)
     return rows, people
@@ -125,10 +126,10 @@ def _require_speakers(people: list[str], left_out: dict[str, int]) -> None:
 
 
 def _hold_out(rows: Rows, starts: NDArray[np.bool_], settings: EgsSettings) -> NDArray[np.bool_]:
-    """Choose utterances whose speakers, at every speed, keep something to train on."""
+    """Choose the held-out utterances, leaving every speaker something to train on."""
     utterances = rows["utterance"]
     originals = utterances[(rows["speed"] == 1) & (rows["corruption"] == _hashes([""])[0])]
-    wanted = min(settings.heldout_utterances, max(1, int(len(originals) * _MOST_HELD_OUT)))
+    wanted = min(settings.heldout_utterances, max(1, int(len(originals) * _MAX_HELD_OUT_FRACTION)))
     spare = originals[~np.isin(originals, utterances[starts])]
     return np.isin(
         utterances, np.random.default_rng([settings.seed, 2]).permutation(spare)[:wanted]

@@ -21,11 +21,12 @@ class ArchiveSizes:
     """Archive n, counted from 0, holds chunks of `lengths[n % len(lengths)]` frames."""
 
 
-def lay_out(settings: EgsSettings, frames: int) -> ArchiveSizes:
+def plan_archives(settings: EgsSettings, frames: int) -> ArchiveSizes:
+    """Choose the number, size and chunk lengths of archives for this many frames of features."""
     spread = settings.max_frames - settings.min_frames
     count = min(settings.lengths, spread + 1, settings.archives or settings.lengths)
-    shares = [0.5] if count == 1 else [n / (count - 1) for n in range(count)]
-    lengths = tuple(settings.min_frames + round(spread * share) for share in shares)
+    fractions = [0.5] if count == 1 else [n / (count - 1) for n in range(count)]
+    lengths = tuple(settings.min_frames + round(spread * each) for each in fractions)
     if settings.archives:
         return ArchiveSizes(settings.archives, settings.examples_per_archive, lengths)
     per_length = math.ceil(settings.passes * frames / sum(lengths))
@@ -42,10 +43,10 @@ def lay_out(settings: EgsSettings, frames: int) -> ArchiveSizes:
 
 
 class Sampler:
-    """Lays the utterances along a line, each as wide as its share, and draws at even steps.
+    """Draws chunks by stratified sampling over the utterances, laid end to end by their weights.
 
-    Every speaker thus gets their quota to within two examples, chunks spread over the whole of
-    their speech, and nothing is drawn twice to be rejected: no input can make it loop.
+    Every speaker thus gets their quota to within two examples, and chunks spread over the whole of
+    their speech. No draw is rejected and retried, so no input can make it loop.
     """
 
     def __init__(

@@ -17,8 +17,8 @@ _PREFIX = "xvecflow-features-"
 
 
 @contextmanager
-def staged(shards: Sequence[Path], scratch: str | None) -> Iterator[list[Path]]:
-    """Yield the shards' copies under `scratch`, whose variables are those of this node."""
+def copied_to_scratch(shards: Sequence[Path], scratch: str | None) -> Iterator[list[Path]]:
+    """Yield copies of the shards under `scratch`, with its $VARIABLES expanded on this node."""
     if scratch is None:
         yield list(shards)
         return

@@ -8,10 +8,16 @@ import numpy as np
 from xvecflow.config.egs import EgsSettings
 from xvecflow.corpus.members import members
 from xvecflow.corpus.selection import Selection
-from xvecflow.egs.describe import describe_egs
-from xvecflow.egs.folder import HELD_OUT, TRAIN_SUBSET, EgsFolder, EgsSummary, archive_name
+from xvecflow.egs.folder import (
+    HELD_OUT,
+    TRAIN_SUBSET,
+    EgsFolder,
+    EgsSummary,
+    archive_name,
+    describe_egs,
+)
 from xvecflow.egs.pool import Pool, build_pool
-from xvecflow.egs.sampler import Sampler, lay_out
+from xvecflow.egs.sampler import Sampler, plan_archives
 from xvecflow.features.store import Shard
 from xvecflow.formats.atomic import atomic_path
 
@@ -27,7 +33,7 @@ def make_egs(
     shards = [Shard(path) for path in clean + augmented]
     pool = build_pool(shards, members(data, shards[: len(clean)]), egs)
     frames = int(pool.frames.sum())
-    layout = lay_out(egs, frames)
+    layout = plan_archives(egs, frames)
     sampler = Sampler(
         np.flatnonzero(~pool.held_out), pool.frames, pool.speaker, egs.speaker_balance
     )

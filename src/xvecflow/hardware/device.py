@@ -20,8 +20,8 @@ LARGEST_ACTIVATION = 1 << 30
 
 @contextmanager
 def open_device(wanted: Device, gpu: int | None = None) -> Iterator[torch.device]:
-    """Yield the CPU, or a GPU that no other job has; `gpu` is one that is already claimed."""
-    keep_freed_memory(LARGEST_ACTIVATION, in_all=LARGEST_ACTIVATION)
+    """Yield the CPU, or a GPU that no other job has. Pass `gpu` if one is already claimed."""
+    keep_freed_memory(LARGEST_ACTIVATION, max_total=LARGEST_ACTIVATION)
     if wanted != "cpu" and torch.cuda.is_available():
         with ExitStack() as claim:
             if gpu is None:

@@ -1,4 +1,4 @@
-"""A GPU of its own for each of the jobs that run side by side. Snakemake only counts them."""
+"""Assigning GPUs to concurrent jobs with lock files. Snakemake counts GPUs but assigns none."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 _CLAIMS = Path(".snakemake/gpus")
 _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
 _SECONDS_BETWEEN_TRIES = 0.2
-# Jobs that start together wait a moment for their turn, which is not worth a word.
+# Jobs that start together wait briefly for their turn, which needs no warning.
 _SILENT_TRIES = 5
 
 
@@ -35,17 +35,17 @@ def claim_gpus(needed: int, visible: int) -> Iterator[list[Gpu]]:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = listed.split(",")[:visible] if listed else map(str, range(visible))
     gpus = [Gpu(ordinal, name.strip()) for ordinal, name in enumerate(names)]
-    # A scheduler may call every job's own GPU 0, so such claims hold only within one job.
+    # A scheduler may call every job's own GPU 0, so there claims are kept apart by job id.
     job = [os.environ[name] for name in _JOB_VARIABLES if listed and name in os.environ]
     if job and len(gpus) == needed:
         yield gpus
         return
     with ExitStack() as held:
-        yield _gather(_CLAIMS.joinpath(os.uname().nodename, *job), gpus, needed, held)
+        yield _claim_in_turn(_CLAIMS.joinpath(os.uname().nodename, *job), gpus, needed, held)
 
 
-def _gather(folder: Path, gpus: list[Gpu], needed: int, held: ExitStack) -> list[Gpu]:
-    """Jobs gather in turn, as two that each held a part of their need would wait for ever."""
+def _claim_in_turn(folder: Path, gpus: list[Gpu], needed: int, held: ExitStack) -> list[Gpu]:
+    """One job claims at a time: two that each held part of what they need would deadlock."""
     folder.mkdir(parents=True, exist_ok=True)
     claimed: list[Gpu] = []
     with ExitStack() as turn:
@@ -53,8 +53,8 @@ def _gather(folder: Path, gpus: list[Gpu], needed: int, held: ExitStack) -> list
         for tries in count():
             has_turn = has_turn or _try_lock(folder / "turn", turn)
             # Every GPU gets one job before any gets two.
-            for place, gpu in product(range(jobs_per_gpu()), gpus) if has_turn else ():
-                file = folder / f"gpu-{quote(gpu.name, safe='')}-{place}"
+            for slot, gpu in product(range(jobs_per_gpu()), gpus) if has_turn else ():
+                file = folder / f"gpu-{quote(gpu.name, safe='')}-{slot}"
                 if len(claimed) < needed and gpu not in claimed and _try_lock(file, held):
                     claimed.append(gpu)
             if len(claimed) == needed:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from xvecflow.config.synthesis import SynthesisSettings
 
-FEWEST_VOICES, MOST_VOICES = 2, 4
-"""In a conversation."""
+MIN_VOICES, MAX_VOICES = 2, 4
+"""The number of speakers in a conversation."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ def speaker_name(voice_number: int) -> str:
 
 
 def conversation_names(settings: SynthesisSettings) -> list[str]:
-    """Each is a WAV file in the corpus's folder."""
+    """Return the conversations' file names, without `.wav`."""
     return [
         f"talk{settings.first_speaker}-{number:03d}" for number in range(settings.conversations)
     ]
@@ -48,7 +48,7 @@ def listed_files(settings: SynthesisSettings) -> list[tuple[str, str, str]]:
 
 
 def mean_seconds(settings: SynthesisSettings) -> float:
-    voices = (FEWEST_VOICES + min(MOST_VOICES, settings.speakers)) / 2
+    voices = (MIN_VOICES + min(MAX_VOICES, settings.speakers)) / 2
     return settings.seconds * (voices * settings.utterances if settings.conversations else 1)
 
 

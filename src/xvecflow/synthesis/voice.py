@@ -1,16 +1,55 @@
-"""What tells one synthetic voice from another, and how a voice drifts between recordings."""
+"""The phones, the parameters of a synthetic voice, and how a voice varies between recordings."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.synthesis.phones import BANDWIDTHS, FORMANTS, PHONES
+
+@dataclass(frozen=True)
+class Phone:
+    formants: tuple[float, float, float]
+    """The first three resonances, in Hz."""
+    voicing: float = 0.0
+    nasality: float = 0.0
+    friction: float = 0.0
+    friction_peak: float = 4000.0
+    seconds: float = 0.08
+
+
+# The formants are those of a male vocal tract of average length.
+_VOWELS = (
+    Phone((270, 2290, 3010), voicing=0.8, seconds=0.12),  # heed
+    Phone((390, 1990, 2550), voicing=0.9, seconds=0.09),  # hid
+    Phone((530, 1840, 2480), voicing=1.0, seconds=0.10),  # head
+    Phone((660, 1720, 2410), voicing=1.0, seconds=0.13),  # had
+    Phone((730, 1090, 2440), voicing=1.0, seconds=0.13),  # hod
+    Phone((570, 840, 2410), voicing=1.0, seconds=0.13),  # hawed
+    Phone((300, 870, 2240), voicing=0.8, seconds=0.12),  # who'd
+    Phone((490, 1350, 1690), voicing=0.9, seconds=0.11),  # recorded
+)
+_CONSONANTS = (
+    Phone((260, 1000, 2200), voicing=0.45, nasality=1.0, seconds=0.07),  # m
+    Phone((260, 1600, 2600), voicing=0.45, nasality=1.0, seconds=0.07),  # n
+    Phone((350, 1100, 2800), voicing=0.6, seconds=0.06),  # l
+    Phone((320, 1500, 2600), friction=0.18, friction_peak=5800),  # s
+    Phone((300, 1850, 2600), friction=0.2, friction_peak=3100),  # sh
+    Phone((340, 1100, 2100), friction=0.07, friction_peak=4500, seconds=0.06),  # f
+    Phone((260, 1500, 2600), voicing=0.25, friction=0.1, friction_peak=5600, seconds=0.06),  # z
+)
+PHONES = (*_VOWELS, *_CONSONANTS, Phone((500, 1500, 2500), seconds=0.28))
+VOWELS = range(len(_VOWELS))
+CONSONANTS = range(len(_VOWELS), len(PHONES) - 1)
+PAUSE = len(PHONES) - 1
+
+# The higher resonances hardly move with the tongue.
+FORMANTS = np.array([(*phone.formants, 3500, 4500, 5500) for phone in PHONES], dtype=float)
+BANDWIDTHS = np.array([80.0, 100.0, 150.0, 220.0, 300.0, 400.0])
 
 
 @dataclass(frozen=True)
 class Voice:
-    """Sliding mean normalisation removes a fixed colouring, so none of this is one."""
+    """A speaker's parameters. None is a fixed filter, which mean normalisation would remove."""
 
     pitch: float
     """In Hz."""
@@ -21,8 +60,8 @@ class Voice:
     """In Hz, one per phone."""
     nasal_zero: float
     """The frequency that the nose absorbs, in Hz."""
-    open_share: float
-    """The share of a period for which the glottis is open."""
+    open_quotient: float
+    """The fraction of a pitch period for which the glottis is open."""
     closure: float
     """The frequency, in Hz, above which a gentle closure of the glottis weakens the harmonics."""
     breathiness: float
@@ -42,7 +81,7 @@ def draw_voice(random: np.random.Generator) -> Voice:
         bandwidths=BANDWIDTHS * _factor(random, 0.2) * _factors(random, 0.15, len(BANDWIDTHS)),
         friction_peaks=peaks * _factor(random, 0.08) * _factors(random, 0.04, len(peaks)),
         nasal_zero=1200 * _factor(random, 0.25),
-        open_share=random.uniform(0.4, 0.8),
+        open_quotient=random.uniform(0.4, 0.8),
         closure=3500 * _factor(random, 0.4),
         breathiness=0.05 * _factor(random, 0.6),
         tempo=_factor(random, 0.1),
@@ -55,7 +94,7 @@ def drift(voice: Voice, random: np.random.Generator, amount: float) -> Voice:
         voice,
         pitch=voice.pitch * _factor(random, 0.035 * amount),
         formants=voice.formants * _factors(random, 0.008 * amount, FORMANTS.shape[1]),
-        open_share=min(voice.open_share * _factor(random, 0.05 * amount), 0.95),
+        open_quotient=min(voice.open_quotient * _factor(random, 0.05 * amount), 0.95),
         closure=voice.closure * _factor(random, 0.15 * amount),
         breathiness=voice.breathiness * _factor(random, 0.15 * amount),
         tempo=voice.tempo * _factor(random, 0.05 * amount),

@@ -1,1 +1,1 @@
-"""The training loop and what it keeps."""
+"""Training a network. `stage.py` is the workflow's job, and `trainer.py` is the loop."""

@@ -1,4 +1,4 @@
-"""The mean of the weights over the end of training, and batch-norm statistics to suit it."""
+"""Averaging the weights over the end of training, and recomputing batch-norm statistics."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,31 +7,35 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.models.embedder import Embedder
-from xvecflow.training.step_values import Scalar
+from xvecflow.training.schedule import Scalar
 
 
-class Average:
+class WeightAverage:
+    """A running mean. Unlike torch's AveragedModel, it can be updated inside a CUDA graph."""
+
     def __init__(self, parameters: Mapping[str, nn.Parameter]) -> None:
         self._parameters = parameters
         self.means = {name: each.detach().clone() for name, each in parameters.items()}
 
     @torch.no_grad()
-    def add(self, weight: Scalar) -> None:
+    def update(self, weight: Scalar) -> None:
+        """Move the means towards the current parameters, by the fraction `weight`."""
         if isinstance(weight, Tensor) or weight:
             for name, mean in self.means.items():
                 mean.lerp_(self._parameters[name], weight)
 
     @torch.no_grad()
-    def adopt(self) -> None:
+    def copy_to_network(self) -> None:
         for name, mean in self.means.items():
             self._parameters[name].copy_(mean)
 
 
 @torch.no_grad()
-def measure_batch_norms(network: Embedder, batches: Iterable[Tensor]) -> None:
+def update_batch_norms(network: Embedder, batches: Iterable[Tensor]) -> None:
     """Replace the running statistics by their plain means over batches, unless they are frozen.
 
-    Dropout is off, as it will be in use. The network is left in evaluation mode.
+    Unlike in torch's `update_bn`, dropout is off, as it is in extraction. The network is left in
+    evaluation mode.
     """
     norms: list[Any] = [
         each

@@ -1,4 +1,4 @@
-"""The first weights of a network that starts from a trained model."""
+"""Fine-tuning: initialising a network from a trained model, and freezing parts of it."""
 
 import logging
 from collections.abc import Sequence
@@ -16,14 +16,14 @@ from xvecflow.egs.folder import archive_name
 from xvecflow.errors import InputError
 from xvecflow.models.embedder import Embedder
 from xvecflow.models.weights import load_network
-from xvecflow.training.averaging import measure_batch_norms
-from xvecflow.training.prefetch import HostBatch
+from xvecflow.training.averaging import update_batch_norms
+from xvecflow.training.loader import HostBatch
 
 logger = logging.getLogger(__name__)
 
 _CHUNKS_PER_SPEAKER = 8
 _CHUNKS_AT_ONCE = 64
-_MEASURING_BATCHES = 8
+_BATCH_NORM_BATCHES = 8
 
 
 def freeze(network: Embedder, train: TrainSettings) -> None:
@@ -49,8 +49,11 @@ def start_from(
     new = [row for row, speaker in enumerate(speakers) if speaker not in rows]
     logger.info("starting from %s, which knows %d of the speakers", folder, len(kept))
     weight, bias = initial.classifier.weight.clone(), initial.classifier.bias.clone()
-    theirs = [rows[speakers[row]] for row in kept]
-    network.classifier.weight[kept], network.classifier.bias[kept] = weight[theirs], bias[theirs]
+    old_rows = [rows[speakers[row]] for row in kept]
+    network.classifier.weight[kept], network.classifier.bias[kept] = (
+        weight[old_rows],
+        bias[old_rows],
+    )
     if new:
         sums = _embedding_sums(initial.to(device), batches, new, device)
         directions = torch.where(sums.any(1, keepdim=True), sums, network.classifier.weight)[new]
@@ -62,13 +65,13 @@ def start_from(
 def _embedding_sums(
     network: Embedder, batches: Batches, speakers: Sequence[int], device: torch.device
 ) -> Tensor:
-    """Add up what the classifier is given for a few chunks of each of `speakers`."""
-    # Training normalises by the new data's statistics from its first step.
+    """Sum the classifier's inputs over a few chunks of each of `speakers`."""
+    # Training uses the new data's batch-norm statistics from its first step, so do the same.
     rows = range(min(batches.sizes.first, _CHUNKS_AT_ONCE))
-    usual = (
-        HostBatch.of(batches.at_step(step, rows), device) for step in range(_MEASURING_BATCHES)
+    first_batches = (
+        HostBatch.of(batches.at_step(step, rows), device) for step in range(_BATCH_NORM_BATCHES)
     )
-    measure_batch_norms(network, (batch.expand_on(device)[0] for batch in usual))
+    update_batch_norms(network, (batch.to_device(device)[0] for batch in first_batches))
     wanted = np.zeros(len(batches.summary.speakers), dtype=np.int64)
     wanted[speakers] = np.minimum(batches.summary.examples_per_speaker, _CHUNKS_PER_SPEAKER)[
         speakers
@@ -84,6 +87,6 @@ def _embedding_sums(
         wanted -= np.bincount(examples[:, 3], minlength=len(wanted))
         for start in range(0, len(examples), len(rows)):
             batch = HostBatch.of(batches.gather(examples[start : start + len(rows)]), device)
-            (hidden,) = network(batch.expand_on(device)[0])
+            (hidden,) = network(batch.to_device(device)[0])
             sums.index_add_(0, batch.speakers, hidden.cpu())
     return sums

@@ -1,4 +1,4 @@
-"""The account of each epoch: what was learnt, and where the time went."""
+"""The training history: each epoch's losses, accuracies and timings."""
 
 import time
 from collections.abc import Iterator
@@ -13,8 +13,8 @@ from xvecflow.formats.tsv import write_tsv
 Activity = Literal["compute", "data_wait", "validation", "checkpoint"]
 
 
-class EpochTally(BaseModel):
-    """Sums over the steps of the epoch under way. Checkpoints hold it."""
+class EpochTotals(BaseModel):
+    """Sums over the steps of the current epoch. Checkpoints store them."""
 
     steps: int = 0
     frames: int = 0
@@ -30,6 +30,8 @@ class EpochTally(BaseModel):
 
 
 class EpochRow(BaseModel):
+    """A row of history.tsv."""
+
     epoch: int
     train_loss: float
     train_accuracy: float
@@ -51,24 +53,24 @@ class EpochRow(BaseModel):
     checkpoint_seconds: float
 
 
-Assessment = tuple[float, float] | tuple[None, None]
-"""Loss and accuracy, or nothing where there are no examples."""
+LossAndAccuracy = tuple[float, float] | tuple[None, None]
+"""Both are None where there are no examples."""
 
 
-def close_epoch(
+def summarise_epoch(
     epoch: int,
-    tally: EpochTally,
-    train_subset: Assessment,
-    heldout: Assessment,
+    totals: EpochTotals,
+    train_subset: LossAndAccuracy,
+    heldout: LossAndAccuracy,
     learning_rate: float,
     batch_size: int,
     dev_eer: float | None = None,
 ) -> EpochRow:
-    seconds = sum(tally.seconds.values())
+    seconds = sum(totals.seconds.values())
     return EpochRow(
         epoch=epoch,
-        train_loss=tally.loss / tally.steps,
-        train_accuracy=tally.accuracy / tally.steps,
+        train_loss=totals.loss / totals.steps,
+        train_accuracy=totals.accuracy / totals.steps,
         train_subset_loss=train_subset[0],
         train_subset_accuracy=train_subset[1],
         heldout_loss=heldout[0],
@@ -76,14 +78,14 @@ def close_epoch(
         dev_eer=dev_eer,
         learning_rate=learning_rate,
         batch_size=batch_size,
-        steps=tally.steps,
-        frames=tally.frames,
-        frames_per_second=tally.frames / seconds,
+        steps=totals.steps,
+        frames=totals.frames,
+        frames_per_second=totals.frames / seconds,
         seconds=seconds,
-        compute_seconds=tally.seconds["compute"],
-        data_wait_seconds=tally.seconds["data_wait"],
-        validation_seconds=tally.seconds["validation"],
-        checkpoint_seconds=tally.seconds.get("checkpoint", 0.0),
+        compute_seconds=totals.seconds["compute"],
+        data_wait_seconds=totals.seconds["data_wait"],
+        validation_seconds=totals.seconds["validation"],
+        checkpoint_seconds=totals.seconds.get("checkpoint", 0.0),
     )
 
 

@@ -1,7 +1,12 @@
-"""What one training is asked to do, in a form that can be sent to other processes."""
+"""What a training job's processes share: its description, its folder's locks, and its signals."""
 
 import json
+import logging
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Self
 
 from pydantic import BaseModel
@@ -10,19 +15,31 @@ from xvecflow.config.base import Settings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.training import TrainSettings
 from xvecflow.corpus.selection import Selection
+from xvecflow.formats.locks import lock_file
+
+logger = logging.getLogger(__name__)
+
+
+JOB_LOCK = "lock"
+# Held by the process that writes checkpoints. If that is rank 0, it outlives a killed job briefly.
+WRITER_LOCK = "writer.lock"
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class DevList(Settings):
-    """The trials that are watched during training."""
+    """The dev trials whose EER is measured after each epoch."""
 
     trials: str
-    """The resolved list."""
+    """The path of the resolved trial list."""
     shards: tuple[str, ...]
     enroll: Selection
     test: Selection
 
 
 class TrainingJob(BaseModel):
+    """The arguments of `train_network`, in a form that can be sent to other processes."""
+
     folder: Path
     key: str
     name: str
@@ -47,7 +64,7 @@ class TrainingJob(BaseModel):
     def ranks_per_node(self) -> int:
         return self.train.ranks // self.nodes
 
-    def reading(self, shards: list[Path]) -> Self:
+    def with_shards(self, shards: list[Path]) -> Self:
         return self.model_copy(update={"shards": shards})
 
     def to_line(self) -> bytes:
@@ -57,3 +74,29 @@ class TrainingJob(BaseModel):
     @classmethod
     def from_line(cls, line: bytes) -> Self:
         return cls.model_validate(json.loads(line))
+
+
+@contextmanager
+def lock_folder(folder: Path, name: str = JOB_LOCK) -> Iterator[None]:
+    """Lock a folder until the block or the process ends, waiting for any other holder.
+
+    A trainer outlives a killed Snakemake. Waiting lets it finish, and its model is then used.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / name).open("a") as file:
+        if not lock_file(file, wait=False):
+            logger.warning("Another trainer is working in %s; waiting for it to end.", folder)
+            lock_file(file, wait=True)
+        yield
+
+
+@contextmanager
+def deferred_interrupts() -> Iterator[Event]:
+    """Yield an event that Ctrl-C and SIGTERM set, so that a checkpoint can be saved first."""
+    asked = Event()
+    before = [signal.signal(number, lambda *_: asked.set()) for number in _SIGNALS]
+    try:
+        yield asked
+    finally:
+        for number, handler in zip(_SIGNALS, before, strict=True):
+            signal.signal(number, handler)

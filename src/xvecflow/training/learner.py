@@ -1,4 +1,4 @@
-"""A network with its optimiser: one step of learning, and all the state that steps change."""
+"""A network with its loss and optimiser: one training step, and the state that steps change."""
 
 import logging
 from collections.abc import Iterable
@@ -11,16 +11,14 @@ from torch import Tensor, nn
 from xvecflow.config.training import TrainSettings
 from xvecflow.hardware.device import training_dtype
 from xvecflow.models.embedder import Embedder
-from xvecflow.training.averaging import Average, measure_batch_norms
-from xvecflow.training.checkpoints import named_under, under
-from xvecflow.training.compiled import CompiledObjective, Objective
-from xvecflow.training.graphs import GraphedStep
-from xvecflow.training.losses import classify
+from xvecflow.training.averaging import WeightAverage, update_batch_norms
+from xvecflow.training.checkpoints import add_prefix, with_prefix
+from xvecflow.training.gpu_step import CompiledObjective, GraphedStep, Objective
+from xvecflow.training.loader import HostBatch
+from xvecflow.training.losses import Subcentres, classify
 from xvecflow.training.optimiser import Optimiser
-from xvecflow.training.prefetch import HostBatch
 from xvecflow.training.ranks import Ranks
-from xvecflow.training.step_values import Scalar, StepValues
-from xvecflow.training.subcentres import Subcentres
+from xvecflow.training.schedule import Scalar, StepValues
 
 logger = logging.getLogger(__name__)
 
@@ -28,14 +26,14 @@ _SUBCENTRES = "subcentres"
 
 
 class _Objective(nn.Module):
-    """The network with its loss: DistributedDataParallel must see all that uses a weight."""
+    """The network with its loss: DistributedDataParallel must see every use of a weight."""
 
     def __init__(
         self, network: Embedder, settings: TrainSettings, dtype: torch.dtype, trained: bool
     ) -> None:
         super().__init__()
         self.network, self._settings, self._dtype = network, settings, dtype
-        # Only softmax uses the bias, and DDP would wait for the GPU each step to find that out.
+        # Only softmax uses the bias. DDP would synchronise the GPU each step to find it unused.
         network.classifier.bias.requires_grad_(settings.loss == "softmax")
         self.subcentres: Subcentres | None = None
         if settings.loss != "softmax" and settings.subcenters > 1:
@@ -50,10 +48,10 @@ class _Objective(nn.Module):
         return classify(hidden.float(), classifier, speakers, settings, margin, self.subcentres)
 
 
-def step_manner(
+def resolve_gpu_step(
     settings: TrainSettings, device: torch.device, dtype: torch.dtype, replayable: bool = True
 ) -> str:
-    """Return what `gpu_step` comes to on this device."""
+    """Return "eager", "graph" or "compiled": what `train.gpu_step` means on this device."""
     if device.type != "cuda":
         return "eager"
     if settings.gpu_step == "auto":
@@ -81,7 +79,7 @@ class Learner:
         self.dtype = training_dtype(device)
         self._settings, self._ranks = settings, ranks
         self._objective = _Objective(network, settings, self.dtype, trained).train()
-        self._shared_objective: Objective = ranks.replicate(self._objective, device)
+        self._training_objective: Objective = ranks.replicate(self._objective, device)
         self._subcentres = self._objective.subcentres
         parameters = dict(network.named_parameters())
         if self._subcentres is not None:
@@ -89,15 +87,15 @@ class Learner:
         scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
         centres = ("classifier.weight", _SUBCENTRES)
         self._optimiser = Optimiser(parameters, centres, settings, scaler)
-        self._average = Average(parameters if settings.average else {})
-        manner = step_manner(settings, device, self.dtype, network.replayable)
-        if manner == "compiled":
-            self._shared_objective = CompiledObjective(self._objective, network)
-        self.graphed = None if manner == "eager" else GraphedStep(self._step, device)
+        self._average = WeightAverage(parameters if settings.average else {})
+        mode = resolve_gpu_step(settings, device, self.dtype, network.replayable)
+        if mode == "compiled":
+            self._training_objective = CompiledObjective(self._objective, network)
+        self.graphed = None if mode == "eager" else GraphedStep(self._step, device)
 
     def seed_dropout(self, step: int) -> None:
-        """Give each of several ranks masks of its own, with no state for checkpoints to hold."""
-        if self._ranks.count > 1:
+        """Seed each rank's dropout from the step, so that checkpoints need no per-rank state."""
+        if self._ranks.world_size > 1:
             entropy = (self._settings.seed, self._ranks.rank, step)
             seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
             if self.device.type == "cuda":
@@ -106,32 +104,32 @@ class Learner:
                 torch.default_generator.manual_seed(seed)
 
     def step(self, batch: HostBatch, values: StepValues) -> Tensor:
-        """Learn from a batch. Its loss and accuracy stay on the device: reading them waits."""
+        """Train on a batch. Return [loss, accuracy] on the device, without synchronising it."""
         if not self.network.training:
             self._objective.train()
         return (self.graphed or self._step)(batch, values)
 
     def _step(self, batch: HostBatch, values: StepValues) -> Tensor:
-        """Nothing here reads a tensor's value, and what runs depends only on the settings."""
-        loss, accuracy = self._shared_objective(*batch.expand_on(self.device), values.margin)
-        self._optimiser.descend(loss * values.loss_weight, values.learning_rate)
-        self._average.add(values.averaging_weight)
+        """A CUDA graph captures this, so it must not read or branch on a tensor's value."""
+        loss, accuracy = self._training_objective(*batch.to_device(self.device), values.margin)
+        self._optimiser.step(loss * values.loss_weight, values.learning_rate)
+        self._average.update(values.averaging_weight)
         return torch.stack([loss.detach(), accuracy])
 
     @torch.no_grad()
-    def assess(self, batch: HostBatch) -> Tensor:
+    def evaluate(self, batch: HostBatch) -> Tensor:
         """Return loss and accuracy with no margin, so that epochs can be compared."""
         self._objective.eval()
-        return torch.stack(self._objective(*batch.expand_on(self.device), margin=0.0))
+        return torch.stack(self._objective(*batch.to_device(self.device), margin=0.0))
 
-    def adopt_average(self, batches: Iterable[HostBatch]) -> None:
-        """Take the mean weights, and measure their batch norms on `batches`."""
-        self._average.adopt()
-        measure_batch_norms(self.network, (each.expand_on(self.device)[0] for each in batches))
+    def load_average(self, batches: Iterable[HostBatch]) -> None:
+        """Load the averaged weights, and recompute batch-norm statistics on `batches`."""
+        self._average.copy_to_network()
+        update_batch_norms(self.network, (each.to_device(self.device)[0] for each in batches))
 
     @torch.no_grad()
     def finished_network(self) -> Embedder:
-        """Return the network, left with one centre for each speaker."""
+        """Return the network, keeping only each speaker's dominant sub-centre."""
         if self._subcentres is not None:
             weight = self.network.classifier.weight
             weight.copy_(self._subcentres.dominant(weight))
@@ -141,25 +139,26 @@ class Learner:
         return all(bool(each.isfinite().all()) for each in self._objective.state_dict().values())
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Return what a checkpoint stores: the tensors, and the loss scaler's state."""
         tensors, scaler = self._optimiser.state()
-        tensors |= named_under("network/", self.network.state_dict())
-        tensors |= named_under("average/", self._average.means)
+        tensors |= add_prefix("network/", self.network.state_dict())
+        tensors |= add_prefix("average/", self._average.means)
         if self._subcentres is not None:
-            tensors |= named_under("subcentres/", self._subcentres.state_dict())
+            tensors |= add_prefix("subcentres/", self._subcentres.state_dict())
         tensors["random/cpu"] = torch.get_rng_state()
         if self.device.type == "cuda":
             tensors["random/cuda"] = torch.cuda.get_rng_state()
         return tensors, scaler
 
     def restore(self, tensors: dict[str, Tensor], scaler: dict[str, Any]) -> None:
-        """Call before the first step: a graph would go on with the optimiser's old tensors."""
-        self.network.load_state_dict(under("network/", tensors))
+        """Call before the first step: a CUDA graph would keep using the old optimiser state."""
+        self.network.load_state_dict(with_prefix("network/", tensors))
         self._optimiser.restore(tensors, scaler)
         for name, mean in self._average.means.items():
             mean.copy_(tensors[f"average/{name}"])
         if self._subcentres is not None:
-            self._subcentres.load_state_dict(under("subcentres/", tensors))
+            self._subcentres.load_state_dict(with_prefix("subcentres/", tensors))
         torch.set_rng_state(tensors["random/cpu"])
-        # A run may go on from another kind of device.
+        # The checkpoint may come from another kind of device.
         if self.device.type == "cuda" and "random/cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random/cuda"])

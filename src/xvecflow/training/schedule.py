@@ -1,19 +1,35 @@
-"""What changes from step to step, as functions of the step's number alone."""
+"""Batch size, learning rate, margin and averaging weight, as functions of the step number."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
+
+from torch import Tensor
 
 from xvecflow.config.training import TrainSettings
-from xvecflow.egs.batch_sizes import BatchSizes
+from xvecflow.egs.batches import BatchSizes
 
-# The share of an exponentially growing margin that is still missing as its growth ends.
-_MARGIN_LEFT = 1e-3
+Scalar = float | Tensor
+"""A CUDA graph needs a 0-d tensor, which it can refill. Eager steps use a cheaper float."""
+
+# The fraction of an exponentially growing margin that is still missing when its warm-up ends.
+_MARGIN_RESIDUAL = 1e-3
+
+
+class StepValues(NamedTuple):
+    """The values that change from one step to the next."""
+
+    learning_rate: Scalar
+    margin: Scalar
+    averaging_weight: Scalar
+    loss_weight: Scalar
+    """Gradients are averaged over ranks, so a rank with more chunks scales its loss up."""
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Epochs and shares of training count chunks, so a growing batch does not move them."""
+    """Progress is counted in chunks, so a growing batch size does not shift the schedules."""
 
     settings: TrainSettings
     steps_per_epoch: int
@@ -46,7 +62,7 @@ class Schedule:
         return self.epoch(steps_done) > self.epoch(steps_done - 1) or steps_done == self.steps
 
     def learning_rate(self, step: int) -> float:
-        done, warmup = self._share_done(step), self.settings.lr_warmup
+        done, warmup = self._fraction_done(step), self.settings.lr_warmup
         peak, final = self.settings.lr, self.settings.final_lr
         if done < warmup:
             return peak * done / warmup
@@ -62,14 +78,14 @@ class Schedule:
                 return peak
 
     def margin(self, step: int) -> float:
-        since = self._share_done(step) - self.settings.margin_delay
+        since = self._fraction_done(step) - self.settings.margin_delay
         if since < 0:
             return 0.0
         if since >= self.settings.margin_warmup:
             return self.settings.margin
         grown = since / self.settings.margin_warmup
         if self.settings.margin_growth == "exponential":
-            grown = 1 - math.pow(_MARGIN_LEFT, grown)
+            grown = 1 - math.pow(_MARGIN_RESIDUAL, grown)
         return self.settings.margin * grown
 
     def averaging_weight(self, step: int) -> float:
@@ -91,7 +107,7 @@ class Schedule:
     def _wanted_chunks(self) -> int:
         return math.ceil(self.settings.epochs * self.steps_per_epoch) * self.settings.batch_size
 
-    def _share_done(self, step: int) -> float:
+    def _fraction_done(self, step: int) -> float:
         # The middle of the step, so that neither the first nor the last has a rate of zero.
         sizes = self.batch_sizes
         return (sizes.chunks_before(step) + sizes.at(step) / 2) / sizes.chunks_before(self.steps)

@@ -7,11 +7,10 @@ from pathlib import Path
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.model_card import weights_key
 from xvecflow.config.training import TrainSettings
-from xvecflow.egs.scratch import staged
+from xvecflow.egs.scratch import copied_to_scratch
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
-from xvecflow.training.job import DevList, TrainingJob
-from xvecflow.training.lock import WRITER, exclusive
+from xvecflow.training.job import WRITER_LOCK, DevList, TrainingJob, lock_folder
 from xvecflow.training.parallel.launch import train_in_parallel
 
 logger = logging.getLogger(__name__)
@@ -33,13 +32,13 @@ def train_network(
     init_key: str | None = None,
     module: Path | None = None,
 ) -> None:
-    """Train, or go on training, in the folder of the marker file `finished`.
+    """Train, or resume training, in the folder of the marker file `finished`.
 
-    `key` stands for all that the weights depend on, and `xconfig` is the network's text. For a
-    torch module that is empty, and `module` is the folder that describes it.
-    Only the marker is declared to Snakemake, which so never deletes checkpoints or the model.
+    `key` is a hash of all that the weights depend on. `xconfig` is the network's text; for a torch
+    module it is empty, and `module` is the folder that describes the module.
+    Only the marker is declared to Snakemake, so it never deletes checkpoints or the model.
     With several `nodes`, run this once, on the first node of a Slurm job and outside any step.
-    `init` is a model folder to start from, and `init_key` what it held when the run was planned.
+    `init` is a model folder to start from, and `init_key` its hash when the run was planned.
     """
     if nodes < 1 or train.ranks % nodes:
         raise InputError(
@@ -61,26 +60,29 @@ def train_network(
         dev=dev,
         init=init,
     )
-    with exclusive(job.folder):
+    with lock_folder(job.folder):
         # The ranks of a killed job may still be writing their last checkpoint, or the model.
-        with exclusive(job.folder, WRITER):
+        with lock_folder(job.folder, WRITER_LOCK):
             trained = job.model.exists()
         if trained:
             logger.warning("%s is already trained; using %s.", name, job.model)
         elif init and init_key and weights_key(init) != init_key:
             raise InputError(f"{init}: has changed since this run began. Repeat the command.")
         elif train.ranks == 1:
-            _train_alone(job)
+            _train_in_this_process(job)
         else:
             train_in_parallel(job)
         write_text(finished, f"{key}\n")
 
 
-def _train_alone(job: TrainingJob) -> None:
-    # A job that only watches over its ranks is spared torch's seconds and memory.
+def _train_in_this_process(job: TrainingJob) -> None:
+    # Imported here, so that a job that only launches ranks does not load torch.
     from xvecflow.hardware.device import open_device
-    from xvecflow.training.fit import fit
     from xvecflow.training.ranks import Ranks
+    from xvecflow.training.trainer import fit
 
-    with open_device(job.train.device) as device, staged(job.shards, job.train.scratch) as near:
-        fit(job.reading(near), device, Ranks())
+    with (
+        open_device(job.train.device) as device,
+        copied_to_scratch(job.shards, job.train.scratch) as copies,
+    ):
+        fit(job.with_shards(copies), device, Ranks())

@@ -1,4 +1,4 @@
-"""The training loop: steps, epochs, diagnostics and when to checkpoint."""
+"""The training loop, as each rank runs it: from the initial weights to the saved model."""
 
 import logging
 import math
@@ -9,38 +9,89 @@ from pathlib import Path
 import torch
 from pydantic import BaseModel, Field
 
+from xvecflow.config.model_card import HISTORY, ModelCard, read_card, write_description
 from xvecflow.egs.batches import Batches
-from xvecflow.egs.folder import HELD_OUT, TRAIN_SUBSET
+from xvecflow.egs.folder import HELD_OUT, TRAIN_SUBSET, EgsFolder
 from xvecflow.errors import InputError
+from xvecflow.formats.atomic import atomic_path
+from xvecflow.hardware.device import LARGEST_ACTIVATION
+from xvecflow.hardware.heap import keep_freed_memory
+from xvecflow.models.registry import spec_from_flags
+from xvecflow.models.weights import build_network, save_weights
 from xvecflow.progress import showing_progress
 from xvecflow.training.checkpoints import Checkpoints
-from xvecflow.training.colouring import draw_colouring
-from xvecflow.training.diagnostics import Diagnostics
-from xvecflow.training.history import EpochRow, EpochTally, close_epoch, write_history
-from xvecflow.training.interrupts import deferred_interrupts
+from xvecflow.training.fine_tuning import freeze, start_from
+from xvecflow.training.history import EpochRow, EpochTotals, summarise_epoch, write_history
+from xvecflow.training.job import WRITER_LOCK, TrainingJob, deferred_interrupts, lock_folder
 from xvecflow.training.learner import Learner
-from xvecflow.training.prefetch import HostBatch, prefetch
+from xvecflow.training.loader import HostBatch, draw_colouring, draw_masks, prefetch
 from xvecflow.training.ranks import Ranks
-from xvecflow.training.schedule import Schedule
-from xvecflow.training.spec_augment import draw_masks
-from xvecflow.training.step_values import StepValues
+from xvecflow.training.schedule import Schedule, StepValues
+from xvecflow.training.validation import Validator, open_dev_trials
 
 logger = logging.getLogger(__name__)
 
-# Reading the loss makes the host wait for a GPU, so there it is read only now and then.
-_STEPS_BETWEEN_READINGS = {"cpu": 1, "cuda": 100}
-# Ranks vote on whether to save or stop. Their hosts wait for one another then, though not for GPUs.
-_STEPS_BETWEEN_VOTES = {"cpu": 1, "cuda": 10}
+
+# Reading the loss synchronises a GPU, so there it is read only now and then.
+_STEPS_BETWEEN_LOSS_READS = {"cpu": 1, "cuda": 100}
+# Ranks must agree on when to save or stop, which makes their CPUs (not GPUs) wait for one another.
+_STEPS_BETWEEN_RANK_SYNCS = {"cpu": 1, "cuda": 10}
 _STEPS_BETWEEN_CONSTRAINTS = 4
-# The batches on which the averaged weights' batch norms are measured.
-_MEASURING_STEPS = 50
+# The number of batches from which the averaged model's batch-norm statistics are computed.
+_BATCH_NORM_STEPS = 50
 
 
-class Position(BaseModel):
-    """How far training has come."""
+def fit(job: TrainingJob, device: torch.device, ranks: Ranks) -> None:
+    """Train from the newest checkpoint, or from the start. Rank 0 then writes the model."""
+    if device.type == "cpu":
+        # A step frees all its activations at once, and the next would page-fault them in again.
+        keep_freed_memory(LARGEST_ACTIVATION, max_total=None)
+    name, train, folder = job.name, job.train, job.folder
+    schedule = Schedule(train, EgsFolder(job.egs).summary().steps_per_epoch(train.batch_size))
+    batches = Batches(job.egs, job.shards, schedule.batch_sizes, job.packed)
+    card = _card(job, tuple(batches.summary.speakers))
+    speakers = len(card.speakers)
+    origin = f"models.{name}.network"
+    spec = spec_from_flags(job.xconfig, job.module, origin, job.features.dim, speakers)
+    for warning in spec.warnings:
+        # In fine-tuning, an output layer sized for the old speakers is expected.
+        logger.log(logging.INFO if job.init else logging.WARNING, "%s", warning)
+    torch.manual_seed(train.seed)
+    network = build_network(spec)
+    freeze(network, train)
+    # DistributedDataParallel copies rank 0's initial weights to the other ranks.
+    if job.init and ranks.is_main:
+        start_from(job.init, network, batches, device, train)
+    learner = Learner(network, train, device, ranks, trained=job.init is not None)
+    dev = open_dev_trials(job.dev, train.dev_utterances) if ranks.is_main else None
+    validator = Validator(learner, batches, len(ranks.rows(train.batch_size)), dev)
+    logger.info(
+        "%s: %d parameters, %d speakers, %d steps, on %s in %s",
+        *(name, spec.parameters, speakers, schedule.steps, device, learner.dtype),
+    )
+    with lock_folder(folder, WRITER_LOCK) if ranks.is_main else nullcontext():
+        checkpoints = Checkpoints(folder / "checkpoints", job.key, ranks)
+        trainer = Trainer(learner, batches, schedule, checkpoints, validator, ranks)
+        trainer.run(name, folder / HISTORY)
+        if ranks.is_main:
+            with atomic_path(job.model) as model:
+                save_weights(model, learner.finished_network())
+                spec.save(model)
+                write_description(model, card, job.features)
+                write_history(model / HISTORY, trainer.state.history)
+
+
+def _card(job: TrainingJob, speakers: tuple[str, ...]) -> ModelCard:
+    if job.init:
+        return read_card(job.init).model_copy(update={"speakers": speakers, "train": job.train})
+    return ModelCard(speakers=speakers, train=job.train)
+
+
+class TrainingState(BaseModel):
+    """How far training has come. Checkpoints store it under these field names."""
 
     step: int = 0
-    tally: EpochTally = Field(default_factory=EpochTally)
+    tally: EpochTotals = Field(default_factory=EpochTotals)
     history: list[EpochRow] = Field(default_factory=list)
 
 
@@ -51,57 +102,59 @@ class Trainer:
         batches: Batches,
         schedule: Schedule,
         checkpoints: Checkpoints,
-        diagnostics: Diagnostics,
+        validator: Validator,
         ranks: Ranks,
     ) -> None:
         self._learner, self._batches, self._ranks = learner, batches, ranks
-        self._schedule, self._checkpoints, self._diagnostics = schedule, checkpoints, diagnostics
-        self._unread = torch.zeros(2, device=learner.device)
+        self._schedule, self._checkpoints, self._validator = schedule, checkpoints, validator
+        self._device_totals = torch.zeros(2, device=learner.device)
         self._saved_at = time.monotonic()
-        self.position = Position()
+        self.state = TrainingState()
         if latest := checkpoints.latest():
             tensors, description = latest
             learner.restore(tensors, description["scaler"])
-            self.position = Position(**description["position"])
-            logger.warning("Resuming from step %d of %d.", self.position.step, schedule.steps)
+            self.state = TrainingState(**description["position"])
+            logger.warning("Resuming from step %d of %d.", self.state.step, schedule.steps)
 
     def run(self, name: str, history: Path) -> None:
         """Train to the end, or raise KeyboardInterrupt after a checkpoint if asked to stop."""
-        schedule, position, device = self._schedule, self.position, self._learner.device
-        steps = range(position.step, schedule.steps)
+        schedule, state, device = self._schedule, self.state, self._learner.device
+        steps = range(state.step, schedule.steps)
         with (
             deferred_interrupts() as interrupt,
-            showing_progress(name, job=True) if self._ranks.leads else nullcontext() as progress,
+            showing_progress(name, job=True) if self._ranks.is_main else nullcontext() as progress,
             closing(prefetch(self._read, steps, device)) as batches,
         ):
             for _ in steps:
-                with position.tally.timing("data_wait"):
+                with state.tally.timing("data_wait"):
                     batch = next(batches)
-                self._learn(batch)
-                stopping, due = self._vote(interrupt.is_set(), self._checkpoint_is_due())
-                ends_epoch = schedule.ends_epoch(position.step)
+                self._train_step(batch)
+                stopping, due = self._agree_across_ranks(
+                    interrupt.is_set(), self._checkpoint_is_due()
+                )
+                ends_epoch = schedule.ends_epoch(state.step)
                 saving = stopping or ends_epoch or due
-                if saving or position.step % _STEPS_BETWEEN_READINGS[device.type] == 0:
+                if saving or state.step % _STEPS_BETWEEN_LOSS_READS[device.type] == 0:
                     self._read_losses()
                     if progress:
-                        progress(position.step, schedule.steps, self._status())
-                if ends_epoch and self._ranks.leads:
+                        progress(state.step, schedule.steps, self._status())
+                if ends_epoch and self._ranks.is_main:
                     self._end_epoch()
-                    write_history(history, position.history)
-                if saving and self._ranks.leads:
+                    write_history(history, state.history)
+                if saving and self._ranks.is_main:
                     self._save()
                 if stopping:
-                    # A rank that left before the checkpoint was whole could get the others killed.
-                    self._ranks.wait_for_all()
+                    # If a rank exited before the checkpoint was written, rank 0 might be killed.
+                    self._ranks.barrier()
                     raise KeyboardInterrupt
 
-    def _vote(self, stopping: bool, due: bool) -> list[bool]:
-        """Signals and clocks differ from rank to rank, and all must act at the same step."""
-        between = _STEPS_BETWEEN_VOTES[self._learner.device.type] if self._ranks.count > 1 else 1
-        if self.position.step % between:
+    def _agree_across_ranks(self, stopping: bool, due: bool) -> list[bool]:
+        """Return whether to stop and whether to save. Signals and clocks differ between ranks."""
+        between = _STEPS_BETWEEN_RANK_SYNCS[self._learner.device.type]
+        if self._ranks.world_size > 1 and self.state.step % between:
             return [False, False]
-        with self.position.tally.timing("compute"):
-            return self._ranks.on_any(stopping, due)
+        with self.state.tally.timing("compute"):
+            return self._ranks.any(stopping, due)
 
     def _read(self, step: int, augmented: bool = True) -> HostBatch:
         """Return this rank's share of a step's batch."""
@@ -111,84 +164,84 @@ class Trainer:
         _, frames, bins = batch.levels.shape
         if augmented and settings.colouring:
             curves = draw_colouring(settings.colouring, settings.seed, step, size, bins)
-            # Each bin's lowest value, to which the device adds the bytes.
+            # Row 0 is each bin's offset, which the device adds when it dequantises.
             batch.scales[:, 0] += curves[rows.start : rows.stop]
         if augmented and settings.spec_augment.enabled:
             masks = draw_masks(settings.spec_augment, settings.seed, step, (size, frames, bins))
             masks = masks[rows.start : rows.stop]
         return HostBatch.of(batch, self._learner.device, masks)
 
-    def _learn(self, batch: HostBatch) -> None:
-        position, schedule, step = self.position, self._schedule, self.position.step
+    def _train_step(self, batch: HostBatch) -> None:
+        state, schedule, step = self.state, self._schedule, self.state.step
         size = schedule.batch_sizes.at(step)
-        share = self._ranks.share(size)
+        fraction = self._ranks.fraction(size)
         values = StepValues(
             schedule.learning_rate(step),
             schedule.margin(step),
             schedule.averaging_weight(step),
-            loss_weight=share * self._ranks.count,
+            loss_weight=fraction * self._ranks.world_size,
         )
-        with position.tally.timing("compute"):
+        with state.tally.timing("compute"):
             self._learner.seed_dropout(step)
-            self._unread.add_(self._learner.step(batch, values), alpha=share)
+            self._device_totals.add_(self._learner.step(batch, values), alpha=fraction)
             if (step + 1) % _STEPS_BETWEEN_CONSTRAINTS == 0:
                 self._learner.network.constrain()
-        position.step += 1
-        position.tally.steps += 1
-        position.tally.frames += size * batch.levels.shape[1]
+        state.step += 1
+        state.tally.steps += 1
+        state.tally.frames += size * batch.levels.shape[1]
 
     def _read_losses(self) -> None:
-        tally = self.position.tally
-        with tally.timing("compute"):
-            loss, accuracy = self._ranks.total(self._unread.tolist())
+        totals = self.state.tally
+        with totals.timing("compute"):
+            loss, accuracy = self._ranks.sum(self._device_totals.tolist())
         if not math.isfinite(loss):
             raise self._diverged()
-        self._unread.zero_()
-        tally.loss += loss
-        tally.accuracy += accuracy
+        self._device_totals.zero_()
+        totals.loss += loss
+        totals.accuracy += accuracy
 
     def _status(self) -> str:
-        tally = self.position.tally
+        totals = self.state.tally
         return (
-            f"epoch {self._schedule.epoch(self.position.step - 1)}/{self._schedule.epochs}  "
-            f"loss {tally.loss / tally.steps:.2f}  accuracy {tally.accuracy / tally.steps:.0%}"
+            f"epoch {self._schedule.epoch(self.state.step - 1)}/{self._schedule.epochs}  "
+            f"loss {totals.loss / totals.steps:.2f}  accuracy {totals.accuracy / totals.steps:.0%}"
         )
 
     def _end_epoch(self) -> None:
-        position, schedule, last = self.position, self._schedule, self.position.step - 1
-        if position.step == schedule.steps and schedule.settings.average:
-            with position.tally.timing("compute"):
-                steps = range(position.step)[-_MEASURING_STEPS:]
-                self._learner.adopt_average(self._read(step, augmented=False) for step in steps)
-        with position.tally.timing("validation"):
-            train_subset, heldout = map(self._diagnostics.assess, (TRAIN_SUBSET, HELD_OUT))
+        state, schedule, last = self.state, self._schedule, self.state.step - 1
+        if state.step == schedule.steps and schedule.settings.average:
+            with state.tally.timing("compute"):
+                steps = range(state.step)[-_BATCH_NORM_STEPS:]
+                self._learner.load_average(self._read(step, augmented=False) for step in steps)
+        with state.tally.timing("validation"):
+            train_subset, heldout = map(self._validator.evaluate, (TRAIN_SUBSET, HELD_OUT))
             if not all(math.isfinite(loss or 0) for loss, _ in (train_subset, heldout)):
                 raise self._diverged()
-            dev_eer = self._diagnostics.dev_eer()
+            dev_eer = self._validator.dev_eer()
         rate, size = schedule.learning_rate(last), schedule.batch_sizes.at(last)
-        row = close_epoch(
-            schedule.epoch(last), position.tally, train_subset, heldout, rate, size, dev_eer
+        row = summarise_epoch(
+            schedule.epoch(last), state.tally, train_subset, heldout, rate, size, dev_eer
         )
         logger.info("%s", row)
-        position.history.append(row)
-        position.tally = EpochTally()
+        state.history.append(row)
+        state.tally = EpochTotals()
 
     def _checkpoint_is_due(self) -> bool:
         minutes = (time.monotonic() - self._saved_at) / 60
-        return self._ranks.leads and minutes >= self._schedule.settings.checkpoint_minutes
+        return self._ranks.is_main and minutes >= self._schedule.settings.checkpoint_minutes
 
     def _save(self) -> None:
-        with self.position.tally.timing("checkpoint"):
+        with self.state.tally.timing("checkpoint"):
             if not self._learner.is_finite():
                 raise self._diverged()
             tensors, scaler = self._learner.state()
-            description = {"position": self.position.model_dump(), "scaler": scaler}
-            self._checkpoints.save(self.position.step, tensors, description)
+            description = {"position": self.state.model_dump(), "scaler": scaler}
+            self._checkpoints.save(self.state.step, tensors, description)
         self._saved_at = time.monotonic()
 
     def _diverged(self) -> InputError:
         return InputError(
-            f"Training diverged: the loss or a weight is not finite at step {self.position.step}. "
+            f"Training diverged: the loss or a weight is not finite at step {self.state.step}. "
             f"Lower train.lr (now {self._schedule.settings.lr:g}). "
             f"Earlier checkpoints are kept in {self._checkpoints.folder}."
         )

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, NamedTuple
 
 from xvecflow.config import gpu
-from xvecflow.egs.scratch import staged
+from xvecflow.egs.scratch import copied_to_scratch
 from xvecflow.errors import InputError
 from xvecflow.hardware.gpu_claims import claim_gpus
 from xvecflow.logs import current_log_file
@@ -57,7 +57,9 @@ def train_in_parallel(job: TrainingJob) -> None:
         ranks_log.open("ab") as output,
         # The first node reports a failure on its own disk, as the shared one may be full.
         TemporaryDirectory(prefix="xvecflow-failures-") as local,
-        TemporaryDirectory(prefix=".failures-", dir=job.folder) as shared,
+        TemporaryDirectory(
+            prefix=".failures-", dir=job.folder if job.nodes > 1 else local
+        ) as shared,
     ):
         if job.nodes == 1:
             status = _run_node(job, Path(local), None, _STDERR, output)
@@ -116,11 +118,11 @@ def _run_node(
 ) -> int:
     with (
         _claimed_gpus(job) as variables,
-        staged(job.shards, job.train.scratch) as shards,
+        copied_to_scratch(job.shards, job.train.scratch) as shards,
         TemporaryDirectory(prefix="xvecflow-ranks-") as private,
     ):
         job_file = Path(private, "job.json")
-        job_file.write_bytes(job.reading(shards).to_line())
+        job_file.write_bytes(job.with_shards(shards).to_line())
         command = [
             *(sys.executable, "-m", _AGENT, str(reports), f"--log-dir={private}"),
             *(f"--nnodes={job.nodes}", f"--nproc-per-node={job.ranks_per_node}"),

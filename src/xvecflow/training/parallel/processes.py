@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from xvecflow.formats.atomic import write_text
-from xvecflow.training.interrupts import deferred_interrupts
+from xvecflow.training.job import deferred_interrupts
 
 # Above the 30 s after which torchrun kills a rank that has not exited.
 SECONDS_TO_STOP = 45

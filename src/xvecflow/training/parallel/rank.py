@@ -31,26 +31,26 @@ def _train(job_file: Path, terminal: TextIO) -> None:
     from torch import distributed
 
     from xvecflow.hardware.device import open_device
-    from xvecflow.training.fit import fit
     from xvecflow.training.ranks import Ranks
+    from xvecflow.training.trainer import fit
 
     job = TrainingJob.from_line(job_file.read_bytes())
     ranks = Ranks(int(os.environ["RANK"]), job.train.ranks)
     try:
         with (
-            redirect_stderr(terminal if ranks.leads else sys.stderr),
+            redirect_stderr(terminal if ranks.is_main else sys.stderr),
             open_device(job.train.device, gpu=int(os.environ["LOCAL_RANK"])) as device,
         ):
-            if ranks.leads:
+            if ranks.is_main:
                 start_logging(job.log, append=True)
             store = None
             if job.nodes == 1:
                 store = distributed.FileStore(str(job_file.with_name("store")))  # type: ignore[attr-defined]
             distributed.init_process_group(
-                "gloo", store=store, rank=ranks.rank, world_size=ranks.count
+                "gloo", store=store, rank=ranks.rank, world_size=ranks.world_size
             )
             fit(job, device, ranks)
-            ranks.wait_for_all()
+            ranks.barrier()
     # The error file keeps only the name of an exception's class, so subclasses would be missed.
     except InputError as error:
         raise InputError(str(error)) from error

@@ -83,7 +83,7 @@ def _settle_heap() -> None:
     # Modules are never garbage, and searching torch's takes half a second, last of all at exit.
     gc.freeze()
     atexit.register(gc.freeze)
-    keep_freed_memory(_LARGEST_KEPT_ARRAY, in_all=2 * _LARGEST_KEPT_ARRAY)
+    keep_freed_memory(_LARGEST_KEPT_ARRAY, max_total=2 * _LARGEST_KEPT_ARRAY)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.augment.clip_stage import clips_of
+from xvecflow.augment.sources import clips_of
 from xvecflow.config.augment import Corruption
 from xvecflow.config.datasets import DatasetSettings
 from xvecflow.config.download import DownloadSettings

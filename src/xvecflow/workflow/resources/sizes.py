@@ -13,7 +13,7 @@ from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.datasets.facts import USUAL_SECONDS, Facts
 from xvecflow.corpus.selection import Selection
-from xvecflow.egs.sampler import ArchiveSizes, lay_out
+from xvecflow.egs.sampler import ArchiveSizes, plan_archives
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.digests import digest
@@ -143,7 +143,7 @@ class Sizes:
         )
 
     def layout(self, egs: Egs) -> ArchiveSizes:
-        return lay_out(egs.settings, max(1, round(self.of_egs(egs).frames)))
+        return plan_archives(egs.settings, max(1, round(self.of_egs(egs).frames)))
 
     def speakers(self, training: Training) -> int:
         """Return the classes of the output layer, counting each speed."""

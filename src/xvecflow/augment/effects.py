@@ -1,22 +1,87 @@
-"""What a telephone line or a lossy codec does to speech. Results stay aligned with the input."""
+"""Signal processing for augmentation: additive noise, reverberation, telephone lines and codecs.
+
+Mixing and reverberation follow Kaldi's `wav-reverberate`. Every output has the length and power
+of its input, and is aligned with it.
+"""
 
 import io
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.fft
 import soundfile
 
 from xvecflow.audio.resample import Samples, resample
-from xvecflow.augment.mixing import match_power, reverberate
 from xvecflow.config.augment import Codec
 
+_POWER_BLOCK = 1 << 10
+_CONVOLUTION_BLOCK = 1 << 17
+
 TELEPHONE_RATE = 8000
-# Lines differ, so the edges are drawn from around the nominal 300 to 3,400 Hz.
+# Telephone lines differ, so the band edges are drawn from around the nominal 300 to 3,400 Hz.
 _LOW_EDGES = (150.0, 400.0)
 _HIGH_EDGES = (3200.0, 3700.0)
 _FILTER_TAPS = 129
 # Codecs clip at full scale, and are coarse far below it.
 _PEAK = 0.7
+
+
+class Addition(NamedTuple):
+    """A sound to add to a recording, from the sample `start` on."""
+
+    sound: Samples
+    start: int
+    snr: float
+    """In dB: the whole recording's power over that of `sound`, any part past the end included."""
+
+
+def power(samples: Samples) -> float:
+    """The mean square. Short sums keep float32 accurate, and BLAS to one thread."""
+    whole = len(samples) // _POWER_BLOCK * _POWER_BLOCK
+    blocks, rest = samples[:whole].reshape(-1, _POWER_BLOCK), samples[whole:]
+    total = np.vecdot(blocks, blocks).sum(dtype=np.float64) + np.vecdot(rest, rest)
+    return float(total) / max(len(samples), 1)
+
+
+def add_sounds(clean: Samples, additions: Iterable[Addition]) -> Samples:
+    """Return the mix, scaled to the power of `clean`."""
+    clean_power = power(clean)
+    mix = clean.copy()
+    for sound, start, snr in additions:
+        span = mix[start : start + len(sound)]
+        span += sound[: len(span)] * _gain(power(sound), clean_power * 10 ** (-snr / 10))
+    mix *= _gain(power(mix), clean_power)
+    return mix
+
+
+def reverberate(clean: Samples, response: Samples) -> Samples:
+    """Convolve, with the response's peak as time zero, and scale to the power of `clean`."""
+    wet = np.zeros_like(clean)
+    if not len(clean):
+        return wet
+    delay = int(np.abs(response).argmax())
+    blocks = math.ceil(len(clean) / max(_CONVOLUTION_BLOCK, 2 * len(response)))
+    step = math.ceil(len(clean) / blocks)
+    size = scipy.fft.next_fast_len(step + len(response) - 1, real=True)
+    spectrum = scipy.fft.rfft(response / abs(response[delay]), size)
+    for at in range(0, len(clean), step):
+        block = scipy.fft.irfft(scipy.fft.rfft(clean[at : at + step], size) * spectrum, size)
+        start = at - delay
+        block = block[max(-start, 0) : len(clean) - start]
+        wet[max(start, 0) :][: len(block)] += block
+    return match_power(wet, clean)
+
+
+def match_power(changed: Samples, clean: Samples) -> Samples:
+    """Scale `changed`, in place, to the power of `clean`."""
+    changed *= _gain(power(changed), power(clean))
+    return changed
+
+
+def _gain(present_power: float, wanted_power: float) -> np.float32:
+    return np.float32(math.sqrt(wanted_power / present_power) if present_power > 0 else 0)
 
 
 class _Encoding(NamedTuple):
@@ -61,6 +126,7 @@ def _band_pass(low: float, high: float) -> Samples:
 
 
 def _round_trip(samples: Samples, encoding: _Encoding, random: np.random.Generator) -> Samples:
+    """Encode and decode in memory."""
     peak = max(samples.max(initial=0), -samples.min(initial=0))
     if not peak:
         return samples
@@ -87,6 +153,6 @@ def _round_trip(samples: Samples, encoding: _Encoding, random: np.random.Generat
 def _restore(decoded: Samples, rate: int, clean: Samples, sample_rate: int) -> Samples:
     """Give the decoded samples the input's rate, length and power."""
     restored = np.zeros_like(clean)
-    heard = resample(decoded, rate, sample_rate)[: len(clean)]
-    restored[: len(heard)] = heard
+    resampled = resample(decoded, rate, sample_rate)[: len(clean)]
+    restored[: len(resampled)] = resampled
     return match_power(restored, clean)

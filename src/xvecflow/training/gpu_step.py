@@ -1,7 +1,8 @@
-"""Whole steps replayed as CUDA graphs, so that the host launches one thing and not hundreds."""
+"""Faster training steps on a GPU (`train.gpu_step`): CUDA graphs and torch.compile."""
 
 import gc
 import logging
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,20 +10,25 @@ from contextlib import contextmanager, suppress
 import torch
 from torch import Tensor
 
-from xvecflow.training.prefetch import HostBatch
-from xvecflow.training.step_values import StepValues
+from xvecflow.models.embedder import Embedder
+from xvecflow.training.loader import HostBatch
+from xvecflow.training.schedule import Scalar, StepValues
 
 logger = logging.getLogger(__name__)
 
 Step = Callable[[HostBatch, StepValues], Tensor]
 
 # Each step that the host is ahead holds a batch of pinned memory.
-_MOST_STEPS_AHEAD = 8
+_MAX_STEPS_AHEAD = 8
+
+Objective = Callable[[Tensor, Tensor, Scalar], tuple[Tensor, Tensor]]
+"""From features, speakers and the margin to the loss and the accuracy."""
 
 
 class GraphedStep:
-    """Runs each shape of batch once as it is, and captures them all when one comes round again.
+    """Replays whole steps as CUDA graphs, which takes one launch in place of hundreds.
 
+    Each batch shape first runs eagerly. When a shape repeats, a graph is captured for every shape.
     `step` must read no tensor's value, and keep its state in tensors that are never replaced.
     """
 
@@ -32,15 +38,15 @@ class GraphedStep:
         self._values = torch.zeros(len(StepValues._fields), device=device)
         self._result = torch.zeros(2, device=device)
         self._inputs: dict[torch.Size, HostBatch] = {}
-        self._under_way: deque[torch.cuda.Event] = deque()
-        self._refused = False
+        self._pending: deque[torch.cuda.Event] = deque()
+        self._capture_failed = False
         self.graphs: dict[torch.Size, torch.cuda.CUDAGraph] = {}
 
     def __call__(self, batch: HostBatch, values: StepValues) -> Tensor:
         shape = batch.levels.shape
         if shape not in self._inputs:
-            self._admit(batch)
-        elif not self.graphs and not self._refused:
+            self._add_shape(batch)
+        elif not self.graphs and not self._capture_failed:
             self._capture_all()
         # Not on the capturing stream, where pinned memory that is freed would record an event.
         for kept, given in zip(self._inputs[shape], batch, strict=True):
@@ -52,15 +58,15 @@ class GraphedStep:
         else:
             with self._on_own_stream():
                 self._run(shape)
-        self._keep_pace()
+        self._limit_steps_ahead()
         return self._result.clone()
 
-    def _admit(self, batch: HostBatch) -> None:
-        """The graphs go, as their memory is needed for this shape's first run."""
+    def _add_shape(self, batch: HostBatch) -> None:
+        """Drop the graphs too, as their memory is needed for this shape's eager run."""
         torch.cuda.synchronize(self._device)
         self.graphs.clear()
         shape = batch.levels.shape
-        # A batch that has grown never shrinks.
+        # The batch size only grows, so shapes of an earlier size will not come back.
         self._inputs = {known: kept for known, kept in self._inputs.items() if known[0] == shape[0]}
         self._inputs[shape] = HostBatch(
             *(torch.empty_like(each, device=self._device) for each in batch if each is not None)
@@ -84,33 +90,33 @@ class GraphedStep:
                     graph.capture_end()
             except RuntimeError as error:
                 reason = str(error).partition("\n")[0]
-                logger.warning("Training goes on without CUDA graphs, more slowly: %s", reason)
+                logger.warning("Training continues without CUDA graphs, more slowly: %s", reason)
                 self._abandon_capture(graph, pool)
 
     def _abandon_capture(self, graph: torch.cuda.CUDAGraph, pool: tuple[int, int]) -> None:
         """A capture that CUDA rejected leaves torch's allocator and generator still capturing."""
-        self._refused = True
+        self._capture_failed = True
         with suppress(RuntimeError):
             graph.capture_end()
         with suppress(RuntimeError):
             torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
-        harmless = torch.cuda.CUDAGraph()
-        harmless.capture_begin(capture_error_mode="thread_local")
+        dummy = torch.cuda.CUDAGraph()
+        dummy.capture_begin(capture_error_mode="thread_local")
         self._result.zero_()
-        harmless.capture_end()
+        dummy.capture_end()
         self.graphs.clear()
 
-    def _keep_pace(self) -> None:
+    def _limit_steps_ahead(self) -> None:
         # A blocking event sleeps, which leaves the core to the loader or to other jobs.
         done = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
         done.record()
-        self._under_way.append(done)
-        if len(self._under_way) > _MOST_STEPS_AHEAD:
-            self._under_way.popleft().synchronize()
+        self._pending.append(done)
+        if len(self._pending) > _MAX_STEPS_AHEAD:
+            self._pending.popleft().synchronize()
 
     @contextmanager
     def _on_own_stream(self) -> Iterator[None]:
-        """The default stream cannot capture, and libraries must meet a stream before it does."""
+        """The default stream cannot capture, and libraries must warm up on the one that does."""
         usual = torch.cuda.current_stream(self._device)
         self._stream.wait_stream(usual)
         with torch.cuda.stream(self._stream):
@@ -120,7 +126,7 @@ class GraphedStep:
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """Freeing an old graph would spoil the capture under way."""
+    """Freeing an old graph would invalidate the capture in progress."""
     enabled = gc.isenabled()
     gc.collect()
     gc.disable()
@@ -129,3 +135,34 @@ def _no_garbage_collection() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+class CompiledObjective:
+    """The network and its loss under torch.compile, or run eagerly if compiling fails.
+
+    One compilation serves every chunk length.
+    """
+
+    def __init__(self, objective: Objective, network: Embedder) -> None:
+        # The compiler's advice, such as to use TF32 for the loss, is not for users.
+        warnings.filterwarnings("ignore", category=UserWarning, module=r"torch\._inductor")
+        self._eager = objective
+        self._compiled: Objective | None = torch.compile(objective, fullgraph=True)
+        # The network caches a plan on its first pass, which would trigger a second compilation.
+        spec, training = network.spec, network.training
+        with torch.no_grad():
+            silence = network.classifier.weight.new_zeros(1, spec.min_frames, spec.feature_dim)
+            network.eval()(silence)
+        network.train(training)
+
+    def __call__(self, features: Tensor, speakers: Tensor, margin: Scalar) -> tuple[Tensor, Tensor]:
+        if self._compiled is not None:
+            torch._dynamo.maybe_mark_dynamic(features, 1)
+            try:
+                return self._compiled(features, speakers, margin)
+            # Compilers fail in many ways. An error in the network is raised again below.
+            except Exception as error:  # noqa: BLE001
+                reason = str(error).partition("\n")[0]
+                logger.warning("Training continues without compiling, more slowly: %s", reason)
+                self._compiled = None
+        return self._eager(features, speakers, margin)
