@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test lint reference benchmark kaldi oracles
+.PHONY: install demo test lint docs reference benchmark kaldi oracles
 
 install: .venv/installed
 
@@ -11,7 +11,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt \
-	  --editable '.[onnx,slurm,transformers,test,lint]'
+	  --editable '.[onnx,slurm,transformers,test,lint,docs]'
 	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib src || true
 	touch $@
 
@@ -32,6 +32,9 @@ lint: install
 	$(BIN)/snakemake --lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/mkdocs build --strict
 
 reference: install
 	$(BIN)/python -m xvecflow.config.reference config

@@ -1,0 +1,83 @@
+site_name: xvecflow
+site_description: From labelled speech to an evaluated speaker recognition system
+# Pages are then files, so the built site also opens without a server.
+use_directory_urls: false
+
+# The site has the repository's layout, so paths under nav start at the repository's root.
+hooks: [docs/site_layout.py]
+watch: [README.md, CONTRIBUTING.md, config, src]
+
+nav:
+  - Home: README.md
+  - Tutorial: docs/tutorial.md
+  - How to:
+      - docs/how-to/own-data.md
+      - docs/how-to/published-model.md
+      - docs/how-to/train.md
+      - docs/how-to/compare.md
+      - docs/how-to/recognise.md
+      - docs/how-to/diarize.md
+      - docs/how-to/cluster.md
+      - docs/how-to/from-kaldi.md
+      - docs/how-to/export.md
+  - Reference:
+      - Config: config/README.md
+      - Command line: docs/using.md
+      - Python API: docs/api.md
+      - Data: docs/data.md
+      - Features and training: docs/training.md
+      - Networks: docs/networks.md
+      - Published models: docs/pretrained.md
+      - Scoring and result files: docs/scoring.md
+      - Diarization: docs/diarization.md
+      - Reruns and disk space: docs/reruns.md
+      - Clusters: docs/cluster.md
+      - Recipes: docs/recipes.md
+      - Kaldi: docs/kaldi.md
+      - Export formats: docs/export.md
+  - Measurements:
+      - Results: docs/results.md
+      - Performance: docs/performance.md
+  - Development:
+      - Contributing: CONTRIBUTING.md
+      - Architecture: docs/architecture.md
+
+# With --strict, each of these fails the build.
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  # Nothing is loaded from another host. For that reason Mermaid diagrams are shown as text.
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+extra_css: [docs/site.css]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            # At the top level, the public names are those of xvecflow.__all__.
+            filters: public
+            heading_level: 2
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_if_no_docstring: true
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
