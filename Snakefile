@@ -4,6 +4,7 @@ min_version("9.27")
 
 
 include: "rules/common.smk"
+include: "rules/functions.smk"
 include: "rules/data.smk"
 include: "rules/features.smk"
 include: "rules/augment.smk"

@@ -16,6 +16,8 @@ from statistics import median
 import psutil
 import yaml
 
+from xvecflow.analysis.usage import read_timing
+
 _SNAKEFILE = Path(__file__).resolve().parents[1] / "Snakefile"
 _SECONDS_BETWEEN_SAMPLES = 0.2
 
@@ -88,10 +90,7 @@ def snakemake_command(cores: int, *targets: str) -> list[str]:
 
 def cost_of_logs(logs: Iterable[Path]) -> tuple[float, float]:
     """Return the jobs' seconds in all, less start-up, and the largest one's gigabytes."""
-    closing = (
-        re.search(r"done in (\S+) s, with at most (\S+) GB", log.read_text()) for log in logs
-    )
-    costs = [(float(found[1]), float(found[2])) for found in closing if found]
+    costs = list(filter(None, map(read_timing, logs)))
     return sum(seconds for seconds, _ in costs), max((size for _, size in costs), default=0)
 
 

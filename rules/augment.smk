@@ -8,17 +8,17 @@ rule list_clips:
     resources:
         **needs("list_clips"),
     params:
-        flags=untracked(lambda w: plan.audio.clip_flags[w.clips]),
+        flags=untracked(clip_flags),
     shell:
         'sh "$XVECFLOW_STEP" list_clips --table {output:q} --log {log:q} {params.flags:q}'
 
 
 rule augment:
     input:
-        table=lambda w: plan.augmented[w.augmented].clean.source.table,
-        clean=lambda w: plan.augmented[w.augmented].clean.shards,
-        speech=lambda w: plan.augmented[w.augmented].clean.speech(w.shard),
-        clips=lambda w: plan.augmented[w.augmented].clip_tables,
+        table=table_to_augment,
+        clean=shards_to_augment,
+        speech=speech_to_augment,
+        clips=clip_tables,
     output:
         paths.AUGMENTED_SHARD,
     log:
@@ -30,7 +30,7 @@ rule augment:
         **needs("augment"),
     params:
         store="{augmented}",
-        flags=untracked(lambda w: plan.augmented[w.augmented].flags(w.shard)),
+        flags=untracked(augment_flags),
     shell:
         'sh "$XVECFLOW_STEP" augment --table {input.table:q} --clean {input.clean:q}'
         " --output {output:q} --log {log:q} {params.flags:q}"

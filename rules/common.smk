@@ -4,26 +4,25 @@ from pathlib import Path
 
 from snakemake.settings.types import DeploymentMethod
 
-# Or the collector searches Snakemake's many modules again and again, and once more at exit.
+# Keeps the garbage collector from searching Snakemake's many modules, which slows every run.
 gc.freeze()
 
 from xvecflow.config import model_card
 from xvecflow.config.gpu import gpu_count
 from xvecflow.workflow import paths
-from xvecflow.workflow.plan.planner import documented_results, model_files, xvector_files
-from xvecflow.workflow.resources.requests import Placement
-from xvecflow.workflow.resources.requests import requests
-from xvecflow.workflow.run import Run
 from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan import Invocation
-from xvecflow.workflow.usage import usage_flags
+from xvecflow.workflow.plan.planner import documented_results, model_files, xvector_files
+from xvecflow.workflow.resources.requests import Placement, requests
+from xvecflow.workflow.run import Run
+from xvecflow.workflow.stages import STAGES, usage_flags
 
 ROOT = Path(str(workflow.current_basedir)).absolute().parent
 
 invocation = Invocation(
     dry_run=workflow.output_settings.dryrun,
     cluster_job=workflow.remote_exec,
-    # Snakemake does not yet know its executor here, so a cluster's profile leaves this mark.
+    # Snakemake does not yet know its executor here, so a cluster's profile sets on_cluster.
     on_cluster=workflow.remote_exec
     or "on_cluster" in (workflow.resource_settings.default_resources or ()),
 )
@@ -40,28 +39,30 @@ CPU_ENV = str(ROOT / "envs" / "cpu.yaml")
 GPU_ENV = str(ROOT / "envs" / "gpu.yaml")
 
 # Snakemake sees changed settings only through its records in .snakemake/. If those are lost, this
-# input is new, and all that is named by the config rather than by a hash is made again.
+# input file is new, so every result that is named by the config, not by a hash, is made again.
 RECORDS = str(paths.RECORDS_MARK)
 WEIGHTS = paths.named(paths.MODEL, model_card.WEIGHTS)
 
 
 def untracked(function):
-    """A param whose changes are no reason to rerun: Snakemake ignores those that take `input`."""
+    """Wrap a param so that changing it reruns nothing: Snakemake ignores those that take `input`."""
     return lambda wildcards, input: function(wildcards)
 
 
 def one_of(names):
+    """Return a wildcard constraint. With no names, it matches nothing."""
     return "|".join(map(re.escape, names)) or "(?!)"
 
 
 def models_with(network_file):
+    """Match the models whose network is stored in a file of this name."""
     return one_of(
         name for name, m in plan.models.items() if m.origin.spec.file_name == network_file
     )
 
 
 def models_with_backends(backends):
-    """Match a model in the paths of its `backends` only: `cosine` may be trained for just some."""
+    """Match a model only in the paths of its `backends`: one model may train what another imports."""
     return "|".join(
         rf"{re.escape(model)}(?=/[^/]+/(?:{one_of(names)})\.safetensors$)"
         for model, names in backends.items()
@@ -69,24 +70,18 @@ def models_with_backends(backends):
 
 
 def needs(rule):
+    """Return a rule's resources, as its entry in xvecflow.workflow.stages sizes them."""
     return requests(plan, placement, rule)
 
 
-def env_for(train):
-    return GPU_ENV if placement.uses_gpu(train) else CPU_ENV
+def network_env(rule):
+    """Return the function that picks the conda environment of a rule that runs a network."""
 
+    def environment(wildcards):
+        settings = STAGES[rule].device_settings(plan, wildcards)
+        return GPU_ENV if placement.uses_gpu(settings) else CPU_ENV
 
-def system_of(wildcards):
-    return paths.SystemName(wildcards.model, wildcards.layer, wildcards.backend)
-
-
-def windows_of(model, dataset):
-    """The inputs from which a dataset's recordings are clustered."""
-    return {
-        "recordings": paths.RECORDINGS.format(dataset=dataset),
-        "windows": diarization.shards(paths.WINDOWS, model, plan.datasets[dataset]),
-        "speech": diarization.shards(paths.SPEECH, model, plan.datasets[dataset]),
-    }
+    return environment
 
 
 def outputs_due():

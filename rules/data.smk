@@ -8,12 +8,12 @@ rule synthesise_voices:
     resources:
         **needs("synthesise_voices"),
     params:
-        flags=untracked(lambda w: plan.audio.synthesis_flags[w.voices]),
+        flags=untracked(synthesis_flags),
     shell:
         'sh "$XVECFLOW_STEP" synthesise_voices --output {output:q} --log {log:q} {params.flags:q}'
 
 
-# Local, since a cluster's other nodes often cannot reach the internet.
+# This rule is local because a cluster's compute nodes often cannot reach the internet.
 rule download_corpus:
     output:
         directory(paths.DOWNLOAD),
@@ -23,14 +23,14 @@ rule download_corpus:
     conda:
         CPU_ENV
     params:
-        flags=untracked(lambda w: plan.audio.download_flags[w.download]),
+        flags=untracked(download_flags),
     shell:
         'sh "$XVECFLOW_STEP" download_corpus --output {output:q} --log {log:q} {params.flags:q}'
 
 
 rule list_audio:
     input:
-        lambda w: plan.audio.sources[w.source].made_in or [],
+        audio_made_by_a_job,
     output:
         table=paths.SOURCE_TABLE,
         left_out=paths.SOURCE_LEFT_OUT,
@@ -41,7 +41,7 @@ rule list_audio:
     resources:
         **needs("list_audio"),
     params:
-        flags=untracked(lambda w: plan.audio.listing_flags(w.source)),
+        flags=untracked(listing_flags),
     shell:
         'sh "$XVECFLOW_STEP" list_audio --table {output.table:q} --left-out {output.left_out:q}'
         " --log {log:q} {params.flags:q}"
@@ -49,23 +49,23 @@ rule list_audio:
 
 rule resolve_trials:
     input:
-        enroll=lambda w: plan.trials[w.trials].enroll.tables_of_ids,
-        test=lambda w: plan.trials[w.trials].test.tables_of_ids,
+        enroll=enroll_id_tables,
+        test=test_id_tables,
         records=RECORDS,
     output:
         paths.RESOLVED_TRIALS,
     log:
         "results/logs/resolve_trials/{trials}.log",
     wildcard_constraints:
-        trials=one_of(name for name, each in plan.trials.items() if each.file),
+        trials=one_of(plan.given_lists),
     priority: 1
     conda:
         CPU_ENV
     resources:
         **needs("resolve_trials"),
     params:
-        key=lambda w: plan.trials[w.trials].key,
-        flags=untracked(lambda w: plan.trials[w.trials].flags),
+        key=trial_list_key,
+        flags=untracked(trial_list_flags),
     shell:
         'sh "$XVECFLOW_STEP" resolve_trials --enroll-tables {input.enroll:q}'
         " --test-tables {input.test:q} --output {output:q} --log {log:q} {params.flags:q}"
@@ -73,8 +73,8 @@ rule resolve_trials:
 
 rule make_trials:
     input:
-        tables=lambda w: plan.trials[w.trials].test.tables,
-        shards=lambda w: plan.shards_for_made_list(w.trials),
+        tables=test_tables,
+        shards=made_list_shards,
         records=RECORDS,
     output:
         resolved=paths.RESOLVED_TRIALS,
@@ -82,19 +82,13 @@ rule make_trials:
     log:
         "results/logs/make_trials/{trials}.log",
     wildcard_constraints:
-        trials=one_of(
-            name
-            for name, each in plan.trials.items()
-            if not (each.file or each.is_made_from_reference)
-        ),
+        trials=one_of(plan.made_lists),
     conda:
         CPU_ENV
     resources:
         **needs("make_trials"),
     params:
-        flags=lambda w: flags(
-            name=plan.trials[w.trials].test.name, dataset=plan.trials[w.trials].test.selection
-        ),
+        flags=made_list_flags,
     shell:
         'sh "$XVECFLOW_STEP" make_trials --tables {input.tables:q} --shards {input.shards:q}'
         " --output {output.resolved:q} --text {output.text:q} --log {log:q} {params.flags:q}"
@@ -102,9 +96,9 @@ rule make_trials:
 
 rule summarise_data:
     input:
-        tables=lambda w: plan.datasets[w.dataset].tables,
-        left_out=lambda w: plan.datasets[w.dataset].left_out,
-        shards=lambda w: plan.feature_shards(w.dataset),
+        tables=dataset_tables,
+        left_out=dataset_left_out,
+        shards=dataset_feature_shards,
         records=RECORDS,
     output:
         utterances=paths.named(paths.DATA, "utterances.tsv"),
@@ -122,12 +116,8 @@ rule summarise_data:
     resources:
         **needs("summarise_data"),
     params:
-        whereabouts=lambda w: [each.facts.whereabouts for each in plan.datasets[w.dataset].sources],
-        flags=lambda w: flags(
-            name=w.dataset,
-            dataset=plan.datasets[w.dataset].selection,
-            synthetic=plan.datasets[w.dataset].synthetic,
-        ),
+        locations=audio_locations,
+        flags=summary_flags,
     shell:
         'sh "$XVECFLOW_STEP" summarise_data --tables {input.tables:q} --left-out {input.left_out:q}'
         " --shards {input.shards:q} --utterances {output.utterances:q} --skipped {output.skipped:q}"

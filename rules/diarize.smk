@@ -1,7 +1,7 @@
 rule list_recordings:
     input:
-        tables=lambda w: plan.datasets[w.dataset].tables,
-        kept=lambda w: diarization.datasets[w.dataset].kept,
+        tables=dataset_tables,
+        kept=kept_utterances,
         records=RECORDS,
     output:
         paths.RECORDINGS,
@@ -13,8 +13,8 @@ rule list_recordings:
     resources:
         **needs("list_recordings"),
     params:
-        key=lambda w: diarization.datasets[w.dataset].key,
-        flags=untracked(lambda w: diarization.datasets[w.dataset].listing_flags),
+        key=annotations_key,
+        flags=untracked(annotation_flags),
     shell:
         'sh "$XVECFLOW_STEP" list_recordings --tables {input.tables:q} --output {output:q}'
         " --name {wildcards.dataset:q} --log {log:q} {params.flags:q}"
@@ -22,24 +22,22 @@ rule list_recordings:
 
 rule make_conversation_trials:
     input:
-        tables=lambda w: plan.trials[w.trials].enroll.tables,
-        shards=lambda w: plan.shards_for_made_list(w.trials),
-        recordings=lambda w: paths.RECORDINGS.format(dataset=plan.trials[w.trials].test.name),
+        tables=enroll_tables,
+        shards=made_list_shards,
+        recordings=test_recordings,
     output:
         resolved=paths.RESOLVED_TRIALS,
         text=paths.MADE_LIST,
     log:
         "results/logs/make_conversation_trials/{trials}.log",
     wildcard_constraints:
-        trials=one_of(name for name, each in plan.trials.items() if each.is_made_from_reference),
+        trials=one_of(plan.conversation_lists),
     conda:
         CPU_ENV
     resources:
-        **needs("make_trials"),
+        **needs("make_conversation_trials"),
     params:
-        flags=lambda w: flags(
-            name=plan.trials[w.trials].test.name, enroll=plan.trials[w.trials].enroll.selection
-        ),
+        flags=conversation_list_flags,
     shell:
         'sh "$XVECFLOW_STEP" make_conversation_trials --tables {input.tables:q}'
         " --shards {input.shards:q} --recordings {input.recordings:q} --output {output.resolved:q}"
@@ -48,9 +46,9 @@ rule make_conversation_trials:
 
 rule locate_speech:
     input:
-        table=lambda w: plan.stores[w.store].source.table,
+        table=store_table,
         shard=paths.CLEAN_SHARD,
-        speech=lambda w: plan.stores[w.store].speech(w.shard),
+        speech=store_speech,
     output:
         paths.SPEECH,
     log:
@@ -58,9 +56,9 @@ rule locate_speech:
     conda:
         CPU_ENV
     resources:
-        **needs("compute_features"),
+        **needs("locate_speech"),
     params:
-        flags=untracked(lambda w: plan.stores[w.store].locating_flags(w.shard)),
+        flags=untracked(speech_time_flags),
     shell:
         'sh "$XVECFLOW_STEP" locate_speech --table {input.table:q} --shard {input.shard:q}'
         " --output {output:q} --log {log:q} {params.flags:q}"
@@ -76,7 +74,7 @@ rule import_segmentation:
     resources:
         **needs("import_segmentation"),
     params:
-        flags=untracked(lambda w: diarization.segmentation.import_flags),
+        flags=untracked(segmentation_flags),
     shell:
         'sh "$XVECFLOW_STEP" import_segmentation --output {output:q} --log {log:q} {params.flags:q}'
 
@@ -90,11 +88,11 @@ rule segment_shard:
     log:
         "results/logs/segment_shard/{segmentation}/{source}/{shard}-of-{shards}.log",
     conda:
-        lambda w: env_for(diarization.segmentation.device_settings)
+        network_env("segment_shard")
     resources:
         **needs("segment_shard"),
     params:
-        device=untracked(lambda w: diarization.segmentation.device_settings.device),
+        device=untracked(segmentation_device),
     shell:
         'sh "$XVECFLOW_STEP" segment_shard --table {input.table:q} --model {input.model:q}'
         " --shard {wildcards.shard} --shards {wildcards.shards} --device {params.device}"
@@ -103,27 +101,23 @@ rule segment_shard:
 
 rule diarize_shard:
     input:
-        unpack(lambda w: diarization.activity_files(plan.stores[w.store], w.shard)),
+        unpack(speaker_activity),
         weights=WEIGHTS,
         features=paths.CLEAN_SHARD,
-        backends=lambda w: [
-            system.path(paths.BACKEND)
-            for system in diarization.clustering_systems(w.model, plan.stores[w.store])
-        ],
+        backends=clustering_backends,
     output:
         windows=paths.WINDOWS,
         candidates=paths.CANDIDATES,
     log:
         "results/logs/diarize_shard/{model}/{store}/{shard}-of-{shards}.log",
     conda:
-        lambda w: env_for(plan.models[w.model].settings.train)
+        network_env("diarize_shard")
     resources:
         **needs("diarize_shard"),
     params:
-        revision=[plan.revisions["extract"], plan.revisions["diarize"]],
-        flags=lambda w: diarization.shard_flags(w.model, plan.stores[w.store])
-        + flags(**diarization.activity_files(plan.stores[w.store], w.shard)),
-        device=untracked(lambda w: plan.models[w.model].settings.train.device),
+        revision=[plan.revisions["extract_xvectors"], plan.revisions["diarize_shard"]],
+        flags=diarization_flags,
+        device=untracked(model_device),
     shell:
         'sh "$XVECFLOW_STEP" diarize_shard --weights {input.weights:q} --features {input.features:q}'
         " --backend-files {input.backends:q} --windows {output.windows:q} --device {params.device}"
@@ -134,7 +128,7 @@ rule tune_stop:
     input:
         trials=paths.RESOLVED_TRIALS,
         backend=paths.BACKEND,
-        sides=lambda w: diarization.side_inputs(w.model, w.trials),
+        sides=diarized_sides,
     output:
         paths.STOP_THRESHOLD,
     log:
@@ -144,8 +138,8 @@ rule tune_stop:
     resources:
         **needs("tune_stop"),
     params:
-        revision=plan.revisions["score_diarized"],
-        flags=lambda w: flags(layer=w.layer, **diarization.sides(w.model, w.trials)),
+        revision=plan.revisions["tune_stop"],
+        flags=diarized_side_flags,
     shell:
         'sh "$XVECFLOW_STEP" tune_stop --trials {input.trials:q} --backend {input.backend:q}'
         " --output {output:q} --log {log:q} {params.flags:q}"
@@ -155,8 +149,8 @@ rule score_diarized:
     input:
         trials=paths.RESOLVED_TRIALS,
         backend=paths.BACKEND,
-        sides=lambda w: diarization.side_inputs(w.model, w.trials),
-        threshold=lambda w: diarization.stop_threshold(system_of(w), w.trials),
+        sides=diarized_sides,
+        threshold=stop_threshold,
     output:
         scores=paths.SCORES,
         durations=paths.DURATIONS,
@@ -169,8 +163,8 @@ rule score_diarized:
     resources:
         **needs("score_diarized"),
     params:
-        revision=[plan.revisions["score"], plan.revisions["score_diarized"]],
-        flags=lambda w: flags(layer=w.layer, **diarization.sides(w.model, w.trials)),
+        revision=[plan.revisions["score_trials"], plan.revisions["score_diarized"]],
+        flags=diarized_side_flags,
     shell:
         'sh "$XVECFLOW_STEP" score_diarized --trials {input.trials:q} --backend {input.backend:q}'
         " --threshold {input.threshold:q} --output {output.scores:q}"
@@ -179,7 +173,7 @@ rule score_diarized:
 
 rule tune_rttm:
     input:
-        unpack(lambda w: windows_of(w.model, diarization.settings.tune_on)),
+        unpack(tuning_windows),
         backend=paths.BACKEND,
     output:
         paths.RTTM_THRESHOLD,
@@ -190,9 +184,8 @@ rule tune_rttm:
     resources:
         **needs("tune_rttm"),
     params:
-        revision=plan.revisions["rttm"],
-        flags=lambda w: flags(layer=w.layer, diarization=diarization.rttm_settings)
-        + diarization.datasets[diarization.settings.tune_on].scoring_flags(),
+        revision=plan.revisions["tune_rttm"],
+        flags=rttm_tuning_flags,
     shell:
         'sh "$XVECFLOW_STEP" tune_rttm --recordings {input.recordings:q} --windows {input.windows:q}'
         " --speech {input.speech:q} --backend {input.backend:q} --output {output:q} --log {log:q}"
@@ -201,7 +194,7 @@ rule tune_rttm:
 
 rule write_rttm:
     input:
-        unpack(lambda w: windows_of(w.model, w.dataset)),
+        unpack(dataset_windows),
         system=paths.SYSTEM,
     output:
         folder=directory(paths.RTTM),
@@ -213,10 +206,8 @@ rule write_rttm:
     resources:
         **needs("write_rttm"),
     params:
-        revision=plan.revisions["rttm"],
-        flags=lambda w: diarization.datasets[w.dataset].scoring_flags(
-            "threshold", "min_speakers", "max_speakers"
-        ),
+        revision=plan.revisions["write_rttm"],
+        flags=rttm_flags,
     shell:
         'sh "$XVECFLOW_STEP" write_rttm --system {input.system:q} --recordings {input.recordings:q}'
         " --windows {input.windows:q} --speech {input.speech:q} --output {output.folder:q}"
@@ -234,7 +225,7 @@ rule write_der_table:
     conda:
         CPU_ENV
     params:
-        revision=plan.revisions["report"],
+        revision=plan.revisions["write_der_table"],
     shell:
         'sh "$XVECFLOW_STEP" write_der_table --outcomes {input:q} --output {output:q} --log {log:q}'
 

@@ -1,7 +1,7 @@
 rule make_egs:
     input:
-        clean=lambda w: plan.egs[w.egs].clean_shards,
-        augmented=lambda w: plan.egs[w.egs].augmented_shards,
+        clean=egs_clean_shards,
+        augmented=egs_augmented_shards,
     output:
         directory(paths.EGS),
     log:
@@ -11,7 +11,7 @@ rule make_egs:
     resources:
         **needs("make_egs"),
     params:
-        flags=untracked(lambda w: plan.egs[w.egs].flags),
+        flags=untracked(egs_flags),
     shell:
         'sh "$XVECFLOW_STEP" make_egs --clean {input.clean:q} --augmented {input.augmented:q}'
         " --output {output:q} --log {log:q} {params.flags:q}"
@@ -20,7 +20,7 @@ rule make_egs:
 rule pack_egs:
     input:
         egs=paths.EGS,
-        features=lambda w: plan.egs[w.egs].shards,
+        features=egs_shards,
     output:
         directory(paths.PACKED),
     log:
@@ -30,7 +30,7 @@ rule pack_egs:
     resources:
         **needs("pack_egs"),
     params:
-        flags=lambda w: flags(shard=w.shard, shards=w.shards),
+        flags=shard_flags,
     shell:
         'sh "$XVECFLOW_STEP" pack_egs --egs {input.egs:q} --features {input.features:q}'
         " --output {output:q} --log {log:q} {params.flags:q}"

@@ -1,6 +1,6 @@
 rule extract_config:
     input:
-        lambda w: plan.models[w.model].network_file,
+        network_file,
     output:
         paths.EXTRACT_CONFIG,
     log:
@@ -15,9 +15,9 @@ rule extract_config:
 
 rule extract_xvectors:
     input:
-        unpack(lambda w: plan.models[w.model].extraction_inputs(w.store, w.shard, w.shards)),
+        unpack(extraction_features),
         weights=WEIGHTS,
-        configs=lambda w: plan.models[w.model].extract_configs,
+        configs=extract_configs,
     output:
         paths.XVECTOR_SHARD,
     log:
@@ -25,13 +25,13 @@ rule extract_xvectors:
     wildcard_constraints:
         store=one_of([*plan.stores, *(name for m in plan.models.values() for name in m.copies)]),
     conda:
-        lambda w: env_for(plan.models[w.model].extraction_settings)
+        network_env("extract_xvectors")
     resources:
         **needs("extract_xvectors"),
     params:
-        revision=plan.revisions["extract"],
-        precision=lambda w: plan.models[w.model].settings.extract_precision,
-        flags=untracked(lambda w: plan.models[w.model].extraction_flags(w.store)),
+        revision=plan.revisions["extract_xvectors"],
+        precision=extraction_precision,
+        flags=untracked(extraction_flags),
     shell:
         'sh "$XVECFLOW_STEP" extract_xvectors --weights {input.weights:q}'
         " --features {input.features:q} --extract-configs {input.configs:q} --output {output:q}"
@@ -40,7 +40,7 @@ rule extract_xvectors:
 
 rule write_xvectors:
     input:
-        shards=lambda w: plan.models[w.model].xvector_shards([plan.datasets[w.dataset]]),
+        shards=dataset_xvectors,
         config=paths.EXTRACT_CONFIG,
     output:
         ark=paths.named(paths.XVECTORS, "xvector.ark"),
@@ -53,9 +53,9 @@ rule write_xvectors:
     resources:
         **needs("write_xvectors"),
     params:
-        # An scp holds absolute paths.
-        working_directory=lambda w: str(Path.cwd()),
-        flags=lambda w: flags(layer=w.layer, dataset=plan.datasets[w.dataset].selection),
+        # An scp holds absolute paths, so it is written again if the directory is moved.
+        working_directory=working_directory,
+        flags=xvector_table_flags,
     shell:
         'sh "$XVECFLOW_STEP" write_xvectors --shards {input.shards:q}'
         " --extract-config {input.config:q} --ark {output.ark:q} --scp {output.scp:q}"

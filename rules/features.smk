@@ -1,6 +1,6 @@
 rule detect_speech:
     input:
-        lambda w: plan.detections[w.detection].source.table,
+        detection_table,
     output:
         paths.DETECTED,
     log:
@@ -12,8 +12,8 @@ rule detect_speech:
         **needs("detect_speech"),
     params:
         detection="{detection}",
-        shard=lambda w: flags(shard=w.shard, shards=w.shards),
-        flags=untracked(lambda w: plan.detections[w.detection].flags),
+        shard=shard_flags,
+        flags=untracked(detection_flags),
     shell:
         'sh "$XVECFLOW_STEP" detect_speech --table {input:q} --output {output:q} --log {log:q}'
         " {params.shard:q} {params.flags:q}"
@@ -21,7 +21,7 @@ rule detect_speech:
 
 rule compute_features:
     input:
-        lambda w: plan.stores[w.store].source.table,
+        store_table,
     output:
         paths.CLEAN_SHARD,
     log:
@@ -35,17 +35,18 @@ rule compute_features:
         **needs("compute_features"),
     params:
         store="{store}",
-        flags=untracked(lambda w: plan.stores[w.store].flags(w.shard)),
+        flags=untracked(feature_flags),
     shell:
         'sh "$XVECFLOW_STEP" compute_features --table {input:q} --output {output:q} --log {log:q}'
         " {params.flags:q}"
 
 
-# Apart from the rule above, whose command cannot take a second input without being a reason to rerun.
+# The same job for a store whose speech comes from detect_speech. It is a second rule because
+# adding an input would change the command above, and so recompute every user's features.
 rule compute_speech_features:
     input:
-        table=lambda w: plan.stores[w.store].source.table,
-        speech=lambda w: plan.stores[w.store].speech(w.shard),
+        table=store_table,
+        speech=store_speech,
     output:
         paths.CLEAN_SHARD,
     log:
@@ -59,7 +60,7 @@ rule compute_speech_features:
         **needs("compute_features"),
     params:
         store="{store}",
-        flags=untracked(lambda w: plan.stores[w.store].flags(w.shard)),
+        flags=untracked(feature_flags),
     shell:
         'sh "$XVECFLOW_STEP" compute_features --table {input.table:q} --output {output:q}'
         " --log {log:q} {params.flags:q}"

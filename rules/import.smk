@@ -8,7 +8,7 @@ rule import_network:
     resources:
         **needs("import_network"),
     params:
-        flags=untracked(lambda w: plan.imports.by_name[w.imported].flags),
+        flags=untracked(import_flags),
     shell:
         'sh "$XVECFLOW_STEP" import_network --finished {output:q} --log {log:q} {params.flags:q}'
 
@@ -27,9 +27,9 @@ rule import_backend:
     conda:
         CPU_ENV
     params:
-        revision=plan.revisions["import"],
-        flags=lambda w: plan.imports.of_model[w.model].backend_content(w.backend),
-        source=untracked(lambda w: flags(source=plan.imports.of_model[w.model].backend_source)),
+        revision=plan.revisions["import_backend"],
+        flags=imported_backend_flags,
+        source=untracked(imported_backend_source),
     shell:
         'sh "$XVECFLOW_STEP" import_backend --layer {wildcards.layer:q} --output {output:q}'
         " --log {log:q} {params.source:q} {params.flags:q}"

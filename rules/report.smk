@@ -11,7 +11,7 @@ rule write_metrics:
     conda:
         CPU_ENV
     params:
-        revision=plan.revisions["report"],
+        revision=plan.revisions["write_metrics"],
         flags=flags(synthetic=[name for name, each in plan.trials.items() if each.synthetic]),
     shell:
         'sh "$XVECFLOW_STEP" write_metrics --evaluations {input.evaluations:q}'
@@ -29,7 +29,7 @@ rule write_report:
         rttm=plan.diarization.results,
         trials=expand(paths.RESOLVED_TRIALS, trials=plan.trials),
         scores=plan.per_result_or_fusion(paths.SCORES),
-        # Last of all, so that the closing lines are printed after any change.
+        # This makes the report the last job, so that the summary is printed after any change.
         others=rules.xvectors.input,
     output:
         report(paths.REPORT, caption="captions/report.rst", category="Results"),
@@ -40,15 +40,9 @@ rule write_report:
     resources:
         **needs("write_report"),
     params:
-        revision=plan.revisions["report"],
-        flags=lambda w: flags(
-            shown=plan.shown_dataset.name,
-            selection=plan.shown_dataset.selection,
-            caveats=plan.caveats,
-            diarized=plan.diarization.per_dataset(paths.DIARIZATION_OUTCOME) or None,
-            imported=[name for name, model in plan.models.items() if not model.training],
-        ),
-        usage=untracked(lambda w: usage_flags(plan)),
+        revision=plan.revisions["write_report"],
+        flags=report_flags,
+        usage=untracked(report_details),
     shell:
         'sh "$XVECFLOW_STEP" write_report --metrics {input.metrics:q}'
         " --evaluations {input.evaluations:q} --systems {input.systems:q}"

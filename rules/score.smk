@@ -1,6 +1,6 @@
 rule train_backend:
     input:
-        lambda w: plan.models[w.model].backend_shards(w.backend),
+        backend_xvectors,
     output:
         paths.BACKEND,
     log:
@@ -12,8 +12,8 @@ rule train_backend:
     resources:
         **needs("train_backend"),
     params:
-        revision=plan.revisions["backend"],
-        flags=lambda w: plan.models[w.model].backend_flags(w.backend),
+        revision=plan.revisions["train_backend"],
+        flags=backend_flags,
     shell:
         'sh "$XVECFLOW_STEP" train_backend --shards {input:q} --layer {wildcards.layer:q}'
         " --output {output:q} --log {log:q} {params.flags:q}"
@@ -23,24 +23,21 @@ rule score_trials:
     input:
         trials=paths.RESOLVED_TRIALS,
         backend=paths.BACKEND,
-        shards=lambda w: plan.models[w.model].xvector_shards(plan.trials[w.trials].sides),
+        shards=trial_xvectors,
     output:
         scores=paths.SCORES,
         durations=paths.DURATIONS,
     log:
         "results/logs/score_trials/{model}/{layer}/{backend}/{trials}.log",
     wildcard_constraints:
-        trials=one_of(name for name, each in plan.trials.items() if not each.diarized),
+        trials=one_of(plan.undiarized_lists),
     conda:
         CPU_ENV
     resources:
         **needs("score_trials"),
     params:
-        revision=plan.revisions["score"],
-        flags=lambda w: flags(
-            enroll=plan.trials[w.trials].enroll.selection,
-            test=plan.trials[w.trials].test.selection,
-        ),
+        revision=plan.revisions["score_trials"],
+        flags=scoring_flags,
     shell:
         'sh "$XVECFLOW_STEP" score_trials --trials {input.trials:q} --backend {input.backend:q}'
         " --shards {input.shards:q} --layer {wildcards.layer:q} --output {output.scores:q}"
@@ -51,9 +48,9 @@ rule evaluate_scores:
     input:
         scores=paths.SCORES,
         trials=paths.RESOLVED_TRIALS,
-        # Asked for even if unused: Snakemake overlooks changes to a job with an output never made.
+        # An input even if unused: Snakemake overlooks changes to a job that has an unmade output.
         durations=paths.DURATIONS,
-        tuning=lambda w: plan.tuning.inputs(w.trials, [system_of(w)]),
+        tuning=calibration_inputs,
     output:
         evaluation=paths.EVALUATION,
         llrs=paths.LLRS,
@@ -66,10 +63,10 @@ rule evaluate_scores:
     resources:
         **needs("evaluate_scores"),
     params:
-        revision=plan.revisions["evaluate"],
-        flags=lambda w: flags(model=w.model, layer=w.layer, backend=w.backend, name=w.trials),
-        llrs=lambda w: system_of(w).path(paths.LLRS, w.trials),
-        tuning=lambda w: plan.tuning.flags(w.trials, [system_of(w)]),
+        revision=plan.revisions["evaluate_scores"],
+        flags=evaluation_flags,
+        llrs=llr_file,
+        tuning=calibration_flags,
     shell:
         'sh "$XVECFLOW_STEP" evaluate_scores --scores {input.scores:q} --trials {input.trials:q}'
         " --output {output.evaluation:q} --llrs {params.llrs:q} --log {log:q} {params.flags:q}"
@@ -85,13 +82,13 @@ use rule evaluate_scores as evaluate_uncalibrated with:
 
 rule fuse_scores:
     input:
-        scores=lambda w: [s.path(paths.SCORES, w.trials) for s in plan.fusions[w.fusion].candidates],
+        scores=scores_to_fuse,
         trials=paths.RESOLVED_TRIALS,
-        systems=lambda w: plan.fusions[w.fusion].choices,
-        tuning=lambda w: plan.tuning.inputs(w.trials, plan.fusions[w.fusion].candidates),
+        systems=systems_to_fuse,
+        tuning=fusion_tuning_inputs,
     output:
-        scores=paths.ANY_FUSION.path(paths.SCORES, "{trials}"),
-        evaluation=paths.ANY_FUSION.path(paths.EVALUATION, "{trials}"),
+        scores=paths.FUSED_SCORES,
+        evaluation=paths.FUSED_EVALUATION,
     log:
         "results/logs/fuse_scores/{fusion}/{trials}.log",
     conda:
@@ -99,9 +96,9 @@ rule fuse_scores:
     resources:
         **needs("fuse_scores"),
     params:
-        revision=plan.revisions["evaluate"],
-        flags=lambda w: plan.fusions[w.fusion].flags + flags(name=w.trials),
-        tuning=lambda w: plan.tuning.flags(w.trials, plan.fusions[w.fusion].candidates),
+        revision=plan.revisions["fuse_scores"],
+        flags=fusion_flags,
+        tuning=fusion_tuning_flags,
     shell:
         'sh "$XVECFLOW_STEP" fuse_scores --scores {input.scores:q} --trials {input.trials:q}'
         " --systems {input.systems:q} --output {output.scores:q} --log {log:q}"
@@ -111,10 +108,10 @@ rule fuse_scores:
 rule choose_system:
     input:
         weights=WEIGHTS,
-        configs=lambda w: plan.models[w.model].extract_configs,
-        backends=lambda w: [system.path(paths.BACKEND) for system in plan.models[w.model].systems],
-        evaluations=lambda w: plan.choosing_evaluations(w.model),
-        thresholds=lambda w: plan.diarization.rttm_thresholds(w.model),
+        configs=extract_configs,
+        backends=model_backends,
+        evaluations=dev_evaluations,
+        thresholds=rttm_thresholds,
         segmentation=plan.diarization.segmentation_copy,
     output:
         directory(paths.SYSTEM),
@@ -124,7 +121,7 @@ rule choose_system:
     conda:
         CPU_ENV
     params:
-        flags=lambda w: plan.models[w.model].choice_flags + plan.diarization.system_flags(w.model),
+        flags=system_flags,
     shell:
         'sh "$XVECFLOW_STEP" choose_system --weights {input.weights:q}'
         " --extract-configs {input.configs:q} --backend-files {input.backends:q}"

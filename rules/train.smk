@@ -1,14 +1,15 @@
-# Training waits for the checks of data and trial lists, but they must never be a reason to train
-# again. So once a training has finished, its gate is a plain file that no rule makes.
-# ancient() cannot do this: while the checks are due to run, Snakemake would overlook the changes
-# in all that lies beyond the ancient file, and report stale scores as up to date.
-# Nor must the dev trials that a training watches, or packed archives, so the gate waits for those.
+# The "gate" is an empty file that tells training that it may start. Training must wait for the
+# checks of data and trial lists, for the dev list that it logs, and for packed archives, but a
+# change to any of those must never retrain a model. So only the gate depends on them, and once a
+# training has finished, this rule stops matching it and its gate is a plain file.
+# ancient() cannot do this: while the checks are due to run, Snakemake would overlook changes
+# downstream of the ancient file, and report stale scores as up to date.
 rule open_gate:
     input:
         paths.CHECKED,
         expand(paths.RESOLVED_TRIALS, trials=plan.trials),
         expand(paths.RECORDINGS, dataset=plan.diarization.datasets),
-        lambda w: plan.trainings[w.training].packed_folders,
+        packed_egs,
     output:
         paths.GATE,
     log:
@@ -19,7 +20,7 @@ rule open_gate:
     conda:
         CPU_ENV
     params:
-        # Until training has finished, each run makes sure afresh of what the gate waits for.
+        # This differs in every run, so the inputs are checked again until training has finished.
         run=this_run.started,
     shell:
         "touch {output:q} {log:q}"
@@ -27,22 +28,22 @@ rule open_gate:
 
 rule train_network:
     input:
-        egs=lambda w: plan.trainings[w.training].egs.folder,
-        shards=lambda w: plan.trainings[w.training].egs.shards,
-        init=lambda w: plan.trainings[w.training].earlier_trainings,
+        egs=training_egs,
+        shards=training_shards,
+        init=earlier_trainings,
         gate=paths.GATE,
     output:
         paths.TRAINED,
     log:
         "results/logs/train_network/{training}.log",
     conda:
-        lambda w: env_for(plan.trainings[w.training].settings)
-    threads: lambda w: placement.training_cores(plan.trainings[w.training].settings)
+        network_env("train_network")
+    threads: training_cores
     resources:
         **needs("train_network"),
     params:
-        flags=untracked(lambda w: plan.trainings[w.training].flags),
-        nodes=untracked(lambda w: placement.nodes(plan.trainings[w.training].settings)),
+        flags=untracked(training_flags),
+        nodes=untracked(training_nodes),
     shell:
         'sh "$XVECFLOW_STEP" train_network --egs {input.egs:q}'
         " --shards {input.shards:q} --finished {output:q} --log {log:q}"
@@ -51,7 +52,7 @@ rule train_network:
 
 rule publish_model:
     input:
-        finished=lambda w: plan.models[w.model].origin.finished,
+        finished=finished_model,
         records=RECORDS,
     output:
         weights=WEIGHTS,

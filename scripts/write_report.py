@@ -19,6 +19,7 @@ run(
     trials="the resolved trial lists",
     scores="the score files, for the comparison of systems and the worst trials",
     imported="the names of the models that were imported",
+    sources="where they came from, each as MODEL=SOURCE",
     logs="the jobs' logs, each as HEADING=PATH, where * stands for a shard's number",
     stored="the files and folders whose sizes are added up, in the same form",
 )

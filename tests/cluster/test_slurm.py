@@ -53,7 +53,8 @@ def test_the_recipe_survives_a_cancelled_training_job(slurm, project):
 
     assert [row["trials"] for row in project.table("metrics.tsv")] == ["test"]
     assert len(project.table("models/default/history.tsv")) == 60
-    assert "Resuming from step" in next(project.results.glob("logs/train_network/*")).read_text()
+    (training_log,) = project.results.glob("logs/train_network/*.log")
+    assert "Resuming from step" in training_log.read_text()
     jobs = submitted(slurm)
     cancelled, retried = (job for job in jobs if job["rule"] == "train_network")
     assert (cancelled["state"], retried["state"]) == ("CANCELLED", "COMPLETED")

@@ -6,7 +6,7 @@ from report.test_page import Page, Results
 from sklearn.metrics import roc_curve
 
 from xvecflow.analysis.findings import paired_eers
-from xvecflow.analysis.usage import Usage, read_usage
+from xvecflow.analysis.usage import Timing, Usage, read_usage, write_timing
 from xvecflow.backend.evaluation import read_evaluation, write_evaluation
 from xvecflow.backend.evaluation_stage import measure
 from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
@@ -70,25 +70,43 @@ def test_the_worst_trials_and_speakers_are_named_as_text(tmp_path):
     scores = np.where(resolved.labels, 1.0, -1.0)
     scores[[0, 1, 2, 3, 5]] = -3, 5, 4, 3, 2
     scores[4] = UNSCORED
-    page = page_of(tmp_path, resolved, {"a": scores, "b": -scores.clip(-9)}, imported=["a"])
+    imported = {"imported": ["a"], "sources": ["a=exp/<x>=1"]}
+    page = page_of(tmp_path, resolved, {"a": scores, "b": -scores.clip(-9)}, **imported)
     mistakes = page["mistakes"]
     assert "accepting scores from 1.000" in mistakes
     assert "Score <b>0/0 <b>1/0 5.000 <b>0/0 <b>1/1 4.000" in mistakes
     assert "Score <b>0/0 <b>0/1 -3.000 <b>1/0" in mistakes
     assert "<b>0 1 of 1 4 of 8 <b>1 0 of 1 3 of 8 <b>2 0 of 1 1 of 8" in mistakes
     assert "too few labelled speakers" in page["comparison"]
-    assert page["models"].count("imported, not trained here") == 1
+    assert page["models"].count("imported from exp/<x>=1, not trained here") == 1
     assert page["models"].count("no training history") == 1
 
 
-def test_usage_counts_the_finished_jobs_and_files_that_it_is_given(tmp_path):
-    done = "INFO done in {} s, with at most {} GB\n".format
+def test_usage_counts_the_jobs_and_files_that_it_is_given(tmp_path):
     (folder := tmp_path / "a[1]").mkdir()
-    logs = {"1-of-3": done(1.5, 0.25), "2-of-3": "x" * 999 + done(2, 0.5), "3-of-3": "ERROR"}
-    for name, text in (logs | {"1-of-1": done(99, 9)}).items():
-        (folder / f"{name}.log").write_text(text)
+    timings = {"1-of-4": (1.5, 0.25), "2-of-4": (2, 0.5), "1-of-1": (99, 9)}
+    for name in (*timings, "3-of-4", "4-of-4"):
+        (folder / f"{name}.log").write_text("INFO done in 77.0 s, with at most 7.00 GB\n")
+    for name, timing in timings.items():
+        write_timing(folder / f"{name}.log", Timing(*timing))
+    (folder / "4-of-4.timing.json").write_text('{"format": "xvecflow-job-timing", "version": 1}')
     (tmp_path / "kept" / "deep").mkdir(parents=True)
     (tmp_path / "kept" / "deep" / "file").write_bytes(bytes(700))
     stored = [f"features={tmp_path / 'kept'}", f"egs={tmp_path / 'gone'}"]
-    usage = read_usage([f"features={folder}/*-of-3.log"], stored)
-    assert usage == {"features": Usage(jobs=2, seconds=3.5, peak_gb=0.5, size=700)}
+    usage = read_usage([f"features={folder}/*-of-4.log"], stored)
+    assert usage == {"features": Usage(jobs=4, untimed=2, seconds=3.5, peak_gb=0.5, size=700)}
+
+
+def test_the_page_says_which_jobs_have_no_timing(tmp_path):
+    logs = [("features", "old"), ("training", "new"), ("scoring", "old"), ("scoring", "new")]
+    for name in ("old", "new"):
+        (tmp_path / f"{name}.log").touch()
+    write_timing(tmp_path / "new.log", Timing(30, 2))
+    resolved = all_trials(3, each=2)
+    entries = [f"{heading}={tmp_path / name}.log" for heading, name in logs]
+    page = page_of(tmp_path, resolved, {"a": np.where(resolved.labels, 1.0, -1.0)}, logs=entries)
+    usage = " ".join(page["usage"].split())
+    assert "features 1 not recorded 0.0 kB training 1 30.0 s 2.00 GB" in usage
+    assert "scoring 2 at least 30.0 s at least 2.00 GB" in usage
+    assert "total 4 at least 60.0 s" in usage
+    assert "not known for 2 of the 4 jobs" in usage

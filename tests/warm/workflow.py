@@ -22,7 +22,7 @@ _CONTEXT.set_forkserver_preload(
         *("snakemake_executor_plugin_slurm", "smart_open"),
         *(
             f"xvecflow.workflow.{name}"
-            for name in ("resources.forecast", "resources.requests", "run", "usage")
+            for name in ("resources.forecast", "resources.requests", "run")
         ),
     ]
 )

@@ -15,7 +15,8 @@ from xvecflow.errors import InputError
 from xvecflow.features.stage import compute_features
 from xvecflow.features.store import Shard
 from xvecflow.workflow.plan import Invocation, Plan
-from xvecflow.workflow.plan.planner import all_outputs, user_inputs
+from xvecflow.workflow.plan.planner import user_inputs
+from xvecflow.workflow.stages import all_outputs
 from xvecflow.workflow.unused import find_unused, record_in_use
 
 TABLES = Path("work/utterances.tsv"), Path("work/left-out.tsv")

@@ -21,10 +21,10 @@ from xvecflow.models.pretrained.registry import describe_import
 from xvecflow.system.import_stage import import_network
 from xvecflow.system.stage import choose_system
 from xvecflow.workflow.plan import Invocation, Plan
-from xvecflow.workflow.plan.planner import all_outputs, user_inputs
+from xvecflow.workflow.plan.planner import user_inputs
 from xvecflow.workflow.resources.forecast import forecast
 from xvecflow.workflow.resources.requests import Placement, requests
-from xvecflow.workflow.usage import usage_flags
+from xvecflow.workflow.stages import all_outputs, usage_flags
 
 NETWORK = """
 input name=input
@@ -176,6 +176,7 @@ def test_the_forecast_the_cluster_and_the_usage_know_an_import():
     assert f"features=results/logs/compute_features/{store}/*-of-2.log" in usage
     assert "back ends=results/logs/import_backend/old/seven.affine/imported.log" in usage
     assert not any("train_" in each or "resolve_trials" in each for each in usage)
+    assert plan.import_sources == {"old": "kaldi"}
 
 
 def test_a_kaldi_model_scores_diarizes_and_is_fine_tuned(tmp_path):

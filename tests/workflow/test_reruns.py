@@ -112,8 +112,8 @@ def revise(stage):
     def apply(project):
         project.snakefile = project.folder / "in" / "Snakefile"
         project.snakefile.write_text(
-            "from xvecflow.workflow.plan.revisions import REVISIONS\n"
-            f"REVISIONS[{stage!r}] += 1\n"
+            "from xvecflow.workflow.stages import STAGES\n"
+            f"STAGES[{stage!r}] = STAGES[{stage!r}]._replace(revision=99)\n"
             f"include: {str(ROOT / 'Snakefile')!r}\n"
         )
 
@@ -173,11 +173,11 @@ CHANGES = {
     "evaluation audio replaced": (edit(TEST_FILE, change_a_sample), TEST_AUDIO),
     "training audio replaced": (edit(TRAIN_FILE, change_a_sample), AUGMENTATION + NEW_AUDIO),
     "the corpus moved": (move_train, CHECKS + REPORT + Counter(summarise_data=1)),
-    "the revision of features": (revise("features"), FEATURES),
-    "the revision of egs": (revise("egs"), EGS),
-    "the revision of training": (revise("train"), TRAINING),
-    "the revision of extraction": (revise("extract"), EXTRACTION),
-    "the revision of scoring": (revise("score"), SCORING),
+    "the revision of features": (revise("compute_features"), FEATURES),
+    "the revision of egs": (revise("make_egs"), EGS),
+    "the revision of training": (revise("train_network"), TRAINING),
+    "the revision of extraction": (revise("extract_xvectors"), EXTRACTION),
+    "the revision of scoring": (revise("score_trials"), SCORING),
 }
 
 

@@ -1,5 +1,6 @@
 """One config with two models, two layers and both back ends, on data as users have it."""
 
+import re
 import shutil
 import zipfile
 from itertools import product
@@ -15,6 +16,7 @@ from scipy.stats import zscore
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import log_loss, roc_curve
 
+from xvecflow.analysis.usage import read_timing
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import AudioSource
 from xvecflow.backend.backend import Backend, train_backend
@@ -298,6 +300,20 @@ def test_changing_calibration_fusion_or_copies_reruns_only_what_follows(run):
     scoring = {"train_backend": 4, "score_trials": 12, "evaluate_uncalibrated": 4}
     assert jobs == report | evaluation | scoring | {"evaluate_scores": 8, "extract_xvectors": 2}
     assert find_unused(project.folder) == sorted(project.results.glob("trained/*/checkpoints"))
+
+
+def test_the_report_counts_the_time_of_every_job(run):
+    project = run[0]
+    unlisted = ("open_gate", "write_metrics", "write_report")
+    logs = [
+        log
+        for log in (project.results / "logs").rglob("*.log")
+        if not log.relative_to(project.results / "logs").parts[0].startswith(unlisted)
+    ]
+    assert all(map(read_timing, logs))
+    page = (project.results / "report.html").read_text()
+    assert re.search(r">total</th>\s*<td[^>]*>(\d+)<", page)[1] == str(len(logs))
+    assert "not known" not in page
 
 
 def test_kaldi_reads_the_xvectors(run, kaldi):

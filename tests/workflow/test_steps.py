@@ -12,7 +12,9 @@ from unittest.mock import Mock
 import pytest
 from projects import ROOT
 
-from xvecflow.workflow.plan.revisions import PACKAGE, REVISIONS, stage_revisions
+from xvecflow.analysis.usage import Timing, read_timing, write_timing
+from xvecflow.workflow.plan.revisions import PACKAGE, stage_revisions
+from xvecflow.workflow.stages import STAGES, log_pattern
 
 
 @pytest.mark.parametrize("script", sorted((ROOT / "scripts").glob("*.py")), ids=lambda p: p.stem)
@@ -38,18 +40,46 @@ def test_every_script_explains_itself_and_each_argument_of_its_function(
 
 def test_following_code_sees_what_a_stage_imports_but_no_comments(tmp_path):
     package = shutil.copytree(PACKAGE, tmp_path / "xvecflow")
-    before = stage_revisions(True, package)
-    assert before.keys() == REVISIONS.keys()
+    before = stage_revisions(True, ROOT / "scripts", package)
+    assert before.keys() == stage_revisions(False, ROOT / "scripts").keys()
 
     def stages_changed_by(text):
         with (package / "training" / "losses.py").open("a") as file:
             file.write(text)
-        return [
-            stage for stage, now in stage_revisions(True, package).items() if now != before[stage]
-        ]
+        after = stage_revisions(True, ROOT / "scripts", package)
+        return [stage for stage, now in after.items() if now != before[stage]]
 
     assert stages_changed_by("# a comment\n") == []
-    assert stages_changed_by("_LEAST_SQUARED_SINE = 1e-6\n") == ["train"]
+    assert stages_changed_by("_LEAST_SQUARED_SINE = 1e-6\n") == ["train_network"]
+
+
+def test_each_stage_has_one_rule_script_and_entry_that_agree():
+    text = "".join(path.read_text() for path in (ROOT / "rules").glob("*.smk"))
+    scripts = {path.stem for path in (ROOT / "scripts").glob("*.py")}
+    assert {stage.script or name for name, stage in STAGES.items()} == scripts
+    run_by_rules = set()
+    for body in re.findall(r"^rule \w+:\n((?:    .*\n)+)", text, re.M):
+        for name in re.findall(r'XVECFLOW_STEP" (\w+)', body):
+            run_by_rules.add(name)
+            assert f'log:\n        "{log_pattern(name)}",' in body
+            assert re.findall(r'needs\("(\w+)"', body) == [name] * bool(STAGES[name].need)
+            assert ("localrule: True" in body) != bool(STAGES[name].need), name
+            assert (f'network_env("{name}")' in body) == bool(STAGES[name].device_settings)
+    assert run_by_rules == scripts
+
+
+@pytest.mark.parametrize(("job", "status"), [("time.sleep(0.2)", 0), ("1 / 0", 1)])
+def test_a_job_records_its_timing_only_if_it_succeeds(tmp_path, job, status):
+    log, earlier = tmp_path / "job.log", Timing(999, 99)
+    write_timing(log, earlier)
+    code = f"import time; from xvecflow.workflow.jobs.step import run; run(lambda: {job})"
+    assert subprocess.run([sys.executable, "-c", code, "--log", log]).returncode == status
+    timing = read_timing(log)
+    if status:
+        assert timing is None
+    else:
+        assert 0.2 <= timing.seconds < earlier.seconds
+        assert 0.005 < timing.peak_gb < earlier.peak_gb
 
 
 def test_the_rule_graph_in_the_docs_has_every_rule():

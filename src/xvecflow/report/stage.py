@@ -100,12 +100,14 @@ def write_report(
     trials: Sequence[Path] = (),
     scores: Sequence[Path] = (),
     imported: Sequence[str] = (),
+    sources: Sequence[str] = (),
     logs: Sequence[str] = (),
     stored: Sequence[str] = (),
 ) -> None:
     """Write the HTML page. The embeddings and audio drawn are of the dataset called `shown`.
 
-    `imported` names models. `logs` and `stored` are as for `read_usage`.
+    `imported` names the imported models, and `sources` says where each came from, as
+    `model=source`. `logs` and `stored` are as for `read_usage`.
     """
     lists = read_results(metrics, evaluations, [read_choice(system) for system in systems])
     models = [describe_model(system, lists, xvectors, shown, selection) for system in systems]
@@ -129,6 +131,7 @@ def write_report(
         usage=read_usage(logs, stored),
         models=models,
         imported=imported,
+        sources=dict(each.split("=", 1) for each in sources),
         diarized=list(map(read_outcome, diarized)),
         datasets=datasets,
         shown=shown,

@@ -63,11 +63,17 @@ CHECKSUM_CACHE = Path("results/work/checksums")
 
 # A fusion stands where a model does, under a fixed layer and back end.
 ANY_FUSION = SystemName("{fusion}", "all", "fusion")
+FUSED_SCORES = ANY_FUSION.path(SCORES, "{trials}")
+FUSED_EVALUATION = ANY_FUSION.path(EVALUATION, "{trials}")
 
 
 def named(pattern: str, file: str) -> str:
     """Fill in a pattern's file name, and leave its wildcards."""
     return pattern.replace("{file}", file)
+
+
+def folder_of(pattern: str) -> str:
+    return pattern.rpartition("/")[0]
 
 
 def shard_files(pattern: str, count: int, **names: str) -> list[str]:

@@ -20,9 +20,10 @@ from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import FAILURE_MARK
 from xvecflow.workflow.plan import Invocation, Plan
 from xvecflow.workflow.plan.models import save_networks_for_cluster_jobs
-from xvecflow.workflow.plan.planner import all_outputs, user_inputs
+from xvecflow.workflow.plan.planner import user_inputs
 from xvecflow.workflow.plan.revisions import PACKAGE
 from xvecflow.workflow.resources.requests import cluster_warnings
+from xvecflow.workflow.stages import all_outputs
 from xvecflow.workflow.summary import closing_lines, der_lines
 from xvecflow.workflow.unused import record_in_use
 

@@ -10,17 +10,9 @@ from xvecflow.formats.atomic import PARTIAL_SUFFIX
 from xvecflow.formats.digests import file_digest
 from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.workflow import paths
+from xvecflow.workflow.stages import output_folders
 
 IN_USE_FORMAT = Format("in-use", 1)
-
-_OUR_FOLDERS = (
-    *("data", "egs", "features", "models", "scores", "synthetic", "systems", "trained", "trials"),
-    *("xvectors", "work/backends", "work/clips", "work/evaluations", "work/extract"),
-    *("downloads", "imported", "work/sources", "work/trials", "work/xvectors"),
-    *("diarization", "work/candidates", "work/diarization", "work/recordings", "work/speech"),
-    *("work/detected", "work/thresholds", "work/windows"),
-    *("work/activity", "work/segmenters"),
-)
 
 
 def record_in_use(outputs: Iterable[str], inputs: Iterable[str]) -> None:
@@ -37,8 +29,8 @@ def find_unused(directory: Path) -> list[Path]:
     used |= set(_published_trainings(directory))
     holding = {parent for path in used for parent in path.parents}
     unused: list[Path] = []
-    for folder in _OUR_FOLDERS:
-        unused += _outside(directory / "results" / folder, used, holding)
+    for folder in output_folders():
+        unused += _outside(directory / folder, used, holding)
     if (table := directory / paths.DER_TABLE).exists() and table not in used:
         unused.append(table)
     for path in (each for each in used if directory / "results" in each.parents):

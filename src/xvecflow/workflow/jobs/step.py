@@ -15,6 +15,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from xvecflow.analysis.usage import Timing, timing_file, write_timing
 from xvecflow.config.base import Settings
 from xvecflow.config.validation import nested_model
 from xvecflow.errors import InputError
@@ -53,7 +54,9 @@ def run(job: Callable[..., None], description: str | None = None, /, **helps: st
     """
     _settle_heap()
     arguments = vars(_parser(job, description, helps).parse_args())
-    start_logging(arguments.pop("log"))
+    log = arguments.pop("log")
+    start_logging(log)
+    _record_timing(log, None)
     started = time.monotonic()
     try:
         job(**arguments)
@@ -76,7 +79,23 @@ def run(job: Callable[..., None], description: str | None = None, /, **helps: st
             )
         sys.exit(1)
     peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    logger.info("done in %.1f s, with at most %.2f GB", time.monotonic() - started, peak_gb)
+    timing = Timing(time.monotonic() - started, peak_gb)
+    logger.info("done in %.1f s, with at most %.2f GB", *timing)
+    _record_timing(log, timing)
+
+
+def _record_timing(log: Path | None, timing: Timing | None) -> None:
+    """Write a job's timing beside its log or, given None, delete that of an earlier attempt."""
+    # A log by another name may be a device, such as /dev/stderr.
+    if log is None or log.suffix != ".log":
+        return
+    try:
+        if timing:
+            write_timing(log, timing)
+        else:
+            timing_file(log).unlink(missing_ok=True)
+    except (InputError, OSError) as error:
+        logger.warning("The report will lack this job's time and memory: %s", error)
 
 
 def _settle_heap() -> None:

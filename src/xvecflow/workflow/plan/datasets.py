@@ -213,13 +213,13 @@ class AudioInventory:
             facts = self.scanner.facts(
                 Path(settings.path), settings.changed(), lambda: list_source(settings), *lists
             )
-        key = digest(facts.fingerprint, self._revisions["data"])
+        key = digest(facts.fingerprint, self._revisions["list_audio"])
         return Source(key, settings, facts, self._shard_count(facts), made_in, dataset.synthetic)
 
     def _synthetic(
         self, voices: SynthesisSettings, settings: SourceSettings
     ) -> tuple[str, SourceSettings, Facts]:
-        key = digest(voices.changed(), self._revisions["synthesis"])
+        key = digest(voices.changed(), self._revisions["synthesise_voices"])
         self.synthesis_flags[key] = flags(settings=voices)
         folder = paths.SYNTHETIC.format(voices=key)
         settings = settings.model_copy(update={"path": folder})

@@ -279,20 +279,6 @@ class Diarization:
     def results(self) -> list[str]:
         return [*self.per_dataset(paths.RTTM), paths.DER_TABLE] if self.datasets else []
 
-    def outputs(self) -> Iterator[str]:
-        yield from (paths.RECORDINGS.format(dataset=name) for name in self.datasets)
-        yield from self.results + self.per_dataset(paths.DIARIZATION_OUTCOME)
-        if self.segmentation:
-            yield from self.segmentation.outputs(self.sources)
-        for name, model in self._models.items():
-            yield from self.rttm_thresholds(name)
-            for system, trials in product(model.systems, self.stop_tuned_on):
-                yield from self.stop_threshold(system, trials)
-            for store, pattern in product(
-                self.stores(name), (paths.SPEECH, paths.WINDOWS, paths.CANDIDATES)
-            ):
-                yield from store.files(pattern, name)
-
     def _stop_list(self, name: str, tuning: Tuning) -> str:
         other = tuning.tune_on.get(name)
         if other is None or other not in self.lists:

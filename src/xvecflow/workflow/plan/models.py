@@ -183,9 +183,12 @@ class Model:
         """By the name that stands for a store in their x-vectors' path."""
         return {each.name: each for own in self.backend_copies.values() for each in own}
 
+    def stores_of(self, datasets: Iterable[Dataset]) -> list[Store]:
+        return [self.stores[key] for key in sorted(source_keys(datasets) & self.stores.keys())]
+
     def xvector_shards(self, datasets: Iterable[Dataset]) -> list[str]:
-        keys = sorted(source_keys(datasets) & self.stores.keys())
-        return [shard for key in keys for shard in self.stores[key].xvector_shards(self.name)]
+        stores = self.stores_of(datasets)
+        return [shard for store in stores for shard in store.xvector_shards(self.name)]
 
     def copy_shards(self, copies: Iterable[Copies]) -> list[str]:
         return [shard for each in copies for shard in each.xvector_shards(self.name)]

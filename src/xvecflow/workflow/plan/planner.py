@@ -33,8 +33,10 @@ from xvecflow.workflow.plan.trials import DEV_LIST, Tuning, load_trials, plan_fu
 
 class Plan:
     def __init__(self, config: Config, networks: Path, invocation: Invocation) -> None:
-        self.revisions = stage_revisions(config.rerun_on_code_change)
-        self.imports = Imports(config, self.revisions["import"])
+        """`networks` is config/networks in the workflow's folder, which also holds scripts/."""
+        scripts = networks.parent.parent / "scripts"
+        self.revisions = stage_revisions(config.rerun_on_code_change, scripts)
+        self.imports = Imports(config, self.revisions["import_network"])
         config = self.imports.completed_config()
         self.config, self.invocation = config, invocation
         # Networks come first: their faults need no look at the disk.
@@ -72,7 +74,7 @@ class Plan:
         self.detections = {
             s.detection.name: s.detection for s in self.stores.values() if s.detection
         }
-        segmentation = plan_segmentation(config, self.imports.pins, self.revisions["segment"])
+        segmentation = plan_segmentation(config, self.imports.pins, self.revisions["segment_shard"])
         self.diarization = Diarization(
             config, self._annotated, self.trials, self.tuning, self.models, segmentation
         )
@@ -100,6 +102,36 @@ class Plan:
         return list(
             dict.fromkeys(name for model in self.models.values() for name in model.untrained)
         )
+
+    @property
+    def given_lists(self) -> list[str]:
+        """The names of the trial lists that the user gave as files."""
+        return [name for name, each in self.trials.items() if each.file]
+
+    @property
+    def made_lists(self) -> list[str]:
+        """The names of the trial lists to make from the speaker labels of one dataset."""
+        lists = self.trials.values()
+        return [each.name for each in lists if not (each.file or each.is_made_from_reference)]
+
+    @property
+    def conversation_lists(self) -> list[str]:
+        """The names of the trial lists to make from the reference RTTM of conversations."""
+        return [name for name, each in self.trials.items() if each.is_made_from_reference]
+
+    @property
+    def undiarized_lists(self) -> list[str]:
+        return [name for name, each in self.trials.items() if not each.diarized]
+
+    @property
+    def import_sources(self) -> dict[str, str]:
+        """Where each imported model came from: its path, or its address and commit on the hub."""
+        commits = self.imports.pins.commits
+        return {
+            name: f"{source} (commit {commits[source][:7]})" if source in commits else source
+            for name, model in self.config.models.items()
+            if (source := model.imported)
+        }
 
     def feature_shards(self, dataset: str) -> list[str]:
         """Return the clean shards of a dataset's sources, from every front end."""
@@ -254,43 +286,3 @@ def user_inputs(plan: Plan) -> Iterator[str]:
     for model in plan.config.models.values():
         yield from filter(None, (model.network, *model.extract, model.init, model.imported))
         yield model.network.rpartition(":")[0] or model.network
-
-
-def all_outputs(plan: Plan) -> Iterator[str]:
-    """A folder stands for all that is in it."""
-    audio = plan.audio
-    yield from (paths.SYNTHETIC.format(voices=key) for key in audio.synthesis_flags)
-    yield from (paths.DOWNLOAD.format(download=key) for key in audio.download_flags)
-    yield from (_folder(paths.CLIPS.format(clips=key)) for key in audio.clip_flags)
-    yield from (_folder(source.table) for source in audio.sources.values())
-    yield from (paths.DATA.format(dataset=name, file="") for name in plan.datasets)
-    for name, trials in plan.trials.items():
-        yield paths.RESOLVED_TRIALS.format(trials=name)
-        if trials.file is None:
-            yield paths.MADE_LIST.format(trials=name)
-    yield from (shard for each in plan.detections.values() for shard in each.shards)
-    yield from (shard for store in plan.stores.values() for shard in store.shards)
-    yield from (shard for store in plan.augmented.values() for shard in store.shards)
-    yield from (egs.folder for egs in plan.egs.values())
-    yield from (_folder(each.finished) for each in plan.imports.by_name.values())
-    for model in plan.models.values():
-        yield from _of_model(model)
-    yield from map(_folder, xvector_files(plan))
-    yield from score_files(plan)
-    yield from plan.diarization.outputs()
-    yield from plan.per_result_or_fusion(paths.EVALUATION) + plan.per_result(paths.DURATIONS)
-
-
-def _of_model(model: Model) -> Iterator[str]:
-    if model.training:
-        yield _folder(model.training.finished)
-        yield from model.training.packed_folders
-    yield paths.MODEL.format(model=model.name, file="")
-    yield paths.SYSTEM.format(model=model.name)
-    yield from model.extract_configs + model.xvector_shards(model.datasets)
-    yield from model.copy_shards(model.copies.values())
-    yield from (system.path(paths.BACKEND) for system in model.systems)
-
-
-def _folder(file: str) -> str:
-    return str(Path(file).parent)

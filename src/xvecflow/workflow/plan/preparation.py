@@ -64,7 +64,7 @@ class Preparation:
         settings = self._config.models[model]
         init, dev = self._initial_weights(model), self._dev_list(settings.features)
         egs, network = self._plan_egs(settings), self._networks[model]
-        packed, revision = settings.egs.packed, self._revisions["train"]
+        packed, revision = settings.egs.packed, self._revisions["train_network"]
         train = settings.train
         if not settings.features.keeps_colouring:
             train = train.model_copy(update={"colouring": 0.0})
@@ -82,8 +82,8 @@ class Preparation:
 
     def _store(self, source: Source, features: FeatureSettings, quantised: bool) -> Store:
         encoding = "byte" if quantised else "float32"
-        least, revision = self._config.min_speech_frames, self._revisions["features"]
-        detection = plan_detection(source, features, self._marks, self._revisions["speech"])
+        least, revision = self._config.min_speech_frames, self._revisions["compute_features"]
+        detection = plan_detection(source, features, self._marks, self._revisions["detect_speech"])
         return Store(source, features, encoding, least, revision, detection)
 
     def _initial_weights(self, model: str) -> InitialWeights | None:
@@ -120,7 +120,7 @@ class Preparation:
         augmented = []
         if model.augment.copies or set(model.augment.speeds) - {1}:
             augmented = [self._augmented(store, model) for store in clean]
-        return _share(self.egs, Egs(data, clean, augmented, model.egs, self._revisions["egs"]))
+        return _share(self.egs, Egs(data, clean, augmented, model.egs, self._revisions["make_egs"]))
 
     def _augmented(self, clean: Store, model: ModelSettings) -> AugmentedStore:
         augment, clips, folders = model.augment, {}, {}

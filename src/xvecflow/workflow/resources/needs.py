@@ -1,13 +1,15 @@
 """The memory and time that each job needs on a cluster, from the size of its data."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-from xvecflow.diarization.segmentation.activity import CHUNKS_PER_FRAME
-from xvecflow.workflow.plan import Plan
-from xvecflow.workflow.plan.sources import Dataset, Source
-from xvecflow.workflow.plan.stores import Store
-from xvecflow.workflow.resources.requests import Placement
-from xvecflow.workflow.resources.sizes import Sizes
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from xvecflow.config.training import TrainSettings
+    from xvecflow.workflow.plan import Plan
+    from xvecflow.workflow.plan.sources import Dataset, Source
+    from xvecflow.workflow.plan.stores import Store
+    from xvecflow.workflow.resources.requests import Placement
 
 Wildcards = Any
 
@@ -25,9 +27,12 @@ class Need(NamedTuple):
 
 
 class Needs:
-    """A method for each rule, of the same name."""
+    """Estimates for a plan's jobs. The table in `stages` says which method sizes which rule."""
 
     def __init__(self, plan: Plan, placement: Placement) -> None:
+        # Imported here because it loads numpy, and every run imports this module.
+        from xvecflow.workflow.resources.sizes import Sizes
+
         self._plan, self._placement, self._sizes = plan, placement, Sizes(plan)
 
     def synthesise_voices(self, _: Wildcards) -> Need:
@@ -44,11 +49,9 @@ class Needs:
     def list_clips(self, _: Wildcards) -> Need:
         return Need(minutes=30)
 
-    def resolve_trials(self, wildcards: Wildcards) -> Need:
+    def trial_list(self, wildcards: Wildcards) -> Need:
         trials = self._plan.trials[wildcards.trials]
         return Need(2 * _table_mb(_sources(trials.sides)) + trials.count / 1000, trials.count / 1e6)
-
-    make_trials = resolve_trials
 
     def evaluate_scores(self, wildcards: Wildcards, systems: int = 1) -> Need:
         names = {wildcards.trials, self._plan.tuning.tune_on.get(wildcards.trials)}
@@ -149,7 +152,7 @@ class Needs:
 
     def score_trials(self, wildcards: Wildcards) -> Need:
         vectors = self._holding_xvectors(wildcards.model, self._plan.trials[wildcards.trials].sides)
-        listed = self.resolve_trials(wildcards)
+        listed = self.trial_list(wildcards)
         cohort = self._cohort(
             wildcards, _count(_sources(self._plan.trials[wildcards.trials].sides))
         )
@@ -157,9 +160,6 @@ class Needs:
             3 * vectors.megabytes + listed.megabytes + cohort.megabytes,
             vectors.minutes + listed.minutes + cohort.minutes,
         )
-
-    def list_recordings(self, wildcards: Wildcards) -> Need:
-        return self.summarise_data(wildcards)
 
     def import_segmentation(self, _: Wildcards) -> Need:
         return Need(1500)
@@ -170,6 +170,8 @@ class Needs:
         return Need(_table_mb([store.source]) + seconds / 500, seconds / _SEGMENTING_SPEED / 60)
 
     def diarize_shard(self, wildcards: Wildcards) -> Need:
+        from xvecflow.diarization.segmentation.activity import CHUNKS_PER_FRAME
+
         model, store = self._plan.models[wildcards.model], self._plan.stores[wildcards.store]
         settings, shards = self._plan.config.diarization, int(wildcards.shards)
         systems = len(self._plan.diarization.clustering_systems(model.name, store))
@@ -241,6 +243,23 @@ class Needs:
     def _holding_xvectors(self, model: str, datasets: list[Dataset]) -> Need:
         count = _count(_sources(datasets))
         return Need(count * (5e-6 * self._plan.models[model].embedding_values + 5e-4), count / 2e5)
+
+
+def training_settings(plan: Plan, wildcards: Wildcards) -> TrainSettings:
+    return plan.trainings[wildcards.training].settings
+
+
+def extraction_settings(plan: Plan, wildcards: Wildcards) -> TrainSettings:
+    return plan.models[wildcards.model].extraction_settings
+
+
+def segmentation_settings(plan: Plan, _: Wildcards) -> TrainSettings:
+    assert plan.diarization.segmentation
+    return plan.diarization.segmentation.device_settings
+
+
+def diarization_settings(plan: Plan, wildcards: Wildcards) -> TrainSettings:
+    return plan.models[wildcards.model].settings.train.model_copy(update={"ranks": 1})
 
 
 def _sources(datasets: list[Dataset]) -> list[Source]:

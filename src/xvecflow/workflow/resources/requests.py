@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 from xvecflow.config.cluster import ClusterSettings
 from xvecflow.config.gpu import means_gpu, torch_is_cpu_only
 from xvecflow.config.schema import Config
 from xvecflow.config.training import TrainSettings
 from xvecflow.workflow.plan import Invocation, Plan
+from xvecflow.workflow.resources.needs import Need, Needs, Wildcards
+from xvecflow.workflow.stages import STAGES
 
 RESOURCES = ("slurm_partition", "gpu", "gres", "nodes", "mpi", "tasks", "tasks_per_gpu")
 
@@ -71,44 +72,31 @@ def cluster_warnings(config: Config, invocation: Invocation, in_conda: bool) -> 
 
 
 def requests(plan: Plan, placement: Placement, rule: str) -> Mapping[str, Callable[..., object]]:
-    """Return a rule's Snakemake resources."""
-    cluster = plan.config.cluster
+    """Return a rule's Snakemake resources, as functions. Memory and time grow with each retry."""
+    cluster, stage = plan.config.cluster, STAGES[rule]
 
-    def need(wildcards: Any) -> tuple[float, float]:
-        if not plan.invocation.on_cluster:
-            return 0, 0
-        # Sizing loads numpy and opens audio, which only a scheduler makes worth the wait.
-        from xvecflow.workflow.resources.needs import Need, Needs
+    def need(wildcards: Wildcards) -> Need:
+        # Sizing loads numpy and opens audio, which is worth the wait only for a scheduler.
+        if stage.need and plan.invocation.on_cluster:
+            return stage.need(Needs(plan, placement), wildcards)
+        return Need()
 
-        found: Need = getattr(Needs(plan, placement), rule)(wildcards)
-        return found
-
-    def memory(wildcards: Any, attempt: int) -> int:
-        base = _TORCH_MB if _train_settings(plan, rule, wildcards) else _BASE_MB
-        wanted = (base + need(wildcards)[0]) * _MEMORY_GROWTH ** (attempt - 1)
+    def memory(wildcards: Wildcards, attempt: int) -> int:
+        base = _TORCH_MB if stage.device_settings else _BASE_MB
+        wanted = (base + need(wildcards).megabytes) * _MEMORY_GROWTH ** (attempt - 1)
         return math.ceil(min(wanted, cluster.max_memory_gb * 1000))
 
-    def runtime(wildcards: Any, attempt: int) -> int:
-        wanted = (_BASE_MINUTES + need(wildcards)[1]) * _TIME_GROWTH ** (attempt - 1)
+    def runtime(wildcards: Wildcards, attempt: int) -> int:
+        wanted = (_BASE_MINUTES + need(wildcards).minutes) * _TIME_GROWTH ** (attempt - 1)
         return math.ceil(min(wanted, cluster.max_hours * 60))
 
-    def placing(name: str) -> Callable[..., object]:
-        return lambda wildcards: placement.resources(_train_settings(plan, rule, wildcards)).get(
-            name
-        )
+    def placed(name: str) -> Callable[..., object]:
+        def resource(wildcards: Wildcards) -> object:
+            train = stage.device_settings(plan, wildcards) if stage.device_settings else None
+            return placement.resources(train).get(name)
 
-    # Named only if set, or it would hide an account that a profile gives.
-    placed = [*RESOURCES, *(["slurm_account"] if cluster.account else [])]
-    return {"mem_mb": memory, "runtime": runtime} | {name: placing(name) for name in placed}
+        return resource
 
-
-def _train_settings(plan: Plan, rule: str, wildcards: Any) -> TrainSettings | None:
-    if rule == "train_network":
-        return plan.trainings[wildcards.training].settings
-    if rule == "extract_xvectors":
-        return plan.models[wildcards.model].extraction_settings
-    if rule == "segment_shard" and plan.diarization.segmentation:
-        return plan.diarization.segmentation.device_settings
-    if rule == "diarize_shard":
-        return plan.models[wildcards.model].settings.train.model_copy(update={"ranks": 1})
-    return None
+    # The account is named only if it is set, or it would hide one that a profile gives.
+    names = [*RESOURCES, *(["slurm_account"] if cluster.account else [])]
+    return {"mem_mb": memory, "runtime": runtime} | {name: placed(name) for name in names}
