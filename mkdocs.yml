@@ -53,7 +53,7 @@ theme:
   name: material
   # Nothing is loaded from another host. For that reason Mermaid diagrams are shown as text.
   font: false
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  features: [navigation.footer, navigation.sections, search.highlight]
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
@@ -71,13 +71,14 @@ plugins:
         python:
           paths: [src]
           options:
-            # At the top level, the public names are those of xvecflow.__all__.
-            filters: public
-            heading_level: 2
+            filters: ["!^_"]
+            heading_level: 3
             members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true
-            show_root_toc_entry: false
+            show_labels: false
+            show_root_full_path: false
+            show_root_heading: true
             show_signature_annotations: true
             show_source: false
