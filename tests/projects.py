@@ -55,10 +55,14 @@ class Project:
             *(("--cores", str(cores)) if cores else ()),
         ]
 
-    def run(self, *arguments, cores=1, succeeds=True, env=None, **options):
+    def run(self, *arguments, cores=1, succeeds=True, env=None, cold=False, **options):
+        """With `cold`, Snakemake and each job start as new processes, as they do for users.
+
+        So they do with subprocess's `options` or a PYTHONPATH, which a fork could not honour.
+        """
         command = self.command(*arguments, cores=cores)
         variables = os.environ | (env or {})
-        if options or "PYTHONPATH" in (env or {}):
+        if cold or options or "PYTHONPATH" in (env or {}):
             options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
             done = subprocess.run(command, cwd=self.folder, env=variables, check=False, **options)
             status, output = done.returncode, done.stdout

@@ -1,6 +1,6 @@
 """Runs whose Snakemake and jobs are forked, since imports would be most of a test's time.
 
-The tests of the wheel and of Slurm, and runs that are killed, start every process afresh.
+The tests of the demo, the wheel and Slurm, and runs that are killed, start every process cold.
 """
 
 import atexit

@@ -1,15 +1,36 @@
 """The default config, and the README's first config on a user's own folder."""
 
+import os
+
 from projects import QUICK, Project, voices
 
 from xvecflow.corpus.trials.lists import read_trials
 from xvecflow.formats.scores import read_scores
 from xvecflow.metrics.detection import equal_error_rate
 
+# Python loads this as it starts, so a job that is forked from tests/warm leaves no line.
+NOTE_COLD_STARTS = """
+import os, sys
 
-def test_training_clearly_beats_an_untrained_network(tmp_path):
+if "--log" in sys.orig_argv:
+    with open(os.environ["COLD_STARTS"], "a") as file:
+        print(sys.orig_argv[sys.orig_argv.index("--log") + 1], file=file)
+"""
+
+
+def run_cold(project, probe):
+    """Run the whole workflow, and make sure that every job started a Python of its own."""
+    (probe / "sitecustomize.py").write_text(NOTE_COLD_STARTS)
+    path = os.pathsep.join(filter(None, [str(probe), os.getenv("PYTHONPATH")]))
+    output = project.run(cold=True, env={"PYTHONPATH": path, "COLD_STARTS": str(probe / "logs")})
+    logs = {log for log in project.results.glob("logs/**/*.log") if log.parent.name != "open_gate"}
+    assert {project.folder / log for log in (probe / "logs").read_text().splitlines()} == logs
+    return output
+
+
+def test_training_clearly_beats_an_untrained_network(tmp_path, tmp_path_factory):
     project = Project(tmp_path, {"models": {"trained": {}}, "shards": 1})
-    output = project.run()
+    output = run_cold(project, tmp_path_factory.mktemp("probe"))
     rows = project.table("metrics.tsv")
     eer = {(row["trials"], row["backend"]): float(row["eer"]) for row in rows}
     assert {row["synthetic"] for row in rows} == {"yes"}
