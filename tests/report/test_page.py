@@ -315,7 +315,7 @@ def test_unlabelled_data_and_one_epoch_with_nothing_held_out(results):
     results.scores(("tdnn", "six", "plda"), "lost", labelled=False, unscored=400)
     results.embeddings("tdnn", [""])
     page = results.page()
-    assert "scored but not judged" in page["headline"]
+    assert "scored but no error rates could be computed" in page["headline"]
     assert "400 trials, unlabelled · all scored" in page["results"]
     assert "det" not in page.alts
     assert "unlabelled trials (400)" in page["models"]

@@ -20,7 +20,7 @@ from xvecflow.metrics.detection import crossing, rank_trials
 Scores = NDArray[np.float64]
 
 _RESAMPLES = 400
-# On long lists, fewer rivals are compared, and always the nearest.
+# The bootstrap is slow on long lists, so there only the closest rivals are compared.
 _MOST_TRIALS_OF_RIVALS = 250_000
 
 SHOWN = 5
@@ -30,7 +30,7 @@ SHOWN = 5
 class Rival:
     result: Result
     gap: Estimate
-    """How far its EER lies above the winner's, in points."""
+    """How far its EER lies above the winner's, in percentage points."""
 
     @property
     def is_beaten(self) -> bool:
@@ -41,8 +41,9 @@ class Rival:
 class Comparison:
     winner: Result
     rivals: list[Rival]
-    """Nearest first."""
+    """The other systems, lowest EER first."""
     left_out: int
+    """How many systems were not compared."""
 
 
 def compare(
@@ -65,9 +66,9 @@ def compare(
 
 
 def paired_eers(systems: Sequence[Scores], resolved: ResolvedTrials) -> NDArray[np.float64] | None:
-    """Return a row for each draw of speakers, with every system's EER on those same speakers.
+    """Return a paired bootstrap: a row per resampling of speakers, with every system's EER.
 
-    None if there are too few labelled speakers.
+    Return None if there are too few labelled speakers.
     """
     numbers: dict[str, int] = {}
     enroll, test = (number_speakers(side, numbers) for side in (resolved.enroll, resolved.test))
@@ -113,6 +114,7 @@ class Mistakes:
 def find_mistakes(
     result: Result, resolved: ResolvedTrials, scores: NDArray[np.float64]
 ) -> Mistakes | None:
+    """Return a system's worst trials and speakers, at the threshold of its EER."""
     labels, scored = resolved.labels, scores != UNSCORED
     if labels is None or not scored.any():
         return None
@@ -125,12 +127,12 @@ def find_mistakes(
             for n in rows[np.argsort(order[rows], kind="stable")[:SHOWN]]
         ]
 
-    threshold = _balancing_threshold(scores, labels)
+    threshold = _eer_threshold(scores, labels)
     speakers = _worst_speakers(resolved, labels, scores >= threshold)
     return Mistakes(result, threshold, first(~labels, -scores), first(labels, scores), speakers)
 
 
-def _balancing_threshold(scores: NDArray[np.float64], labels: NDArray[np.bool_]) -> float:
+def _eer_threshold(scores: NDArray[np.float64], labels: NDArray[np.bool_]) -> float:
     """Return the score at which the rates of misses and false alarms are nearest."""
     candidates = np.unique(scores[scores != UNSCORED])
     misses, rejections = (
@@ -159,12 +161,14 @@ def _worst_speakers(
         *(count(~labels & accepted, both_sides=True), count(~labels, both_sides=True)),
     )
     speakers = [Speaker(*row) for row in zip(numbers, *columns, strict=True)]
-    erring = [each for each in speakers if each.name and each.misses + each.false_alarms]
-    return sorted(erring, key=lambda each: -each.misses - each.false_alarms)[:SHOWN]
+    with_errors = [each for each in speakers if each.name and each.misses + each.false_alarms]
+    return sorted(with_errors, key=lambda each: -each.misses - each.false_alarms)[:SHOWN]
 
 
 @dataclass(frozen=True)
 class Findings:
+    """The comparison of systems on one trial list, and the best system's worst errors."""
+
     trials: ListResults
     comparison: Comparison | None
     mistakes: Mistakes | None
@@ -173,7 +177,7 @@ class Findings:
 def read_findings(
     lists: list[ListResults], trials: Sequence[Path], scores: Sequence[Path]
 ) -> list[Findings]:
-    """`trials` are named for their lists, and `scores` end in model/layer/backend/list."""
+    """Each of `trials` is named for its list, and `scores` end in model/layer/backend/list."""
     resolved = {path.stem: path for path in trials}
     files = {(*path.parts[-4:-1], path.stem): path for path in scores}
     return [

@@ -19,6 +19,8 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
+    """One system's figures on one trial list."""
+
     system: SystemName
     chosen: bool
     eer: Estimate | None
@@ -29,12 +31,14 @@ class Result:
 
     @property
     def leading(self) -> bool:
-        """Whether it is a model's system, or a fusion."""
+        """Whether the report's headline shows it: it is a model's chosen system, or a fusion."""
         return self.chosen or bool(self.evaluation.members)
 
 
 @dataclass(frozen=True)
 class ListResults:
+    """All systems' figures on one trial list."""
+
     name: str
     synthetic: bool
     optimistic: bool
@@ -82,7 +86,7 @@ class ListResults:
 def read_results(
     metrics: Path, evaluations: list[Path], choices: list[Choice]
 ) -> list[ListResults]:
-    """Return the lists, those whose figures can be taken at face value first."""
+    """Return the results by list. Lists whose figures are optimistic or missing come last."""
     details = {
         (SystemName(each.model, each.layer, each.backend), each.trials): each
         for each in map(read_evaluation, evaluations)
@@ -123,5 +127,6 @@ def _rank(result: Result) -> tuple[float, bool]:
 
 
 def _decided(name: str, results: list[Result], choices: list[Choice]) -> bool:
+    """Return whether some model's system was chosen from several on the list called `name`."""
     candidates = Counter(each.system.model for each in results)
     return any(each.chosen_on == name and candidates[each.model] > 1 for each in choices)

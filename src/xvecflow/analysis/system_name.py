@@ -1,4 +1,4 @@
-"""The name of a system. It has its own module because the plan must import it without numpy."""
+"""The name of a system. It has its own module so that the plan can import it quickly."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Quantities as the page words them."""
+"""Counts, durations and sizes in bytes, as text for people to read."""
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

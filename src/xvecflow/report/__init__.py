@@ -1,1 +1,1 @@
-"""The results table and the HTML page."""
+"""Draws the HTML report, and the page that plays diarized audio."""

@@ -32,6 +32,8 @@ EXAMPLES_PER_REASON = 3
 
 @dataclass(frozen=True)
 class DatasetSection:
+    """The report's figures for one dataset."""
+
     summary: DatasetSummary
     folder: Path
     reasons: list[tuple[str, int]]
@@ -54,6 +56,8 @@ def describe_dataset(path: Path) -> DatasetSection:
 
 @dataclass(frozen=True)
 class ModelSection:
+    """The report's figures and charts for one model."""
+
     choice: Choice
     card: ModelCard
     features: FeatureSettings
@@ -66,7 +70,7 @@ class ModelSection:
 def describe_model(
     system: Path, lists: list[ListResults], xvectors: list[Path], shown: str, selection: Selection
 ) -> ModelSection:
-    """`xvectors` are every model's shards of the dataset called `shown`."""
+    """Draw a model's charts. `xvectors` are all models' shards of the dataset called `shown`."""
     choice, history = read_choice(system), read_history(system / HISTORY)
     shards = [path for path in xvectors if path.parent.parent.name == choice.model]
     shown_set = XvectorSet(shards, selection, choice.layer) if shards else None
@@ -127,7 +131,7 @@ def write_report(
         fewest_speakers=FEWEST_SPEAKERS,
         det=det_charts(lists),
         compared=[each for each in findings if each.comparison],
-        erring=[each for each in findings if each.mistakes],
+        with_mistakes=[each for each in findings if each.mistakes],
         usage=read_usage(logs, stored),
         models=models,
         imported=imported,
@@ -138,5 +142,5 @@ def write_report(
         shown_is_synthetic=bool(shown_data and shown_data.summary.synthetic),
         example=example,
     )
-    # File names that are not UTF-8 hold surrogates, which a page can only spell out.
+    # File names that are not UTF-8 hold surrogates, which are written as escapes.
     write_bytes(output, page.encode("utf-8", "backslashreplace"))

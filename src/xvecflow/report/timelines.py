@@ -1,4 +1,4 @@
-"""Who speaks when, as bars for the page: the reference above, and ours below."""
+"""Diarization timelines for the report: the reference's turns above, and the system's below."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ MOST_SECONDS = 300
 
 
 class Bar(NamedTuple):
-    """Places are in percent of the row."""
+    """Positions and sizes are in percent of the row."""
 
     left: float
     width: float
@@ -31,7 +31,7 @@ class Timeline:
     example: Example
     rows: dict[str, list[Bar]]
     ticks: list[tuple[float, float]]
-    """Place and time."""
+    """Each tick's position in percent, and its time in seconds."""
     key: list[tuple[str, Pen]]
     is_cut: bool
 

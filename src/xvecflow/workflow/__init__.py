@@ -1,1 +1,1 @@
-"""What the Snakefile needs to know: jobs, paths and early checks."""
+"""The library behind the Snakefile: the plan of jobs, their paths and their resources."""

@@ -1,4 +1,4 @@
-"""Where everything lies, as Snakemake patterns relative to the working directory."""
+"""The paths of all files, as Snakemake patterns relative to the working directory."""
 
 from pathlib import Path
 
@@ -30,6 +30,7 @@ DETECTED = "results/work/detected/{detection}/{shard}-of-{shards}.safetensors"
 CLEAN_SHARD = "results/features/{store}/{shard}-of-{shards}.feats"
 AUGMENTED_SHARD = "results/features/{augmented}/{shard}-of-{shards}.feats"
 EGS = "results/egs/{egs}"
+# An empty file that lets a training start. See the rule open_gate.
 GATE = "results/trained/{training}/gate"
 PACKED = "results/egs/{egs}-packed/{shard}-of-{shards}"
 TRAINED = "results/trained/{training}/finished"
@@ -53,15 +54,16 @@ STOP_THRESHOLD = "results/work/thresholds/trials/{model}/{layer}/{backend}/{tria
 RTTM_THRESHOLD = "results/work/thresholds/rttm/{model}/{layer}/{backend}.json"
 DIARIZATION_OUTCOME = "results/work/diarization/{model}/{dataset}.json"
 
+# The workflow's own records and caches.
 IN_USE = Path("results/work/in-use.json")
 RECORDS_MARK = Path(".snakemake/xvecflow/records-began")
 SCAN_CACHE = Path(".snakemake/xvecflow/looks")
 NETWORKS = Path(".snakemake/xvecflow/networks")
-HELD_NETWORKS = Path(".snakemake/xvecflow/held-networks.json")
+CLUSTER_NETWORKS = Path(".snakemake/xvecflow/held-networks.json")
 CHECKSUM_CACHE = Path("results/work/checksums")
 
 
-# A fusion stands where a model does, under a fixed layer and back end.
+# In paths and in metrics.tsv, a fusion takes a model's place, with a fixed layer and back end.
 ANY_FUSION = SystemName("{fusion}", "all", "fusion")
 FUSED_SCORES = ANY_FUSION.path(SCORES, "{trials}")
 FUSED_EVALUATION = ANY_FUSION.path(EVALUATION, "{trials}")

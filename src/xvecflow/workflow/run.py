@@ -1,4 +1,4 @@
-"""One invocation of the workflow: its plan, and what it says as it starts and ends."""
+"""One invocation of the workflow: its plan, its checks at the start, and its last messages."""
 
 import logging
 import os
@@ -30,9 +30,9 @@ from xvecflow.workflow.unused import record_in_use
 logger = logging.getLogger(__name__)
 
 _PACKAGE_LINKS = Path(".snakemake/xvecflow/package")
-_UNMARKED_CLUSTER = (
-    "Jobs would go to a cluster with no partition, GPU or size of their own. Use --profile "
-    "profiles/slurm, and where you give --default-resources, which replaces the profile's, add "
+_NO_CLUSTER_PROFILE = (
+    "Jobs would be submitted without their partitions, GPUs, memory and time. Use --profile "
+    "profiles/slurm. If you give --default-resources, which replaces the profile's, add "
     "on_cluster=1 to it."
 )
 
@@ -50,7 +50,7 @@ class Run:
     def __init__(
         self, written: Mapping[str, Any], files: Sequence[Path], root: Path, invocation: Invocation
     ) -> None:
-        """`written` is what Snakemake read from `files`, and `root` holds the Snakefile."""
+        """`written` is the config that Snakemake read from `files`. `root` holds the Snakefile."""
         self._root = root
         self.started = time.time()
         _show_warnings()
@@ -63,7 +63,7 @@ class Run:
                 written, origin, root / "config", paths.PIN, invocation.on_cluster
             )
             self.plan = Plan(config, root / "config" / "networks", invocation)
-            # Snakemake calls no handler when there is nothing to do.
+            # This cannot wait for `start`, which is not called when there is nothing to do.
             is_run = not (invocation.dry_run or invocation.cluster_job or invocation.forecast)
             if is_run:
                 self.plan.imports.pins.save()
@@ -75,7 +75,10 @@ class Run:
             logger.warning("%s", warning)
 
     def prepare_jobs(self, in_conda: bool) -> None:
-        """Tell jobs what to run. In their commands, a new path would be a reason to rerun."""
+        """Tell jobs where the scripts and Python are, through environment variables.
+
+        Snakemake would rerun every job if such a path stood in its command and then changed.
+        """
         for warning in cluster_warnings(self.plan.config, self.plan.invocation, in_conda):
             logger.warning("%s", warning)
         if not paths.RECORDS_MARK.exists():
@@ -93,15 +96,15 @@ class Run:
             os.environ["XVECFLOW_PACKAGE"] = str(_PACKAGE_LINKS.absolute())
 
     def start(self, locally: bool, due: Collection[str]) -> None:
-        """`due` holds the outputs of the jobs that are about to run."""
+        """Make the last checks, and record what the run uses. `due` holds the outputs to make."""
         with plain_errors():
             if not locally and not self.plan.invocation.on_cluster:
-                raise InputError(_UNMARKED_CLUSTER)
+                raise InputError(_NO_CLUSTER_PROFILE)
             devices = {model.settings.train.device for model in self.plan.models.values()}
             if locally and "cuda" in devices and not gpu_count():
                 raise InputError(NO_GPU)
             if self.plan.config.check_disk and not all(Path(path).exists() for path in due):
-                # Imported here, since a run with nothing to do needs no numpy.
+                # Imported here because it is slow, and a run with nothing to do does not need it.
                 from xvecflow.workflow.resources.forecast import check_disk_space
 
                 check_disk_space(self.plan, due)
@@ -128,7 +131,7 @@ class Run:
             print("", *lines, sep="\n", flush=True)
 
     def print_failures(self) -> None:
-        """Repeat the cause, which Snakemake's own account has scrolled away."""
+        """Print the errors of failed jobs again, since Snakemake's output hides them."""
         for log in filter(self._is_new, sorted(paths.LOGS.rglob("*.log"))):
             _, failed, message = log.read_text(errors="replace").partition(FAILURE_MARK)
             if failed:

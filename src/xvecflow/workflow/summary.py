@@ -1,4 +1,4 @@
-"""The lines with which a run ends."""
+"""The summary of results that is printed at the end of a run."""
 
 from collections.abc import Iterable
 from pathlib import Path

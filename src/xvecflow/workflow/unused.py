@@ -1,4 +1,4 @@
-"""What lies under results/ that the latest run's config does not use."""
+"""Finds the results that the latest run's config does not use, for `xvecflow prune`."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -16,21 +16,22 @@ IN_USE_FORMAT = Format("in-use", 1)
 
 
 def record_in_use(outputs: Iterable[str], inputs: Iterable[str]) -> None:
+    """Record a run's outputs, and the user's inputs, which may also lie under results/."""
     used = {*outputs, *map(os.path.relpath, inputs)}
     write_json(paths.IN_USE, IN_USE_FORMAT, {"paths": sorted(used)})
 
 
 def find_unused(directory: Path) -> list[Path]:
-    """Return the largest files and folders that can go without anything being run again."""
+    """Return the files and whole folders that can be deleted without causing any rerun."""
     record = directory / paths.IN_USE
     if not record.exists():
         raise InputError(f"{directory}: no run has started here. Give its folder with -d.")
     used = {directory / path for path in read_json(record, IN_USE_FORMAT)["paths"]}
     used |= set(_published_trainings(directory))
-    holding = {parent for path in used for parent in path.parents}
+    ancestors = {parent for path in used for parent in path.parents}
     unused: list[Path] = []
     for folder in output_folders():
-        unused += _outside(directory / folder, used, holding)
+        unused += _unused_in(directory / folder, used, ancestors)
     if (table := directory / paths.DER_TABLE).exists() and table not in used:
         unused.append(table)
     for path in (each for each in used if directory / "results" in each.parents):
@@ -61,9 +62,9 @@ def _published_trainings(directory: Path) -> Iterator[Path]:
             yield weights.parents[1]
 
 
-def _outside(folder: Path, used: set[Path], holding: set[Path]) -> Iterator[Path]:
+def _unused_in(folder: Path, used: set[Path], ancestors: set[Path]) -> Iterator[Path]:
     for entry in folder.glob("*"):
-        if entry in holding:
-            yield from _outside(entry, used, holding)
+        if entry in ancestors:
+            yield from _unused_in(entry, used, ancestors)
         elif entry not in used:
             yield entry

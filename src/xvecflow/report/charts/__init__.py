@@ -1,1 +1,1 @@
-"""The page's figures. Users' names go into a chart's key, which is HTML, never into its image."""
+"""The report's charts. Users' names go into a chart's HTML legend, never into its image."""

@@ -1,4 +1,4 @@
-"""What all charts share: their look, their keys, and their way into the page."""
+"""What all charts share: colours, line styles, legends, and conversion to inline SVG."""
 
 import base64
 import io
@@ -23,7 +23,7 @@ MARKERS = ("o", "s", "^", "v", "P")
 WIDTH_INCHES = 3.6
 _LEFT_INCHES, _BOTTOM_INCHES, _EDGE_INCHES = 0.56, 0.46, 0.12
 
-_LOOK: dict[str, Any] = {
+_STYLE: dict[str, Any] = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Verdana"],
     "axes.edgecolor": GREY,
@@ -46,7 +46,7 @@ _LOOK: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Pen:
-    """A line, a marker, both, or with neither a filled area."""
+    """The style of a line, a marker or both. With neither, it is that of a filled area."""
 
     colour: str
     dashes: tuple[float, ...] | None = None
@@ -66,6 +66,7 @@ class Chart:
     description: str
     """What the image shows, for those who cannot see it."""
     key: list[tuple[str, Pen]]
+    """The legend."""
     narrow_image: str | None = None
     """For phones, in place of a wide image."""
 
@@ -73,7 +74,7 @@ class Chart:
 @contextmanager
 def canvas(height: float = 2.6, width: float = WIDTH_INCHES) -> Iterator[Axes]:
     """Yield empty axes. Until the block ends, the user's matplotlibrc has no effect."""
-    with matplotlib.style.context(["default", _LOOK]):
+    with matplotlib.style.context(["default", _STYLE]):
         figure = Figure(figsize=(width, height))
         figure.subplots_adjust(
             left=_LEFT_INCHES / width,

@@ -16,7 +16,7 @@ MOST_POINTS = 210
 FEWEST_POINTS = 4
 
 _PERPLEXITY = 15
-# More utterances than this do not make a speaker more worth showing.
+# Speakers with more utterances are preferred, up to this many.
 _ENOUGH_UTTERANCES = 5
 
 
@@ -53,12 +53,14 @@ def draw_sample(xvectors: XvectorSet) -> Xvectors:
     speakers = heapq.nsmallest(
         MOST_SPEAKERS,
         spoken,
-        key=lambda each: (-min(len(spoken[each]), _ENOUGH_UTTERANCES), _lot(each)),
+        key=lambda each: (-min(len(spoken[each]), _ENOUGH_UTTERANCES), _name_hash(each)),
     )
     wanted = {
         utterance
         for speaker in speakers
-        for utterance in heapq.nsmallest(MOST_POINTS // len(speakers), spoken[speaker], key=_lot)
+        for utterance in heapq.nsmallest(
+            MOST_POINTS // len(speakers), spoken[speaker], key=_name_hash
+        )
     }
     found = {
         utterance: (speaker, vector.copy(), seconds)
@@ -72,12 +74,12 @@ def draw_sample(xvectors: XvectorSet) -> Xvectors:
     return Xvectors(names, [found[name][0] for name in names], vectors, lengths)
 
 
-def _lot(name: str) -> bytes:
+def _name_hash(name: str) -> bytes:
     return hashlib.sha256(name.encode("utf-8", "surrogatepass")).digest()
 
 
 def arrange(vectors: NDArray[np.float32]) -> NDArray[np.float64]:
-    """Return a point in the plane for each vector, near those at a small angle to it."""
+    """Return t-SNE coordinates for the vectors, based on their cosine distances."""
     from sklearn.manifold import TSNE
 
     centred = vectors - vectors.mean(axis=0, dtype=np.float64)

@@ -88,7 +88,7 @@ def _chart(trials: ListResults, pens: dict[SystemName, Pen]) -> Chart:
 
 
 def _limits(eers: list[float], trials: int) -> tuple[float, float]:
-    """Span every EER, and no rates far finer than the list can measure."""
+    """Return axis limits that span every EER, and no rates much finer than the list can show."""
     low = 0.01 if trials < 200 else 0.0001 if min(eers) < 0.01 and trials > 20_000 else 0.001
     high = 0.5 if max(eers) < 0.2 else 0.8 if max(eers) < 0.6 else 0.95
     return low, high

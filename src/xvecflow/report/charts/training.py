@@ -58,12 +58,12 @@ def read_history(path: Path) -> History:
 def training_charts(model: str, history: History) -> list[Chart]:
     if not history:
         return []
-    watched = np.isfinite(history.get("dev_eer", [])).any()
+    has_dev_eer = np.isfinite(history.get("dev_eer", [])).any()
     return [
         _curve_chart(model, history, "loss", "Cross entropy", 1),
         _curve_chart(model, history, "accuracy", "Chunks classified correctly (%)", 100),
         _time_chart(model, history),
-        *([_dev_chart(model, history)] if watched else []),
+        *([_dev_chart(model, history)] if has_dev_eer else []),
     ]
 
 

@@ -1,1 +1,1 @@
-"""What runs inside one job, around its library call."""
+"""What runs inside a job, around its library call: arguments, logging and timing."""

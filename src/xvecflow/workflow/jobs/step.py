@@ -1,4 +1,4 @@
-"""A library function as a rule's command: its parameters become flags."""
+"""Runs a library function as a rule's command, with a flag for each of its parameters."""
 
 import argparse
 import atexit
@@ -26,12 +26,12 @@ logger = logging.getLogger("xvecflow")
 
 FAILURE_MARK = " ERROR "
 _INTERRUPTED = 130
-# The most to which glibc raises its threshold by itself.
+# The highest value to which glibc raises its mmap threshold by itself.
 _LARGEST_KEPT_ARRAY = 32 << 20
 
 
 def flags(**values: object) -> list[str]:
-    """Return the arguments from which `run` gets these values back.
+    """Return the command-line arguments that pass these values to a job.
 
     Defaults and None are left out, so that a new setting changes no existing job.
     """
@@ -52,7 +52,7 @@ def run(job: Callable[..., None], description: str | None = None, /, **helps: st
     Each parameter of `job` becomes a flag, whose type and default come from the signature.
     `description` and `helps`, which has a line for each parameter, are what --help prints.
     """
-    _settle_heap()
+    _tune_memory()
     arguments = vars(_parser(job, description, helps).parse_args())
     log = arguments.pop("log")
     start_logging(log)
@@ -98,8 +98,8 @@ def _record_timing(log: Path | None, timing: Timing | None) -> None:
         logger.warning("The report will lack this job's time and memory: %s", error)
 
 
-def _settle_heap() -> None:
-    # Modules are never garbage, and searching torch's takes half a second, last of all at exit.
+def _tune_memory() -> None:
+    # Keep the garbage collector from searching torch's modules, which takes half a second.
     gc.freeze()
     atexit.register(gc.freeze)
     keep_freed_memory(_LARGEST_KEPT_ARRAY, max_total=2 * _LARGEST_KEPT_ARRAY)

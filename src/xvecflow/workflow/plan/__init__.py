@@ -1,4 +1,4 @@
-"""From a config to the jobs that it asks for. `Plan` is the place to start reading."""
+"""Turns a config into jobs. Start reading at `planner.Plan`."""
 
 from xvecflow.workflow.plan.planner import Plan
 from xvecflow.workflow.plan.sources import Invocation

@@ -1,4 +1,4 @@
-"""What the config and the speaker labels alone show to be wrong, or doubtful."""
+"""Errors and warnings that follow from the config and the speaker labels alone."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib.util import find_spec

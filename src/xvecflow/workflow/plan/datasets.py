@@ -39,18 +39,18 @@ _FEWEST_SHARDS, _MOST_SHARDS = 2, 64
 
 @dataclass
 class ListedSides:
-    """What the lists ask of one dataset."""
+    """The channels (sides of a call) that trial lists name in one dataset."""
 
     lists: list[str] = field(default_factory=list)
-    """Those that name sides of it."""
+    """The names of the lists that name channels of it."""
     channels: set[int | None] = field(default_factory=set)
-    """Counted from 0, with None for an empty cell."""
+    """The channels named, counted from 0, with None for an empty cell."""
     needs_mix: bool = False
     """Whether another list names its recordings with no side."""
 
 
 def listed_sides(config: Config) -> dict[str, ListedSides]:
-    """By dataset, for those of which a list names sides, directly or through `from`."""
+    """Return the channels named in each dataset that has any, directly or through `from`."""
     found = {name: ListedSides() for name in config.datasets}
     for name, settings in config.trials.items():
         channels = list_facts(name, settings).channels if settings.file else [[], []]
@@ -78,6 +78,8 @@ def with_ancestors(config: Config, names: Iterable[str]) -> set[str]:
 
 
 class AudioInventory:
+    """All the audio of a config: its sources and datasets, and the clips for augmentation."""
+
     def __init__(
         self, config: Config, revisions: Mapping[str, str], invocation: Invocation
     ) -> None:
@@ -95,7 +97,7 @@ class AudioInventory:
 
     def listing_flags(self, key: str) -> list[str]:
         source = self.sources[key]
-        memory = [] if source.made_in else self._memory_flags(source.facts)
+        memory = [] if source.made_in else self._checksum_flags(source.facts)
         return flags(source=source.settings) + memory
 
     def clips(self, kind: Corruption, folder: Path) -> str:
@@ -103,11 +105,11 @@ class AudioInventory:
         if (kind, folder) not in self._clip_keys:
             facts = self.scanner.facts(folder, kind, lambda: Listing(clips_of(kind, folder), []))
             self._clip_keys[kind, folder] = facts.fingerprint
-            arguments = flags(kind=kind, folder=folder) + self._memory_flags(facts)
+            arguments = flags(kind=kind, folder=folder) + self._checksum_flags(facts)
             self.clip_flags[facts.fingerprint] = arguments
         return self._clip_keys[kind, folder]
 
-    def _memory_flags(self, facts: Facts) -> list[str]:
+    def _checksum_flags(self, facts: Facts) -> list[str]:
         watched = self._config.watch_audio
         return flags(state=facts.state, memory=paths.CHECKSUM_CACHE) if watched else []
 
@@ -117,11 +119,13 @@ class AudioInventory:
             parents = [self._dataset(parent) for parent in settings.parents]
             with under_key(f"datasets.{name}"):
                 self.datasets[name] = (
-                    self._join(name, settings, parents) if parents else self._leaf(name, settings)
+                    self._from_parents(name, settings, parents)
+                    if parents
+                    else self._from_audio(name, settings)
                 )
         return self.datasets[name]
 
-    def _leaf(self, name: str, settings: DatasetSettings) -> Dataset:
+    def _from_audio(self, name: str, settings: DatasetSettings) -> Dataset:
         if name in self._listed_sides and settings.channel in (None, "mix"):
             source = self._source_of_sides(name, settings, self._listed_sides[name])
         else:
@@ -162,7 +166,7 @@ class AudioInventory:
         return split
 
     def _conflict_with_sides(self, name: str, settings: DatasetSettings) -> str | None:
-        """Say why a list may not decide how this dataset is read, and what to do."""
+        """Return why a trial list may not choose this dataset's channels, and the fix, or None."""
         config = self._config
         diarized = (other for other, each in config.datasets.items() if each.diarize is not None)
         second = "give the list a second dataset with the same path"
@@ -174,7 +178,9 @@ class AudioInventory:
             return f"its mix is diarized. Set 'channel: each', or {second}"
         return None
 
-    def _join(self, name: str, settings: DatasetSettings, parents: list[Dataset]) -> Dataset:
+    def _from_parents(
+        self, name: str, settings: DatasetSettings, parents: list[Dataset]
+    ) -> Dataset:
         selection = Selection.union(parent.selection for parent in parents)
         known = [parent.speakers for parent in parents if parent.speakers is not None]
         speakers = set().union(*known) if len(known) == len(parents) else None

@@ -33,11 +33,13 @@ from xvecflow.workflow.plan.trials import Trials, Tuning
 
 @dataclass(frozen=True)
 class Annotated:
+    """A dataset whose RTTM is wanted, with its reference, UEM and speaker counts."""
+
     dataset: Dataset
     settings: RttmSettings
-    """With the paths of its files filled in."""
+    """Its `diarize` settings, with absolute paths for the annotation files."""
     content: str
-    """A hash of what they say, without a reference that `is_synthetic`."""
+    """A hash of the annotations. It leaves out a synthetic reference, which a job makes later."""
     is_synthetic: bool
 
     @property
@@ -47,12 +49,13 @@ class Annotated:
 
     @property
     def kept(self) -> list[str]:
+        """The dataset's utterances.tsv, if it keeps only part of its sources."""
         table = paths.DATA.format(dataset=self.dataset.name, file="utterances.tsv")
         return [table] if self.dataset.selection.has_cuts else []
 
     @property
     def key(self) -> list[object]:
-        """Stands for the annotations, wherever their files are."""
+        """A cache key for the annotations, which does not depend on their paths."""
         speakers = None if counts_file(self.settings) else self.settings.speakers
         return [self.content, speakers, *["by channel"] * self.dataset.is_read_by_channel]
 
@@ -110,7 +113,7 @@ def _default_uem(reference: Path) -> Path | None:
 
 
 class Segmentation:
-    """Named by the model's content, so one that was only moved reruns nothing."""
+    """The segmentation model. It is named by its content, so moving it reruns nothing."""
 
     def __init__(self, address: str, pins: HubPins, revision: str, train: TrainSettings) -> None:
         with under_key("diarization.segmentation"):
@@ -141,12 +144,14 @@ class Segmentation:
 
 
 def plan_segmentation(config: Config, pins: HubPins, revision: str) -> Segmentation | None:
-    """It runs where the first model does."""
+    """Return the segmentation model, if there is one. It runs on the first model's device."""
     address, first = config.diarization.segmentation, next(iter(config.models.values()))
     return Segmentation(address, pins, revision, first.train) if address else None
 
 
 class Diarization:
+    """Gives the inputs and flags of the diarization rules."""
+
     def __init__(
         self,
         config: Config,
@@ -173,7 +178,7 @@ class Diarization:
         }
         self.warnings = [
             f"trials.{name}: is calibrated on '{other}', which is not diarized in the same way, so "
-            "its ratios will be off. Set tune_on to a list that is, or to false."
+            "its calibration will be poor. Set tune_on to a list that is, or to false."
             for name, other in tuning.tune_on.items()
             if ways[name] != ways[other]
         ]
@@ -182,10 +187,10 @@ class Diarization:
         return iter(self._models[model].diarization_stores.values())
 
     def clustering_systems(self, model: str, store: Store) -> list[SystemName]:
-        """Those whose candidates a store's job finds: none, if no trial list needs them.
+        """Return the systems that cluster a store's recordings, if any trial list needs that.
 
-        The job takes every back end for every layer. Where an imported one does not serve a layer,
-        another of that layer fills its place, and gives candidates that are never read.
+        The job takes every back end for every layer. Where an imported back end does not serve a
+        layer, another of that layer fills its place, and its candidate speakers are never read.
         """
         own = self._models[model]
         systems = own.systems if store.source.key in self._clustered else []
@@ -209,7 +214,7 @@ class Diarization:
         return flags(layers=own.layers, backends=backends, settings=DiarizationSettings(**changed))
 
     def activity_files(self, store: Store, shard: str) -> dict[str, str]:
-        """What a store's job needs to embed local speakers in place of windows, if it does."""
+        """Return the files with which a job embeds local speakers instead of windows, if any."""
         if self.segmentation is None:
             return {}
         return {
@@ -226,6 +231,7 @@ class Diarization:
 
     @property
     def segmentation_copy(self) -> list[str]:
+        """The copy of the segmentation model under results/, if there is a model."""
         return [self.segmentation.copy] if self.segmentation else []
 
     def shards(self, pattern: str, model: str, dataset: Dataset) -> list[str]:
@@ -233,6 +239,7 @@ class Diarization:
         return [shard for store in stores for shard in store.files(pattern, model)]
 
     def sides(self, model: str, name: str) -> dict[str, SideFiles]:
+        """Return the files that hold the embeddings of each side of a diarized list."""
         trials, found = self.lists[name], {}
         for side, dataset in zip(("enroll", "test"), trials.sides, strict=True):
             patterns = {"candidates": paths.CANDIDATES}
@@ -260,7 +267,7 @@ class Diarization:
 
     @property
     def rttm_settings(self) -> DiarizationSettings:
-        """Without what only trial lists use. A segmentation model is named as a system holds it."""
+        """The settings for RTTM, with the segmentation model named as in a system folder."""
         copy = {"segmentation": self.segmentation.copy_name} if self.segmentation else {}
         return DiarizationSettings(**self.settings.changed("max_speakers") | copy)
 

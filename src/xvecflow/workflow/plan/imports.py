@@ -39,6 +39,8 @@ OWN_BACKEND, PLAIN_BACKEND = "imported", "plain"
 
 
 class HubPins:
+    """The commit of each model on the hub, which stays fixed for a working directory."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self._stored = HUB_PIN_FORMAT.check(file, read_yaml(file)) if file.exists() else {}
@@ -61,14 +63,17 @@ class HubPins:
 
 @dataclass(frozen=True)
 class InitialWeights:
+    """The weights from which a model is fine-tuned."""
+
     key: str
     folder: Path
     features: FeatureSettings
     spec: NetworkSpec
     finished: str | None = None
-    """The marker of the training that makes them, if this run has one."""
+    """The marker file of the training or import that makes them, if this run has one."""
 
     def require_agreement(self, name: str, config: Config, spec: NetworkSpec) -> None:
+        """Refuse a model whose front end or network differs from that of these weights."""
         model = config.models[name]
         ours, theirs = model.features.model_dump(), self.features.model_dump()
         if setting := next((key for key in ours if ours[key] != theirs[key]), None):
@@ -84,6 +89,7 @@ class InitialWeights:
 
 
 def stored_weights(name: str, config: Config) -> InitialWeights:
+    """Return the initial weights of a model whose `init` is one of our model folders."""
     key, folder = f"models.{name}.init", initial_folder(config.models[name].init or "")
     refuse_own_result(name, "init", folder, config)
     check_weights_file(key, folder)
@@ -91,6 +97,7 @@ def stored_weights(name: str, config: Config) -> InitialWeights:
 
 
 def refuse_own_result(name: str, setting: str, folder: Path, config: Config) -> None:
+    """Refuse to start from a folder that this run would overwrite."""
     for model in config.models:
         results = (paths.MODEL.format(model=model, file=""), paths.SYSTEM.format(model=model))
         if folder.resolve() in (Path(each).resolve() for each in results):
@@ -102,7 +109,7 @@ def refuse_own_result(name: str, setting: str, folder: Path, config: Config) -> 
 
 
 def check_weights_file(key: str, folder: Path) -> None:
-    # Imported here, since most runs with nothing to do need no numpy.
+    # Imported here because it is slow, and most configs do not need it.
     from safetensors import SafetensorError, safe_open
 
     from xvecflow.models.pretrained.import_description import reading_a_copy
@@ -123,7 +130,7 @@ def check_weights_file(key: str, folder: Path) -> None:
 
 @dataclass(frozen=True)
 class Import:
-    """Stands where a training does."""
+    """An imported model. In a plan, it takes the place of a training."""
 
     source: Path
     described: "ImportDescription"
@@ -135,7 +142,7 @@ class Import:
 
     @cached_property
     def spec(self) -> NetworkSpec:
-        """With any number of classes, as that of a model which starts from it."""
+        """Its network, with the number of classes left open so that it can be fine-tuned."""
         return self.described.spec.as_initial(str(self.source), self.folder)
 
     @property
@@ -183,17 +190,19 @@ class Import:
 
 
 class Imports:
+    """All the imported models of a config, each read once."""
+
     def __init__(self, config: Config, revision: str) -> None:
         self._config, self._revision = config, revision
         self._read_before: dict[str, Import] = {}
         self.pins = HubPins(paths.HUB_PIN)
         self.of_model = {name: each for name in config.models if (each := self._root(name))}
-        """Also of the models that are fine-tuned from one, however indirectly."""
+        """By model: its import, or the one from which it is fine-tuned, however indirectly."""
         self.by_name = {each.name: each for each in self.of_model.values()}
         self.warnings = [w for each in self._read_before.values() for w in each.described.warnings]
 
     def completed_config(self) -> Config:
-        """Fill in the features and layers that only the folders could tell."""
+        """Return the config with the front ends and layers that the imported models specify."""
         models = {
             name: self._completed(name, model) if name in self.of_model else model
             for name, model in self._config.models.items()
@@ -202,7 +211,7 @@ class Imports:
 
     def _completed(self, name: str, model: ModelSettings) -> ModelSettings:
         described = self.of_model[name].described
-        # What a fine-tuned model says itself is kept, to be compared with its init.
+        # A fine-tuned model's own settings are kept, so that they can be checked against its init.
         own = {} if model.imported else model.features.model_dump(exclude_unset=True)
         values = merge(described.features.changed(), own)
         update: dict[str, object] = {
@@ -223,7 +232,7 @@ class Imports:
         return None
 
     def _read(self, name: str, setting: str, source: str) -> Import:
-        # Imported here, since most runs with nothing to do need no numpy.
+        # Imported here because it is slow, and most configs do not need it.
         from xvecflow.models.pretrained.registry import describe_import
 
         model, key = self._config.models[name], f"models.{name}.{setting}"

@@ -24,7 +24,7 @@ from xvecflow.workflow.plan.imports import Import
 from xvecflow.workflow.plan.sources import Dataset, absolute, under_key
 from xvecflow.workflow.plan.stores import AugmentedStore, Store, Training
 
-_HELD_FORMAT = Format("held-networks", 1)
+_SAVED_FORMAT = Format("held-networks", 1)
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Copies:
     augmented: AugmentedStore
     choice: CopyChoice
     clean_shards: list[str]
-    """They say which utterances a cut dataset holds. Empty for a whole one."""
+    """The shards that say which utterances are kept, if the data is only part of a source."""
 
     @cached_property
     def name(self) -> str:
@@ -51,10 +51,12 @@ class Copies:
 
 @dataclass(frozen=True)
 class PlannedBackend:
+    """A back end, with the datasets that it is trained on."""
+
     settings: BackendSettings
     data: list[Dataset]
     others: dict[str, Dataset]
-    """Those named by `center`, `adapt` and `cohort`."""
+    """The datasets named by `center`, `adapt` and `cohort`."""
 
     @property
     def datasets(self) -> list[Dataset]:
@@ -67,7 +69,7 @@ class PlannedBackend:
     def copies(
         self, augmented: Iterable[AugmentedStore], clean: Mapping[str, Store]
     ) -> list[Copies]:
-        """Return those that it asks for, among a model's. `clean` holds its stores by source."""
+        """Return the copies to use from a model's `augmented`. `clean` has its stores by source."""
         if self.settings.copies == "none":
             return []
         data, at_all_speeds = self.selection, self.settings.copies == "all"
@@ -87,7 +89,7 @@ class PlannedBackend:
         selections = {key: each.selection for key, each in self.others.items()}
         if self.settings.cohort is True:
             selections["cohort"] = self.selection
-        # A job knows datasets by their content, so that a new name reruns nothing.
+        # Datasets are passed by content, not by name, so that renaming one reruns nothing.
         nameless = self.settings.model_copy(update={"data": (), "center": None, "cohort": False})
         return flags(backend=nameless, data=self.selection, **selections, copies=copies or None)
 
@@ -109,12 +111,14 @@ def missing_copies(
         if bare and backend.settings.copies != "none":
             yield (
                 f"backends.{name}.copies: the model '{model}' makes no such copies of "
-                f"'{bare[0]}', so its clean x-vectors stand alone."
+                f"'{bare[0]}', so only its clean x-vectors are used."
             )
 
 
 @dataclass(frozen=True)
 class Model:
+    """One of the config's models, with all that is made from it."""
+
     name: str
     settings: ModelSettings
     origin: Training | Import
@@ -124,7 +128,7 @@ class Model:
     diarization_stores: dict[str, Store]
     """By source: the features of what it diarizes. They differ only for published front ends."""
     datasets: list[Dataset]
-    """Those whose x-vectors are extracted."""
+    """The datasets whose x-vectors are extracted."""
     backends: dict[str, PlannedBackend]
     untrained: dict[str, list[str]]
     """An imported model's back ends that are not trained, with the layers that each serves."""
@@ -135,7 +139,7 @@ class Model:
 
     @property
     def extraction_settings(self) -> TrainSettings:
-        """What places an extraction job."""
+        """The settings that choose an extraction job's device."""
         on_cpu = {"device": "cpu"} if self.settings.extract_precision == "int8" else {}
         return self.settings.train.model_copy(update={"ranks": 1, **on_cpu})
 
@@ -158,7 +162,7 @@ class Model:
 
     @property
     def systems(self) -> list[SystemName]:
-        """The back ends of each layer in turn."""
+        """Its systems: the back ends of each layer in turn."""
         return [
             SystemName(self.name, layer, each)
             for layer in self.layers
@@ -180,7 +184,7 @@ class Model:
 
     @cached_property
     def copies(self) -> dict[str, Copies]:
-        """By the name that stands for a store in their x-vectors' path."""
+        """The copies that any back end uses, by the name in their x-vectors' path."""
         return {each.name: each for own in self.backend_copies.values() for each in own}
 
     def stores_of(self, datasets: Iterable[Dataset]) -> list[Store]:
@@ -220,11 +224,12 @@ def plan_network(
     model: ModelSettings,
     shipped: Path,
     imported: Import | None = None,
-    held: bool = False,
+    cluster_job: bool = False,
 ) -> NetworkSpec:
-    """`imported` is the model itself, or the one from which it is fine-tuned.
+    """Find and check a model's network.
 
-    A cluster's job takes the network that was `held` for it: its files may have been edited since.
+    `imported` is the model itself, or the one from which it is fine-tuned. A cluster's job takes
+    the network that was saved when the run began, since its files may have been edited since.
     """
     if imported and "network" not in model.model_fields_set:
         if model.network_args:
@@ -233,7 +238,7 @@ def plan_network(
                 "Remove them."
             )
         spec = imported.spec
-    elif held and (flags := _held().get(name)):
+    elif cluster_job and (flags := _saved_networks().get(name)):
         module = flags.get("module") and Path(flags["module"])
         spec = spec_from_flags(flags["xconfig"], module, model.network, model.features.dim, 0)
     else:
@@ -248,16 +253,16 @@ def plan_network(
 
 
 def save_networks_for_cluster_jobs(specs: Mapping[str, NetworkSpec]) -> None:
-    held = {
+    saved = {
         name: {key: str(value) for key, value in spec.training_flags().items()}
         for name, spec in specs.items()
     }
-    write_json(paths.HELD_NETWORKS, _HELD_FORMAT, {"models": held})
+    write_json(paths.CLUSTER_NETWORKS, _SAVED_FORMAT, {"models": saved})
 
 
-def _held() -> dict[str, Any]:
-    held = paths.HELD_NETWORKS
-    return dict(read_json(held, _HELD_FORMAT)["models"]) if held.exists() else {}
+def _saved_networks() -> dict[str, Any]:
+    saved = paths.CLUSTER_NETWORKS
+    return dict(read_json(saved, _SAVED_FORMAT)["models"]) if saved.exists() else {}
 
 
 def _check_training(name: str, model: ModelSettings, spec: NetworkSpec) -> None:
@@ -292,6 +297,7 @@ def _check_training(name: str, model: ModelSettings, spec: NetworkSpec) -> None:
 
 
 def embedding_layers(name: str, model: ModelSettings, spec: NetworkSpec) -> list[str]:
+    """Return the layers that `extract` names, directly or through an extract.config."""
     layers = []
     for entry in model.extract:
         layer, origin = entry, f"models.{name}.extract"

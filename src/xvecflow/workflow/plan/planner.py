@@ -32,6 +32,12 @@ from xvecflow.workflow.plan.trials import DEV_LIST, Tuning, load_trials, plan_fu
 
 
 class Plan:
+    """The datasets, trial lists, features, egs, models and diarization of one config.
+
+    The rules look up their inputs and flags here. Making a plan checks all that can be checked
+    before any job runs.
+    """
+
     def __init__(self, config: Config, networks: Path, invocation: Invocation) -> None:
         """`networks` is config/networks in the workflow's folder, which also holds scripts/."""
         scripts = networks.parent.parent / "scripts"
@@ -39,7 +45,7 @@ class Plan:
         self.imports = Imports(config, self.revisions["import_network"])
         config = self.imports.completed_config()
         self.config, self.invocation = config, invocation
-        # Networks come first: their faults need no look at the disk.
+        # Networks come first, so that their errors are reported before any audio is scanned.
         self.networks = loaded = {
             name: plan_network(
                 name, each, networks, self.imports.of_model.get(name), invocation.cluster_job
@@ -92,7 +98,7 @@ class Plan:
 
     @property
     def shown_dataset(self) -> Dataset:
-        """The dataset whose embeddings and audio the report draws: the test set, for choice."""
+        """The dataset whose embeddings and audio the report draws, preferably `test`."""
         evaluated = [each.enroll for each in self.trials.values()]
         candidates = evaluated or next(iter(self.models.values())).datasets
         return min(candidates, key=lambda each: (bool(each.unlabelled), each.name != "test"))
@@ -140,7 +146,7 @@ class Plan:
         return [shard for store in stores for shard in store.shards]
 
     def shards_for_made_list(self, trials: str) -> list[str]:
-        """One front end decides what is usable, so that another model leaves the list alone."""
+        """Return the first model's shards, so that adding a model leaves the list unchanged."""
         stores = next(iter(self.models.values())).stores
         return [
             s for source in self.trials[trials].enroll.sources for s in stores[source.key].shards
@@ -160,13 +166,14 @@ class Plan:
         return self.per_result(pattern) + [s.path(pattern, t) for s in fused for t in self.trials]
 
     def choosing_evaluations(self, model: str) -> list[str]:
+        """Return the dev evaluations by which a model's layer and back end are chosen."""
         systems = self.models[model].systems if DEV_LIST in self.trials else []
         return [system.path(paths.EVALUATION, DEV_LIST) for system in systems]
 
     def _trained_on(self) -> list[Dataset]:
         return [self.datasets[name] for name in self.config.training_datasets]
 
-    def _spare(self) -> list[Dataset]:
+    def _unused_datasets(self) -> list[Dataset]:
         """Return the datasets that no model, back end or other dataset is built from."""
         used = {dataset.name for dataset in self._trained_on()}
         for backend in self.config.backends.values():
@@ -175,6 +182,7 @@ class Plan:
         return [dataset for name, dataset in self.datasets.items() if name not in used]
 
     def _lists_to_make(self) -> dict[str, TrialSettings]:
+        """With no `trials` in the config, make a list for each dataset of unseen speakers."""
         if "trials" in self.config.model_fields_set:
             return {}
         sources, speakers = source_keys(self._trained_on()), known_speakers(self._trained_on())
@@ -190,7 +198,7 @@ class Plan:
 
     def _add_model(self, name: str, layers: list[str]) -> None:
         evaluated = [side for each in self.trials.values() for side in each.sides]
-        datasets = evaluated + self._spare()
+        datasets = evaluated + self._unused_datasets()
         settings = self.config.models[name]
         origin = (
             self.imports.of_model[name] if settings.imported else self.preparation.training(name)
@@ -238,7 +246,7 @@ class Plan:
 
 
 def model_files(plan: Plan) -> list[str]:
-    """Without the network's file, Snakemake would overlook that a model has changed its kind."""
+    """Return the weights, and the network files, whose names show a change of network kind."""
     weights = [paths.MODEL.format(model=model, file=WEIGHTS) for model in plan.models]
     return weights + [model.network_file for model in plan.models.values()]
 
@@ -258,7 +266,7 @@ def score_files(plan: Plan) -> list[str]:
 
 
 def documented_results(plan: Plan) -> list[str]:
-    """Snakemake makes a deleted file again only if it is asked for by name."""
+    """Return the targets of a run. Snakemake remakes a deleted file only if it is a target."""
     of_data = [paths.DATA.format(dataset=name, file="utterances.tsv") for name in plan.datasets]
     systems = [paths.SYSTEM.format(model=model) for model in plan.models]
     arks = [str(Path(scp).with_suffix(".ark")) for scp in xvector_files(plan)]
@@ -275,7 +283,7 @@ def documented_results(plan: Plan) -> list[str]:
 
 
 def user_inputs(plan: Plan) -> Iterator[str]:
-    """What the config names. Some of it may lie under results/, such as an edited list."""
+    """Yield the paths that the config names. Some may be under results/, like an edited list."""
     yield from (each.settings.path for each in plan.audio.sources.values())
     yield from filter(None, (each.speech for each in plan.config.datasets.values()))
     for trials in plan.trials.values():

@@ -41,6 +41,8 @@ Shared = TypeVar("Shared", bound=_Named)
 
 
 class Preparation:
+    """Plans the features, egs and trainings on request, and keeps one of each that is equal."""
+
     def __init__(
         self,
         config: Config,
@@ -70,7 +72,7 @@ class Preparation:
             train = train.model_copy(update={"colouring": 0.0})
         wanted = Training(model, egs, packed, network, train, revision, init, dev)
         shared = _share(self.trainings, wanted)
-        if _placing(shared) != _placing(wanted):
+        if _execution_settings(shared) != _execution_settings(wanted):
             self.warnings.append(
                 f"Models {shared.model} and {model} are the same training, which takes "
                 f"egs.packed and train.device, ranks and scratch from {shared.model}."
@@ -138,10 +140,11 @@ class Preparation:
         )
 
 
-def _placing(training: Training) -> tuple[object, ...]:
+def _execution_settings(training: Training) -> tuple[object, ...]:
     settings = training.settings
     return training.packed, settings.device, settings.ranks, settings.scratch
 
 
 def _share(known: dict[str, Shared], wanted: Shared) -> Shared:
+    """Return the equal item that was planned before, or else add this one."""
     return known.setdefault(wanted.name, wanted)

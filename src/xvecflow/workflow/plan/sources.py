@@ -22,19 +22,22 @@ logger = logging.getLogger(__name__)
 
 FACTS_FORMAT = Format("audio-facts", 1)
 
-# A dry run does not look at more utterances than this, or read longer lists of them.
+# A dry run does not scan more utterances than this, or read longer lists of them.
 QUICK_UTTERANCES = 50_000
 QUICK_LIST_BYTES = 5_000_000
 
-_HELD = ".held"
+_FOR_CLUSTER_JOBS = ".held"
 _KALDI_FILES = ("wav.scp", "utt2spk", "segments")
 
 
 @dataclass(frozen=True)
 class Source:
+    """A folder, Kaldi data directory or table of audio. Datasets with the same audio share it."""
+
     key: str
     settings: SourceSettings
     facts: Facts
+    """What the scan of its audio found."""
     shards: int
     made_in: str | None = None
     """The folder that a job must first synthesise or download."""
@@ -51,6 +54,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Dataset:
+    """One of the config's datasets: a selection of the utterances of one or more sources."""
+
     name: str
     selection: Selection
     sources: list[Source]
@@ -83,7 +88,7 @@ class Dataset:
 
     @property
     def tables_of_ids(self) -> list[str]:
-        """Tables of all that a trial list may name, skipped audio included."""
+        """The tables of every id that a trial list may name, including skipped audio."""
         if not self.selection.has_cuts:
             return self.tables + self.left_out
         files = ("utterances.tsv", "skipped.tsv")
@@ -96,7 +101,7 @@ def absolute(path: str) -> Path:
 
 @contextmanager
 def under_key(key: str) -> Iterator[None]:
-    """Say which setting led to a faulty file."""
+    """Prefix any InputError with the config key that led to it."""
     try:
         yield
     except InputError as error:
@@ -105,36 +110,48 @@ def under_key(key: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Invocation:
+    """How the workflow was started."""
+
     dry_run: bool = False
     cluster_job: bool = False
-    """Snakemake reads the Snakefile again inside every job that it submits."""
+    """Whether this is a submitted job, in which Snakemake reads the Snakefile again."""
     on_cluster: bool = False
     forecast: bool = False
+    """Whether this is `xvecflow plan`."""
 
 
 class AudioScanner:
+    """Scans audio for changes, and caches what it finds.
+
+    The last scan is reused by a cluster's jobs, by a dry run on a large corpus, and if
+    `watch_audio` is off.
+    """
+
     def __init__(self, invocation: Invocation, watch: bool) -> None:
         self._invocation, self._watch = invocation, watch
-        self._answers: dict[Path, Facts] = {}
+        self._scans: dict[Path, Facts] = {}
 
     def facts(
         self, path: Path, settings: object, list_audio: Callable[[], Listing], *others: Path
     ) -> Facts:
-        """`settings` and the files in `others` decide, with `path`, what `list_audio` returns."""
+        """Return the fingerprint, size and speakers of the audio that `list_audio` lists.
+
+        That listing must depend only on `path`, `settings` and the files in `others`.
+        """
         record = paths.SCAN_CACHE / f"{digest(str(path), settings)}.json"
         if self._invocation.cluster_job:
-            known = _read(record.with_suffix(_HELD))[0] or _read(record)[0]
+            known = _read(record.with_suffix(_FOR_CLUSTER_JOBS))[0] or _read(record)[0]
             if known:
                 return known
-        self._answers[record] = self._look(record, path, settings, list_audio, others)
-        return self._answers[record]
+        self._scans[record] = self._scan(record, path, settings, list_audio, others)
+        return self._scans[record]
 
     def save_for_cluster_jobs(self) -> None:
-        """Keep this run's answers apart, since a dry run or a forecast may look again meanwhile."""
-        for record, facts in self._answers.items():
-            _write(record.with_suffix(_HELD), facts, "")
+        """Save a copy of this run's scans, since a dry run may replace the cache meanwhile."""
+        for record, facts in self._scans.items():
+            _write(record.with_suffix(_FOR_CLUSTER_JOBS), facts, "")
 
-    def _look(
+    def _scan(
         self,
         record: Path,
         path: Path,
@@ -167,7 +184,7 @@ class AudioScanner:
 
 
 def _count_if_large(path: Path, lists: list[Path], before: Facts | None) -> int:
-    """Return about how many utterances there are, or 0 if they are few enough to look at."""
+    """Return roughly how many utterances there are, or 0 if they are few enough to scan."""
     if before:
         count = before.utterances or 0
     elif sum(file.stat().st_size for file in lists) > QUICK_LIST_BYTES:
@@ -187,13 +204,13 @@ def _read(record: Path) -> tuple[Facts | None, str]:
     try:
         content = read_json(record, FACTS_FORMAT)
     except InputError:
-        # Only a shortcut is lost.
+        # It is only a cache, so scan again.
         return None, ""
     return Facts(**content["facts"]), content["lists"]
 
 
 def _is_file(path: Path) -> bool:
-    """Whether it can be read. If not, listing the audio says why."""
+    """Return whether it can be read. If it cannot, listing the audio reports why."""
     try:
         with path.open("rb"):
             return True

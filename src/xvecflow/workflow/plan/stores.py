@@ -26,12 +26,16 @@ from xvecflow.workflow.plan.sources import Dataset, Source, absolute, under_key
 
 @dataclass(frozen=True)
 class Marks:
+    """A file in which the user marks where the speech is, and its checksum."""
+
     file: Path
     key: str
 
 
 @dataclass(frozen=True)
 class Detection:
+    """A source's speech regions, found once for all front ends and augmented copies."""
+
     source: Source
     by: Marks | VadSettings
     sample_rate: int
@@ -61,7 +65,7 @@ class Detection:
 def plan_detection(
     source: Source, features: FeatureSettings, marks: Mapping[str, Marks], revision: str
 ) -> Detection | None:
-    """Return None where the front end needs no such stage: energy comes with its frames."""
+    """Return None if no job is needed: the energy VAD runs as part of the front end."""
     vad = features.vad
     if source.key in marks:
         return Detection(source, marks[source.key], features.sample_rate, revision)
@@ -72,7 +76,7 @@ def plan_detection(
 
 
 def marks_by_source(config: Config, datasets: Mapping[str, Dataset]) -> dict[str, Marks]:
-    """Datasets of the same audio share their features, so they must agree on its speech."""
+    """Return each source's speech marks. Datasets that share a source must agree on them."""
     found: dict[str, Marks] = {}
     first: dict[str, tuple[str, Marks | None]] = {}
     for name, settings in config.datasets.items():
@@ -82,7 +86,7 @@ def marks_by_source(config: Config, datasets: Mapping[str, Dataset]) -> dict[str
                 raise InputError(f"{key}: does not go with 'from'. Set it on the datasets named.")
             continue
         if settings.speech:
-            # Imported here, since most runs with nothing to do need no numpy.
+            # Imported here because it is slow, and most configs have no marks.
             from xvecflow.speech.marks import read_marks
 
             with under_key(key):
@@ -124,7 +128,7 @@ class Store:
         return paths.shard_files(paths.CLEAN_SHARD, self.source.shards, store=self.name)
 
     def speech(self, shard: str) -> list[str]:
-        """The file of a shard's speech, if there is one."""
+        """Return the file of a shard's speech regions, if a job detects them."""
         return [self.detection.shard(shard)] if self.detection else []
 
     def speech_flags(self, shard: str) -> list[str]:
@@ -153,12 +157,12 @@ class Store:
 
 @dataclass(frozen=True)
 class AugmentedStore:
-    """The features of a source's copies."""
+    """The features of a source's augmented copies."""
 
     clean: Store
     augment: AugmentSettings
     clips: dict[str, str]
-    """The key of each folder's files, by setting: their content counts, not their path."""
+    """The fingerprint of each folder of clips, by setting, so that moving one reruns nothing."""
     excluded: list[str]
     """The source's speakers who are kept out of training, and so out of babble too."""
     revision: str
@@ -190,6 +194,8 @@ class AugmentedStore:
 
 @dataclass(frozen=True)
 class Egs:
+    """The archives of training examples."""
+
     data: Selection
     clean: list[Store]
     augmented: list[AugmentedStore]
@@ -198,7 +204,7 @@ class Egs:
 
     @cached_property
     def key(self) -> str:
-        """Stands for the examples, which sharding does not change."""
+        """A hash of the examples, which does not depend on the number of shards."""
         stores = [store.name for store in self.clean] + [store.name for store in self.augmented]
         return digest(self.data.changed(), stores, self.settings.changed("packed"), self.revision)
 
@@ -218,7 +224,7 @@ class Egs:
 
     @property
     def shards(self) -> list[str]:
-        """In the order by which the archives know them."""
+        """The feature shards, in the order in which the archives number them."""
         return self.clean_shards + self.augmented_shards
 
     @property
@@ -236,6 +242,8 @@ class Egs:
 
 @dataclass(frozen=True)
 class Training:
+    """One training of a network. Models whose settings agree share it."""
+
     model: str
     """The first model to ask for this training."""
     egs: Egs
@@ -245,7 +253,7 @@ class Training:
     revision: str
     init: InitialWeights | None = None
     dev: DevList | None = None
-    """Only watched: it is in neither the name nor the rule's inputs. The gate waits for it."""
+    """The list whose EER is logged. It is in neither the name nor the inputs: see open_gate."""
 
     @cached_property
     def name(self) -> str:

@@ -29,6 +29,8 @@ DEV_LIST = "dev"
 
 @dataclass(frozen=True)
 class Trials:
+    """A trial list, which the user gave as `file` or which a job makes."""
+
     name: str
     enroll: Dataset
     test: Dataset
@@ -40,9 +42,9 @@ class Trials:
     has_both_kinds: bool = True
     """Whether it labels same-speaker and different-speaker trials."""
     diarized: frozenset[str] = frozenset()
-    """Of `enroll` and `test`."""
+    """Which of the sides `enroll` and `test` are diarized."""
     assisted: bool = False
-    """Whether `enrollments` marks stretches."""
+    """Whether `enrollments` marks stretches of conversations, instead of naming utterances."""
 
     @property
     def is_made_from_reference(self) -> bool:
@@ -58,7 +60,7 @@ class Trials:
 
     @property
     def key(self) -> str:
-        """Stands for the files, and for the ids that each side may name."""
+        """A hash of the list's content, and of the ids that each side may name."""
         sides = [
             (side.selection.changed(), [source.facts.left_out for source in side.sources])
             for side in self.sides
@@ -80,7 +82,7 @@ class Trials:
 def load_trials(
     name: str, settings: TrialSettings, datasets: dict[str, Dataset], referenced: Collection[str]
 ) -> Trials:
-    """`referenced` names the datasets that have a reference RTTM."""
+    """Check a list, or plan to make one. `referenced` names the datasets with a reference RTTM."""
     enroll, test = (datasets[side] for side in settings.sides(name))
     if settings.file is None and enroll is not test:
         if test.name not in referenced or enroll.speakers == set():
@@ -113,7 +115,7 @@ class ListFacts(NamedTuple):
     content: str
     has_both_kinds: bool
     channels: list[list[int | None]]
-    """Those named for enrollments and for tests, counted from 0, with None for an empty cell."""
+    """The channels named on each side, counted from 0, with None for an empty cell."""
 
 
 def list_facts(name: str, settings: TrialSettings) -> ListFacts:
@@ -128,7 +130,7 @@ def _files(settings: TrialSettings) -> tuple[Path, Path | None]:
 
 
 def _read_once(file: Path, enrollments: Path | None, assisted: bool) -> ListFacts:
-    """Check a list, and return its facts. Long lists take seconds, so those are kept."""
+    """Check a list and return its facts, which are cached because a long list takes seconds."""
     record = None
     with suppress(OSError, ValueError, KeyError, InputError):
         checksums = [file_digest(each) for each in (file, enrollments) if each]
@@ -144,11 +146,13 @@ def _read_once(file: Path, enrollments: Path | None, assisted: bool) -> ListFact
 
 
 class Tuning:
+    """Says on which list each trial list's calibration and fusions are fitted."""
+
     def __init__(self, config: Config, lists: Mapping[str, Trials]) -> None:
         self._settings = config.calibration
         chosen = {name: _tune_on(name, config, lists) for name in lists}
         self.tune_on = {name: other for name, other in chosen.items() if other}
-        """Leaves out the lists that stay uncalibrated."""
+        """The list on which each calibrated list is fitted."""
         self.uncalibrated = [name for name in lists if name not in self.tune_on]
 
     def inputs(self, trials: str, systems: Sequence[SystemName]) -> list[str]:
@@ -194,10 +198,12 @@ def _tune_on(name: str, config: Config, lists: Mapping[str, Trials]) -> str | No
 
 @dataclass(frozen=True)
 class Fusion:
+    """A fusion of the scores of several systems."""
+
     name: str
     members: list[str]
     candidates: list[SystemName]
-    """All that the members may turn out to be: a model's system is chosen during the run."""
+    """Every system that a member may mean, since a model's system is chosen during the run."""
 
     @property
     def system(self) -> SystemName:
@@ -205,6 +211,7 @@ class Fusion:
 
     @property
     def choices(self) -> list[str]:
+        """The system folders that say which layer and back end a bare model name means."""
         return [paths.SYSTEM.format(model=each) for each in self.members if "/" not in each]
 
     @property
@@ -216,7 +223,7 @@ class Fusion:
 def plan_fusion(
     name: str, settings: FusionSettings, systems: Mapping[str, list[SystemName]]
 ) -> Fusion:
-    """`systems` holds those of each model."""
+    """Check a fusion's members against `systems`, which holds each model's."""
     if name in systems:
         raise InputError(f"fusions.{name}: a model has this name too. Rename one of them.")
     known = {"/".join(each): [each] for own in systems.values() for each in own} | dict(systems)

@@ -42,16 +42,18 @@ ROWS = (
 # Bytes of ids, paths and other text, as found with LibriSpeech's names.
 _TABLE_BYTES, _INDEX_BYTES, _SCP_BYTES, _TRIAL_BYTES = 420, 70, 160, 85
 _REPORT_BYTES = 700_000
-# A window's share of the times of speech, and of RTTM.
+# Bytes per window, for the times of speech and the RTTM.
 _TIMES_BYTES = 40
 
 
 @dataclass(frozen=True)
 class Item:
+    """Some outputs, and the bytes that they will take. `stage` is one of ROWS."""
+
     stage: str
     size: float
     outputs: list[str]
-    """They share the size evenly."""
+    """Each is taken to be an equal share of `size`."""
     store: AugmentedStore | None = None
 
     def still_to_write(self, due: Collection[str] | None = None) -> float:
@@ -145,6 +147,7 @@ def check_disk_space(plan: Plan, due: Collection[str] | None = None) -> None:
 
 
 def _way_to_fit(sizes: Sizes, items: list[Item], excess: float, due: Collection[str] | None) -> str:
+    """Suggest settings that would save `excess` bytes."""
     settings = []
     if packed := sum(item.still_to_write(due) for item in items if item.stage == "packed egs"):
         settings, excess = ["egs: {packed: false}"], excess - packed
@@ -164,7 +167,7 @@ def _way_to_fit(sizes: Sizes, items: list[Item], excess: float, due: Collection[
 
 
 def _copies_of_weights(train: TrainSettings) -> int:
-    """Count the model in trained/, models/ and systems/, and the checkpoints with their moments."""
+    """Count the model in trained/, models/ and systems/, and checkpoints with optimizer state."""
     return 3 + min(2, math.ceil(train.epochs)) * (2 if train.optimizer == "muon" else 3)
 
 
@@ -179,7 +182,7 @@ def _copies_bytes(sizes: Sizes, store: AugmentedStore, augment: AugmentSettings)
 
 
 def _score_bytes(plan: Plan) -> float:
-    """Each system has scores, durations and perhaps ratios; a fusion has only scores."""
+    """Each system has scores, durations and perhaps LLRs, while a fusion has only scores."""
     systems, size = sum(len(model.systems) for model in plan.models.values()), 0
     for name, trials in plan.trials.items():
         files = systems * (2 if name in plan.tuning.tune_on else 1) + len(plan.fusions)
@@ -202,6 +205,7 @@ def _xvector_bytes(sizes: Sizes, model: Model) -> float:
 
 
 def forecast(plan: Plan) -> Iterator[str]:
+    """Yield the lines that `xvecflow plan` prints."""
     sizes = Sizes(plan)
     for dataset in plan.datasets.values():
         yield f"dataset {dataset.name}: {_dataset_figures(plan, sizes, dataset)}"

@@ -20,7 +20,7 @@ _TIMES_REAL_TIME, _SEGMENTING_SPEED = 60, 10
 
 
 class Need(NamedTuple):
-    """On top of what any job gets."""
+    """What a job needs beyond the base memory and time that every job gets."""
 
     megabytes: float = 0
     minutes: float = 0
@@ -30,7 +30,7 @@ class Needs:
     """Estimates for a plan's jobs. The table in `stages` says which method sizes which rule."""
 
     def __init__(self, plan: Plan, placement: Placement) -> None:
-        # Imported here because it loads numpy, and every run imports this module.
+        # Imported here because it is slow, and every run imports this module.
         from xvecflow.workflow.resources.sizes import Sizes
 
         self._plan, self._placement, self._sizes = plan, placement, Sizes(plan)
@@ -114,7 +114,7 @@ class Needs:
             if on_gpu
             else _CORE_FLOPS * self._placement.training_cores(train)
         )
-        # Backward takes twice the forward's multiplications and additions.
+        # A multiply-add is 2 operations, and the backward pass costs twice the forward pass.
         seconds = 6 * spec.multiply_adds * amount.frames * train.epochs / rate
         values = train.largest_batch_size * training.egs.settings.max_frames * spec.values_per_frame
         megabytes = (
@@ -141,7 +141,7 @@ class Needs:
         return Need(vectors + indexes, seconds / 60)
 
     def write_xvectors(self, wildcards: Wildcards) -> Need:
-        return self._holding_xvectors(wildcards.model, [self._plan.datasets[wildcards.dataset]])
+        return self._xvectors_in_memory(wildcards.model, [self._plan.datasets[wildcards.dataset]])
 
     def train_backend(self, wildcards: Wildcards) -> Need:
         model = self._plan.models[wildcards.model]
@@ -151,7 +151,9 @@ class Needs:
         return Need(_table_mb(sources) + self._cohort(wildcards).megabytes, count / 2e5)
 
     def score_trials(self, wildcards: Wildcards) -> Need:
-        vectors = self._holding_xvectors(wildcards.model, self._plan.trials[wildcards.trials].sides)
+        vectors = self._xvectors_in_memory(
+            wildcards.model, self._plan.trials[wildcards.trials].sides
+        )
         listed = self.trial_list(wildcards)
         cohort = self._cohort(
             wildcards, _count(_sources(self._plan.trials[wildcards.trials].sides))
@@ -227,11 +229,11 @@ class Needs:
 
     def write_report(self, _: Wildcards) -> Need:
         shown = self._plan.shown_dataset
-        needs = [self._holding_xvectors(model, [shown]) for model in self._plan.models]
+        needs = [self._xvectors_in_memory(model, [shown]) for model in self._plan.models]
         return Need(max(need.megabytes for need in needs) + _table_mb(shown.sources), len(needs))
 
     def _cohort(self, wildcards: Wildcards, scored: int = 0) -> Need:
-        """For the largest cohort allowed, and `scored` vectors against it on each side."""
+        """Return the cost of the largest cohort allowed, and of scoring `scored` vectors on it."""
         model = self._plan.models[wildcards.model]
         if wildcards.backend in model.untrained:
             # An imported cohort, if there is one, fits in what any job gets.
@@ -240,7 +242,7 @@ class Needs:
         values = (settings.cohort_size if settings.cohort else 0) * model.embedding_values
         return Need(values * 30e-6, 4 * scored * values / _CORE_FLOPS / 60)
 
-    def _holding_xvectors(self, model: str, datasets: list[Dataset]) -> Need:
+    def _xvectors_in_memory(self, model: str, datasets: list[Dataset]) -> Need:
         count = _count(_sources(datasets))
         return Need(count * (5e-6 * self._plan.models[model].embedding_values + 5e-4), count / 2e5)
 

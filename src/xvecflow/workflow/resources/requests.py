@@ -20,6 +20,8 @@ _BASE_MB, _TORCH_MB, _BASE_MINUTES = 1500, 3000, 15
 
 
 class Placement:
+    """Decides a job's partition, nodes, GPUs and cores."""
+
     def __init__(self, cluster: ClusterSettings, on_cluster: bool) -> None:
         self._cluster, self._on_cluster = cluster, on_cluster
 
@@ -41,7 +43,7 @@ class Placement:
         )
 
     def resources(self, train: TrainSettings | None) -> dict[str, object]:
-        """`train` is None for a job that runs no network."""
+        """Return the scheduler's settings for a job. `train` is None if it runs no network."""
         on_gpu = train is not None and self.uses_gpu(train)
         ranks, nodes = (train.ranks, self.nodes(train)) if train else (1, 1)
         placed: dict[str, object] = {"gpu": ranks if on_gpu else 0}
@@ -57,7 +59,7 @@ class Placement:
 
 
 def cluster_warnings(config: Config, invocation: Invocation, in_conda: bool) -> Iterator[str]:
-    """Yield what would waste a cluster's time, for the head node to say."""
+    """Yield warnings about settings that would waste a cluster's time."""
     if not invocation.on_cluster or invocation.cluster_job:
         return
     asks_for_gpu = any(model.train.device != "cpu" for model in config.models.values())
@@ -76,7 +78,7 @@ def requests(plan: Plan, placement: Placement, rule: str) -> Mapping[str, Callab
     cluster, stage = plan.config.cluster, STAGES[rule]
 
     def need(wildcards: Wildcards) -> Need:
-        # Sizing loads numpy and opens audio, which is worth the wait only for a scheduler.
+        # Sizing opens audio files, which is worth the wait only for a scheduler.
         if stage.need and plan.invocation.on_cluster:
             return stage.need(Needs(plan, placement), wildcards)
         return Need()

@@ -34,13 +34,16 @@ AMOUNT_FORMAT = Format("audio-amount", 1)
 
 
 class Amount(NamedTuple):
+    """An amount of audio."""
+
     utterances: int
     seconds: float
     frames: float
-    """Of speech."""
+    """Frames of speech, after the VAD."""
 
 
 def measure(facts: Facts, features: FeatureSettings) -> Amount:
+    """Estimate a source's length and its share of speech from a sample of its files."""
     loader = AudioLoader(features.sample_rate)
     utterances = facts.utterances or _USUAL_UTTERANCES
     sample = facts.sample
@@ -78,6 +81,8 @@ def _speech_share(
 
 
 class Sizes:
+    """Estimates the amounts of audio in a plan's stores and egs."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
 
@@ -98,7 +103,7 @@ class Sizes:
         return copies_of(self.of_store(store.clean), store.augment)
 
     def of_chosen_copies(self, copies: Copies) -> Amount:
-        """A dataset's longest utterances are guessed to be twice the mean length."""
+        """Return the copies that a back end uses. `longest` is taken as twice the mean length."""
         store, choice = copies.augmented, copies.choice
         clean, most = self.of_store(store.clean), choice.per_utterance or math.inf
         speeds = store.augment.speeds if choice.other_speeds else ()
@@ -114,11 +119,12 @@ class Sizes:
         return Amount(utterances, clean.seconds * stretch, clean.frames * stretch)
 
     def windows(self, store: Store) -> float:
+        """Return the number of diarization windows in a store."""
         amount, shift = self.of_store(store), self._plan.config.diarization.shift
         return max(amount.utterances, amount.frames * store.features.frame_shift / 1000 / shift)
 
     def candidates(self, store: Store) -> float:
-        """For one system."""
+        """Return the number of candidate speakers that one system finds in a store."""
         most, utterances = (
             self._plan.config.diarization.max_speakers,
             self.of_store(store).utterances,
@@ -130,8 +136,10 @@ class Sizes:
         return self.cut(whole, egs.data, egs.clean[0].features)
 
     def cut(self, whole: Amount, selection: Selection, features: FeatureSettings) -> Amount:
-        """Return what is left of its sources. Speakers are taken to have equal shares, and the
-        longest utterances to be twice the mean length."""
+        """Return the part of `whole` that a selection keeps.
+
+        Speakers are taken to have equal shares, and the longest utterances twice the mean length.
+        """
         sources = [self._plan.audio.sources[key] for key in selection.sources()]
         speakers = {name for source in sources for name in source.facts.speakers or ()}
         kept = 1 - len(speakers & _excluded(selection)) / max(1, len(speakers))
@@ -162,6 +170,7 @@ def _excluded(selection: Selection) -> set[str]:
 
 
 def copies_of(clean: Amount, augment: AugmentSettings) -> Amount:
+    """Return the amount of augmented audio that is made from `clean`."""
     count = augment.copies + len(augment.speeds) * (1 + augment.copies)
     stretch = augment.copies + sum(1 / speed for speed in augment.speeds) * (1 + augment.copies)
     return Amount(clean.utterances * count, clean.seconds * stretch, clean.frames * stretch)
