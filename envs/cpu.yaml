@@ -11,6 +11,7 @@ dependencies:
   - numpy >=2.0
   - onnx >=1.17
   - onnxruntime >=1.20
+  - pandas >=2.2.2
   - pydantic >=2.11,<3
   - pysoundfile >=0.13
   - pyyaml >=6

@@ -9,6 +9,7 @@ dependencies:
   - librosa >=0.11
   - matplotlib-base >=3.8
   - numpy >=2.0
+  - pandas >=2.2.2
   - pydantic >=2.11,<3
   - pysoundfile >=0.13
   - pyyaml >=6

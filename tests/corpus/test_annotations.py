@@ -8,7 +8,7 @@ from xvecflow.audio.source import AudioSource
 from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import group_recordings, read_recordings, write_recordings
 from xvecflow.corpus.selection import Selection
-from xvecflow.corpus.trials.assist import read_marks
+from xvecflow.corpus.trials.assist import read_assisted_enrollments
 from xvecflow.corpus.trials.conversations import make_conversation_trials
 from xvecflow.corpus.utterances import Utterance, write_utterances
 from xvecflow.diarization.annotations import Annotations, annotate, list_recordings
@@ -32,7 +32,7 @@ def utterance(name, path=None, session="", speaker="", **audio):
 )
 def test_marks_are_read_in_any_layout(tmp_path, text):
     (tmp_path / "marks").write_text(text)
-    _, models, _, marks = read_marks(tmp_path / "marks")
+    _, models, _, marks = read_assisted_enrollments(tmp_path / "marks")
     found = [(name, *marks[line]) for name, line in models["007"]]
     assert found == [("audio/a.flac", 88, 97.99), ("b.flac", 3, math.inf)]
 
@@ -49,7 +49,7 @@ def test_marks_are_read_in_any_layout(tmp_path, text):
 def test_bad_marks_are_refused(tmp_path, text, message):
     (tmp_path / "marks").write_text(text)
     with pytest.raises(InputError, match=message):
-        read_marks(tmp_path / "marks")
+        read_assisted_enrollments(tmp_path / "marks")
 
 
 def test_segments_are_gathered_by_file_and_channel_under_distinct_names():
@@ -70,7 +70,9 @@ def test_a_recording_keeps_its_name_when_another_folder_has_such_a_file():
 
 def test_a_model_keeps_its_marks_however_its_accents_are_encoded(tmp_path):
     (tmp_path / "marks").write_text("Zo\u00eb a.wav 1 2\nZoe\u0308 b.wav 1 2\n", "utf-8")
-    assert read_marks(tmp_path / "marks").models == {"Zo\u00eb": [("a.wav", 1), ("b.wav", 2)]}
+    assert read_assisted_enrollments(tmp_path / "marks").models == {
+        "Zo\u00eb": [("a.wav", 1), ("b.wav", 2)]
+    }
 
 
 def test_what_is_scored_and_what_is_said_to_be_missing(caplog):

@@ -1,77 +1,79 @@
-"""The quick way through long, plain lists gives what the general reader gives."""
+"""Trial lists that are too long for one block of the reader."""
 
 import random
+import subprocess
+import sys
+import tracemalloc
 
 import numpy as np
 import pytest
 
-from xvecflow.corpus.trials import lists as trials
 from xvecflow.corpus.trials.files import read_lists
+from xvecflow.corpus.trials.lists import read_trials
 from xvecflow.corpus.trials.resolved import Roster, resolve
 from xvecflow.errors import InputError
-from xvecflow.formats import fields
-from xvecflow.formats.delimited import numbering
-from xvecflow.formats.delimited.columns import read_plain
+from xvecflow.formats import lists
 from xvecflow.formats.digests import digest
 
-FORMS = ["let", "etl", "et", "etl", "let", "tel", "etxl"]
 HEADER = {"l": "label", "e": "enroll", "t": "test", "x": "notes"}
-SLIPS = [*' \t,;"#{\n\r\0\x0b\x1a\x1c\x7f\\é\xa0\ufeffx1', "", "\n\n", "y" * 300]
 
 
 def make_list(draw):
-    pattern = draw.choice(["id{0}/a/{0:05}.wav", "{0}", "u{0}", "a-long-name-{0}" + "x" * 30])
+    """Return the text of a list, and each trial's line number, ids and label."""
+    pattern = draw.choice(["id{0}/a/{0:05}.wav", "0{0}0", "é{0}", "a-long-name-{0}" + "x" * 30])
     words = draw.choice(["01", ["nontarget", "target"], ["imp", "TGT"]])
-    form, count, rows = draw.choice(FORMS), draw.choice([2, 30, 3000]), []
+    form, count = draw.choice(["let", "etl", "et", "tel", "etxl"]), draw.choice([2, 30, 3000])
+    separator, quote = draw.choice(" \t,;"), draw.choice(["", "", '"'])
+    header = [separator.join(HEADER[letter] for letter in form)]
+    has_header = form in ("tel", "etxl") or draw.random() < 0.4
+    lines, trials = draw.choice([[], ["Pilot study", ""]]) + header if has_header else [], []
     for _ in range(draw.randint(228, 330)):
+        if draw.random() < 0.03:
+            lines.append(draw.choice(["", '# 5" disks', separator * 2, *header * has_header]))
         e, t = draw.randrange(count), draw.randrange(count)
         cells = {"e": pattern.format(e), "t": pattern.format(t), "l": words[(e + t) % 2], "x": "n"}
-        rows.append([cells[letter] for letter in form])
-    if draw.random() < 0.15:
-        rows.append([words[cell == words[0]] if cell in words else cell for cell in rows[7]])
-    if draw.random() < 0.15:
-        draw.choice(rows)[draw.randrange(len(form))] = "other"
-    if draw.random() < 0.4:
-        for at in [draw.randrange(len(rows))] * draw.randrange(2) + [draw.choice([0, 0, 0, 2])]:
-            rows.insert(at, [HEADER[letter] for letter in form])
-    if draw.random() < 0.2:
-        rows.insert(0, draw.choice([["file1", "file2", "id", "wav"], list("ABCD")])[: len(form)])
-    end = draw.choice(["\n", "\n", "\r\n"])
-    text = end.join(map(draw.choice("  \t,;").join, rows)) + end * draw.randrange(3)
-    if draw.random() < 0.4:
-        at = draw.choice([0, len(text), *(draw.randrange(len(text)) for _ in range(4))])
-        text = text[:at] + draw.choice(SLIPS) + text[at + draw.randrange(2) :]
-    return text.encode()
+        lines.append(separator.join(quote + cells[letter] + quote for letter in form))
+        trials.append((len(lines), cells["e"], cells["t"], (e + t) % 2 == 1 and "l" in form))
+    end = draw.choice(["\n", "\r\n"])
+    return end.join(lines) + end * draw.randrange(3), trials
 
 
-def outcome(path, caplog):
-    caplog.clear()
-    try:
-        listed, _, content = read_lists(path, None)
-    except InputError as error:
-        return str(error), caplog.messages
-    return listed.enroll.names, listed.test.names, list(listed.lines), content, caplog.messages
-
-
-def test_both_readers_agree(tmp_path, monkeypatch, caplog):
-    caplog.set_level("INFO")
-    path, quick = tmp_path / "trials", []
-
-    def counted(*arguments):
-        found = read_plain(*arguments)
-        quick.append(found is not None)
-        return found
-
-    for seed in range(200):
+def test_blocks_keep_the_cells_and_line_numbers(tmp_path, monkeypatch):
+    for seed in range(60):
         draw = random.Random(seed)
-        path.write_bytes(make_list(draw))
-        monkeypatch.setattr(fields, "_BLOCK_BYTES", draw.choice([700, 5000, 1 << 19]))
-        monkeypatch.setattr(numbering, "_SLOT_BITS", draw.choice([1, 12]))
-        monkeypatch.setattr(trials, "read_plain", lambda *_: None)
-        expected = outcome(path, caplog)
-        monkeypatch.setattr(trials, "read_plain", counted)
-        assert outcome(path, caplog) == expected, seed
-    assert 60 < sum(quick) < len(quick) - 30
+        text, trials = make_list(draw)
+        (tmp_path / "trials").write_bytes(text.encode())
+        monkeypatch.setattr(lists, "_BLOCK_CHARACTERS", draw.choice([700, 5000, 1 << 19]))
+        listed = read_trials(tmp_path / "trials")
+        labels = listed.labels or [False] * len(trials)
+        assert [*zip(listed.lines, listed.enroll, listed.test, labels, strict=True)] == trials, seed
+
+
+def test_memory_is_a_small_multiple_of_the_file(tmp_path, monkeypatch):
+    ids = [f"id{10000 + n // 10}/abcdefghijk/{n:05}.wav" for n in range(500)]
+    path = tmp_path / "trials"
+    path.write_text("0 a b\n")
+    read_lists(path, None)  # so that imports are not counted
+    path.write_text("".join(f"0 {e} {t}\n" for e in ids[:200] for t in ids))
+    monkeypatch.setattr(lists, "_BLOCK_CHARACTERS", path.stat().st_size // 10)
+    tracemalloc.start()
+    try:
+        read_lists(path, None)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    # A string for every cell would take about six times the file.
+    assert peak < 3.5 * path.stat().st_size
+
+
+def test_only_reading_a_list_imports_pandas(tmp_path):
+    code = (
+        "import sys, pathlib, xvecflow.backend.stage, xvecflow.workflow.plan, xvecflow.cli\n"
+        "from xvecflow.formats.scores import read_scores, write_scores\n"
+        "write_scores(path := pathlib.Path(sys.argv[1]), ['a'], ['b'], [0.5]); read_scores(path)\n"
+        "sys.exit('pandas' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path / "scores"], check=True)
 
 
 @pytest.mark.parametrize("labelled", [True, False])
@@ -97,4 +99,4 @@ def test_an_unknown_id_is_named_at_its_first_line(tmp_path):
     (tmp_path / "trials").write_text("enroll test\n" + "a b\n" * 9000 + "a c\n" * 2)
     roster = Roster("all", {"a": "", "b": ""})
     with pytest.raises(InputError, match="line 9002: 'c' is not in"):
-        resolve(trials.read_trials(tmp_path / "trials"), roster, roster)
+        resolve(read_trials(tmp_path / "trials"), roster, roster)

@@ -62,11 +62,11 @@ def test_ids_stay_as_written(read, text, enroll, test, labels):
 
 
 def test_repeats_keep_their_place_and_line(read):
-    assert read("# note\n1 a b\n\n1 a b\n0 b a\n").lines == [2, 4, 5]
+    assert list(read("# note\n1 a b\n\n1 a b\n0 b a\n").lines) == [2, 4, 5]
 
 
 def test_a_title_without_a_header_is_reported(read, caplog):
-    assert read("Pilot study\n1 a.wav b.wav\n").lines == [2]
+    assert list(read("Pilot study\n1 a.wav b.wav\n").lines) == [2]
     assert "line 1: skipped as a title: Pilot study" in caplog.text
 
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xvecflow.errors import InputError
-from xvecflow.formats.column import Column
 from xvecflow.formats.scores import UNSCORED, read_scores, write_scores
+from xvecflow.formats.table import Column
 
 
 def test_lines_keep_their_order_and_encode_spaces(tmp_path):
@@ -27,6 +27,21 @@ def test_scores_come_back_exactly(tmp_path_factory, trials):
     names, scores = [name for name, _ in trials], [score for _, score in trials]
     write_scores(path, names, names[::-1], scores)
     assert list(read_scores(path)) == scores
+
+
+def test_scores_are_written_as_python_prints_them(tmp_path):
+    random = np.random.default_rng(0)
+    powers = np.concatenate([10.0 ** np.arange(-6, 18), 2.0 ** np.arange(-20, 20), [0, 1e30]])
+    scores = np.concatenate(
+        [
+            random.normal(size=20_000) * 10 ** random.uniform(-6, 18, 20_000),
+            random.integers(0x7FF << 52, size=20_000).view(np.float64),
+            random.normal(size=20_000).astype(np.float32),
+            *(powers, -powers, np.nextafter(powers, 0), np.nextafter(powers, np.inf)),
+        ]
+    ).tolist()
+    write_scores(tmp_path / "s", ["a"] * len(scores), ["b"] * len(scores), scores)
+    assert (tmp_path / "s").read_text().splitlines() == [f"a b {score!r}" for score in scores]
 
 
 def test_a_list_longer_than_one_write(tmp_path):

@@ -15,9 +15,9 @@ from xvecflow.backend.xvector_set import XvectorSet, side_rows
 from xvecflow.config.backends import BackendSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.trials.resolved import ResolvedTrials
-from xvecflow.formats.delimited.reader import paused_collector
 from xvecflow.formats.durations import write_durations
 from xvecflow.formats.scores import UNSCORED, write_scores
+from xvecflow.formats.tsv import gc_paused
 from xvecflow.formats.xvectors import XvectorShard
 
 logger = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def fit_backend(
     ).save(output)
 
 
-@paused_collector()
+@gc_paused()
 def score_trials(
     trials: Path,
     backend: Path,

@@ -5,11 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from xvecflow.errors import InputError
-from xvecflow.formats.column import Column
-from xvecflow.formats.delimited.table import Table
+from xvecflow.formats.table import Column, Table
 
 logger = logging.getLogger(__name__)
 
@@ -59,13 +56,11 @@ def channel_column(
 
 def pair_up(ids: Column, sides: Column) -> tuple[Column, list[str]]:
     """Return the ids with a name for each distinct pair of id and side, and each name's side."""
-    pairs = ids.codes.astype(np.int64) * len(sides.names) + sides.codes
-    _, first_rows, codes = np.unique(pairs, return_index=True, return_inverse=True)
-    # In order of appearance, so that the first fault reported is the first in the file.
-    order = np.argsort(first_rows)
-    rows = first_rows[order].tolist()
-    paired = Column([ids[row] for row in rows], np.argsort(order)[codes])
-    return paired, [sides[row] for row in rows]
+    import pandas as pd
+
+    codes, pairs = pd.factorize(ids.codes * len(sides.names) + sides.codes)
+    id_codes, side_codes = divmod(pairs, len(sides.names))
+    return Column(Column(ids.names, id_codes)[:], codes), Column(sides.names, side_codes)[:]
 
 
 def channels_by_line(table: Table) -> dict[int, int | None]:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from xvecflow.errors import did_you_mean
-from xvecflow.formats.delimited.table import Table
+from xvecflow.formats.table import Table
 
 logger = logging.getLogger(__name__)
 

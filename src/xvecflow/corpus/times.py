@@ -1,12 +1,15 @@
 """The stretch of a recording that a row names."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Mapping, Sequence
 
-from xvecflow.formats.delimited.numbers import parse_numbers
-from xvecflow.formats.delimited.table import Table
+from xvecflow.formats.table import Table
 
 Span = tuple[float, float | None]
 TO_THE_END = -1
+
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 def read_spans(
@@ -32,3 +35,43 @@ def read_spans(
             )
         spans.append((start, end))
     return spans
+
+
+def parse_numbers(table: Table, columns: Mapping[str, Sequence[str]]) -> list[list[float | None]]:
+    """Read named columns of cells as numbers, with decimal points or commas. Empty is None."""
+    if any("," in "".join(cells) for cells in columns.values()):
+        _refuse_thousands(table, columns)
+    return [
+        [_number(table, row, name, cell) if cell else None for row, cell in enumerate(cells)]
+        for name, cells in columns.items()
+    ]
+
+
+def _number(table: Table, row: int, name: str, cell: str) -> float:
+    try:
+        number = float(cell.replace(",", "."))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number) or "_" in cell:
+        raise table.error(
+            row, f"{name} is '{cell}', which is not a plain number. Write it like 1234.5."
+        )
+    return number
+
+
+def _refuse_thousands(table: Table, columns: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a number like 1,234 unless the rest of the file shows what its mark means."""
+    cells = [(row, name, cell) for name in columns for row, cell in enumerate(columns[name])]
+    marks = {
+        mark for _, _, cell in cells for mark in ".," if mark in cell and not _THOUSANDS.match(cell)
+    }
+    if not marks:
+        marks = {"," if table.separator == ";" else "."}
+    for row, name, cell in cells:
+        if _THOUSANDS.fullmatch(cell) and marks != {cell[-4]}:
+            whole, rest = cell[:-4], cell[-3:]
+            raise table.error(
+                row,
+                f"{name} '{cell}' could be {whole}.{rest} or {whole}{rest}. "
+                "Use decimal points throughout, and no mark between thousands.",
+            )

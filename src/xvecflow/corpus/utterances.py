@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.formats.delimited.reader import paused_collector
-from xvecflow.formats.tsv import read_tsv, write_tsv
+from xvecflow.formats.tsv import gc_paused, read_tsv, write_tsv
 from xvecflow.formats.versioned import damaged
 
 COLUMNS = ("utterance", "speaker", "session", "path", "start", "end", "channel", "command")
@@ -63,7 +62,7 @@ def write_utterances(path: Path, utterances: Iterable[Utterance]) -> None:
     write_tsv(path, COLUMNS, map(to_row, utterances))
 
 
-@paused_collector()
+@gc_paused()
 def read_utterances(path: Path) -> list[Utterance]:
     """Read a table that the workflow wrote; users' tables go through `list_dataset`."""
     try:

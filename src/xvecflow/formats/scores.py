@@ -2,26 +2,24 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic_core import to_json
 
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import atomic_path
-from xvecflow.formats.column import CELLS_PER_BLOCK, Column, joined
-from xvecflow.formats.decimals import shortest_decimals
-from xvecflow.formats.fields import as_bytes, cut_fields, find_fields, line_blocks
 from xvecflow.formats.keys import encode_key
+from xvecflow.formats.table import Column
 from xvecflow.formats.versioned import damaged
 
 # The score of a trial whose audio was skipped. It fits the float32 that Kaldi reads it into.
 UNSCORED = -1e30
 # Two ids and a score, and a side for neither id, one or both.
 _WIDTHS = (3, 4, 5)
+_LINES_PER_WRITE = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +43,25 @@ def write_scores(path: Path, enroll: Sequence[str], test: Sequence[str], scores:
         for each in columns
         if isinstance(each, SidedIds)
     ]
-    words = (each.spelled(_key_and_space) for each in columns)
-    starts = range(0, len(values), CELLS_PER_BLOCK)
+    # Not DataFrame.to_csv, which takes several times as long as the scoring itself.
+    keys = [np.array(list(map(_key_and_space, each.names)), dtype=object) for each in columns]
+    width = len(columns) + 2
     with atomic_path(path) as scratch, scratch.open("wb") as file:
-        for start, *keys in zip(starts, *words, strict=True):
-            digits = shortest_decimals(values[start : start + CELLS_PER_BLOCK])
-            file.write(joined(*keys, digits, np.full(len(digits), b"\n")))
+        for start in range(0, len(values), _LINES_PER_WRITE):
+            rows = slice(start, start + _LINES_PER_WRITE)
+            words = [b"\n"] * (width * len(values[rows]))
+            for position, column in enumerate(columns):
+                words[position::width] = keys[position][column.codes[rows]].tolist()
+            words[width - 2 :: width] = _format_floats(values[rows])
+            file.write(b"".join(words))
+
+
+def _format_floats(values: NDArray[np.float64]) -> list[bytes]:
+    """Return each value's `repr`. pydantic's encoder is faster, and differs only in exponents."""
+    words = to_json(values.tolist())[1:-1].split(b",")
+    for row in np.flatnonzero((abs(values) < 1e-4) | (abs(values) >= 1e15)).tolist():
+        words[row] = repr(float(values[row])).encode()
+    return words
 
 
 def _key_and_space(name: str) -> bytes:
@@ -58,31 +69,16 @@ def _key_and_space(name: str) -> bytes:
 
 
 def read_scores(path: Path) -> NDArray[np.float64]:
-    parts, lines = [np.zeros(0)], 0
     try:
         with path.open("rb") as file:
-            for block in line_blocks(file):
-                parts.append(_parse_block(path, block, lines + 1))
-                lines += len(parts[-1])
+            return np.fromiter(_parse(path, file), np.float64)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
-    return np.concatenate(parts)
 
 
-def _parse_block(path: Path, block: bytes, first_line: int) -> NDArray[np.float64]:
-    width = block.count(b" ", 0, block.find(b"\n")) + 1
-    if width in _WIDTHS and (fields := find_fields(block, b" ", width)):
-        digits = as_bytes(cut_fields(block, fields[0][:, -1], fields[1][:, -1]))
-        with suppress(ValueError):
-            scores = np.fromiter(map(float, digits), np.float64, len(digits))
-            if np.isfinite(scores).all():
-                return scores
-    return np.fromiter(_parse(path, BytesIO(block), first_line), np.float64)
-
-
-def _parse(path: Path, lines: Iterable[bytes], first_line: int) -> Iterator[float]:
+def _parse(path: Path, lines: Iterable[bytes]) -> Iterator[float]:
     width = 0
-    for number, line in enumerate(lines, start=first_line):
+    for number, line in enumerate(lines, start=1):
         words = line.split()
         width = width or len(words)
         try:

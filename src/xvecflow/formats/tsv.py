@@ -1,12 +1,26 @@
 """The tab-separated tables that the workflow writes. Every cell is read back as text."""
 
 import csv
+import gc
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 from xvecflow.formats.atomic import atomic_path
 from xvecflow.formats.versioned import damaged
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would repeatedly scan a million newly read rows."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
 
 
 def write_tsv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -13,8 +13,9 @@ from xvecflow.corpus.names import nearest_id, refuse_duplicates, speaker_names
 from xvecflow.corpus.times import read_spans
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
-from xvecflow.formats.delimited.reader import read_table
-from xvecflow.formats.delimited.table import Layout, Table
+from xvecflow.formats.dialect import Layout
+from xvecflow.formats.lists import read_table
+from xvecflow.formats.table import Table
 
 logger = logging.getLogger(__name__)
 
@@ -66,26 +67,25 @@ def recording_channels(folder: Path) -> dict[str, int]:
 
 
 def _read(
-    path: Path, names: Mapping[str, Sequence[str]], required: int, most_fields: int | None = None
+    path: Path, names: Mapping[str, Sequence[str]], required: int, max_fields: int | None = None
 ) -> tuple[Table, list[list[str]]]:
     """Return a file's columns in the order of `names`. The first holds unique ids."""
     needed = list(names)[:required]
     layout = Layout(
         columns=names,
         is_header=lambda named, _: all(name in named for name in needed),
-        grade=lambda row: required <= len(row) <= len(names) and not _is_broken_key(row[0]),
-        most_fields=most_fields,
+        score_row=lambda row: required <= len(row) <= len(names) and not _is_broken_key(row[0]),
+        max_fields=max_fields,
     )
     table = read_table(path, layout)
-    if not table.rows:
+    if not len(table):
         raise InputError(f"{path}: is empty. Each line should be '{' '.join(needed)}'.")
     if table.header:
         cells = [table.column(name) for name in names]
     else:
-        for index, row in enumerate(table.rows):
-            if not required <= len(row) <= len(names):
-                raise table.misfit(index, f"'{' '.join(needed)}'")
-        cells = [[row[i] if i < len(row) else "" for row in table.rows] for i in range(len(names))]
+        if (wrong := (table.widths < required) | (table.widths > len(names))).any():
+            raise table.wrong_fields(int(wrong.argmax()), f"'{' '.join(needed)}'")
+        cells = [table.column_at(position)[:] for position in range(len(names))]
     for name, column in zip(needed, cells, strict=False):
         if not all(column):
             raise table.error(column.index(""), f"the {name} is empty. Fill it in.")
@@ -99,7 +99,7 @@ def _is_broken_key(key: str) -> bool:
 
 
 def _read_wav_scp(path: Path, allow_commands: bool) -> _Recordings:
-    table, (ids, entries) = _read(path, _WAV_SCP, required=2, most_fields=2)
+    table, (ids, entries) = _read(path, _WAV_SCP, required=2, max_fields=2)
     piped = [entry.endswith("|") for entry in entries]
     if any(piped) and not allow_commands:
         raise table.error(piped.index(True), REFUSED_COMMAND)

@@ -11,14 +11,14 @@ from xvecflow.corpus.datasets.table import list_table
 from xvecflow.corpus.recipes.subsets import list_subset, without_subset
 from xvecflow.corpus.utterances import Listing
 from xvecflow.errors import InputError
-from xvecflow.formats.delimited.reader import paused_collector
+from xvecflow.formats.tsv import gc_paused
 
 __all__ = ["Listing", "list_dataset"]
 
 _KINDS = "A dataset is a folder of audio, a Kaldi data directory, or a CSV or TSV table."
 
 
-@paused_collector()
+@gc_paused()
 def list_dataset(
     path: Path, *, allow_commands: bool = False, channel: int | None = None
 ) -> Listing:

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from xvecflow.formats.delimited.table import Table
+from xvecflow.formats.table import Table
 
 REFUSED_COMMAND = (
     "this entry is a shell command, which would run with your permissions. "

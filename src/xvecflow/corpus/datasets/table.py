@@ -12,9 +12,9 @@ from xvecflow.corpus.names import composed, refuse_duplicates, speaker_names
 from xvecflow.corpus.times import Span, read_spans
 from xvecflow.corpus.utterances import MIX, Utterance
 from xvecflow.errors import InputError
-from xvecflow.formats.delimited.header import plain_name
-from xvecflow.formats.delimited.reader import read_table
-from xvecflow.formats.delimited.table import Layout, Table
+from xvecflow.formats.dialect import Layout, normalize_name
+from xvecflow.formats.lists import read_table
+from xvecflow.formats.table import Table
 
 _LAYOUT = Layout(
     columns={
@@ -29,7 +29,7 @@ _LAYOUT = Layout(
         "command": ("command",),
     },
     is_header=lambda named, _: "path" in named or "command" in named,
-    grade=lambda _: 0,
+    score_row=lambda _: 0,
 )
 _TIME_IN_OTHER_UNITS = re.compile(
     r"(start|begin|offset|end|stop)(time)?[(\[]?(ms|msec|milliseconds|min|samples?|frames?)[)\]]?"
@@ -59,7 +59,7 @@ def list_table(path: Path, allow_commands: bool, channel: int | None) -> list[Ut
 
 
 def _check_shape(table: Table) -> None:
-    if not table.rows:
+    if not len(table):
         raise InputError(f"{table.path}: lists no audio. Add a row for each file.")
     if not table.header:
         raise table.error(
@@ -68,7 +68,7 @@ def _check_shape(table: Table) -> None:
             "'path,speaker'; other columns are utterance, session, start, end and channel.",
         )
     for cell in table.header:
-        if "start" not in table.positions and _TIME_IN_OTHER_UNITS.fullmatch(plain_name(cell)):
+        if "start" not in table.positions and _TIME_IN_OTHER_UNITS.fullmatch(normalize_name(cell)):
             raise InputError(
                 f"{table.path}: the column '{cell}' is not in seconds. "
                 "Give times in seconds, in columns named start and end."
@@ -93,7 +93,7 @@ def _commands(table: Table, allow_commands: bool) -> list[str]:
 
 def _spans(table: Table) -> list[Span]:
     if table.positions.keys().isdisjoint(("start", "end")):
-        return [(0.0, None)] * len(table.rows)
+        return [(0.0, None)] * len(table)
     as_durations = "end" not in table.positions
     ends = table.column("duration" if as_durations else "end")
     return read_spans(table, table.column("start"), ends, as_durations=as_durations)

@@ -8,9 +8,11 @@ from xvecflow.corpus import columns
 from xvecflow.corpus.channels import channels_by_line
 from xvecflow.corpus.names import speaker_names
 from xvecflow.errors import InputError
-from xvecflow.formats.delimited.reader import paused_collector, read_table
-from xvecflow.formats.delimited.table import Cells, Layout, Table, is_file_name
+from xvecflow.formats.dialect import Cells, Layout, is_file_name
+from xvecflow.formats.lists import read_table
 from xvecflow.formats.rttm import Span
+from xvecflow.formats.table import Table
+from xvecflow.formats.tsv import gc_paused
 
 
 class Enrollments(NamedTuple):
@@ -23,7 +25,7 @@ class Enrollments(NamedTuple):
     """For assisted enrollment: the stretch that each line marks."""
 
 
-def _grade(row: Cells) -> int:
+def _score_row(row: Cells) -> int:
     if len(row) < 2:
         return 0
     # Ids with spaces end in an extension once; without extensions they are unlikely.
@@ -46,29 +48,29 @@ _LAYOUT = Layout(
         "side": columns.SIDE,
     },
     is_header=lambda named, _: "model" in named and "utterance" in named,
-    grade=_grade,
+    score_row=_score_row,
     ragged=True,
 )
 
 
-@paused_collector()
+@gc_paused()
 def read_enrollments(path: Path) -> Enrollments:
     table = read_table(path, _LAYOUT)
-    if not table.rows:
+    if not len(table):
         raise InputError(f"{path}: enrolls no model. Each line should be 'model utterance'.")
     if "start" in table.positions:
         raise InputError(
             f"{path}: has a column of times, but models are enrolled on whole utterances. "
             "Name it under 'assist', or list the stretches in the dataset and give their ids here."
         )
-    rows = [_model_and_ids(table, index) for index in range(len(table.rows))]
+    rows = [_model_and_ids(table, index) for index in range(len(table))]
     names = speaker_names(table, [model for model, _ in rows])
     spellings: dict[str, str] = {}
     channels = channels_by_line(table)
     models: dict[str, dict[tuple[str, int | None], int]] = {}
     for index, (model, ids) in enumerate(rows):
         if not model or not ids:
-            raise table.misfit(index, "a model and one or more utterances")
+            raise table.wrong_fields(index, "a model and one or more utterances")
         enrolled = models.setdefault(spellings.setdefault(names[index], model), {})
         for name in ids:
             side = (name, channels.get(table.lines[index]))
@@ -86,13 +88,13 @@ def read_enrollments(path: Path) -> Enrollments:
 
 
 def _model_and_ids(table: Table, index: int) -> tuple[str, list[str]]:
-    row = table.rows[index]
+    row = table.row(index)
     if not table.header:
         return row[0], [cell for cell in row[1:] if cell]
     model, first = table.positions["model"], table.positions["utterance"]
     # Further utterances run on past the header's last name.
     named = max(position for position, name in enumerate(table.header) if name)
     if first != named and any(row[len(table.header) :]):
-        raise table.misfit(index, f"the header's {named + 1} columns")
+        raise table.wrong_fields(index, f"the header's {named + 1} columns")
     cells = row[first:] if first == named else row[first : first + 1]
     return row[model], [cell for cell in cells if cell]

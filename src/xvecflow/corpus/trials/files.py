@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from xvecflow.corpus.channels import parse_channel
-from xvecflow.corpus.trials.assist import read_marks
+from xvecflow.corpus.trials.assist import read_assisted_enrollments
 from xvecflow.corpus.trials.enrollments import Enrollments, read_enrollments
 from xvecflow.corpus.trials.lists import TrialList, read_trials
-from xvecflow.formats.column import Column, joined
 from xvecflow.formats.digests import digest
+from xvecflow.formats.table import Column
+
+_CELLS_PER_BLOCK = 1 << 14
 
 
 def read_lists(
@@ -22,7 +24,11 @@ def read_lists(
 ) -> tuple[TrialList, Enrollments | None, str]:
     """The hash is the same whatever the files' paths, encodings and layouts."""
     listed = read_trials(trials)
-    enrolled = (read_marks if assisted else read_enrollments)(enrollments) if enrollments else None
+    enrolled = (
+        (read_assisted_enrollments if assisted else read_enrollments)(enrollments)
+        if enrollments
+        else None
+    )
     models = enrolled.models if enrolled else {}
     lines = [line for each in models.values() for _, line in each]
     others: list[object] = [{model: [name for name, _ in each] for model, each in models.items()}]
@@ -62,7 +68,8 @@ def _digest(listed: TrialList, *others: object) -> str:
 
 
 def _json_list(column: Column, as_json: Callable[[str], str]) -> Iterator[bytes]:
-    blocks = column.spelled(lambda name: f", {as_json(name)}".encode())
-    yield b"[" + joined(next(blocks)).removeprefix(b", ")
-    yield from map(joined, blocks)
+    items = np.array([f", {as_json(name)}".encode() for name in column.names], dtype=object)
+    yield b"[" + as_json(column[0]).encode()
+    for start in range(1, len(column), _CELLS_PER_BLOCK):
+        yield b"".join(items[column.codes[start : start + _CELLS_PER_BLOCK]].tolist())
     yield b"]"

@@ -9,7 +9,7 @@ from pathlib import Path
 from xvecflow.audio.source import AUDIO_SUFFIXES
 from xvecflow.corpus.names import composed, nearest_id
 from xvecflow.errors import InputError
-from xvecflow.formats.delimited.table import TITLE_HINT
+from xvecflow.formats.dialect import TITLE_HINT
 from xvecflow.formats.keys import decode_key
 
 _SEVERAL = -1

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from xvecflow.corpus import columns
 from xvecflow.corpus.channels import channel_column, pair_up, parse_channel
 from xvecflow.errors import InputError
-from xvecflow.formats.column import Column
-from xvecflow.formats.delimited.columns import Columns, read_plain
-from xvecflow.formats.delimited.reader import paused_collector, read_table
-from xvecflow.formats.delimited.table import Cells, Layout, Table, is_file_name
+from xvecflow.formats.dialect import Cells, Layout, is_file_name
+from xvecflow.formats.lists import read_table
+from xvecflow.formats.table import Column, Table
+from xvecflow.formats.tsv import gc_paused
 
 _LABELS = {
     **dict.fromkeys(("1", "target", "tgt", "true", "yes", "same"), True),
@@ -51,7 +51,7 @@ def _is_label(cell: str) -> bool:
     return _meaning(cell) is not None
 
 
-def _grade(row: Cells) -> int:
+def _score_row(row: Cells) -> int:
     if len(row) == 3 and (_is_label(row[0]) or _is_label(row[2])):
         return 4 + sum(map(is_file_name, row))
     return 1 + sum(map(is_file_name, row)) if len(row) == 2 else 0
@@ -82,13 +82,15 @@ _LAYOUT = Layout(
         ],
     },
     is_header=_is_header,
-    grade=_grade,
+    score_row=_score_row,
 )
 
 
-@paused_collector()
+@gc_paused()
 def read_trials(path: Path) -> TrialList:
-    table = _read_columns(path)
+    table = read_table(path, _LAYOUT)
+    if not len(table):
+        raise InputError(f"{path}: has no trials. Each line should be {_FORMS}.")
     enroll, test, cells = _named_columns(table) if table.header else _unnamed_columns(table)
     for side, ids in (("enroll", enroll), ("test", test)):
         if "" in ids.names:
@@ -103,12 +105,14 @@ def read_trials(path: Path) -> TrialList:
     return TrialList(path, enroll, test, labels.tolist(), table.lines, enroll_sides, test_sides)
 
 
-def _sides(table: Columns, name: str) -> Column | None:
+def _sides(table: Table, name: str) -> Column | None:
     position = table.positions.get(name)
     # Under a header like 'label utt1 utt2', both other columns are ids whatever they are called.
     if position is None or not table.positions.keys() >= {"enroll", "test"}:
         return None
-    return channel_column(table.cells[position], table.path, table.header[position], table.error)
+    return channel_column(
+        table.column_at(position), table.path, table.header[position], table.error
+    )
 
 
 def _with_channel(ids: Column, sides: Column | None) -> Column:
@@ -119,37 +123,28 @@ def _with_channel(ids: Column, sides: Column | None) -> Column:
     return pair_up(ids, Column(channels.names, channels.codes[sides.codes]))[0]
 
 
-def _read_columns(path: Path) -> Columns:
-    table, plain = read_plain(path, _LAYOUT) or (read_table(path, _LAYOUT), None)
-    if not table.rows:
-        raise InputError(f"{path}: has no trials. Each line should be {_FORMS}.")
-    if not table.header:
-        _check_widths(table)
-    return plain or Columns.of(table)
-
-
 def _check_widths(table: Table) -> None:
-    widths = list(map(len, table.rows))
-    width = 3 if widths.count(3) >= widths.count(2) else 2
-    if widths.count(width) != len(widths):
-        row = next(row for row, found in enumerate(widths) if found != width)
-        if width not in widths:
-            raise table.misfit(row, f"{_FORMS}, or a header that names those columns")
+    widths = table.widths
+    width = 3 if (widths == 3).sum() >= (widths == 2).sum() else 2
+    if (wrong := widths != width).any():
+        row = int(wrong.argmax())
+        if wrong.all():
+            raise table.wrong_fields(row, f"{_FORMS}, or a header that names those columns")
         like_the_rest = "two ids and a label" if width == 3 else "two ids"
-        raise table.misfit(row, f"{like_the_rest}, as on other lines")
+        raise table.wrong_fields(row, f"{like_the_rest}, as on other lines")
 
 
-def _named_columns(table: Columns) -> tuple[Column, Column, Column | None]:
+def _named_columns(table: Table) -> tuple[Column, Column, Column | None]:
     taken = [table.positions.get(name) for name in ("enroll", "test", "label")]
     others = [i for i in range(len(table.header)) if i not in taken]
     enroll, test = (
-        table.cells[table.positions[side] if side in table.positions else others.pop(0)]
+        table.column_at(table.positions[side] if side in table.positions else others.pop(0))
         for side in ("enroll", "test")
     )
     if "label" in table.positions:
-        return enroll, test, table.cells[table.positions["label"]]
+        return enroll, test, table.column_at(table.positions["label"])
     for position in others:
-        meanings = set(map(_meaning, table.cells[position].names))
+        meanings = set(map(_meaning, table.column_at(position).names))
         if meanings == {True, False} and table.header[position]:
             raise InputError(
                 f"{table.path}: the column '{table.header[position]}' may hold the labels. "
@@ -158,13 +153,14 @@ def _named_columns(table: Columns) -> tuple[Column, Column, Column | None]:
     return enroll, test, None
 
 
-def _unnamed_columns(table: Columns) -> tuple[Column, Column, Column | None]:
-    cells = list(table.cells)
+def _unnamed_columns(table: Table) -> tuple[Column, Column, Column | None]:
+    _check_widths(table)
+    cells = [table.column_at(position) for position in range(table.widths[0])]
     label = cells.pop(_label_position(table, cells[0], cells[2])) if len(cells) == 3 else None
     return cells[0], cells[1], label
 
 
-def _label_position(table: Columns, first: Column, last: Column) -> int:
+def _label_position(table: Table, first: Column, last: Column) -> int:
     # The start of a long list nearly always settles it, and spares a pass over a million ids.
     for part in (slice(1000), slice(None)):
         counts = [sum(map(_is_label, cells[part])) for cells in (first, last)]
@@ -187,7 +183,7 @@ def _label_position(table: Columns, first: Column, last: Column) -> int:
     )
 
 
-def _labels(table: Columns, cells: Column) -> NDArray[np.bool_]:
+def _labels(table: Table, cells: Column) -> NDArray[np.bool_]:
     meanings = list(map(_meaning, cells.names))
     if None in meanings:
         row = int(np.argmax(cells.codes == meanings.index(None)))
@@ -198,7 +194,7 @@ def _labels(table: Columns, cells: Column) -> NDArray[np.bool_]:
 
 
 def _refuse_contradictions(
-    table: Columns, enroll: Column, test: Column, labels: NDArray[np.bool_]
+    table: Table, enroll: Column, test: Column, labels: NDArray[np.bool_]
 ) -> None:
     # With the label as the last bit, a pair's two labels sort next to each other.
     ordered = enroll.codes * len(test.names)

@@ -16,10 +16,10 @@ from xvecflow.corpus.trials.lists import TrialList
 from xvecflow.corpus.trials.roster import Roster, UtteranceFinder
 from xvecflow.errors import InputError, did_you_mean
 from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
-from xvecflow.formats.column import Column
-from xvecflow.formats.delimited.reader import paused_collector
 from xvecflow.formats.rttm import Span
 from xvecflow.formats.scores import SidedIds
+from xvecflow.formats.table import Column
+from xvecflow.formats.tsv import gc_paused
 from xvecflow.formats.versioned import Format
 
 __all__ = ["TRIALS_FORMAT", "ResolvedTrials", "Roster", "Side", "resolve"]
@@ -71,7 +71,7 @@ class ResolvedTrials:
         write_arrays(path, TRIALS_FORMAT, arrays)
 
     @classmethod
-    @paused_collector()
+    @gc_paused()
     def load(cls, path: Path) -> Self:
         arrays, _ = read_arrays(path, TRIALS_FORMAT)
 
@@ -91,7 +91,7 @@ class ResolvedTrials:
         return cls(side("enroll"), side("test"), arrays.get("labels"))
 
 
-@paused_collector()
+@gc_paused()
 def resolve(
     trials: TrialList, enroll: Roster, test: Roster, enrollments: Enrollments | None = None
 ) -> ResolvedTrials:
@@ -116,7 +116,7 @@ def _resolve_side(
     if sides is not None:
         column, cells = pair_up(column, sides)
         channels = list(map(parse_channel, cells))
-    first_lines = [trials.lines[row] for row in column.first_rows().tolist()]
+    first_lines = [trials.lines[row] for row in column.first_rows()]
     lines = zip(column.names, channels, first_lines, strict=True)
     marks: list[Span] = []
     if enrollments:

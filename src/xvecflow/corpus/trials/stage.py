@@ -7,13 +7,12 @@ from xvecflow.corpus.trials.files import named_channels, read_lists
 from xvecflow.corpus.trials.resolved import Roster, resolve
 from xvecflow.corpus.utterances import from_row
 from xvecflow.errors import InputError
-from xvecflow.formats.delimited.reader import paused_collector
-from xvecflow.formats.tsv import read_tsv
+from xvecflow.formats.tsv import gc_paused, read_tsv
 
 logger = logging.getLogger(__name__)
 
 
-@paused_collector()
+@gc_paused()
 def resolve_trials(
     trials: Path,
     enroll_tables: list[Path],

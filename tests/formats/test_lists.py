@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from xvecflow.corpus.times import parse_numbers
 from xvecflow.errors import InputError
-from xvecflow.formats.delimited.numbers import parse_numbers
-from xvecflow.formats.delimited.reader import read_table
-from xvecflow.formats.delimited.table import Layout
+from xvecflow.formats.dialect import Layout
+from xvecflow.formats.lists import read_table
 
 LAYOUT = Layout(
     columns={"name": ("name", "id"), "time": ("time",)},
     is_header=lambda named, _: len(named) == 2,
-    grade=lambda row: len(row) == 2,
+    score_row=lambda row: len(row) == 2,
 )
 
 
@@ -43,7 +43,7 @@ def test_forms_of_one_table(tmp_path, text, lines):
     table = read(tmp_path, text)
     assert table.column("name") == ["0120", "NA"]
     assert table.column("time") == ["1e5", "2"]
-    assert table.lines == lines
+    assert list(table.lines) == lines
 
 
 @pytest.mark.parametrize(
@@ -53,6 +53,8 @@ def test_forms_of_one_table(tmp_path, text, lines):
         ("name,time,notes\na,1,\nb,1,5,\nc,2,\n", "line 3: .*commas gives 4 fields"),
         ("name time\na 1\nb\n", "line 3: .*spaces gives 1 field"),
         ('name,time\na,1\n"b,2\nc,3\n', "line 3: a double quote is not closed"),
+        ('name,time\n"a,1\nb,2\n"c",3\n', "line 2: a double quote is not closed"),
+        ('name,time\na,1\n"b"c,2\n', "line 3: .*text follows the closing one"),
         ("name,time,Name\na,1,b\n", "line 1: two columns are named"),
         ("a.wav,1\nname,time\nb.wav,2\n", "line 2: .*below line 1"),
         ("a;b,c\nd;e,f\n", "semicolons or by commas"),
@@ -74,7 +76,7 @@ def test_short_rows_are_filled_with_a_warning(tmp_path, caplog):
 
 
 def test_only_spaces_and_tabs_split_fields(tmp_path):
-    assert read(tmp_path, "9\u202fAM 1\na\u3000b 2\n").rows == [
+    assert read(tmp_path, "9\u202fAM 1\na\u3000b 2\n").rows() == [
         ["9\u202fAM", "1"],
         ["a\u3000b", "2"],
     ]
@@ -124,4 +126,4 @@ cell = st.from_regex(r"[aé0]([aé0 ,;\t\"'$#\\|]{0,6}[aé0\"])?", fullmatch=Tru
 def test_reads_back_what_the_csv_module_writes(tmp_path_factory, rows, separator, quoting):
     text = io.StringIO()
     csv.writer(text, delimiter=separator, quoting=quoting).writerows([["name", "time"], *rows])
-    assert read(tmp_path_factory.getbasetemp(), text.getvalue()).rows == rows
+    assert read(tmp_path_factory.getbasetemp(), text.getvalue()).rows() == rows
