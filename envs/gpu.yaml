@@ -5,6 +5,7 @@ dependencies:
   - python =3.12
   - pytorch-gpu >=2.11,<3
   - av >=14
+  - charset-normalizer >=3.4
   - jinja2 >=3.1
   - librosa >=0.11
   - matplotlib-base >=3.8

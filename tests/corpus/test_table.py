@@ -64,6 +64,14 @@ def test_short_rows_between_tabs_are_not_split_at_spaces(read):
     assert read("path\tspeaker\tsession\na.wav\tAnn Lee\n")[0].speaker == "Ann Lee"
 
 
+def test_a_table_finds_file_names_in_mixed_encodings(tmp_path):
+    files = [tmp_path / "José.wav", tmp_path / "Ren\udce9.wav"]
+    for file in files:
+        file.touch()
+    (tmp_path / "table").write_bytes("path\nJosé.wav\n".encode() + b"Ren\xe9.wav\n")
+    assert [Path(u.audio.location) for u in list_dataset(tmp_path / "table").utterances] == files
+
+
 def test_a_missing_file_stays_beside_the_others(read, tmp_path):
     found = read("path\na.wav\ngone.wav\nt/gone.wav\n")
     assert [u.audio.location for u in found] == [f"{tmp_path}/lists/{u.id}" for u in found]

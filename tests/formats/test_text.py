@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xvecflow.errors import InputError
-from xvecflow.formats.text import read_text
+from xvecflow.formats.atomic import write_text
+from xvecflow.formats.text import read_text, read_utf8
 
 TEXT = "José €5.wav 0120\nNA 1e5\n"
 
@@ -27,7 +28,6 @@ def read(folder, content):
         (b"", "utf-16-be"),
         (codecs.BOM_UTF16_LE, "utf-16-le"),
         (codecs.BOM_UTF16_BE, "utf-16-be"),
-        (codecs.BOM_UTF32_LE, "utf-32-le"),
     ],
 )
 def test_encodings_and_line_ends(tmp_path, mark, encoding, line_end):
@@ -38,9 +38,33 @@ def test_joined_files_lose_every_mark(tmp_path):
     assert read(tmp_path, TEXT.encode("utf-8-sig") * 2) == TEXT * 2
 
 
-def test_utf8_keeps_the_bytes_of_a_file_name_in_another_encoding(tmp_path):
-    content = "José.wav\n".encode() + b"Ren\xe9.wav\n"
-    assert read(tmp_path, content).encode("utf-8", "surrogateescape") == content
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Zoë\n",
+        "José;0120\n",
+        "ÉÈ,José,é\n",
+        "NA\tÑuño\nÉloïse\t€5\n",
+        "Åsa",
+        "id10001/x_-Y/0001.wav.wav;0120.wav;€5.wav\n",
+        "a.wav ann\n" * 2000 + "b.wav Müller\n" + "c.wav bo\n" * 3000,
+    ],
+    ids=range(7),
+)
+def test_a_few_accented_names(tmp_path, text, encoding):
+    assert read(tmp_path, text.encode(encoding)) == text
+
+
+@given(st.text(st.characters(exclude_categories=["Cc", "Cs", "Cf"], include_characters="\n\t")))
+def test_valid_utf8_is_never_misread(tmp_path_factory, text):
+    for encoding in ("utf-8", "utf-8-sig"):
+        assert read(tmp_path_factory.getbasetemp(), text.encode(encoding)) == text
+
+
+def test_our_own_files_keep_the_bytes_of_a_file_name_in_another_encoding(tmp_path):
+    write_text(tmp_path / "own", "José.wav\nRen\udce9.wav\n")
+    assert read_utf8(tmp_path / "own") == "José.wav\nRen\udce9.wav\n"
 
 
 @pytest.mark.parametrize(
@@ -52,8 +76,10 @@ def test_utf8_keeps_the_bytes_of_a_file_name_in_another_encoding(tmp_path):
         (b"RIFF\x24\x00\x00\x00WAVEfmt \x10\x00\x00\x00", "not a text file"),
         (b"a b\n" * 5000 + b"\0" * 512, "not a text file"),
         (TEXT.encode("utf-16")[:-1], "cut short"),
+        (TEXT.encode("utf-32"), "save the file as UTF-8"),
+        (b"a b\nc \0d e\n\n", "not a text file"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_binary_files_are_named(tmp_path, content, cause):
     with pytest.raises(InputError, match=f"list: .*{cause}"):

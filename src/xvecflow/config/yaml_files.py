@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from xvecflow.errors import InputError
-from xvecflow.formats.text import read_text
+from xvecflow.formats.text import read_text, read_utf8
 
 MOST_DEPTH = 20
 MOST_VALUES = 100_000
@@ -30,8 +30,18 @@ class _StrictLoader(yaml.SafeLoader):
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Read a YAML file that xvecflow wrote or ships, such as a preset."""
+    return _parse(read_utf8(path), path)
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Read a user's config file."""
+    return _parse(read_text(path), path)
+
+
+def _parse(text: str, path: Path) -> dict[str, Any]:
     try:
-        content = yaml.load(read_text(path), _StrictLoader)
+        content = yaml.load(text, _StrictLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {error.problem}.") from error
@@ -44,7 +54,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def read_configs(files: Sequence[Path], assignments: Sequence[str]) -> dict[str, Any]:
     """Merge config files and KEY=VALUE texts, as Snakemake's --configfile and --config do."""
-    layers = [read_yaml(file) for file in files]
+    layers = [read_config(file) for file in files]
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         fault = InputError(f"--config {assignment}: should be KEY=VALUE, with the value in YAML.")

@@ -17,7 +17,7 @@ from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor, Int8Extractor
 from xvecflow.features.store import Shard
 from xvecflow.formats.digests import digest
-from xvecflow.formats.text import read_text
+from xvecflow.formats.text import read_utf8
 from xvecflow.formats.xvectors import write_xvector_shard
 from xvecflow.hardware.device import open_device
 from xvecflow.models.extract_config import parse_extract_config
@@ -44,7 +44,7 @@ def extract_xvectors(
     card, shard = read_card(weights.parent), Shard(features)
     speakers = choose_copies(shard, copies, clean) if copies else dict(enumerate(shard.speakers))
     entries, utterances = list(speakers), shard.utterances
-    nodes = [parse_extract_config(read_text(path), str(path)) for path in extract_configs]
+    nodes = [parse_extract_config(read_utf8(path), str(path)) for path in extract_configs]
     with open_device("cpu" if precision == "int8" else device) as opened:
         network = load_network(weights.parent, trust_code=True)
         chunks = card.min_chunk_size, card.max_chunk_size

@@ -1,6 +1,6 @@
-"""Users' text files, in whichever encoding an editor or a spreadsheet saved them."""
+"""Reading text files: users' in any supported encoding, and xvecflow's own as UTF-8."""
 
-import codecs
+import math
 import re
 import stat
 from pathlib import Path
@@ -11,27 +11,23 @@ MAX_TEXT_BYTES = 2 << 30
 """About 30 million trials; VoxCeleb's longest list has under a million."""
 
 _SAMPLE_BYTES = 4096
-# UTF-32 comes before UTF-16, whose little-endian mark is the start of its own.
-_WIDE_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be"]
 _SAVE_AS_CSV = "Save the sheet as CSV and name that file."
-_BINARY_MARKS = {
+_BINARY_SIGNATURES = {
     b"PK\x03\x04": f"is a workbook (.xlsx, .ods) or a zip archive, not text. {_SAVE_AS_CSV}",
     b"\xd0\xcf\x11\xe0": f"is an Excel workbook (.xls), not text. {_SAVE_AS_CSV}",
     b"\x1f\x8b": "is compressed with gzip. Unpack it and name the unpacked file.",
     b"{\\rtf": "is rich text (RTF). Save it as plain text.",
 }
-_NOT_TEXT = "is not a text file. Check the path, or save the file as UTF-8 text."
+_NOT_TEXT = (
+    "is not a text file in UTF-8, UTF-16 or Windows-1252, or is cut short. "
+    "Check the path, or save the file as UTF-8 text."
+)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
-_DECODED_NON_ASCII = re.compile(r"[^\x00-\x7f\udc80-\udcff]")
 
 
 def read_text(path: Path, *, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """Return the file's text with no byte order mark, and with every line end as a newline."""
+    """Read a user's file. The text has no byte order mark, and every line end is a newline."""
     text = _decode(path, _read_bytes(path, max_bytes))
     if "\0" in text or _CONTROL_CHARACTER.search(text, 0, _SAMPLE_BYTES):
         raise InputError(f"{path}: {_NOT_TEXT}")
@@ -39,6 +35,11 @@ def read_text(path: Path, *, max_bytes: int = MAX_TEXT_BYTES) -> str:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     # Files joined with cat have marks in the middle, and DOS tools end a file with Ctrl-Z.
     return text.replace("\ufeff", "").removesuffix("\x1a")
+
+
+def read_utf8(path: Path) -> str:
+    """Read a file that xvecflow wrote or ships. This is the inverse of `atomic.write_text`."""
+    return _read_bytes(path, MAX_TEXT_BYTES).decode("utf-8-sig", "surrogateescape")
 
 
 def _read_bytes(path: Path, max_bytes: int) -> bytes:
@@ -62,35 +63,29 @@ def _read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def _decode(path: Path, content: bytes) -> str:
-    for mark, complaint in _BINARY_MARKS.items():
-        if content.startswith(mark):
+    from charset_normalizer import CharsetMatch, from_bytes
+
+    for signature, complaint in _BINARY_SIGNATURES.items():
+        if content.startswith(signature):
             raise InputError(f"{path}: {complaint}")
-    encoding = _wide_encoding(content[:_SAMPLE_BYTES])
-    try:
-        return content.decode(encoding) if encoding else _decode_narrow(content)
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path}: is not a text file in UTF-8, UTF-16 or Windows-1252, or is cut short. "
-            "Check the path, or save the file as UTF-8 text."
-        ) from None
+    # The library rates how much a decoding looks like prose, which lists of ids are not. Its `best()`
+    # can take valid UTF-8 for UTF-16, so we ask for every valid decoding and order them ourselves.
+    found = from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    matches = [each for match in found for each in (match, *match.submatch)]
+    if not matches:
+        raise InputError(f"{path}: {_NOT_TEXT}")
 
+    def preference(match: CharsetMatch) -> tuple[int, ...]:
+        start = content[:_SAMPLE_BYTES].decode(match.encoding, "ignore")
+        return (
+            match.bom,
+            "\n" in start or "\r" in start,
+            "\0" not in start,
+            match.encoding == "utf_8",
+            match.encoding == "cp1252",
+            sum(map(str.isascii, start)),
+        )
 
-def _wide_encoding(sample: bytes) -> str | None:
-    for mark, encoding in _WIDE_MARKS.items():
-        if sample.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows by the zero half of each ASCII character.
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if max(even, odd) * 16 > len(sample) and max(even, odd) > 4 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _decode_narrow(content: bytes) -> str:
-    try:
-        return content.decode("utf-8")
-    except UnicodeDecodeError:
-        text = content.decode("utf-8", "surrogateescape")
-    # Windows-1252 almost never forms a UTF-8 sequence. Where both occur, this is UTF-8 that lists
-    # some file names in another encoding, and their bytes must be kept.
-    return text if _DECODED_NON_ASCII.search(text) else content.decode("cp1252")
+    return str(max(matches, key=preference))

@@ -16,7 +16,7 @@ from xvecflow.config.model_card import (
 )
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import copy_file, remove
-from xvecflow.formats.text import read_text
+from xvecflow.formats.text import read_utf8
 from xvecflow.formats.versioned import damaged
 from xvecflow.models.modules.spec import ModuleSpec, python_files
 from xvecflow.models.spec import NetworkSpec
@@ -51,7 +51,7 @@ def read_spec(folder: Path) -> NetworkSpec:
                 f"takes {spec.feature_dim}. Restore the files that were saved together."
             )
         return spec
-    text = read_text(folder / XCONFIG)
+    text = read_utf8(folder / XCONFIG)
     graph = build_graph(
         text,
         str(folder / XCONFIG),

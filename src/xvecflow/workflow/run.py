@@ -12,7 +12,7 @@ from typing import Any
 from xvecflow.config.gpu import NO_GPU, gpu_count
 from xvecflow.config.presets import pin_preset
 from xvecflow.config.resolve import resolve_config
-from xvecflow.config.yaml_files import read_yaml
+from xvecflow.config.yaml_files import read_config
 from xvecflow.corpus.datasets.stage import follow_moved_audio
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
@@ -57,7 +57,7 @@ class Run:
         with plain_errors():
             for file in files:
                 # Snakemake's reader keeps the last of a repeated key, silently.
-                read_yaml(Path(file))
+                read_config(Path(file))
             origin = ", ".join(Path(file).name for file in files) or "--config"
             config, self._preset = resolve_config(
                 written, origin, root / "config", paths.PIN, invocation.on_cluster
