@@ -4,9 +4,12 @@ import bisect
 import logging
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from xvecflow.errors import did_you_mean
-from xvecflow.formats.table import Table
+
+if TYPE_CHECKING:  # Listing a folder does not import numpy.
+    from xvecflow.formats.table import Table
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +22,7 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def speaker_names(table: Table, cells: Sequence[str]) -> list[str]:
+def speaker_names(table: "Table", cells: Sequence[str]) -> list[str]:
     """Return a column of speakers in one normal form, warning of likely slips of the hand."""
     names = {cell: composed(cell) for cell in dict.fromkeys(cells)}
     spellings: dict[str, str] = {}
@@ -34,7 +37,7 @@ def speaker_names(table: Table, cells: Sequence[str]) -> list[str]:
     return [names[cell] for cell in cells]
 
 
-def refuse_duplicates(table: Table, ids: Sequence[str], fix: str) -> None:
+def refuse_duplicates(table: "Table", ids: Sequence[str], fix: str) -> None:
     if len(set(ids)) == len(ids):
         return
     rows: dict[str, int] = {}

@@ -82,9 +82,11 @@ def _split(path: Path, text: str, dialect: Dialect, layout: Layout) -> Table:
             skip_blank_lines=separator == SPACES,
             low_memory=False,
         )["cell"].cat
-        names, codes = cells.categories.tolist(), cells.codes.to_numpy()
+        names, codes = cells.categories.to_numpy().tolist(), cells.codes.to_numpy()
         ends = np.flatnonzero(codes == names.index("\n"))
-        lines = line + np.array([name.count("\n") for name in names]).take(codes).cumsum()[ends]
+        lines = line + 1 + np.arange(len(ends))
+        if '"' in block:  # a quoted cell may span lines
+            lines = line + np.array([name.count("\n") for name in names])[codes].cumsum()[ends]
         if separator != SPACES:
             names = [name.replace(line_end, "\n").strip() for name in names]
         shared = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int32)

@@ -8,8 +8,10 @@ import os
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
-from xvecflow.formats.table import Table
+if TYPE_CHECKING:  # Listing a folder does not import numpy.
+    from xvecflow.formats.table import Table
 
 REFUSED_COMMAND = (
     "this entry is a shell command, which would run with your permissions. "
@@ -29,13 +31,13 @@ def spelled_on_disk(path: str, bases: Sequence[str]) -> str:
     return path
 
 
-def bases_of(table: Table) -> list[str]:
+def bases_of(table: "Table") -> list[str]:
     """Return where relative paths may start: the working directory, then beside the list."""
     here, beside = os.getcwd(), absolute(str(table.path.parent))
     return [here] if os.path.samefile(here, beside) else [here, beside]
 
 
-def locate(table: Table, written: Sequence[str], *, first_wins: bool) -> list[str]:
+def locate(table: "Table", written: Sequence[str], *, first_wins: bool) -> list[str]:
     """Return each row's absolute path; an empty cell stays empty.
 
     A file under both bases is an error unless `first_wins`. A missing file is placed where most
@@ -74,7 +76,7 @@ def locate(table: Table, written: Sequence[str], *, first_wins: bool) -> list[st
     return located
 
 
-def _refuse_two_files(table: Table, row: int, path: str, files: list[str]) -> None:
+def _refuse_two_files(table: "Table", row: int, path: str, files: list[str]) -> None:
     if len(files) > 1 and not os.path.samefile(*files):
         raise table.error(
             row,
@@ -99,7 +101,7 @@ def _existing(in_base: Callable[[str, str], str], base: str, path: str) -> str |
 
 
 def _refuse_if_all_missing(
-    table: Table, written: Sequence[str], located: list[str], bases: list[str]
+    table: "Table", written: Sequence[str], located: list[str], bases: list[str]
 ) -> None:
     if all(written) and not any(map(os.path.isfile, located)):
         searched = "" if written[0][0] == "/" else f" Looked in {' and '.join(bases)}."
