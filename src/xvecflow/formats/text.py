@@ -68,8 +68,8 @@ def _decode(path: Path, content: bytes) -> str:
     for signature, complaint in _BINARY_SIGNATURES.items():
         if content.startswith(signature):
             raise InputError(f"{path}: {complaint}")
-    # The library rates how much a decoding looks like prose, which lists of ids are not. Its `best()`
-    # can take valid UTF-8 for UTF-16, so we ask for every valid decoding and rank them here.
+    # The library rates how much a decoding looks like prose, which lists of ids are not: `best()`
+    # can take valid UTF-8 for UTF-16. So ask for every valid decoding, and rank them here.
     found = from_bytes(
         content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
