@@ -77,7 +77,7 @@ class ListResults:
         return max(each.evaluation.unscored for each in self.results)
 
     @property
-    def eer_reach(self) -> float:
+    def highest_eer(self) -> float:
         """The highest EER or bound among the chosen systems and fusions."""
         estimates = [each.eer for each in self.leading if each.eer]
         return max((max((each.value, *(each.interval or ()))) for each in estimates), default=0)
