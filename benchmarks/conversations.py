@@ -15,8 +15,8 @@ from measure import print_beside_target, run_workflow
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.evaluation import read_choice
+from xvecflow.config.datasets import RttmSettings
 from xvecflow.config.model_card import read_features
-from xvecflow.config.rttm import RttmSettings
 from xvecflow.config.yaml_files import read_yaml
 from xvecflow.corpus.datasets.listing import list_dataset
 from xvecflow.corpus.recordings import read_recordings

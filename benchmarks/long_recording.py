@@ -8,7 +8,7 @@ import soundfile
 from measure import print_beside_target, require_new, run_workflow
 
 from xvecflow.audio.resample import resample
-from xvecflow.config.synthesis import SynthesisSettings
+from xvecflow.config.datasets import SynthesisSettings
 from xvecflow.synthesis.corpus import synthesise_corpus
 
 RATE = 48_000

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from warm import workflow
 
-from xvecflow.config.synthesis import SynthesisSettings
+from xvecflow.config.datasets import SynthesisSettings
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.synthesis.corpus import synthesise_corpus
 

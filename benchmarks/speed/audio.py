@@ -14,7 +14,7 @@ from xvecflow.audio.resample import Samples
 from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.augment.simulated import coloured_noise, draw_noise, draw_room
 from xvecflow.augment.sources import clip_files
-from xvecflow.config.synthesis import SynthesisSettings
+from xvecflow.config.datasets import SynthesisSettings
 from xvecflow.corpus.datasets.folder import list_folder
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.synthesis.corpus import synthesise_corpus

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from xvecflow.config.initial_models import NNET3
+from xvecflow.config.pretrained import NNET3
 from xvecflow.config.training import TrainSettings
 from xvecflow.models.xconfig.graph import Graph, build_graph
 from xvecflow.models.xconfig.nodes import Node, needed_for

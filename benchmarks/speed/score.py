@@ -12,7 +12,7 @@ from xvecflow.backend.backend import train_backend
 from xvecflow.config.backends import BackendSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import Utterance, write_utterances
-from xvecflow.formats.kaldi_ark import write_vectors
+from xvecflow.formats.kaldi_io import write_vectors
 from xvecflow.formats.xvectors import write_xvector_shard
 from xvecflow.models.pretrained.kaldi.backend import MEAN, PLDA, TRANSFORM, write_kaldi_backend
 

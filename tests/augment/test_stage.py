@@ -3,8 +3,8 @@ import pytest
 
 from xvecflow.augment.stage import augment_shard
 from xvecflow.config.augment import AugmentSettings
+from xvecflow.config.datasets import SynthesisSettings
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.synthesis import SynthesisSettings
 from xvecflow.corpus.datasets.listing import list_dataset
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import read_utterances, write_utterances

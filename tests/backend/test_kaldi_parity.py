@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from backend.speaker_world import make_world, score_all, train
 
-from xvecflow.formats.kaldi_ark import write_vectors
+from xvecflow.formats.kaldi_io import write_vectors
 
 UNEQUAL = [1] * 25 + [2, 3, 5, 8, 13, 21, 40] * 5
 LIKE_THE_REAL_SET = [1] * 221 + [29] * 82 + [30]

@@ -5,11 +5,11 @@ import math
 import pytest
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.config.rttm import RttmSettings
+from xvecflow.config.datasets import RttmSettings
 from xvecflow.corpus.recordings import group_recordings, read_recordings, write_recordings
 from xvecflow.corpus.selection import Selection
-from xvecflow.corpus.trials.assist import read_assisted_enrollments
-from xvecflow.corpus.trials.conversations import make_conversation_trials
+from xvecflow.corpus.trials.enrollments import read_assisted_enrollments
+from xvecflow.corpus.trials.maker import make_conversation_trials
 from xvecflow.corpus.utterances import Utterance, write_utterances
 from xvecflow.diarization.annotations import Annotations, annotate, list_recordings
 from xvecflow.errors import InputError

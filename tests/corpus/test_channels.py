@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 import soundfile
 
-from xvecflow.config.rttm import RttmSettings
-from xvecflow.corpus.datasets.source import SourceSettings, list_source
+from xvecflow.config.datasets import RttmSettings
+from xvecflow.corpus.datasets.listing import SourceSettings, list_source
 from xvecflow.corpus.datasets.stage import list_audio
-from xvecflow.corpus.trials.files import read_lists
-from xvecflow.corpus.trials.lists import read_trials
+from xvecflow.corpus.trials.lists import read_lists, read_trials
 from xvecflow.corpus.trials.resolved import ResolvedTrials
 from xvecflow.corpus.trials.stage import resolve_trials
 from xvecflow.diarization.annotations import Annotations, annotate

@@ -8,8 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from xvecflow.corpus.trials.files import read_lists
-from xvecflow.corpus.trials.lists import read_trials
+from xvecflow.corpus.trials.lists import read_lists, read_trials
 from xvecflow.corpus.trials.resolved import Roster, resolve
 from xvecflow.errors import InputError
 from xvecflow.formats import lists

@@ -2,8 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from xvecflow.corpus.members import members
-from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.selection import Selection, members
 
 HOLDERS = [
     SimpleNamespace(

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xvecflow.corpus.datasets.listing import list_dataset
-from xvecflow.corpus.datasets.speaker_list import read_speakers
+from xvecflow.corpus.datasets.listing import list_dataset, read_speakers
 from xvecflow.corpus.trials.enrollments import read_enrollments
 from xvecflow.corpus.trials.lists import read_trials
 from xvecflow.errors import InputError

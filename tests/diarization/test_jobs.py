@@ -6,7 +6,7 @@ import pytest
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
 from xvecflow.backend.evaluation import Choice, write_choice
-from xvecflow.config.rttm import RttmSettings
+from xvecflow.config.datasets import RttmSettings
 from xvecflow.corpus.recordings import Recording, write_recordings
 from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
 from xvecflow.diarization.outcome import read_outcome

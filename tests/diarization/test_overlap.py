@@ -7,8 +7,8 @@ import torch
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
+from xvecflow.config.datasets import RttmSettings
 from xvecflow.config.diarization import DiarizationSettings
-from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import Recording
 from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.dataset import tune_threshold

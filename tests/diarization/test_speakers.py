@@ -11,9 +11,9 @@ from models.example_networks import DIM, random_network, shipped
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
+from xvecflow.config.datasets import RttmSettings
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import Recording
 from xvecflow.diarization.clustering.registry import METHODS
 from xvecflow.diarization.count import SpeakerCount

@@ -26,7 +26,7 @@ from xvecflow.backend.evaluation import read_choice
 from xvecflow.config.model_card import read_features
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.formats.kaldi_arrays import write_plda
+from xvecflow.formats.kaldi_io import write_plda
 from xvecflow.models.folder import model_files
 from xvecflow.models.pretrained.registry import describe_import
 from xvecflow.system.calibration import read_calibration

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from xvecflow.errors import InputError
-from xvecflow.formats.kaldi_ark import write_vectors
+from xvecflow.formats.kaldi_io import write_vectors
 from xvecflow.formats.keys import decode_key
 
 NAMES = ["b/1.wav", "a b", "a%20b", "née\xa0X", "0120", "tab\there", "pipe|", "x:12", "[0:1]"]

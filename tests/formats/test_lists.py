@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xvecflow.corpus.times import parse_numbers
+from xvecflow.corpus.columns import parse_numbers
 from xvecflow.errors import InputError
 from xvecflow.formats.dialect import Layout
 from xvecflow.formats.lists import read_table

@@ -7,9 +7,8 @@ from types import SimpleNamespace
 import pytest
 from recipes.mirror import archive, checksum, serving
 
-from xvecflow.config.download import DownloadSettings
+from xvecflow.config.datasets import DownloadSettings
 from xvecflow.config.validation import validate
-from xvecflow.corpus.recipes import download_transfer
 from xvecflow.corpus.recipes.download import download_corpus
 from xvecflow.errors import InputError
 
@@ -41,7 +40,7 @@ class Download:
 @pytest.fixture
 def mirror(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download_transfer, "PAUSES", (0, 0))
+    monkeypatch.setattr("xvecflow.corpus.recipes.download.PAUSES", (0, 0))
     with serving() as server:
         yield server
 
@@ -120,7 +119,7 @@ def test_a_server_that_always_starts_again_and_breaks_off_is_given_up(download, 
 
 
 def test_a_server_that_does_not_answer_is_given_up(download, mirror, monkeypatch):
-    monkeypatch.setattr(download_transfer, "TIMEOUT", 0.05)
+    monkeypatch.setattr("xvecflow.corpus.recipes.download.TIMEOUT", 0.05)
     mirror.shutdown()
     download.fails(r"the connection failed \(timed out\)")
 

@@ -4,8 +4,7 @@ import pytest
 from recipes import miniatures
 from recipes.miniatures import IN_SITW, VIDEOS, VOX1_DEV, VOX1_TEST, VOX2_DEV, VOX2_TEST
 
-from xvecflow.corpus.datasets.listing import list_dataset
-from xvecflow.corpus.datasets.speaker_list import read_speakers
+from xvecflow.corpus.datasets.listing import list_dataset, read_speakers
 from xvecflow.errors import InputError
 
 

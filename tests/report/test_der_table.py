@@ -5,7 +5,7 @@ import json
 import pytest
 
 from xvecflow.analysis.tables import DER_COLUMNS, write_der_table
-from xvecflow.config.rttm import RttmSettings
+from xvecflow.config.datasets import RttmSettings
 from xvecflow.corpus.recordings import Recording
 from xvecflow.diarization.outcome import read_outcome
 from xvecflow.diarization.scoring import write_results

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import soundfile
 
+from xvecflow.config.datasets import SynthesisSettings
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.synthesis import SynthesisSettings
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.rttm import read_rttm
 from xvecflow.synthesis.corpus import synthesise_corpus

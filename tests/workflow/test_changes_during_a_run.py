@@ -8,7 +8,7 @@ from projects import QUICK, ROOT, voices
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.resolve import resolve_config
 from xvecflow.corpus.datasets.fingerprint import survey
-from xvecflow.corpus.datasets.source import SourceSettings, list_source
+from xvecflow.corpus.datasets.listing import SourceSettings, list_source
 from xvecflow.corpus.datasets.stage import follow_moved_audio, list_audio, whereabouts
 from xvecflow.corpus.trials.stage import resolve_trials
 from xvecflow.errors import InputError

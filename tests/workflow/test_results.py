@@ -26,7 +26,7 @@ from xvecflow.config.backends import BackendSettings
 from xvecflow.config.model_card import read_features
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.formats.durations import read_durations
+from xvecflow.formats.scores import read_durations
 from xvecflow.formats.xvectors import XvectorShard
 from xvecflow.models.weights import load_network
 from xvecflow.system.calibration import read_calibration

@@ -9,7 +9,7 @@ from xvecflow.audio.source import UnusableAudio
 from xvecflow.augment.augmenter import Augmenter, SpeedGroup
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.features import FeatureSettings
-from xvecflow.corpus.datasets.unchanged import Unchanged
+from xvecflow.corpus.datasets.fingerprint import Unchanged
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError

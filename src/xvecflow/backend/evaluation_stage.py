@@ -23,11 +23,10 @@ from xvecflow.backend.evaluation import (
     read_choice,
     write_evaluation,
 )
-from xvecflow.config.calibration import CalibrationSettings
+from xvecflow.config.backends import CalibrationSettings
 from xvecflow.corpus.trials.resolved import ResolvedTrials
 from xvecflow.formats.atomic import write_text
-from xvecflow.formats.durations import read_durations
-from xvecflow.formats.scores import UNSCORED, read_scores, write_scores
+from xvecflow.formats.scores import UNSCORED, read_durations, read_scores, write_scores
 from xvecflow.formats.versioned import damaged
 
 logger = logging.getLogger(__name__)

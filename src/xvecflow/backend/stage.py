@@ -15,8 +15,7 @@ from xvecflow.backend.xvector_set import XvectorSet, side_rows
 from xvecflow.config.backends import BackendSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.trials.resolved import ResolvedTrials
-from xvecflow.formats.durations import write_durations
-from xvecflow.formats.scores import UNSCORED, write_scores
+from xvecflow.formats.scores import UNSCORED, write_durations, write_scores
 from xvecflow.formats.tsv import gc_paused
 from xvecflow.formats.xvectors import XvectorShard
 

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from xvecflow.arrays import Float64s
 from xvecflow.backend.products import Index
 from xvecflow.backend.statistics import Counts
-from xvecflow.corpus.members import members
-from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.selection import Selection, members
 from xvecflow.corpus.trials.resolved import Side
 from xvecflow.errors import InputError
 from xvecflow.formats.xvectors import XvectorShard

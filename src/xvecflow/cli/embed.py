@@ -64,7 +64,7 @@ def _write(output: Path, xvectors: dict[str, "NDArray[Any]"]) -> None:
     import numpy as np
 
     from xvecflow.formats.atomic import atomic_path, write_text
-    from xvecflow.formats.kaldi_ark import write_vectors
+    from xvecflow.formats.kaldi_io import write_vectors
     from xvecflow.formats.keys import encode_key
 
     index = output.with_suffix(".scp" if output.suffix == ".ark" else ".ids")

@@ -70,7 +70,7 @@ def network(
 
 def _trained_model(name: str, shipped: Path) -> "tuple[NetworkSpec, str] | None":
     """Return its network and its layer."""
-    from xvecflow.config.initial_models import NNET3
+    from xvecflow.config.pretrained import NNET3
     from xvecflow.models.pretrained.registry import describe_import, find_source, locate
     from xvecflow.models.registry import built_in_names
 

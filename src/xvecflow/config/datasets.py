@@ -1,6 +1,10 @@
 """Settings of datasets and trial lists."""
 
+import math
+import re
+from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     BeforeValidator,
@@ -8,17 +12,125 @@ from pydantic import (
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
+    field_validator,
     model_validator,
 )
 
 from xvecflow.config.base import Names, Settings
-from xvecflow.config.download import DownloadSettings
-from xvecflow.config.rttm import RttmSettings
-from xvecflow.config.synthesis import SynthesisSettings
 
+FROM_REFERENCE = "reference"
 Part = Literal["train", "dev", "test"]
 SideName = Literal["enroll", "test"]
 Channel = Annotated[int, Field(ge=1)] | Literal["each", "mix"]
+
+
+class DownloadSettings(Settings):
+    """A tar archive of `speaker/.../file` audio, fetched once into `results/downloads/`."""
+
+    url: str
+    """Where the archive is, starting with `https://` or `http://`."""
+    checksum: str
+    """As its publisher gives it: `md5:...` or `sha256:...`."""
+    folder: str = ""
+    """The folder in the archive that holds the speakers."""
+    hours: float | None = Field(None, gt=0, le=1e7)
+    """About how much audio it holds, by which jobs and disk are sized before it has arrived."""
+
+    @field_validator("url")
+    @classmethod
+    def _is_on_the_web(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("should start with https:// or http://. For a folder, use 'path'")
+        if parts.username or not re.fullmatch(r"[!-~]+", url):
+            raise ValueError("should have no password, and %-escapes for spaces and accents")
+        return url
+
+    @field_validator("checksum")
+    @classmethod
+    def _names_its_algorithm(cls, checksum: str) -> str:
+        if not re.fullmatch(r"md5:[0-9a-f]{32}|sha256:[0-9a-f]{64}", checksum.lower()):
+            raise ValueError("should be 'md5:' and 32 hexadecimal digits, or 'sha256:' and 64")
+        return checksum.lower()
+
+    @field_validator("folder")
+    @classmethod
+    def _is_inside(cls, folder: str) -> str:
+        if folder.startswith("/") or ".." in PurePosixPath(folder).parts:
+            raise ValueError("should start inside the archive, with no leading / and no '..'")
+        return folder
+
+
+class SynthesisSettings(Settings):
+    """A corpus of synthetic voices, for trying the workflow with no download."""
+
+    speakers: int = Field(30, ge=1, le=100_000)
+    """Number of voices."""
+    sessions: int = Field(4, ge=1, le=1000)
+    """Sessions of each voice. A session has its own channel, noise and drift of the voice."""
+    utterances: int = Field(2, ge=1, le=1000)
+    """Recordings in each session."""
+    seconds: float = Field(3.0, ge=0.5, le=600)
+    """Mean length of a recording. Lengths vary by a fifth either way."""
+    first_speaker: int = Field(0, ge=0, le=10**9)
+    """Number of the first voice. Datasets with disjoint ranges have disjoint speakers."""
+    seed: int = Field(0, ge=0)
+    """With the numbers of the voice, session and recording, decides every draw."""
+    conversations: int = Field(0, ge=0, le=100_000)
+    """Make this many conversations instead, with a `reference.rttm`. Each has 2 to 4 of the
+    voices, who take `utterances` turns each."""
+
+    @model_validator(mode="after")
+    def _someone_to_talk_to(self) -> Self:
+        if self.conversations and self.speakers < 2:
+            raise ValueError("'conversations' need 2 or more 'speakers'")
+        return self
+
+
+def _count_or_file(value: object) -> object:
+    if isinstance(value, str) and value.isdecimal():
+        value = int(value)
+    is_count = type(value) is int and value >= 1
+    if not (value is None or is_count or (isinstance(value, str) and value)):
+        raise ValueError(f"should be a number from 1, a file of counts, or '{FROM_REFERENCE}'")
+    return value
+
+
+class RttmSettings(Settings):
+    """Write who speaks when in a dataset's recordings. `true` is short for `{}`."""
+
+    reference: str | None = Field(None, min_length=1)
+    """An RTTM file to measure against, or a folder of them. By default `reference.rttm` in the
+    dataset's folder."""
+    uem: str | None = Field(None, min_length=1)
+    """A UEM file of the stretches to score, or a folder of them. By default the one named like
+    the reference, or those in the reference's folder if it is one."""
+    speakers: Annotated[int | str | None, BeforeValidator(_count_or_file)] = None
+    """How many speak in a recording: a number, a file of `recording number` lines, or
+    `reference`. By default it is estimated."""
+    min_speakers: int | None = Field(None, ge=1)
+    """The fewest that an estimate may find."""
+    max_speakers: int | None = Field(None, ge=1)
+    """The most that an estimate may find."""
+    threshold: float | None = None
+    """Stop merging below this score, instead of the tuned one."""
+    collar: float = Field(0.25, ge=0, le=60)
+    """Seconds that are not scored on each side of every boundary in the reference."""
+    score_overlap: bool = True
+    """Score the stretches in which the reference has several speakers at once."""
+    definition: Literal["pyannote", "md-eval"] = "pyannote"
+    """Whose DER is computed. Without a UEM, NIST's `md-eval` scores only from the first reference
+    turn to the last, and it matches speakers before it removes collars and overlap."""
+
+    @model_validator(mode="after")
+    def _one_way_to_stop(self) -> Self:
+        if self.speakers is not None and self.threshold is not None:
+            raise ValueError("give 'speakers' or 'threshold', not both")
+        if self.speakers is not None and (self.min_speakers or self.max_speakers):
+            raise ValueError("give 'speakers', or bounds on their number, not both")
+        if (self.min_speakers or 1) > (self.max_speakers or math.inf):
+            raise ValueError("'min_speakers' is above 'max_speakers'; lower it")
+        return self
 
 
 def _one_message_for_channel(value: object, validate: ValidatorFunctionWrapHandler) -> object:

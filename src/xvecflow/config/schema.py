@@ -1,4 +1,4 @@
-"""The whole config, as it stands once the preset and the shorthands are filled in."""
+"""The whole config, after the preset and the shorthands have been filled in."""
 
 import re
 from typing import Annotated, Literal
@@ -13,10 +13,8 @@ from pydantic import (
 )
 
 from xvecflow.config.augment import AugmentSettings
-from xvecflow.config.backends import BackendSettings
+from xvecflow.config.backends import BackendSettings, CalibrationSettings, FusionSettings
 from xvecflow.config.base import Names, Settings
-from xvecflow.config.calibration import CalibrationSettings, FusionSettings
-from xvecflow.config.cluster import ClusterSettings
 from xvecflow.config.datasets import DatasetSettings, TrialSettings
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.egs import EgsSettings
@@ -25,8 +23,33 @@ from xvecflow.config.training import Precision, TrainSettings
 
 # These names become folders and Snakemake wildcards.
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$", max_length=100)]
-
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
+Fusion = Annotated[
+    FusionSettings,
+    BeforeValidator(
+        lambda value: {"systems": value} if isinstance(value, list | str) else value,
+        json_schema_input_type=FusionSettings | list[str],
+    ),
+]
+
+
+class ClusterSettings(Settings):
+    """Where jobs go under `--profile profiles/slurm`."""
+
+    cpu_partition: str = Field("cpu", min_length=1)
+    """For all that needs no GPU."""
+    gpu_partition: str = Field("gpu", min_length=1)
+    """For training and extraction, unless `train.device` is `cpu`."""
+    account: str | None = Field(None, min_length=1)
+    """The Slurm account to charge."""
+    ranks_per_node: int = Field(8, ge=1)
+    """The most of `train.ranks` that one node takes: its number of GPUs."""
+    training_cores: int = Field(4, ge=1)
+    """Cores on each node for training without a GPU."""
+    max_hours: float = Field(48.0, gt=0)
+    """The longest time that a job asks for. Training that needs more goes on when retried."""
+    max_memory_gb: float = Field(128.0, gt=0)
+    """The most memory that a job asks for."""
 
 
 def _string_means(key: str, group: type[Settings]) -> BeforeValidator:
@@ -49,13 +72,6 @@ def _with_numbers(value: object) -> object:
 
 Dataset = Annotated[DatasetSettings, _string_means("path", DatasetSettings)]
 Trials = Annotated[TrialSettings, _string_means("list", TrialSettings)]
-Fusion = Annotated[
-    FusionSettings,
-    BeforeValidator(
-        lambda value: {"systems": value} if isinstance(value, list | str) else value,
-        json_schema_input_type=FusionSettings | list[str],
-    ),
-]
 
 
 class Recipe(Settings):

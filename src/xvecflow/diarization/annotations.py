@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
-from xvecflow.config.rttm import FROM_REFERENCE, RttmSettings
+from xvecflow.config.datasets import FROM_REFERENCE, RttmSettings
 from xvecflow.corpus.channels import split_side_id
 from xvecflow.corpus.names import composed
 from xvecflow.corpus.recordings import Recording, by_side, group_recordings, write_recordings

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from xvecflow.backend.backend import Backend
+from xvecflow.config.datasets import RttmSettings
 from xvecflow.config.diarization import DiarizationSettings
-from xvecflow.config.rttm import RttmSettings
 from xvecflow.corpus.recordings import Recording, read_recordings
 from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.scoring import against_reference

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.evaluation import read_choice
-from xvecflow.config.rttm import RttmSettings
+from xvecflow.config.datasets import RttmSettings
 from xvecflow.corpus.recordings import read_recordings
 from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.dataset import with_segments

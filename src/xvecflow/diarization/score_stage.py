@@ -16,8 +16,7 @@ from xvecflow.diarization.shards import SystemKey, read_candidates, read_segment
 from xvecflow.diarization.side_files import SideFiles
 from xvecflow.diarization.thresholds import best_threshold, read_threshold, write_threshold
 from xvecflow.errors import InputError
-from xvecflow.formats.durations import write_durations
-from xvecflow.formats.scores import UNSCORED, write_scores
+from xvecflow.formats.scores import UNSCORED, write_durations, write_scores
 from xvecflow.metrics.detection import equal_error_rate
 
 logger = logging.getLogger(__name__)

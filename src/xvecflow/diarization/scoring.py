@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from xvecflow.config.rttm import RttmSettings
+from xvecflow.config.datasets import RttmSettings
 from xvecflow.corpus.recordings import Recording
 from xvecflow.diarization.outcome import Example, Outcome, write_outcome
 from xvecflow.formats.atomic import atomic_path, write_text

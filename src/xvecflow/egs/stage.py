@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from xvecflow.config.egs import EgsSettings
-from xvecflow.corpus.members import members
-from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.selection import Selection, members
 from xvecflow.egs.folder import (
     HELD_OUT,
     TRAIN_SUBSET,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.initial_models import NNET3
+from xvecflow.config.pretrained import NNET3
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import filling, write_text
 from xvecflow.formats.kaldi_nnet3 import Fields, write_nnet3

@@ -11,8 +11,7 @@ import numpy as np
 
 from xvecflow.config.model_card import read_card
 from xvecflow.config.training import Device, Precision
-from xvecflow.corpus.members import members
-from xvecflow.corpus.selection import CopyChoice, Selection
+from xvecflow.corpus.selection import CopyChoice, Selection, members
 from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor, Int8Extractor
 from xvecflow.features.store import Shard

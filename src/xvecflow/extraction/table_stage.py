@@ -5,7 +5,7 @@ from pathlib import Path
 from xvecflow.backend.xvector_set import XvectorSet
 from xvecflow.corpus.selection import Selection
 from xvecflow.formats.atomic import copy_file, write_text
-from xvecflow.formats.kaldi_ark import write_vectors
+from xvecflow.formats.kaldi_io import write_vectors
 from xvecflow.models.extract_config import format_extract_config
 from xvecflow.models.folder import read_spec
 

@@ -13,9 +13,8 @@ from xvecflow.corpus.datasets.summary import (
 )
 from xvecflow.corpus.recordings import read_recordings
 from xvecflow.corpus.selection import Selection
-from xvecflow.corpus.trials.conversations import make_conversation_trials
 from xvecflow.corpus.trials.lists import TrialList
-from xvecflow.corpus.trials.maker import MadeTrials, make_trials
+from xvecflow.corpus.trials.maker import MadeTrials, make_conversation_trials, make_trials
 from xvecflow.corpus.trials.resolved import Roster, resolve
 from xvecflow.corpus.utterances import COLUMNS, to_row
 from xvecflow.errors import InputError

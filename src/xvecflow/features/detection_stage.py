@@ -7,7 +7,7 @@ from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.features import VadSettings
 from xvecflow.corpus.channels import split_side_id
-from xvecflow.corpus.datasets.unchanged import Unchanged
+from xvecflow.corpus.datasets.fingerprint import Unchanged
 from xvecflow.corpus.recordings import group_recordings
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError

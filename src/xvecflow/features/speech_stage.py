@@ -5,7 +5,7 @@ from pathlib import Path
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.features import FeatureSettings
-from xvecflow.corpus.datasets.unchanged import Unchanged
+from xvecflow.corpus.datasets.fingerprint import Unchanged
 from xvecflow.corpus.utterances import read_utterances
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd

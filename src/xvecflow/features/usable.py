@@ -6,8 +6,7 @@ from itertools import compress
 from pathlib import Path
 
 from xvecflow.audio.mixing import SIDES_MIXED
-from xvecflow.corpus.members import members
-from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.selection import Selection, members
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.features.store import Shard
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_bytes
-from xvecflow.formats.kaldi_stream import (
+from xvecflow.formats.kaldi_io import (
     BINARY_MARK,
     KaldiReader,
     StoredArray,

@@ -1,4 +1,7 @@
-"""Score files: a line `enroll test score` for each trial, or `enroll test side score`."""
+"""Score files, and the durations that are stored beside them.
+
+A score file has a line `enroll test score` for each trial, or `enroll test side score`.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,16 +13,18 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic_core import to_json
 
 from xvecflow.errors import InputError
+from xvecflow.formats.arrays import read_arrays, write_arrays
 from xvecflow.formats.atomic import atomic_path
 from xvecflow.formats.keys import encode_key
 from xvecflow.formats.table import Column
-from xvecflow.formats.versioned import damaged
+from xvecflow.formats.versioned import Format, damaged
 
 # The score of a trial whose audio was skipped. It fits the float32 that Kaldi reads it into.
 UNSCORED = -1e30
 # Two ids and a score, and a side for neither id, one or both.
 _WIDTHS = (3, 4, 5)
 _LINES_PER_WRITE = 1 << 14
+DURATIONS_FORMAT = Format("durations", 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,3 +94,12 @@ def _parse(path: Path, lines: Iterable[bytes]) -> Iterator[float]:
         if not (math.isfinite(score) and line.endswith(b"\n")):
             raise damaged(path, f"line {number} is not a whole 'enroll test score' line")
         yield score
+
+
+def write_durations(path: Path, enroll: ArrayLike, test: ArrayLike) -> None:
+    write_arrays(path, DURATIONS_FORMAT, {"seconds": np.array([enroll, test], dtype=np.float32)})
+
+
+def read_durations(path: Path) -> NDArray[np.float64]:
+    """Return a row for the enrollment side, and one for the test side."""
+    return read_arrays(path, DURATIONS_FORMAT)[0]["seconds"].astype(np.float64)

@@ -14,8 +14,8 @@ from xvecflow.backend.calibration import Calibration
 from xvecflow.backend.evaluation import SYSTEM_FILE
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.initial_models import is_kaldi_folder
 from xvecflow.config.model_card import CARD
+from xvecflow.config.pretrained import is_kaldi_folder
 from xvecflow.config.validation import validate
 from xvecflow.diarization.segmentation.source import stored_segmentation
 from xvecflow.diarization.system_file import FOR_PUBLISHED, SystemDiarization, read_diarization

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.config.synthesis import SynthesisSettings
+from xvecflow.config.datasets import SynthesisSettings
 from xvecflow.formats.atomic import atomic_path, write_text
 from xvecflow.formats.rttm import REFERENCE_FILE, Turn, format_rttm
 from xvecflow.synthesis.channel import FRAME_SECONDS, SAMPLE_RATE, draw_channel, record

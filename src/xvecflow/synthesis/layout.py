@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from xvecflow.config.synthesis import SynthesisSettings
+from xvecflow.config.datasets import SynthesisSettings
 
 MIN_VOICES, MAX_VOICES = 2, 4
 """The number of speakers in a conversation."""

@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from xvecflow.corpus.members import members
-from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.selection import Selection, members
 from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
 from xvecflow.egs.batches import Batches
 from xvecflow.errors import InputError

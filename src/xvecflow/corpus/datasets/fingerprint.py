@@ -1,12 +1,13 @@
-"""A name for a body of audio that changes when the audio does, found without reading it.
+"""Detecting changes to a dataset's audio without decoding it.
 
-New audio is named by its files' paths, sizes and times. A job then remembers each file's
-checksum, so that audio which was only touched, copied or moved is known again and keeps its name.
+The fingerprint of new audio is a hash of its files' paths, sizes and modification times. A job
+then records each file's checksum, so that audio which is only touched, copied or moved is
+recognised and keeps its fingerprint.
 """
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,10 +16,12 @@ from xvecflow.audio.source import AudioSource
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest, file_digest
+from xvecflow.formats.tsv import read_tsv, write_tsv
 from xvecflow.formats.versioned import Format, read_json, write_json
 
 CHECKSUMS_FORMAT = Format("audio-checksums", 1)
 ALIAS_FORMAT = Format("audio-alias", 1)
+_STAMPS = "stamps.tsv"
 
 
 class Stamp(NamedTuple):
@@ -110,3 +113,27 @@ def _same_content(stamps: list[Stamp], recorded: list[list[object]]) -> bool:
         list(stamp) == before[:3] or _checksum(stamp.path) == before[3]
         for stamp, before in zip(stamps, recorded, strict=True)
     )
+
+
+def write_stamps(table: Path, stamps: list[Stamp]) -> None:
+    write_tsv(table.with_name(_STAMPS), Stamp._fields, stamps)
+
+
+class Unchanged:
+    """Checks nothing for a table with no stamps beside it: that audio is not watched."""
+
+    def __init__(self, table: Path, utterances: Iterable[Utterance]) -> None:
+        wanted = {path for utterance in utterances for path in files_of(utterance.audio)}
+        file = table.with_name(_STAMPS)
+        self._stamps = {
+            row["path"]: Stamp(row["path"], int(row["size"]), int(row["modified"]))
+            for row in (read_tsv(file) if file.exists() else ())
+            if row["path"] in wanted
+        }
+
+    def check(self, audio: AudioSource) -> None:
+        for path in files_of(audio):
+            if path in self._stamps and stamp_of(path) != self._stamps[path]:
+                raise InputError(
+                    f"{path}: has changed or gone since this run began. Repeat the command."
+                )

@@ -8,9 +8,9 @@ from pathlib import Path
 from xvecflow.audio.source import AudioSource
 from xvecflow.corpus import columns
 from xvecflow.corpus.channels import HOW_TO_WRITE, parse_channel
+from xvecflow.corpus.columns import read_spans
 from xvecflow.corpus.datasets.paths import REFUSED_COMMAND, bases_of, locate, spelled_on_disk
 from xvecflow.corpus.names import nearest_id, refuse_duplicates, speaker_names
-from xvecflow.corpus.times import read_spans
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
 from xvecflow.formats.dialect import Layout

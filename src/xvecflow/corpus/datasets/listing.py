@@ -1,19 +1,31 @@
-"""From the path that a user gives for a dataset to its utterances."""
+"""Listing the utterances of a dataset, from its path and its settings."""
 
+import logging
 import os
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
 from xvecflow.audio.source import AUDIO_SUFFIXES
+from xvecflow.config.base import Settings
+from xvecflow.config.datasets import Channel, Part
+from xvecflow.corpus import columns
+from xvecflow.corpus.datasets.each_channel import split_channels
 from xvecflow.corpus.datasets.folder import list_folder
-from xvecflow.corpus.datasets.kaldi_dir import list_kaldi_dir
+from xvecflow.corpus.datasets.kaldi_dir import list_kaldi_dir, recording_channels
+from xvecflow.corpus.datasets.split import split_speakers
 from xvecflow.corpus.datasets.table import list_table
+from xvecflow.corpus.names import composed
 from xvecflow.corpus.recipes.subsets import list_subset, without_subset
+from xvecflow.corpus.recipes.voxceleb import SITW_OVERLAP, voxceleb1_ids
 from xvecflow.corpus.utterances import Listing
 from xvecflow.errors import InputError
+from xvecflow.formats.dialect import Cells, Layout
+from xvecflow.formats.lists import read_table
 from xvecflow.formats.tsv import gc_paused
 
-__all__ = ["Listing", "list_dataset"]
+logger = logging.getLogger(__name__)
+
 
 _KINDS = "A dataset is a folder of audio, a Kaldi data directory, or a CSV or TSV table."
 
@@ -41,3 +53,86 @@ def list_dataset(
         listing = Listing(list_table(path, allow_commands, channel), [])
     listing.utterances.sort(key=attrgetter("id"))
     return listing
+
+
+class SourceSettings(Settings):
+    path: str
+    allow_commands: bool = False
+    channel: Channel | None = None
+    """Counted from 1."""
+    keep_mix: bool = False
+    """With `each`: keep a recording's mix beside its channels."""
+    channel_memory: str | None = None
+    """With `each`: a file in which to remember how many channels each recording has."""
+    exclude_speakers: str | None = None
+    part: Part | None = None
+
+
+def list_source(source: SourceSettings, whole: Listing | None = None) -> Listing:
+    """List a source. `whole` stands in for the files at its path, if they are yet to be made."""
+    channel = source.channel - 1 if isinstance(source.channel, int) else None
+    listing = whole or list_dataset(
+        Path(source.path), allow_commands=source.allow_commands, channel=channel
+    )
+    utterances, left_out = listing.utterances, listing.left_out
+    if source.exclude_speakers:
+        present = {utterance.speaker for utterance in utterances}
+        excluded = speakers_to_exclude(Path(source.exclude_speakers), present)
+        utterances = [utterance for utterance in utterances if utterance.speaker not in excluded]
+    if source.part:
+        try:
+            utterances = split_speakers(utterances)[source.part]
+        except InputError as error:
+            raise InputError(f"{source.path}: {error}") from error
+        # Files that could not be listed have no speaker, and are reported once.
+        left_out = left_out if source.part == "train" else []
+    if source.channel == "mix":
+        utterances = [
+            replace(each, audio=replace(each.audio, mix_is_wanted=True)) for each in utterances
+        ]
+    chosen = Listing(utterances, left_out)
+    if source.channel != "each":
+        return chosen
+    # Last, since the cuts above go by the speaker labels that sides lose.
+    named = recording_channels(Path(source.path))
+    memory = Path(source.channel_memory) if source.channel_memory else None
+    return split_channels(chosen, source.path, named, source.keep_mix, memory)
+
+
+def speakers_to_exclude(path: Path, present: set[str]) -> set[str]:
+    excluded = set(read_speakers(path))
+    if present <= excluded:
+        raise InputError(f"{path}: excludes every speaker of its dataset. Check the file.")
+    if excluded and present.isdisjoint(excluded):
+        logger.warning(
+            "%s excludes nobody: it has names like '%s', and the dataset like '%s'.",
+            *(path, min(excluded), max(present)),
+        )
+    return excluded & present
+
+
+def _score_row(row: Cells) -> int:
+    # Any separator that splits a line wins, so that its columns are refused, not read as a name.
+    return 0 if row[-1].endswith((",", ";")) else min(len(row), 2)
+
+
+_SPEAKER_LAYOUT = Layout(
+    columns={"speaker": columns.SPEAKER},
+    is_header=lambda named, _: True,
+    score_row=_score_row,
+    max_fields=1,
+)
+
+
+def read_speakers(path: Path) -> list[str]:
+    """Return the names in order, each once. A name may hold spaces; the list may be empty."""
+    table = read_table(path, _SPEAKER_LAYOUT)
+    if table.header:
+        names = table.column("speaker")
+    else:
+        if (wrong := table.widths != 1).any():
+            expected = "one speaker a line, or a header that names 'speaker'"
+            raise table.wrong_fields(int(wrong.argmax()), expected)
+        names = table.column_at(0).names
+    names = list(dict.fromkeys(composed(name) for name in names if name))
+    return voxceleb1_ids(names, path) if path.name == SITW_OVERLAP else names

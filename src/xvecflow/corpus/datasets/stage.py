@@ -4,9 +4,8 @@ import logging
 import os
 from pathlib import Path
 
-from xvecflow.corpus.datasets.fingerprint import remember, survey
-from xvecflow.corpus.datasets.source import SourceSettings, list_source
-from xvecflow.corpus.datasets.unchanged import write_stamps
+from xvecflow.corpus.datasets.fingerprint import remember, survey, write_stamps
+from xvecflow.corpus.datasets.listing import SourceSettings, list_source
 from xvecflow.corpus.utterances import MIX, Listing, write_utterances
 from xvecflow.formats.atomic import write_text
 from xvecflow.formats.digests import digest

@@ -1,7 +1,7 @@
-"""VoxCeleb 1 and 2, however their archives were unpacked.
+"""VoxCeleb 1 and 2, however their archives were unpacked, and their tables of speakers.
 
-A speaker's id, and not their folder, decides their part: VoxCeleb1's dev and test archives both
-unpack to `wav/`, and some recipes copy VoxCeleb2 into it too.
+The speaker's id decides between dev and test, and the folder does not: VoxCeleb1's dev and test
+archives both unpack to `wav/`, and some recipes copy VoxCeleb2 into it too.
 """
 
 import logging
@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Literal
 
 from xvecflow.corpus.datasets.folder import list_speakers
-from xvecflow.corpus.recipes.voxceleb_meta import VOXCELEB2_META, voxceleb2_test_speakers
 from xvecflow.corpus.utterances import Listing, Utterance
-from xvecflow.errors import InputError
+from xvecflow.errors import InputError, did_you_mean
+from xvecflow.formats.text import read_text
 
 logger = logging.getLogger(__name__)
+
 
 Release = Literal[1, 2]
 Part = Literal["all", "dev", "test"]
@@ -32,6 +33,10 @@ _VOXCELEB1_TEST = frozenset(f"id{number}" for number in range(10270, 10310))
 _DEV_FOLDERS = ("dev", "vox1_dev_wav", "vox2_dev_aac", "vox2_aac")
 _OTHER_FOLDERS = ("test", "vox1_test_wav", "vox2_test_aac", "")
 _INSIDE = ("wav", "aac", "dev/aac", "voxceleb1_wav", "")
+VOXCELEB1_META = "vox1_meta.csv"
+VOXCELEB2_META = "vox2_meta.csv"
+SITW_OVERLAP = "voxceleb1_sitw_overlap.txt"
+_ANY_ID = re.compile(r"id\d{5}")
 
 
 def list_voxceleb(release: Release, part: Part, root: Path, channel: int | None) -> Listing:
@@ -96,3 +101,39 @@ def _one_of_each(utterances: list[Utterance]) -> list[Utterance]:
     if copies := len(utterances) - len(chosen):
         logger.info("%d files are further copies of a clip, and are not read.", copies)
     return list(chosen.values())
+
+
+def voxceleb2_test_speakers(meta: Path) -> frozenset[str]:
+    test = frozenset(speaker for speaker, cells in _read_meta(meta).items() if "test" in cells)
+    if not test:
+        raise InputError(f"{meta}: puts no speaker in the set 'test'. Fetch the file again.")
+    return test
+
+
+def voxceleb1_ids(names: list[str], origin: Path) -> list[str]:
+    """Turn the celebrities' names, which the list `origin` uses, into their folders' names."""
+    if not names:
+        raise InputError(f"{origin}: is empty. Fetch it again from openslr.org/49.")
+    if all(map(_ANY_ID.fullmatch, names)):
+        return names
+    meta = origin.with_name(VOXCELEB1_META)
+    if not meta.exists():
+        raise InputError(
+            f"{origin}: gives names, and VoxCeleb1's folders are ids. "
+            f"Put {VOXCELEB1_META}, from openslr.org/49, beside it."
+        )
+    ids = {name: speaker for speaker, cells in _read_meta(meta).items() for name in cells[:2]}
+    for name in names:
+        if name not in ids:
+            hint = did_you_mean(name, ids) or " Write their id instead."
+            raise InputError(f"{origin}: '{name}' is not in {meta}.{hint}")
+    return [ids[name] for name in names]
+
+
+def _read_meta(meta: Path) -> dict[str, list[str]]:
+    rows = {}
+    for line in read_text(meta).splitlines():
+        cells = [cell.strip(' "') for cell in line.split("\t" if "\t" in line else ",")]
+        if speaker := next(filter(_ANY_ID.fullmatch, cells), None):
+            rows[speaker] = cells
+    return rows

@@ -1,18 +1,33 @@
-"""The utterances that enroll each model: `model utt` lines, or `model utt1 utt2 ...`."""
+"""Enrollment lists, which name the audio on which each model is enrolled.
 
+A line is `model utt1 utt2 ...`. For assisted enrollment it is `model recording start end`, and
+marks a segment in which the model's speaker talks.
+"""
+
+import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from xvecflow.corpus import columns
 from xvecflow.corpus.channels import channels_by_line
-from xvecflow.corpus.names import speaker_names
+from xvecflow.corpus.columns import read_spans
+from xvecflow.corpus.names import composed, speaker_names
 from xvecflow.errors import InputError
 from xvecflow.formats.dialect import Cells, Layout, is_file_name
 from xvecflow.formats.lists import read_table
 from xvecflow.formats.rttm import Span
 from xvecflow.formats.table import Table
 from xvecflow.formats.tsv import gc_paused
+
+_ASSIST_COLUMNS: dict[str, tuple[str, ...]] = {
+    "model": (*columns.MODEL, *columns.SPEAKER),
+    "recording": ("recording", "recordingid", *columns.UTTERANCE[:-2], *columns.PATH),
+    "start": columns.START,
+    "end": columns.END,
+}
+_NUMBER = re.compile(r"-?[\d.,]+")
 
 
 class Enrollments(NamedTuple):
@@ -98,3 +113,37 @@ def _model_and_ids(table: Table, index: int) -> tuple[str, list[str]]:
         raise table.wrong_fields(index, f"the header's {named + 1} columns")
     cells = row[first:] if first == named else row[first : first + 1]
     return row[model], [cell for cell in cells if cell]
+
+
+def _score_assist_row(row: Cells) -> int:
+    return 0 if len(row) != len(_ASSIST_COLUMNS) else 1 + all(map(_NUMBER.fullmatch, row[2:]))
+
+
+_ASSIST_LAYOUT = Layout(
+    _ASSIST_COLUMNS | {"side": columns.SIDE},
+    is_header=lambda named, _: len(named.keys() & _ASSIST_COLUMNS) > 2,
+    score_row=_score_assist_row,
+)
+
+
+def read_assisted_enrollments(path: Path) -> Enrollments:
+    table = read_table(path, _ASSIST_LAYOUT)
+    expected = f"'{' '.join(_ASSIST_COLUMNS)}'"
+    if not len(table):
+        raise InputError(f"{path}: marks nothing. Each line should be {expected}.")
+    if table.header and (
+        missing := [name for name in _ASSIST_COLUMNS if name not in table.positions]
+    ):
+        raise InputError(f"{path}: has no column '{missing[0]}'. Its header should be {expected}.")
+    rows = list(
+        zip(*map(table.column, _ASSIST_COLUMNS), strict=True) if table.header else table.rows()
+    )
+    models: dict[str, list[tuple[str, int]]] = {}
+    for index, row in enumerate(rows):
+        if len(row) != len(_ASSIST_COLUMNS) or not all(row):
+            raise table.wrong_fields(index, expected)
+        models.setdefault(composed(row[0]), []).append((row[1], table.lines[index]))
+    spans = read_spans(table, [row[2] for row in rows], [row[3] for row in rows])
+    lines = zip(table.lines, spans, strict=True)
+    marks = {line: (start, end or math.inf) for line, (start, end) in lines}
+    return Enrollments(path, models, channels_by_line(table), marks)

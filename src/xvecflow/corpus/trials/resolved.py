@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from xvecflow.corpus.channels import pair_up, parse_channel
 from xvecflow.corpus.names import composed
 from xvecflow.corpus.trials.enrollments import Enrollments
+from xvecflow.corpus.trials.ids import Roster, UtteranceFinder
 from xvecflow.corpus.trials.lists import TrialList
-from xvecflow.corpus.trials.roster import Roster, UtteranceFinder
 from xvecflow.errors import InputError, did_you_mean
 from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
 from xvecflow.formats.rttm import Span

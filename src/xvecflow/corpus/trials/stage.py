@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from xvecflow.corpus.trials.files import named_channels, read_lists
+from xvecflow.corpus.trials.lists import named_channels, read_lists
 from xvecflow.corpus.trials.resolved import Roster, resolve
 from xvecflow.corpus.utterances import from_row
 from xvecflow.errors import InputError

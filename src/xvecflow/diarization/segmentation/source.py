@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from xvecflow.config.initial_models import initial_folder, is_on_hub
+from xvecflow.config.pretrained import initial_folder, is_on_hub
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
 from xvecflow.formats.digests import file_digest

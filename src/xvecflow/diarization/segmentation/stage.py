@@ -7,7 +7,7 @@ from pathlib import Path
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.training import Device
-from xvecflow.corpus.datasets.unchanged import Unchanged
+from xvecflow.corpus.datasets.fingerprint import Unchanged
 from xvecflow.corpus.utterances import read_utterances
 from xvecflow.diarization.segmentation.activity import SAMPLE_RATE, write_activities
 from xvecflow.diarization.segmentation.checkpoint import read_network, write_network

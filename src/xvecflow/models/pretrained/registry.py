@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 from xvecflow.backend.backend import Backend
 from xvecflow.config import model_card
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.initial_models import NNET3, is_kaldi_folder, is_on_hub
 from xvecflow.config.model_card import MODULE, read_features
+from xvecflow.config.pretrained import NNET3, is_kaldi_folder, is_on_hub
 from xvecflow.config.training import TrainSettings
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import atomic_path

@@ -8,14 +8,16 @@ from pathlib import Path
 from xvecflow.audio.source import AudioSource
 from xvecflow.augment.sources import clips_of
 from xvecflow.config.augment import Corruption
-from xvecflow.config.datasets import DatasetSettings
-from xvecflow.config.download import DownloadSettings
+from xvecflow.config.datasets import DatasetSettings, DownloadSettings, SynthesisSettings
 from xvecflow.config.schema import Config
-from xvecflow.config.synthesis import SynthesisSettings
 from xvecflow.corpus.datasets.facts import USUAL_SECONDS, Facts, facts_of_listing
 from xvecflow.corpus.datasets.kaldi_dir import RECORDING_CHANNELS
-from xvecflow.corpus.datasets.source import SourceSettings, list_source, speakers_to_exclude
-from xvecflow.corpus.datasets.speaker_list import read_speakers
+from xvecflow.corpus.datasets.listing import (
+    SourceSettings,
+    list_source,
+    read_speakers,
+    speakers_to_exclude,
+)
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import Listing, Utterance
 from xvecflow.errors import InputError

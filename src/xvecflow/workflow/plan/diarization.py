@@ -6,9 +6,9 @@ from itertools import product
 from pathlib import Path
 
 from xvecflow.analysis.system_name import SystemName
+from xvecflow.config.datasets import FROM_REFERENCE, RttmSettings
 from xvecflow.config.diarization import DiarizationSettings
-from xvecflow.config.initial_models import is_on_hub
-from xvecflow.config.rttm import FROM_REFERENCE, RttmSettings
+from xvecflow.config.pretrained import is_on_hub
 from xvecflow.config.schema import Config
 from xvecflow.config.training import TrainSettings
 from xvecflow.diarization.annotations import Annotations, counts_file

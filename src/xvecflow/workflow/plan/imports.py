@@ -10,8 +10,8 @@ import yaml
 
 from xvecflow.config.backends import BackendSettings
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.initial_models import initial_folder, is_on_hub, needs_importing
 from xvecflow.config.model_card import WEIGHTS, read_features, weights_key
+from xvecflow.config.pretrained import initial_folder, is_on_hub, needs_importing
 from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.config.validation import validate
 from xvecflow.config.yaml_files import merge, read_yaml

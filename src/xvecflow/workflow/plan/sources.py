@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from xvecflow.config.synthesis import SynthesisSettings
+from xvecflow.config.datasets import SynthesisSettings
 from xvecflow.corpus.datasets.facts import Facts, look_at
 from xvecflow.corpus.datasets.folder import count_audio
-from xvecflow.corpus.datasets.source import SourceSettings
+from xvecflow.corpus.datasets.listing import SourceSettings
 from xvecflow.corpus.recipes.subsets import without_subset
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import Listing

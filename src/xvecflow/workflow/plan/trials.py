@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xvecflow.analysis.system_name import SystemName
-from xvecflow.config.calibration import FusionSettings
+from xvecflow.config.backends import FusionSettings
 from xvecflow.config.datasets import TrialSettings
 from xvecflow.config.schema import Config
-from xvecflow.corpus.trials.files import named_channels, read_lists
+from xvecflow.corpus.trials.lists import named_channels, read_lists
 from xvecflow.errors import InputError, did_you_mean
 from xvecflow.formats.digests import digest, file_digest
 from xvecflow.formats.versioned import Format, read_json, write_json

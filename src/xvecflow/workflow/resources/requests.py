@@ -3,9 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 
-from xvecflow.config.cluster import ClusterSettings
 from xvecflow.config.gpu import means_gpu, torch_is_cpu_only
-from xvecflow.config.schema import Config
+from xvecflow.config.schema import ClusterSettings, Config
 from xvecflow.config.training import TrainSettings
 from xvecflow.workflow.plan import Invocation, Plan
 from xvecflow.workflow.resources.needs import Need, Needs, Wildcards

@@ -15,7 +15,7 @@ from xvecflow.backend.cosine import Cosine
 from xvecflow.backend.plda import Plda
 from xvecflow.backend.steps import NormalizeLength, Project, Step, Subtract
 from xvecflow.errors import InputError
-from xvecflow.formats import kaldi_arrays
+from xvecflow.formats import kaldi_io
 
 MEAN = "mean.vec"
 WHITEN = "whiten.mat"
@@ -60,12 +60,12 @@ def read_kaldi_backend(files: Mapping[str, Path], dim: int) -> Backend:
             )
 
     if MEAN in files:
-        mean = kaldi_arrays.read_vector(files[MEAN])
+        mean = kaldi_io.read_vector(files[MEAN])
         check(MEAN, len(mean))
         steps.append(Subtract(mean))
     for name in (WHITEN, TRANSFORM):
         if name in files:
-            matrix = kaldi_arrays.read_matrix(files[name])
+            matrix = kaldi_io.read_matrix(files[name])
             check(name, matrix.shape[1], spare=1)
             steps.append(Project(matrix[:, :size]))
             if matrix[:, size:].any():
@@ -75,7 +75,7 @@ def read_kaldi_backend(files: Mapping[str, Path], dim: int) -> Backend:
             steps.append(NormalizeLength())
     if PLDA not in files:
         return Backend(dim, tuple(steps), Cosine())
-    plda = Plda(*kaldi_arrays.read_plda(files[PLDA]))
+    plda = Plda(*kaldi_io.read_plda(files[PLDA]))
     check(PLDA, len(plda.mean))
     return Backend(dim, tuple(steps), plda)
 
@@ -96,10 +96,10 @@ def write_kaldi_backend(folder: Path, backend: Backend) -> list[str]:
         matrices.append(last)
     arrays = {MEAN: mean, **dict(zip((WHITEN, TRANSFORM)[-len(matrices) :], matrices, strict=True))}
     for name, array in arrays.items():
-        kaldi_arrays.write_array(folder / name, array)
+        kaldi_io.write_array(folder / name, array)
     if isinstance(scorer, Cosine):
         return list(arrays)
-    kaldi_arrays.write_plda(folder / PLDA, scorer.mean, scorer.transform, scorer.psi)
+    kaldi_io.write_plda(folder / PLDA, scorer.mean, scorer.transform, scorer.psi)
     return [*arrays, PLDA]
 
 

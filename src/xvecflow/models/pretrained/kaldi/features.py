@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.config.validation import validate
 from xvecflow.errors import InputError
-from xvecflow.formats import kaldi_arrays
+from xvecflow.formats import kaldi_io
 from xvecflow.formats.kaldi_conf import Option, format_option, read_conf, write_conf
 
 Options = Mapping[str, Option]
@@ -122,7 +122,7 @@ def write_front_end(conf: Path, settings: FeatureSettings) -> None:
     window = {"cmn-window": settings.mean_frames, "min-cmn-window": min(100, settings.mean_frames)}
     write_conf(conf / CMN_CONF, {**_CMN, **window})
     if settings.cmn == "level":
-        kaldi_arrays.write_array(conf / LEVEL, _level_matrix(settings.dim))
+        kaldi_io.write_array(conf / LEVEL, _level_matrix(settings.dim))
 
 
 def starts_with_energy(settings: FeatureSettings) -> bool:
@@ -140,7 +140,7 @@ def _level_matrix(dim: int) -> NDArray[np.float64]:
 
 
 def _with_level(settings: FeatureSettings, path: Path) -> FeatureSettings:
-    found, wanted = kaldi_arrays.read_matrix(path), _level_matrix(settings.dim)
+    found, wanted = kaldi_io.read_matrix(path), _level_matrix(settings.dim)
     if found.shape != wanted.shape or not np.allclose(found, wanted, atol=1e-5):
         raise InputError(
             f"{path}: is not the matrix that is exported for 'cmn: level', and no other transform "

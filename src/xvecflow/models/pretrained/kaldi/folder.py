@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from xvecflow.config.initial_models import NNET3
 from xvecflow.config.model_card import ModelCard
+from xvecflow.config.pretrained import NNET3
 from xvecflow.config.training import TrainSettings
 from xvecflow.errors import InputError
 from xvecflow.formats.keys import decode_key

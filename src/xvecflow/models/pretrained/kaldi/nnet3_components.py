@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.errors import InputError
+from xvecflow.formats.kaldi_io import StoredArray
 from xvecflow.formats.kaldi_nnet3 import Component, Fields
-from xvecflow.formats.kaldi_stream import StoredArray
 from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.nodes import Node
 

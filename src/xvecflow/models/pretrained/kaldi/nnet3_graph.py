@@ -7,8 +7,8 @@ from functools import partial, reduce
 from pathlib import Path
 
 from xvecflow.errors import InputError
+from xvecflow.formats.kaldi_io import cut_or_damaged
 from xvecflow.formats.kaldi_nnet3 import Component, read_nnet3
-from xvecflow.formats.kaldi_stream import cut_or_damaged
 from xvecflow.models.pretrained.kaldi.nnet3_components import (
     STAGES,
     check_sizes,

@@ -1,8 +1,10 @@
-"""The tokens, numbers and arrays of which Kaldi's files consist, in binary or as text."""
+"""Kaldi's file formats: tokens and arrays in binary or text, PLDA models, and ark/scp pairs."""
 
 import math
+import os
 import re
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.errors import InputError
+from xvecflow.formats.atomic import atomic_path, write_bytes
+from xvecflow.formats.keys import encode_key
 
 BINARY_MARK = b"\0B"
 
@@ -18,6 +22,9 @@ _TOKEN = re.compile(rb"\s*([!-~]{1,200})(?:\s|\Z)")
 _SPACE = re.compile(rb"\s*")
 _ARRAY_TYPES = {b"FV ": ("<f4", 1), b"DV ": ("<f8", 1), b"FM ": ("<f4", 2), b"DM ": ("<f8", 2)}
 _MAX_BYTES = 16 << 30
+Doubles = NDArray[np.float64]
+# The binary mark, the type "float vector", and the size in bytes of the length that follows.
+_VECTOR_HEADER = b"\0BFV \x04"
 
 
 def cut_or_damaged(path: Path, detail: str) -> InputError:
@@ -186,3 +193,62 @@ def _read(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+
+
+def read_vector(path: Path) -> Doubles:
+    return KaldiReader(path, "a vector").array(1)
+
+
+def read_matrix(path: Path) -> Doubles:
+    return KaldiReader(path, "an uncompressed matrix").array(2)
+
+
+def read_plda(path: Path) -> tuple[Doubles, Doubles, Doubles]:
+    """Return the mean, the transform and the variances between speakers."""
+    reader = KaldiReader(path, "a PLDA model")
+    reader.expect("<Plda>")
+    mean, transform, psi = reader.array(1), reader.array(2), reader.array(1)
+    reader.expect("</Plda>")
+    if transform.shape != (len(psi), len(mean)) or psi.min() < 0:
+        raise cut_or_damaged(path, "its parts do not fit together")
+    return mean, transform, psi
+
+
+def write_array(path: Path, array: Doubles) -> None:
+    write_bytes(path, BINARY_MARK + encode(array))
+
+
+def write_plda(path: Path, mean: Doubles, transform: Doubles, psi: Doubles) -> None:
+    write_bytes(path, BINARY_MARK + encode("<Plda>", mean, transform, psi, "</Plda>"))
+
+
+def write_vectors(ark: Path, scp: Path, items: Iterable[tuple[str, NDArray[Any]]]) -> None:
+    """Write (id, vector) pairs in the order given. The scp names the ark by its absolute path."""
+    location = os.fsencode(ark.parent.resolve() / ark.name)
+    if b"\n" in location:
+        raise InputError(
+            f"{str(ark)!r}: Kaldi's scp cannot name a path with a line break. Rename the folder."
+        )
+    # The ark is put in place first, so that an scp never stands without it.
+    with (
+        atomic_path(scp) as scp_scratch,
+        scp_scratch.open("wb") as index,
+        atomic_path(ark) as ark_scratch,
+        ark_scratch.open("wb") as archive,
+    ):
+        offset = 0
+        for name, vector in items:
+            key = encode_key(name).encode("utf-8", "surrogateescape")
+            offset += archive.write(key + b" ")
+            index.write(b"%s %s:%d\n" % (key, location, offset))
+            offset += archive.write(_encode_vector(vector))
+        index.flush()
+        archive.flush()
+        # An earlier scp's offsets would point into the middle of the new vectors.
+        scp.unlink(missing_ok=True)
+
+
+def _encode_vector(vector: NDArray[Any]) -> bytes:
+    if vector.ndim != 1:
+        raise ValueError(f"Expected a vector, not an array of shape {vector.shape}.")
+    return _VECTOR_HEADER + struct.pack("<i", len(vector)) + np.asarray(vector, "<f4").tobytes()
