@@ -11,8 +11,9 @@ from xvecflow.backend.backend import Backend
 from xvecflow.backend.evaluation import read_choice
 from xvecflow.config.model_card import read_features
 from xvecflow.corpus.datasets.listing import list_dataset
+from xvecflow.corpus.trials.ids import DatasetIds
 from xvecflow.corpus.trials.lists import read_trials
-from xvecflow.corpus.trials.resolved import Roster, resolve
+from xvecflow.corpus.trials.resolved import resolve
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.quantise import expand, quantise
@@ -29,7 +30,7 @@ def compare(system: Path, dataset: Path, trials: Path) -> None:
     error, spread = (np.concatenate(rounded) - np.concatenate(exact)), np.concatenate(exact).std()
     print(f"error: {error.std() / spread:.2%} of the deviation, at most {abs(error).max():.3f}")
 
-    roster = Roster(str(dataset), {each.id: each.speaker for each in utterances})
+    roster = DatasetIds(str(dataset), {each.id: each.speaker for each in utterances})
     listed = resolve(read_trials(trials), roster, roster)
     rows = {each.id: row for row, each in enumerate(utterances)}
     enroll, test = (

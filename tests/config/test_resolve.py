@@ -10,7 +10,7 @@ from xvecflow.config import gpu
 from xvecflow.config.presets import pin_preset
 from xvecflow.config.reference import page_text, schema_text
 from xvecflow.config.resolve import resolve_config
-from xvecflow.config.yaml_files import plain, read_yaml
+from xvecflow.config.yaml_files import read_yaml, to_plain_dicts
 from xvecflow.errors import InputError
 
 CONFIG = Path(__file__).parents[2] / "config"
@@ -136,7 +136,7 @@ def test_absurd_nesting_and_aliases_are_refused():
     circular["self"] = circular
     for config in ({"wide": wide}, circular):
         with pytest.raises(InputError, match="nested over 20 deep or holds over 100,000"):
-            plain(config, "my.yaml")
+            to_plain_dicts(config, "my.yaml")
 
 
 def test_the_reference_and_schema_are_current():

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from xvecflow.corpus.datasets.fingerprint import fingerprint, remember, survey
+from xvecflow.corpus.datasets.fingerprint import fingerprint, record_checksums, scan_files
 from xvecflow.corpus.datasets.listing import list_dataset
 from xvecflow.errors import InputError
 
@@ -19,9 +19,9 @@ def corpus(tmp_path):
 def name_of(folder):
     """Name the audio as a run does, and then remember it as the run's first job does."""
     utterances = list_dataset(folder, allow_commands=True).utterances
-    found, memory = survey(utterances), folder.parent / "memory"
+    found, memory = scan_files(utterances), folder.parent / "memory"
     name = fingerprint(found, memory)
-    remember(utterances, found.state, memory, "corpus")
+    record_checksums(utterances, found.state, memory, "corpus")
     return name
 
 
@@ -65,7 +65,7 @@ def test_a_file_that_a_command_reads_is_watched(corpus):
 
 def test_a_change_after_the_run_began_stops_it(corpus):
     utterances = list_dataset(corpus).utterances
-    state = survey(utterances).state
+    state = scan_files(utterances).state
     (corpus / "a/1.wav").write_text("other audio")
     with pytest.raises(InputError, match="corpus: has changed since this run began"):
-        remember(utterances, state, corpus.parent / "memory", "corpus")
+        record_checksums(utterances, state, corpus.parent / "memory", "corpus")

@@ -8,8 +8,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from xvecflow.corpus.trials.ids import DatasetIds
 from xvecflow.corpus.trials.lists import read_lists, read_trials
-from xvecflow.corpus.trials.resolved import Roster, resolve
+from xvecflow.corpus.trials.resolved import resolve
 from xvecflow.errors import InputError
 from xvecflow.formats import lists
 from xvecflow.formats.digests import digest
@@ -87,7 +88,7 @@ def test_a_long_list_keeps_its_cells_and_hash(tmp_path, labelled, odd):
     listed, _, content = read_lists(tmp_path / "trials", None)
     assert (list(listed.enroll), list(listed.test), listed.labels) == (enroll, test, labels)
     assert content == digest([enroll, test, labels], {})
-    roster = Roster("all", dict.fromkeys([*test, *enroll], ""))
+    roster = DatasetIds("all", dict.fromkeys([*test, *enroll], ""))
     side = resolve(listed, roster, roster).enroll
     assert side.names == list(dict.fromkeys(enroll))
     assert side.of_trial.dtype == np.int64
@@ -96,6 +97,6 @@ def test_a_long_list_keeps_its_cells_and_hash(tmp_path, labelled, odd):
 
 def test_an_unknown_id_is_named_at_its_first_line(tmp_path):
     (tmp_path / "trials").write_text("enroll test\n" + "a b\n" * 9000 + "a c\n" * 2)
-    roster = Roster("all", {"a": "", "b": ""})
+    roster = DatasetIds("all", {"a": "", "b": ""})
     with pytest.raises(InputError, match="line 9002: 'c' is not in"):
         resolve(read_trials(tmp_path / "trials"), roster, roster)

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from xvecflow.corpus.selection import Selection, members
+from xvecflow.corpus.selection import Selection, selected_rows
 
 HOLDERS = [
     SimpleNamespace(
@@ -18,7 +18,7 @@ X, Y = Selection(source="x"), Selection(source="y")
 
 def ids(selection):
     names = [name for holder in HOLDERS for name in holder.utterances]
-    return "".join(np.array(names)[np.concatenate(members(selection, HOLDERS))])
+    return "".join(np.array(names)[np.concatenate(selected_rows(selection, HOLDERS))])
 
 
 def test_a_union_holds_each_utterance_once_in_any_order():

@@ -28,7 +28,7 @@ from xvecflow.training.losses import classify
 def test_only_what_was_tried_is_on_by_default(settings, device, dtype, mode):
     settings = TrainSettings(**settings)
     assert resolve_gpu_step(settings, torch.device(device), dtype) == mode
-    assert settings.of_result() == {}
+    assert settings.cache_key_fields() == {}
 
 
 @pytest.mark.parametrize("broken", [False, True])

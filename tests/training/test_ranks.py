@@ -44,7 +44,7 @@ def test_the_shares_make_up_the_batch_and_differ_by_one_at_most(count, spare):
 def test_each_rank_needs_two_chunks_and_ranks_decide_no_result():
     with pytest.raises(InputError, match=r"batch_size \(7\) is shared among 4 ranks.* 8 or more"):
         validate(TrainSettings, {"batch_size": 7, "ranks": 4}, "my.yaml")
-    assert TrainSettings(batch_size=8, ranks=4).of_result() == {"batch_size": 8}
+    assert TrainSettings(batch_size=8, ranks=4).cache_key_fields() == {"batch_size": 8}
 
 
 def test_dropout_differs_by_seed_rank_and_step(monkeypatch):

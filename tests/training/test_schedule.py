@@ -88,7 +88,10 @@ def test_impossible_schedules_are_refused(settings, message):
 
 def test_settings_with_no_effect_stay_out_of_the_key():
     idle = {"subcenters": 3, "momentum": 0.5, "final_batch_size": 64, "batch_warmup": 0.1}
-    assert TrainSettings(**idle, spec_augment={"max_bins": 3}, dev_utterances=0).of_result() == {}
+    assert (
+        TrainSettings(**idle, spec_augment={"max_bins": 3}, dev_utterances=0).cache_key_fields()
+        == {}
+    )
     active = idle | {"loss": "am", "optimizer": "sgd", "final_batch_size": 65, "average": 0.1}
     active["spec_augment"] = {"time_masks": 1}
-    assert TrainSettings(**active).of_result() == active
+    assert TrainSettings(**active).cache_key_fields() == active

@@ -7,9 +7,9 @@ from projects import QUICK, ROOT, voices
 
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.resolve import resolve_config
-from xvecflow.corpus.datasets.fingerprint import survey
+from xvecflow.corpus.datasets.fingerprint import scan_files
 from xvecflow.corpus.datasets.listing import SourceSettings, list_source
-from xvecflow.corpus.datasets.stage import follow_moved_audio, list_audio, whereabouts
+from xvecflow.corpus.datasets.stage import follow_moved_audio, list_audio, locations_digest
 from xvecflow.corpus.trials.stage import resolve_trials
 from xvecflow.errors import InputError
 from xvecflow.features.stage import compute_features
@@ -31,9 +31,9 @@ def ids(tmp_path, monkeypatch):
 def start_run(path):
     source = SourceSettings(path=path)
     listing = list_source(source)
-    state = survey(listing.utterances).state
+    state = scan_files(listing.utterances).state
     if TABLES[0].exists():
-        follow_moved_audio(source, whereabouts(listing), state, *TABLES)
+        follow_moved_audio(source, locations_digest(listing), state, *TABLES)
     else:
         list_audio(source, *TABLES, state, Path("memory"))
 

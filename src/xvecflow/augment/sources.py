@@ -8,7 +8,7 @@ from typing import Literal
 
 from xvecflow.audio.source import AudioSource
 from xvecflow.config.augment import Corruption
-from xvecflow.corpus.datasets.fingerprint import remember
+from xvecflow.corpus.datasets.fingerprint import record_checksums
 from xvecflow.corpus.datasets.folder import audio_files
 from xvecflow.corpus.utterances import Utterance, write_utterances
 from xvecflow.errors import InputError
@@ -76,5 +76,5 @@ def list_clips(
     """List the files of an augmentation folder, and record their checksums."""
     clips = clips_of(kind, folder)
     if state and memory:
-        remember(clips, state, memory, str(folder))
+        record_checksums(clips, state, memory, str(folder))
     write_utterances(table, clips)

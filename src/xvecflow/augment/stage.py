@@ -9,7 +9,7 @@ from xvecflow.audio.source import UnusableAudio
 from xvecflow.augment.augmenter import Augmenter, SpeedGroup
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.features import FeatureSettings
-from xvecflow.corpus.datasets.fingerprint import Unchanged
+from xvecflow.corpus.datasets.fingerprint import ChangeCheck
 from xvecflow.corpus.selection import Selection
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError
@@ -48,7 +48,7 @@ def augment_shard(
     talkers = [utterance for utterance in listed if utterance.id not in skipped]
     copy_writer = _CopyWriter(features, Augmenter(augment, features.sample_rate, talkers), regions)
     utterances = share_of(listed, shard, len(clean))
-    unchanged = Unchanged(table, utterances)
+    unchanged = ChangeCheck(table, utterances)
     with write_shard(output, stored.source, features.dim, "byte") as writer:
         for utterance in utterances:
             if utterance.id not in skipped:

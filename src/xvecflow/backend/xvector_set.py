@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xvecflow.arrays import Float64s
 from xvecflow.backend.products import Index
 from xvecflow.backend.statistics import Counts
-from xvecflow.corpus.selection import Selection, members
+from xvecflow.corpus.selection import Selection, selected_rows
 from xvecflow.corpus.trials.resolved import Side
 from xvecflow.errors import InputError
 from xvecflow.formats.xvectors import XvectorShard
@@ -32,7 +32,7 @@ class Xvectors(NamedTuple):
 class XvectorSet:
     def __init__(self, shards: Sequence[Path], dataset: Selection, layer: str) -> None:
         opened = [XvectorShard(path) for path in shards]
-        masks = members(dataset, opened)
+        masks = selected_rows(dataset, opened)
         self._parts = [(each, mask) for each, mask in zip(opened, masks, strict=True) if mask.any()]
         self._layer = layer
         if not self._parts:

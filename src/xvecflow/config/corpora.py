@@ -86,13 +86,13 @@ def _require_set(unset: list[str], unused: set[str], origin: str) -> None:
 
 
 def _require_present(used: dict[str, list[str]], given: dict[str, str], origin: str) -> None:
-    faults = []
+    problems = []
     for name in filter(KNOWN_CORPORA.__contains__, used):
         paths = dict.fromkeys([given[name], *used[name]])
         if absent := [path for path in paths if not os.path.exists(path)]:  # noqa: PTH110
-            faults.append(
+            problems.append(
                 f"{origin}: corpora.{name}: there is no {absent[0]}. "
                 f"The folder should hold {KNOWN_CORPORA[name]}."
             )
-    if faults:
-        raise InputError("\n".join(faults))
+    if problems:
+        raise InputError("\n".join(problems))

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from xvecflow.config.base import Settings
 
-MOST_ARCHIVES = 100_000
+MAX_ARCHIVES = 100_000
 
 
 class EgsSettings(Settings):
@@ -22,7 +22,7 @@ class EgsSettings(Settings):
     """The most examples that an archive holds."""
     passes: float = Field(4.0, gt=0, le=10_000)
     """Epochs' worth of examples to draw. Longer training goes through them again."""
-    archives: int | None = Field(None, ge=1, le=MOST_ARCHIVES)
+    archives: int | None = Field(None, ge=1, le=MAX_ARCHIVES)
     """Instead of `passes`: exactly this many full archives."""
     speaker_balance: float = Field(1.0, ge=0, le=1)
     """At 1 every speaker gets as many examples; at 0, in proportion to their speech."""

@@ -13,7 +13,7 @@ NO_GPU = (
 )
 
 
-def means_gpu(device: str) -> bool:
+def uses_gpu(device: str) -> bool:
     return device == "cuda" or (device == "auto" and gpu_count() > 0)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from xvecflow.config.gpu import means_gpu
+from xvecflow.config.gpu import uses_gpu
 from xvecflow.config.yaml_files import read_yaml
 from xvecflow.formats.atomic import write_text
 from xvecflow.formats.versioned import Format, damaged
@@ -34,7 +34,7 @@ def choose_preset(requested: str, device: str, folder: Path, pin: Path) -> Prese
         return Preset(requested, str(pinned.get("preset", requested)), pinned["values"])
     name = requested
     if requested == "auto":
-        name = "full" if means_gpu(device) else "small"
+        name = "full" if uses_gpu(device) else "small"
     return Preset(requested, name, read_yaml(folder / f"{name}.yaml"))
 
 

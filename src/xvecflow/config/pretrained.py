@@ -21,7 +21,7 @@ def is_import(model: Any) -> bool:
     return isinstance(model, dict) and model.get("import") is not None
 
 
-def without_recipe(
+def drop_training_settings(
     models: dict[str, Any], written: dict[str, Any], top: dict[str, Any], origin: str
 ) -> dict[str, Any]:
     """Leave imported models only the settings that can apply to them.
@@ -66,7 +66,7 @@ def with_optional_data(config: Config, written: dict[str, Any]) -> Config:
     return config.model_copy(update={"models": models})
 
 
-def require_data_of_backends(config: Config, origin: str) -> None:
+def require_backend_data(config: Config, origin: str) -> None:
     """For back ends that the user asked for. A preset's are left out where they have no data."""
     bare = [name for name, model in config.models.items() if not model.data]
     lacking = [
@@ -196,6 +196,6 @@ def _reading(key: str) -> Iterator[None]:
         yield
     except InputError as error:
         # No rule would make these files again.
-        fault, deleting, _ = str(error).partition(" Delete it")
+        problem, deleting, _ = str(error).partition(" Delete it")
         fix = " Copy the model's folder again." if deleting else ""
-        raise InputError(f"{key}: {fault}{fix}") from error
+        raise InputError(f"{key}: {problem}{fix}") from error

@@ -10,15 +10,15 @@ from xvecflow.config.corpora import expand_corpora
 from xvecflow.config.datasets import Part, TrialSettings
 from xvecflow.config.presets import Preset, choose_preset
 from xvecflow.config.pretrained import (
+    drop_training_settings,
     inherit,
     only_evaluates,
-    require_data_of_backends,
+    require_backend_data,
     with_optional_data,
-    without_recipe,
 )
 from xvecflow.config.schema import Config, ModelSettings, Recipe
 from xvecflow.config.validation import validate
-from xvecflow.config.yaml_files import merge, plain, read_yaml
+from xvecflow.config.yaml_files import merge, read_yaml, to_plain_dicts
 from xvecflow.errors import InputError, did_you_mean
 
 DEFAULT_MODEL = "default"
@@ -41,7 +41,7 @@ def resolve_config(
     on_cluster: bool = False,
 ) -> tuple[Config, Preset]:
     """Lay the user's values over the preset, and each model's over those."""
-    values = expand_corpora(_without_blanks(plain(written, origin)), origin)
+    values = expand_corpora(_without_blanks(to_plain_dicts(written, origin)), origin)
     if "datasets" not in values:
         values = read_yaml(config_folder / "demo.yaml") | values
     preset = _preset_of(values, origin, config_folder / "presets", pin, on_cluster)
@@ -49,16 +49,16 @@ def resolve_config(
     names_backends = "backends" in values
     if isinstance(models, dict):
         filled = {name: _model_over(preset, values, model) for name, model in models.items()}
-        models = inherit(without_recipe(filled, own, values, origin), own, values, origin)
+        models = inherit(drop_training_settings(filled, own, values, origin), own, values, origin)
     values = _over_preset(preset, values)
     values["backends"] = _name_kinds(values.get("backends", {}))
-    # Validated without the models, so that a fault is named once and where it stands.
+    # Validated without the models, so that a problem is named once and where it stands.
     validate(Config, values, origin)
     config = _split_single_dataset(validate(Config, values | {"models": models}, origin))
     config = with_optional_data(config, own)
     check_references(config, origin)
     if names_backends:
-        require_data_of_backends(config, origin)
+        require_backend_data(config, origin)
     return config, preset
 
 

@@ -136,7 +136,7 @@ class TrainSettings(Settings):
     def largest_batch_size(self) -> int:
         return self.final_batch_size or self.batch_size
 
-    def of_result(self) -> dict[str, Any]:
+    def cache_key_fields(self) -> dict[str, Any]:
         """Return the changed values that decide what is learnt, not where or how safely."""
         unused = ["device", "gpu_step", "checkpoint_minutes", "scratch", "ranks", "dev_utterances"]
         if self.loss == "softmax":

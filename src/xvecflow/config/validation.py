@@ -10,17 +10,17 @@ from xvecflow.errors import InputError, did_you_mean
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_MOST_FAULTS = 5
+_MAX_PROBLEMS = 5
 
 
 def validate(model: type[Model], values: object, origin: str) -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        faults = [f"{origin}: {_describe(model, fault)}" for fault in error.errors()]
-    if len(faults) > _MOST_FAULTS:
-        faults[_MOST_FAULTS:] = [f"... and {len(faults) - _MOST_FAULTS} more."]
-    raise InputError("\n".join(faults))
+        problems = [f"{origin}: {_describe(model, problem)}" for problem in error.errors()]
+    if len(problems) > _MAX_PROBLEMS:
+        problems[_MAX_PROBLEMS:] = [f"... and {len(problems) - _MAX_PROBLEMS} more."]
+    raise InputError("\n".join(problems))
 
 
 def nested_model(annotation: Any) -> type[BaseModel] | None:
@@ -34,30 +34,30 @@ def holds_names(annotation: Any) -> bool:
     return get_origin(annotation) is dict
 
 
-def _describe(root: type[BaseModel], fault: ErrorDetails) -> str:
-    path = [str(part) for part in fault["loc"] if part != "[key]"]
+def _describe(root: type[BaseModel], problem: ErrorDetails) -> str:
+    path = [str(part) for part in problem["loc"] if part != "[key]"]
     key = ".".join(path) or "the config"
-    if fault["type"] == "extra_forbidden":
+    if problem["type"] == "extra_forbidden":
         return f"{key}: unknown key.{_suggest_key(root, path)}"
-    if fault["type"] == "missing":
+    if problem["type"] == "missing":
         return f"{key}: is missing. Add it."
-    if fault["loc"][-1:] == ("[key]",):
+    if problem["loc"][-1:] == ("[key]",):
         return f"{key}: names become folders, so use up to 100 letters, digits and _ . + -"
-    if fault["type"] == "value_error":
-        return f"{key}: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
-    return f"{key}: {_expectation(fault)}, not {repr(fault['input'])[:60]}."
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
+    return f"{key}: {_expectation(problem)}, not {repr(problem['input'])[:60]}."
 
 
-def _expectation(fault: ErrorDetails) -> str:
-    if fault["type"] in ("model_type", "dict_type"):
+def _expectation(problem: ErrorDetails) -> str:
+    if problem["type"] in ("model_type", "dict_type"):
         return "should hold 'key: value' pairs"
-    if fault["type"] == "tuple_type":
+    if problem["type"] == "tuple_type":
         return "should be a list in [brackets]"
-    if fault["type"] in ("too_short", "string_too_short"):
+    if problem["type"] in ("too_short", "string_too_short"):
         return "should hold something"
-    if fault["type"] == "string_type":
+    if problem["type"] == "string_type":
         return "should be text (put numbers in quotes)"
-    return fault["msg"].removeprefix("Input ")
+    return problem["msg"].removeprefix("Input ")
 
 
 def _suggest_key(root: type[BaseModel], path: list[str]) -> str:

@@ -10,8 +10,8 @@ import yaml
 from xvecflow.errors import InputError
 from xvecflow.formats.text import read_text, read_utf8
 
-MOST_DEPTH = 20
-MOST_VALUES = 100_000
+MAX_DEPTH = 20
+MAX_VALUES = 100_000
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -49,7 +49,7 @@ def _parse(text: str, path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: is not YAML that can be read. Check its syntax.") from error
     if not isinstance(content, dict):
         raise InputError(f"{path}: should hold 'key: value' lines.")
-    return plain(content, str(path))
+    return to_plain_dicts(content, str(path))
 
 
 def read_configs(files: Sequence[Path], assignments: Sequence[str]) -> dict[str, Any]:
@@ -57,26 +57,26 @@ def read_configs(files: Sequence[Path], assignments: Sequence[str]) -> dict[str,
     layers = [read_config(file) for file in files]
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
-        fault = InputError(f"--config {assignment}: should be KEY=VALUE, with the value in YAML.")
+        problem = InputError(f"--config {assignment}: should be KEY=VALUE, with the value in YAML.")
         if not equals:
-            raise fault
+            raise problem
         try:
             layers.append({key: yaml.safe_load(value)})
         except yaml.YAMLError as error:
-            raise fault from error
+            raise problem from error
     return reduce(merge, layers, {})
 
 
 def read_inline(flag: str, text: str | None) -> dict[str, Any]:
     """Read a mapping that is given as a flag's value."""
-    fault = InputError(f"{flag}: should be YAML, as in '{{key: value, other: value}}'.")
+    problem = InputError(f"{flag}: should be YAML, as in '{{key: value, other: value}}'.")
     try:
         content = yaml.load(text or "{}", _StrictLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise fault from error
+        raise problem from error
     if not isinstance(content, dict):
-        raise fault
-    return plain(content, flag)
+        raise problem
+    return to_plain_dicts(content, flag)
 
 
 def merge(below: Any, over: Any) -> Any:
@@ -86,16 +86,16 @@ def merge(below: Any, over: Any) -> Any:
     return below | {key: merge(below.get(key), value) for key, value in over.items()}
 
 
-def plain(config: Mapping[Any, Any], origin: str) -> dict[str, Any]:
+def to_plain_dicts(config: Mapping[Any, Any], origin: str) -> dict[str, Any]:
     """Copy a config into plain dicts with text keys, refusing one of absurd depth or size."""
-    budget = MOST_VALUES
+    budget = MAX_VALUES
 
     def copy(value: Any, depth: int) -> Any:
         nonlocal budget
         budget -= 1
-        if depth > MOST_DEPTH or budget < 0:
+        if depth > MAX_DEPTH or budget < 0:
             raise InputError(
-                f"{origin}: is nested over {MOST_DEPTH} deep or holds over {MOST_VALUES:,} "
+                f"{origin}: is nested over {MAX_DEPTH} deep or holds over {MAX_VALUES:,} "
                 "values. Look for a YAML alias that repeats itself."
             )
         if isinstance(value, Mapping):

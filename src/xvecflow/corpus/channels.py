@@ -10,7 +10,7 @@ from xvecflow.formats.table import Column, Table
 
 logger = logging.getLogger(__name__)
 
-HOW_TO_WRITE = "channels count from 1, or are A and B."
+CHANNEL_HINT = "channels count from 1, or are A and B."
 
 _LETTERS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 _NUMBER = re.compile(r"0*([1-9]\d{0,3})([.,]0*)?([eE]\+0+)?")
@@ -45,12 +45,12 @@ def channel_column(
         if unknown:
             logger.warning(
                 "%s: the column '%s' is not used, since it has values like '%s', and %s",
-                *(path, heading, unknown[0], HOW_TO_WRITE),
+                *(path, heading, unknown[0], CHANNEL_HINT),
             )
         return None
     if unknown:
         row = column[:].index(unknown[0])
-        raise error(row, f"{heading} is '{unknown[0]}'. In a list, {HOW_TO_WRITE}")
+        raise error(row, f"{heading} is '{unknown[0]}'. In a list, {CHANNEL_HINT}")
     return column
 
 

@@ -17,14 +17,14 @@ _NEIGHBOURS = 100
 _LONGEST_COMPARED = 500
 
 
-def composed(name: str) -> str:
+def normalize_accents(name: str) -> str:
     """Join accents to their letters, which macOS stores apart."""
     return unicodedata.normalize("NFC", name)
 
 
 def speaker_names(table: "Table", cells: Sequence[str]) -> list[str]:
     """Return a column of speakers in one normal form, warning of likely slips of the hand."""
-    names = {cell: composed(cell) for cell in dict.fromkeys(cells)}
+    names = {cell: normalize_accents(cell) for cell in dict.fromkeys(cells)}
     spellings: dict[str, str] = {}
     for cell, name in names.items():
         first = spellings.setdefault(unicodedata.normalize("NFKC", name).lower().rstrip("."), name)

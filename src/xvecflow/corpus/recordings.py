@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from xvecflow.audio.source import AUDIO_SUFFIXES
-from xvecflow.corpus.channels import HOW_TO_WRITE, parse_channel, side_id, split_side_id
-from xvecflow.corpus.names import composed
+from xvecflow.corpus.channels import CHANNEL_HINT, parse_channel, side_id, split_side_id
+from xvecflow.corpus.names import normalize_accents
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
 from xvecflow.formats.rttm import Span, Turn
@@ -40,7 +40,7 @@ class Recording(BaseModel):
     """None for all of it."""
 
     @property
-    def speakers_heard(self) -> set[str]:
+    def reference_speakers(self) -> set[str]:
         """Those of the reference who speak between `start` and `end`."""
         end = math.inf if self.end is None else self.end
         return {t.speaker for t in self.reference or () if t.end > self.start and t.start < end}
@@ -109,13 +109,17 @@ def by_side(
     values: Mapping[str, list[Item]], names: Iterable[str], file: object
 ) -> dict[str, list[Item]]:
     """Rename what was read by channel. The column counts only for recordings that have sides."""
-    sided = {whole for whole, side in map(split_side_id, map(composed, names)) if side is not None}
+    sided = {
+        whole
+        for whole, side in map(split_side_id, map(normalize_accents, names))
+        if side is not None
+    }
     found: dict[str, list[Item]] = {}
     for key, items in values.items():
         name, _, cell = key.rpartition("@ch") if items else (key, "", "")
-        if items and composed(name) in sided:
+        if items and normalize_accents(name) in sided:
             if (channel := parse_channel(cell)) is None:
-                raise InputError(f"{file}: '{name}' has the channel '{cell}', but {HOW_TO_WRITE}")
+                raise InputError(f"{file}: '{name}' has the channel '{cell}', but {CHANNEL_HINT}")
             name = side_id(name, channel)
         found[name] = sorted(found.get(name, []) + items)
     return found

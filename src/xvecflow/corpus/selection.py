@@ -28,15 +28,15 @@ class Selection(Settings):
         return list(dict.fromkeys(source for part in self.parts for source in part.sources()))
 
     @property
-    def most_utterances(self) -> int | None:
+    def max_utterances(self) -> int | None:
         """The bound that `longest` sets, if any."""
-        bounds = [part.most_utterances for part in self.parts]
+        bounds = [part.max_utterances for part in self.parts]
         of_parts = sum(filter(None, bounds)) if all(bounds) else None
         return min(filter(None, (self.longest, of_parts)), default=None)
 
     @property
-    def has_cuts(self) -> bool:
-        return bool(self.exclude_speakers or self.longest or any(p.has_cuts for p in self.parts))
+    def has_filters(self) -> bool:
+        return bool(self.exclude_speakers or self.longest or any(p.has_filters for p in self.parts))
 
 
 class CopyChoice(Settings):
@@ -49,7 +49,7 @@ class CopyChoice(Settings):
     """Only those of this dataset's utterances."""
 
 
-class Holder(Protocol):
+class StoredUtterances(Protocol):
     """Clean utterances of one source: a shard of features or of x-vectors."""
 
     @property
@@ -62,32 +62,34 @@ class Holder(Protocol):
     def seconds(self) -> NDArray[np.float64]: ...
 
 
-def members(selection: Selection, holders: Sequence[Holder]) -> list[NDArray[np.bool_]]:
-    """Return a mask for each holder. No utterance may be in two of them."""
-    masks = [np.full(len(each.seconds), each.source == selection.source) for each in holders]
+def selected_rows(
+    selection: Selection, shards: Sequence[StoredUtterances]
+) -> list[NDArray[np.bool_]]:
+    """Return a mask for each shard. No utterance may be in two of them."""
+    masks = [np.full(len(each.seconds), each.source == selection.source) for each in shards]
     for part in selection.parts:
-        masks = [a | b for a, b in zip(masks, members(part, holders), strict=True)]
+        masks = [a | b for a, b in zip(masks, selected_rows(part, shards), strict=True)]
     if excluded := set(selection.exclude_speakers):
-        for holder, mask in zip(holders, masks, strict=True):
-            mask &= np.array([speaker not in excluded for speaker in holder.speakers], dtype=bool)
+        for shard, mask in zip(shards, masks, strict=True):
+            mask &= np.array([speaker not in excluded for speaker in shard.speakers], dtype=bool)
     if selection.longest is not None:
-        _keep_longest(selection.longest, holders, masks)
+        _keep_longest(selection.longest, shards, masks)
     return masks
 
 
-def _keep_longest(count: int, holders: Sequence[Holder], masks: list[NDArray[np.bool_]]) -> None:
-    seconds = np.concatenate(
-        [each.seconds[mask] for each, mask in zip(holders, masks, strict=True)]
-    )
+def _keep_longest(
+    count: int, shards: Sequence[StoredUtterances], masks: list[NDArray[np.bool_]]
+) -> None:
+    seconds = np.concatenate([each.seconds[mask] for each, mask in zip(shards, masks, strict=True)])
     if len(seconds) <= count:
         return
     shortest = np.partition(seconds, -count)[-count]
     # Ids break ties, so that sharding does not.
     tied = []
-    for number, (holder, mask) in enumerate(zip(holders, masks, strict=True)):
-        if len(rows := np.flatnonzero(mask & (holder.seconds == shortest))):
-            ids = holder.utterances
+    for number, (shard, mask) in enumerate(zip(shards, masks, strict=True)):
+        if len(rows := np.flatnonzero(mask & (shard.seconds == shortest))):
+            ids = shard.utterances
             tied += [(ids[row], number, row) for row in rows.tolist()]
-        mask &= holder.seconds > shortest
+        mask &= shard.seconds > shortest
     for _, number, row in sorted(tied)[: count - np.count_nonzero(seconds > shortest)]:
         masks[number][row] = True

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self, TypeVar
 
 from xvecflow.config.datasets import FROM_REFERENCE, RttmSettings
 from xvecflow.corpus.channels import split_side_id
-from xvecflow.corpus.names import composed
+from xvecflow.corpus.names import normalize_accents
 from xvecflow.corpus.recordings import Recording, by_side, group_recordings, write_recordings
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError
@@ -86,15 +86,15 @@ def annotate(
     """`by_channel` is for a dataset with `channel: each`, and annotations that were read so."""
     grouped = group_recordings(utterances, by_channel)
     recordings = [recording for recording, _ in grouped]
-    places = {composed(name): n for n, (_, names) in enumerate(grouped) for name in names}
+    places = {normalize_accents(name): n for n, (_, names) in enumerate(grouped) for name in names}
     annotations = annotations.of_sides(places, settings) if by_channel else annotations
     turns = _matched(annotations.turns, places, settings.reference)
     scored = _matched(annotations.scored, places, settings.uem)
     counts = _matched(annotations.counts, places, counts_file(settings))
     for written in annotations.turns:
         # So that other tools can score our RTTM against the same reference.
-        if composed(written) in places:
-            recordings[places[composed(written)]].name = written
+        if normalize_accents(written) in places:
+            recordings[places[normalize_accents(written)]].name = written
     if by_channel:
         _require_sides_apart(recordings, turns, settings.reference)
     for n, recording in enumerate(recordings):
@@ -103,7 +103,7 @@ def annotate(
             recording.reference, recording.scored = turns.get(n, []), scored.get(n)
         if settings.speakers == FROM_REFERENCE:
             annotated = recording.model_copy(update={"reference": turns.get(n)})
-            recording.speakers = len(annotated.speakers_heard) or None
+            recording.speakers = len(annotated.reference_speakers) or None
         else:
             recording.speakers = (
                 settings.speakers if type(settings.speakers) is int else counts.get(n)
@@ -147,12 +147,12 @@ def _matched(
 ) -> dict[int, Value]:
     found: dict[int, Value] = {}
     for name, value in values.items():
-        place = places.get(composed(name))
+        place = places.get(normalize_accents(name))
         if place in found:
             raise InputError(f"{file}: '{name}' is a second name for one recording. Use one.")
         if place is not None:
             found[place] = value
-    unknown = [name for name in values if composed(name) not in places]
+    unknown = [name for name in values if normalize_accents(name) not in places]
     if unknown and not found:
         raise InputError(
             f"{file}: names none of its dataset's recordings: it has names like '{unknown[0]}', "

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.config.egs import MOST_ARCHIVES, EgsSettings
+from xvecflow.config.egs import MAX_ARCHIVES, EgsSettings
 from xvecflow.errors import InputError
 
 Examples = NDArray[np.int32]
@@ -31,10 +31,10 @@ def plan_archives(settings: EgsSettings, frames: int) -> ArchiveSizes:
         return ArchiveSizes(settings.archives, settings.examples_per_archive, lengths)
     per_length = math.ceil(settings.passes * frames / sum(lengths))
     archives_per_length = math.ceil(per_length / settings.examples_per_archive)
-    if archives_per_length * count > MOST_ARCHIVES:
+    if archives_per_length * count > MAX_ARCHIVES:
         raise InputError(
             f"egs.examples_per_archive: {settings.examples_per_archive} would make "
-            f"{archives_per_length * count:,} archives, and the limit is {MOST_ARCHIVES:,}. "
+            f"{archives_per_length * count:,} archives, and the limit is {MAX_ARCHIVES:,}. "
             "Raise it, or lower egs.passes."
         )
     return ArchiveSizes(

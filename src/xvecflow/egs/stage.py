@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from xvecflow.config.egs import EgsSettings
-from xvecflow.corpus.selection import Selection, members
+from xvecflow.corpus.selection import Selection, selected_rows
 from xvecflow.egs.folder import (
     HELD_OUT,
     TRAIN_SUBSET,
@@ -30,7 +30,7 @@ def make_egs(
 ) -> None:
     """Write shuffled archives that index the feature shards, clean ones first."""
     shards = [Shard(path) for path in clean + augmented]
-    pool = build_pool(shards, members(data, shards[: len(clean)]), egs)
+    pool = build_pool(shards, selected_rows(data, shards[: len(clean)]), egs)
     frames = int(pool.frames.sum())
     layout = plan_archives(egs, frames)
     sampler = Sampler(

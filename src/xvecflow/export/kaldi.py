@@ -6,7 +6,7 @@ from pathlib import Path
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.pretrained import NNET3
 from xvecflow.errors import InputError
-from xvecflow.formats.atomic import filling, write_text
+from xvecflow.formats.atomic import atomic_folder, write_text
 from xvecflow.formats.kaldi_nnet3 import Fields, write_nnet3
 from xvecflow.formats.keys import encode_key
 from xvecflow.models.extract_config import format_extract_config
@@ -63,7 +63,7 @@ def export_kaldi(system: Path, folder: Path) -> list[str]:
     smallest = max(card.min_chunk_size, graph.receptive_field)
     largest = min(card.max_chunk_size, graph.max_chunk)
     weights = weights_by_node(network)
-    with filling(folder) as scratch:
+    with atomic_folder(folder) as scratch:
         write_network(scratch / NNET3, graph, weights)
         write_front_end(scratch / "conf", described.features)
         files = write_kaldi_backend(scratch, described.backend) if described.backend else []

@@ -11,7 +11,7 @@ import numpy as np
 
 from xvecflow.config.model_card import read_card
 from xvecflow.config.training import Device, Precision
-from xvecflow.corpus.selection import CopyChoice, Selection, members
+from xvecflow.corpus.selection import CopyChoice, Selection, selected_rows
 from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor, Int8Extractor
 from xvecflow.features.store import Shard
@@ -90,7 +90,7 @@ def _selected(selection: Selection, clean: Sequence[Path], source: str) -> set[s
     shards = [Shard(path) for path in clean]
     return {
         utterance
-        for shard, mask in zip(shards, members(selection, shards), strict=True)
+        for shard, mask in zip(shards, selected_rows(selection, shards), strict=True)
         if shard.source == source
         for utterance in compress(shard.utterances, mask)
     }

@@ -13,9 +13,10 @@ from xvecflow.corpus.datasets.summary import (
 )
 from xvecflow.corpus.recordings import read_recordings
 from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.trials.ids import DatasetIds
 from xvecflow.corpus.trials.lists import TrialList
 from xvecflow.corpus.trials.maker import MadeTrials, make_conversation_trials, make_trials
-from xvecflow.corpus.trials.resolved import Roster, resolve
+from xvecflow.corpus.trials.resolved import resolve
 from xvecflow.corpus.utterances import COLUMNS, to_row
 from xvecflow.errors import InputError
 from xvecflow.features.usable import find_usable
@@ -98,7 +99,7 @@ def make_trial_list(
 ) -> None:
     """Make a balanced list from the usable utterances of the dataset called `name`."""
     utterances = find_usable(dataset, tables, shards).utterances
-    roster = Roster(name, {each.id: each.speaker for each in utterances})
+    roster = DatasetIds(name, {each.id: each.speaker for each in utterances})
     _write_list(make_trials(utterances, name), roster, roster, output, text)
 
 
@@ -120,13 +121,15 @@ def make_conversation_list(
                 "Add 'list: FILE'."
             )
         if each.reference is not None:
-            talks[each.utterances[0]] = each.speakers_heard
-    enrolled = Roster("", {each.id: each.speaker for each in utterances})
+            talks[each.utterances[0]] = each.reference_speakers
+    enrolled = DatasetIds("", {each.id: each.speaker for each in utterances})
     made = make_conversation_trials(utterances, talks, name)
-    _write_list(made, enrolled, Roster(name, dict.fromkeys(talks, "")), output, text)
+    _write_list(made, enrolled, DatasetIds(name, dict.fromkeys(talks, "")), output, text)
 
 
-def _write_list(made: MadeTrials, enroll: Roster, test: Roster, output: Path, text: Path) -> None:
+def _write_list(
+    made: MadeTrials, enroll: DatasetIds, test: DatasetIds, output: Path, text: Path
+) -> None:
     for note in made.notes:
         logger.warning("%s", note)
     lines = zip(made.labels, map(encode_key, made.enroll), map(encode_key, made.test), strict=True)

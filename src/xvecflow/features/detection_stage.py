@@ -7,7 +7,7 @@ from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.features import VadSettings
 from xvecflow.corpus.channels import split_side_id
-from xvecflow.corpus.datasets.fingerprint import Unchanged
+from xvecflow.corpus.datasets.fingerprint import ChangeCheck
 from xvecflow.corpus.recordings import group_recordings
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError
@@ -38,7 +38,7 @@ def detect_speech(
         write_regions(output, {each.id: marked[each.id] for each in utterances})
         return
     assert vad is not None
-    loader, unchanged, found = AudioLoader(sample_rate), Unchanged(table, utterances), {}
+    loader, unchanged, found = AudioLoader(sample_rate), ChangeCheck(table, utterances), {}
     for utterance in utterances:
         try:
             samples = loader.load(utterance.audio).samples

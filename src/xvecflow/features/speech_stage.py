@@ -5,7 +5,7 @@ from pathlib import Path
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.features import FeatureSettings
-from xvecflow.corpus.datasets.fingerprint import Unchanged
+from xvecflow.corpus.datasets.fingerprint import ChangeCheck
 from xvecflow.corpus.utterances import read_utterances
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
@@ -25,7 +25,7 @@ def locate_speech(
     stored, listed = Shard(shard), {each.id: each for each in read_utterances(table)}
     utterances = [listed[name] for name in stored.utterances]
     loader, front_end = AudioLoader(features.sample_rate), FrontEnd(features)
-    unchanged, times = Unchanged(table, utterances), {}
+    unchanged, times = ChangeCheck(table, utterances), {}
     for utterance, frames in zip(utterances, stored.frames, strict=True):
         audio = utterance.audio
         unchanged.check(audio)

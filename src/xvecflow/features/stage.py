@@ -7,7 +7,7 @@ from pathlib import Path
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.features import FeatureSettings
-from xvecflow.corpus.datasets.fingerprint import Unchanged
+from xvecflow.corpus.datasets.fingerprint import ChangeCheck
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
@@ -39,7 +39,7 @@ def compute_features(
     loader = AudioLoader(features.sample_rate, features.highest_frequency)
     front_end = FrontEnd(features)
     utterances = share_of(read_utterances(table), shard, shards)
-    unchanged = Unchanged(table, utterances)
+    unchanged = ChangeCheck(table, utterances)
     with write_shard(output, source, features.dim, encoding) as writer:
         for utterance in utterances:
             try:

@@ -6,7 +6,7 @@ from itertools import compress
 from pathlib import Path
 
 from xvecflow.audio.mixing import SIDES_MIXED
-from xvecflow.corpus.selection import Selection, members
+from xvecflow.corpus.selection import Selection, selected_rows
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.features.store import Shard
 
@@ -28,7 +28,7 @@ def find_usable(dataset: Selection, tables: Sequence[Path], shard_files: Sequenc
     one_each = [shard for shard in shards if shard.path.parent == stores[shard.source]]
     chosen = {
         (shard.source, name)
-        for shard, mask in zip(one_each, members(dataset, one_each), strict=True)
+        for shard, mask in zip(one_each, selected_rows(dataset, one_each), strict=True)
         for name in compress(shard.utterances, mask)
     }
     reasons = {(s.source, name): why for s in shards for name, why in s.skipped.items()}

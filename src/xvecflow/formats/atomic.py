@@ -39,7 +39,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def filling(folder: Path) -> Iterator[Path]:
+def atomic_folder(folder: Path) -> Iterator[Path]:
     """Like `atomic_path`, for a folder that must be new or empty.
 
     One that exists is kept, as it may be the current one, or a mount.

@@ -27,7 +27,7 @@ Doubles = NDArray[np.float64]
 _VECTOR_HEADER = b"\0BFV \x04"
 
 
-def cut_or_damaged(path: Path, detail: str) -> InputError:
+def damaged_copy(path: Path, detail: str) -> InputError:
     return InputError(f"{path}: is truncated or damaged ({detail}). Copy it again.")
 
 
@@ -48,7 +48,7 @@ class StoredArray:
                 flat = np.array(bytes(self.content).split(), dtype=np.float64)
             values = flat.reshape(self.shape)
         except ValueError:
-            raise cut_or_damaged(self.path, "an array is not a table of numbers") from None
+            raise damaged_copy(self.path, "an array is not a table of numbers") from None
         if not (abs(values) <= np.finfo(np.float32).max).all():
             raise InputError(
                 f"{self.path}: holds numbers that are not finite. Copy it again or, if its "
@@ -76,7 +76,7 @@ class KaldiReader:
             return InputError(
                 f"{self.path}: is not {self._what} in Kaldi's format. Check the file."
             )
-        return cut_or_damaged(self.path, f"expected {expected} at byte {self._at:,}")
+        return damaged_copy(self.path, f"expected {expected} at byte {self._at:,}")
 
     def token(self) -> str:
         found = _TOKEN.match(self._content, self._at)
@@ -210,7 +210,7 @@ def read_plda(path: Path) -> tuple[Doubles, Doubles, Doubles]:
     mean, transform, psi = reader.array(1), reader.array(2), reader.array(1)
     reader.expect("</Plda>")
     if transform.shape != (len(psi), len(mean)) or psi.min() < 0:
-        raise cut_or_damaged(path, "its parts do not fit together")
+        raise damaged_copy(path, "its parts do not fit together")
     return mean, transform, psi
 
 

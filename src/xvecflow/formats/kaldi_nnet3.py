@@ -13,7 +13,7 @@ from xvecflow.formats.kaldi_io import (
     KaldiReader,
     StoredArray,
     Value,
-    cut_or_damaged,
+    damaged_copy,
     encode,
 )
 
@@ -46,7 +46,7 @@ class Component:
         return value
 
     def fault(self, field: str) -> InputError:
-        return cut_or_damaged(self.path, f"{self.name} has no valid <{field}>")
+        return damaged_copy(self.path, f"{self.name} has no valid <{field}>")
 
     def _scalar(self, field: str, default: float | None, layouts: dict[int, str]) -> float:
         value = self.fields.get(field, default)

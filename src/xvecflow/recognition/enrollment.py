@@ -5,7 +5,7 @@ from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
 from xvecflow.corpus.datasets.folder import list_folder
-from xvecflow.corpus.names import composed
+from xvecflow.corpus.names import normalize_accents
 from xvecflow.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def list_enrolled(folder: Path) -> dict[str, list[AudioSource]]:
             raise InputError(f"{path}: {reason}. That leaves a speaker with no audio.")
         logger.warning("%s: left out: %s.", path, reason)
     for below in sorted(folder.glob("[!.]*/")):
-        if composed(below.name) not in speakers:
+        if normalize_accents(below.name) not in speakers:
             logger.warning("%s: holds no audio, so nobody of that name is enrolled.", below)
     return speakers
 
@@ -40,4 +40,4 @@ def list_voice(folder: Path) -> list[AudioSource]:
 
 def _speaker_of(name: str) -> str:
     first, slash, _ = name.partition("/")
-    return composed(first if slash else Path(first).stem)
+    return normalize_accents(first if slash else Path(first).stem)

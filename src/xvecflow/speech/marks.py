@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.corpus.names import composed
+from xvecflow.corpus.names import normalize_accents
 from xvecflow.corpus.recordings import by_side
 from xvecflow.errors import InputError
 from xvecflow.formats.keys import decode_key
@@ -34,12 +34,12 @@ def read_marks(path: Path, names_by_channel: Iterable[str] | None = None) -> dic
             spans.setdefault(decode_key(cells[1]), []).append(span)
     if not spans:
         raise InputError(f"{path}: marks no speech. Give an RTTM, or lines of '{_SEGMENT_LINE}'.")
-    return {composed(name): joined(each) for name, each in spans.items()}
+    return {normalize_accents(name): joined(each) for name, each in spans.items()}
 
 
 def marks_of(marks: Mapping[str, Regions], names: Iterable[str]) -> Regions | None:
     """Return the marks under the first of a recording's names that has any."""
-    return next((marks[name] for name in map(composed, names) if name in marks), None)
+    return next((marks[name] for name in map(normalize_accents, names) if name in marks), None)
 
 
 def within(regions: Regions, audio: AudioSource) -> Regions:

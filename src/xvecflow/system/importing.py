@@ -9,7 +9,7 @@ from xvecflow.backend.evaluation import SYSTEM_FILE, Choice, write_choice
 from xvecflow.config.model_card import HISTORY, write_description
 from xvecflow.diarization.segmentation.source import stored_segmentation
 from xvecflow.diarization.system_file import FOR_PUBLISHED, write_diarization
-from xvecflow.formats.atomic import copy_file, filling, write_text
+from xvecflow.formats.atomic import atomic_folder, copy_file, write_text
 from xvecflow.models.embedder import Embedder
 from xvecflow.models.extract_config import format_extract_config
 from xvecflow.models.folder import copy_model
@@ -58,7 +58,7 @@ def import_system(
 
     It is uncalibrated unless `source` is a calibrated system of ours.
     """
-    with filling(folder) as scratch:
+    with atomic_folder(folder) as scratch:
         described = describe_import(source, features)
         write_model(described, scratch, trust_code)
         for warning in described.scoring_warnings:

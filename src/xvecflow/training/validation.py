@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from xvecflow.corpus.selection import Selection, members
+from xvecflow.corpus.selection import Selection, selected_rows
 from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
 from xvecflow.egs.batches import Batches
 from xvecflow.errors import InputError
@@ -97,7 +97,9 @@ def open_dev_trials(dev: DevList | None, max_utterances: int) -> DevTrials | Non
 def _locate(side: Side, selection: Selection, shards: list[Shard]) -> _Locations:
     """Find each id's utterances in the shards, leaving out audio that was skipped."""
     locations: dict[str, _Location] = {}
-    for number, (shard, mask) in enumerate(zip(shards, members(selection, shards), strict=True)):
+    for number, (shard, mask) in enumerate(
+        zip(shards, selected_rows(selection, shards), strict=True)
+    ):
         ids = shard.utterances
         locations |= {ids[row]: (number, row) for row in np.flatnonzero(mask).tolist()}
     return [[locations[each] for each in name if each in locations] for name in side.utterances]

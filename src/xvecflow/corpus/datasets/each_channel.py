@@ -11,7 +11,7 @@ from pathlib import Path
 
 from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.corpus.channels import side_id
-from xvecflow.corpus.datasets.fingerprint import files_of, stamp_of
+from xvecflow.corpus.datasets.fingerprint import file_stamp, source_files
 from xvecflow.corpus.utterances import Listing, Utterance
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest
@@ -94,7 +94,7 @@ def _channel_counts(
         known = read_json(memory, CHANNEL_COUNTS_FORMAT)["counts"] if memory else {}
     distinct = {audio.location: audio for audio in audios}
     keys = {
-        location: digest(location, [stamp_of(path) for path in files_of(audio)])
+        location: digest(location, [file_stamp(path) for path in source_files(audio)])
         for location, audio in distinct.items()
     }
     new = [audio for location, audio in distinct.items() if not known.get(keys[location])]

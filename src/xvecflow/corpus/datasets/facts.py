@@ -6,13 +6,13 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.corpus.datasets.fingerprint import fingerprint, survey
-from xvecflow.corpus.datasets.stage import whereabouts
+from xvecflow.corpus.datasets.fingerprint import fingerprint, scan_files
+from xvecflow.corpus.datasets.stage import locations_digest
 from xvecflow.corpus.utterances import Listing
 from xvecflow.formats.digests import digest
 
 # For audio of which nothing can be read yet: about a VoxCeleb utterance.
-USUAL_SECONDS = 8.0
+TYPICAL_SECONDS = 8.0
 
 _SAMPLE = 300
 
@@ -49,16 +49,16 @@ def facts_of_listing(listing: Listing, name: str) -> Facts:
         speakers=sorted({each.speaker for each in utterances} - {""}),
         unlabelled=next((each.id for each in utterances if not each.speaker), None),
         multichannel=listing.multichannel,
-        whereabouts=whereabouts(listing),
+        whereabouts=locations_digest(listing),
         left_out=digest([row[0] for row in listing.left_out]),
         seconds=sum(lengths) if len(lengths) == len(utterances) else None,
         sample=[each.audio for each in sample],
     )
 
 
-def look_at(listing: Listing, memory: Path) -> Facts:
+def scan_audio(listing: Listing, memory: Path) -> Facts:
     """Add what the files' sizes and times say."""
-    found = survey(listing.utterances)
+    found = scan_files(listing.utterances)
     facts = facts_of_listing(listing, fingerprint(found, memory))
     facts.state = found.state
     audio = (each.audio for each in listing.utterances)

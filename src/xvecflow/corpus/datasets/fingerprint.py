@@ -31,7 +31,7 @@ class Stamp(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class FileScan:
     stamps: list[Stamp]
     shape: str
     """A hash of the labels, times and file sizes: what touching or moving leaves alone."""
@@ -39,21 +39,21 @@ class Survey:
     """A hash of the shape with the files' paths and modification times."""
 
 
-def survey(utterances: Sequence[Utterance]) -> Survey:
+def scan_files(utterances: Sequence[Utterance]) -> FileScan:
     numbers: dict[str, int] = {}
     rows = []
     for each in utterances:
         audio = each.audio
-        files = [numbers.setdefault(path, len(numbers)) for path in files_of(audio)]
+        files = [numbers.setdefault(path, len(numbers)) for path in source_files(audio)]
         command = audio.location if audio.is_command else ""
         cut = (audio.start, audio.end, audio.channel)
         rows.append((each.id, each.speaker, each.session, *cut, command, files))
-    stamps = [stamp_of(path) for path in numbers]
+    stamps = [file_stamp(path) for path in numbers]
     shape = digest(rows, [stamp.size for stamp in stamps])
-    return Survey(stamps, shape, digest(shape, stamps))
+    return FileScan(stamps, shape, digest(shape, stamps))
 
 
-def fingerprint(found: Survey, memory: Path) -> str:
+def fingerprint(found: FileScan, memory: Path) -> str:
     """Return the name under which `memory` knows this audio, or else a new one."""
     folder = memory / found.shape
     alias = folder / f"{found.state}.alias"
@@ -68,21 +68,23 @@ def fingerprint(found: Survey, memory: Path) -> str:
     return found.state
 
 
-def remember(utterances: Sequence[Utterance], state: str, memory: Path, origin: str) -> None:
+def record_checksums(
+    utterances: Sequence[Utterance], state: str, memory: Path, origin: str
+) -> None:
     """Record the checksums of audio that was in the given `state` when the run began."""
-    found = survey(utterances)
+    found = scan_files(utterances)
     is_new = fingerprint(found, memory) == state
     record = memory / found.shape / f"{state}.json"
     files = []
     if is_new and not record.exists():
         files = [(*stamp, _checksum(stamp.path)) for stamp in found.stamps]
-    if found.state != state or [stamp_of(stamp.path) for stamp in found.stamps] != found.stamps:
+    if found.state != state or [file_stamp(stamp.path) for stamp in found.stamps] != found.stamps:
         raise InputError(f"{origin}: has changed since this run began. Repeat the command.")
     if files:
         write_json(record, CHECKSUMS_FORMAT, {"files": files})
 
 
-def files_of(audio: AudioSource) -> list[str]:
+def source_files(audio: AudioSource) -> list[str]:
     if not audio.is_command:
         return [audio.location]
     try:
@@ -92,7 +94,7 @@ def files_of(audio: AudioSource) -> list[str]:
     return [word for word in words if os.path.isfile(word)]  # noqa: PTH113 (never raises)
 
 
-def stamp_of(path: str) -> Stamp:
+def file_stamp(path: str) -> Stamp:
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path for each of a million files is slow)
     except (OSError, ValueError):
@@ -119,11 +121,11 @@ def write_stamps(table: Path, stamps: list[Stamp]) -> None:
     write_tsv(table.with_name(_STAMPS), Stamp._fields, stamps)
 
 
-class Unchanged:
+class ChangeCheck:
     """Checks nothing for a table with no stamps beside it: that audio is not watched."""
 
     def __init__(self, table: Path, utterances: Iterable[Utterance]) -> None:
-        wanted = {path for utterance in utterances for path in files_of(utterance.audio)}
+        wanted = {path for utterance in utterances for path in source_files(utterance.audio)}
         file = table.with_name(_STAMPS)
         self._stamps = {
             row["path"]: Stamp(row["path"], int(row["size"]), int(row["modified"]))
@@ -132,8 +134,8 @@ class Unchanged:
         }
 
     def check(self, audio: AudioSource) -> None:
-        for path in files_of(audio):
-            if path in self._stamps and stamp_of(path) != self._stamps[path]:
+        for path in source_files(audio):
+            if path in self._stamps and file_stamp(path) != self._stamps[path]:
                 raise InputError(
                     f"{path}: has changed or gone since this run began. Repeat the command."
                 )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from xvecflow.audio.source import AUDIO_SUFFIXES, AudioSource
 from xvecflow.corpus.datasets.paths import absolute
-from xvecflow.corpus.names import composed
+from xvecflow.corpus.names import normalize_accents
 from xvecflow.corpus.utterances import Listing, Utterance
 from xvecflow.errors import InputError
 
@@ -40,7 +40,7 @@ def list_speakers(folder: Path, speakers: set[str], channel: int | None) -> List
 def _listing(walk: "_Walk", channel: int | None) -> Listing:
     utterances = []
     for prefix, names in walk.audio.items():
-        speaker, _, session = composed(prefix[:-1]).partition("/")
+        speaker, _, session = normalize_accents(prefix[:-1]).partition("/")
         for name in names:
             audio = AudioSource(walk.root + prefix + name, channel=channel)
             utterances.append(Utterance(prefix + name, speaker, session, audio))

@@ -7,9 +7,14 @@ from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
 from xvecflow.corpus import columns
-from xvecflow.corpus.channels import HOW_TO_WRITE, parse_channel
+from xvecflow.corpus.channels import CHANNEL_HINT, parse_channel
 from xvecflow.corpus.columns import read_spans
-from xvecflow.corpus.datasets.paths import REFUSED_COMMAND, bases_of, locate, spelled_on_disk
+from xvecflow.corpus.datasets.paths import (
+    REFUSED_COMMAND,
+    base_folders,
+    locate_files,
+    normalize_slashes,
+)
 from xvecflow.corpus.names import nearest_id, refuse_duplicates, speaker_names
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
@@ -61,7 +66,7 @@ def recording_channels(folder: Path) -> dict[str, int]:
     channels = {}
     for row, (recording, cell) in enumerate(zip(recordings, cells, strict=True)):
         if (channel := parse_channel(cell)) is None:
-            raise table.error(row, f"channel is '{cell}'. Here, {HOW_TO_WRITE}")
+            raise table.error(row, f"channel is '{cell}'. Here, {CHANNEL_HINT}")
         channels[recording] = channel
     return channels
 
@@ -105,9 +110,9 @@ def _read_wav_scp(path: Path, allow_commands: bool) -> _Recordings:
         raise table.error(piped.index(True), REFUSED_COMMAND)
     if "|" in entries:
         raise table.error(entries.index("|"), "the command is empty. Fill it in.")
-    bases = bases_of(table)
-    paths = ["" if entry.endswith("|") else spelled_on_disk(entry, bases) for entry in entries]
-    files = locate(table, paths, first_wins=True)
+    bases = base_folders(table)
+    paths = ["" if entry.endswith("|") else normalize_slashes(entry, bases) for entry in entries]
+    files = locate_files(table, paths, first_wins=True)
     return {
         name: (file or entry[:-1].rstrip(), not file)
         for name, entry, file in zip(ids, entries, files, strict=True)

@@ -15,7 +15,7 @@ from xvecflow.corpus.datasets.folder import list_folder
 from xvecflow.corpus.datasets.kaldi_dir import list_kaldi_dir, recording_channels
 from xvecflow.corpus.datasets.split import split_speakers
 from xvecflow.corpus.datasets.table import list_table
-from xvecflow.corpus.names import composed
+from xvecflow.corpus.names import normalize_accents
 from xvecflow.corpus.recipes.subsets import list_subset, without_subset
 from xvecflow.corpus.recipes.voxceleb import SITW_OVERLAP, voxceleb1_ids
 from xvecflow.corpus.utterances import Listing
@@ -134,5 +134,5 @@ def read_speakers(path: Path) -> list[str]:
             expected = "one speaker a line, or a header that names 'speaker'"
             raise table.wrong_fields(int(wrong.argmax()), expected)
         names = table.column_at(0).names
-    names = list(dict.fromkeys(composed(name) for name in names if name))
+    names = list(dict.fromkeys(normalize_accents(name) for name in names if name))
     return voxceleb1_ids(names, path) if path.name == SITW_OVERLAP else names

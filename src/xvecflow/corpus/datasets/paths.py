@@ -24,26 +24,26 @@ def absolute(path: str) -> str:
     return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
 
 
-def spelled_on_disk(path: str, bases: Sequence[str]) -> str:
+def normalize_slashes(path: str, bases: Sequence[str]) -> str:
     """Turn backslashes into slashes, unless they are part of a file's name."""
     if "\\" in path and not any(os.path.lexists(os.path.join(base, path)) for base in bases):
         return path.replace("\\", "/")
     return path
 
 
-def bases_of(table: "Table") -> list[str]:
+def base_folders(table: "Table") -> list[str]:
     """Return where relative paths may start: the working directory, then beside the list."""
     here, beside = os.getcwd(), absolute(str(table.path.parent))
     return [here] if os.path.samefile(here, beside) else [here, beside]
 
 
-def locate(table: "Table", written: Sequence[str], *, first_wins: bool) -> list[str]:
+def locate_files(table: "Table", written: Sequence[str], *, first_wins: bool) -> list[str]:
     """Return each row's absolute path; an empty cell stays empty.
 
     A file under both bases is an error unless `first_wins`. A missing file is placed where most
     of the others are, for the loader to report; that all are missing is an error.
     """
-    bases = bases_of(table)
+    bases = base_folders(table)
     in_base = cache(_joined)
 
     @cache

@@ -13,9 +13,9 @@ logger = logging.getLogger(__name__)
 
 Part = Literal["train", "dev", "test"]
 PARTS: tuple[Part, ...] = ("train", "dev", "test")
-FEWEST_SPEAKERS = 2
+MIN_SPEAKERS = 2
 """In each part."""
-MOST_HELD_OUT = 100
+MAX_HELD_OUT = 100
 """Speakers in dev, and in test."""
 
 _OWN_SETS = "or give separate datasets for training and testing"
@@ -59,11 +59,11 @@ def _held_out_size(counts: Counter[str]) -> int:
     # Only speakers with several utterances count, so that training keeps most of those too.
     tenth = (sum(count > 1 for count in counts.values()) + 5) // 10
     small_corpus = min(4, len(counts) // 6)
-    return min(MOST_HELD_OUT, max(FEWEST_SPEAKERS, small_corpus, tenth))
+    return min(MAX_HELD_OUT, max(MIN_SPEAKERS, small_corpus, tenth))
 
 
 def _refuse_impossible(counts: Counter[str]) -> None:
-    needed = FEWEST_SPEAKERS * len(PARTS)
+    needed = MIN_SPEAKERS * len(PARTS)
     if not counts:
         cause = "it has no speaker labels. Put each speaker's files in a folder of their own"
     elif len(counts) < needed:

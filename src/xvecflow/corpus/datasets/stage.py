@@ -4,7 +4,7 @@ import logging
 import os
 from pathlib import Path
 
-from xvecflow.corpus.datasets.fingerprint import remember, survey, write_stamps
+from xvecflow.corpus.datasets.fingerprint import record_checksums, scan_files, write_stamps
 from xvecflow.corpus.datasets.listing import SourceSettings, list_source
 from xvecflow.corpus.utterances import MIX, Listing, write_utterances
 from xvecflow.formats.atomic import write_text
@@ -28,12 +28,12 @@ def list_audio(
     """List a folder, Kaldi data directory or table, and record its files' checksums."""
     listing = list_source(source)
     if state and memory:
-        remember(listing.utterances, state, memory, source.path)
+        record_checksums(listing.utterances, state, memory, source.path)
     _write(listing, state, table, left_out)
     logger.info("%s: %d utterances", source.path, len(listing.utterances))
 
 
-def whereabouts(listing: Listing) -> str:
+def locations_digest(listing: Listing) -> str:
     """Hash what the tables say that does not affect features, such as paths and files left out."""
     asked = [MIX] if any(each.audio.mix_is_wanted for each in listing.utterances) else []
     return digest([each.audio.location for each in listing.utterances], listing.left_out, *asked)
@@ -59,5 +59,5 @@ def follow_moved_audio(
 def _write(listing: Listing, state: str | None, table: Path, left_out: Path) -> None:
     write_utterances(table, listing.utterances)
     write_tsv(left_out, SKIPPED_COLUMNS, listing.left_out)
-    write_stamps(table, survey(listing.utterances).stamps if state else [])
-    write_text(table.with_name(_AS_OF), digest(whereabouts(listing), state))
+    write_stamps(table, scan_files(listing.utterances).stamps if state else [])
+    write_text(table.with_name(_AS_OF), digest(locations_digest(listing), state))

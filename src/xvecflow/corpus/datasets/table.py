@@ -6,10 +6,15 @@ from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
 from xvecflow.corpus import columns
-from xvecflow.corpus.channels import HOW_TO_WRITE, parse_channel, side_id
+from xvecflow.corpus.channels import CHANNEL_HINT, parse_channel, side_id
 from xvecflow.corpus.columns import Span, read_spans
-from xvecflow.corpus.datasets.paths import REFUSED_COMMAND, bases_of, locate, spelled_on_disk
-from xvecflow.corpus.names import composed, refuse_duplicates, speaker_names
+from xvecflow.corpus.datasets.paths import (
+    REFUSED_COMMAND,
+    base_folders,
+    locate_files,
+    normalize_slashes,
+)
+from xvecflow.corpus.names import normalize_accents, refuse_duplicates, speaker_names
 from xvecflow.corpus.utterances import MIX, Utterance
 from xvecflow.errors import InputError
 from xvecflow.formats.dialect import Layout, normalize_name
@@ -40,8 +45,8 @@ def list_table(path: Path, allow_commands: bool, channel: int | None) -> list[Ut
     table = read_table(path, _LAYOUT)
     _check_shape(table)
     commands = _commands(table, allow_commands)
-    bases = bases_of(table)
-    paths = [spelled_on_disk(cell, bases) for cell in table.column("path")]
+    bases = base_folders(table)
+    paths = [normalize_slashes(cell, bases) for cell in table.column("path")]
     sources = [command or file for command, file in zip(commands, paths, strict=True)]
     if not all(sources):
         raise table.error(sources.index(""), "the path is empty. Fill it in, or remove the row.")
@@ -50,7 +55,7 @@ def list_table(path: Path, allow_commands: bool, channel: int | None) -> list[Ut
     ids = _ids(table, sources, spans, channels)
     speakers = speaker_names(table, table.column("speaker"))
     sessions = _sessions(table, sources)
-    files = locate(table, paths, first_wins=False)
+    files = locate_files(table, paths, first_wins=False)
     audios = [
         AudioSource(command or file, start, end, channel if own is None else own, bool(command))
         for command, file, (start, end), own in zip(commands, files, spans, channels, strict=True)
@@ -105,7 +110,7 @@ def _channels(table: Table) -> list[int | None]:
     for cell, channel in meanings.items():
         # The workflow's own tables say 'mix', and may be given back as a dataset.
         if channel is None and cell not in ("", MIX):
-            raise table.error(cells.index(cell), f"channel is '{cell}'. In a table, {HOW_TO_WRITE}")
+            raise table.error(cells.index(cell), f"channel is '{cell}'. In a table, {CHANNEL_HINT}")
     return [meanings[cell] for cell in cells]
 
 
@@ -133,6 +138,6 @@ def _part_name(span: Span, channel: int | None) -> str:
 
 def _sessions(table: Table, sources: list[str]) -> list[str]:
     if "session" in table.positions:
-        return [composed(cell) for cell in table.column("session")]
+        return [normalize_accents(cell) for cell in table.column("session")]
     # Stretches of one file come from one recording session.
     return sources if "start" in table.positions else [""] * len(sources)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from xvecflow.corpus import columns
 from xvecflow.corpus.channels import channels_by_line
 from xvecflow.corpus.columns import read_spans
-from xvecflow.corpus.names import composed, speaker_names
+from xvecflow.corpus.names import normalize_accents, speaker_names
 from xvecflow.errors import InputError
 from xvecflow.formats.dialect import Cells, Layout, is_file_name
 from xvecflow.formats.lists import read_table
@@ -142,7 +142,7 @@ def read_assisted_enrollments(path: Path) -> Enrollments:
     for index, row in enumerate(rows):
         if len(row) != len(_ASSIST_COLUMNS) or not all(row):
             raise table.wrong_fields(index, expected)
-        models.setdefault(composed(row[0]), []).append((row[1], table.lines[index]))
+        models.setdefault(normalize_accents(row[0]), []).append((row[1], table.lines[index]))
     spans = read_spans(table, [row[2] for row in rows], [row[3] for row in rows])
     lines = zip(table.lines, spans, strict=True)
     marks = {line: (start, end or math.inf) for line, (start, end) in lines}

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from xvecflow.audio.source import AUDIO_SUFFIXES, AudioSource
 from xvecflow.corpus.channels import side_id, split_side_id
 from xvecflow.corpus.datasets.each_channel import readable_channel_count
-from xvecflow.corpus.names import composed, nearest_id
+from xvecflow.corpus.names import nearest_id, normalize_accents
 from xvecflow.errors import InputError
 from xvecflow.formats.dialect import TITLE_HINT
 from xvecflow.formats.keys import decode_key
 
 _SEVERAL = -1
-_MOST_SHOWN = 3
+_MAX_SHOWN = 3
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -24,7 +24,7 @@ def _normal(name: str) -> str:
     if not name.isascii():
         # A name on disk that is not UTF-8 reads as Windows-1252 in a list.
         name = _RAW_BYTE.sub(lambda byte: _as_windows_1252(byte[0]), name)
-        name = composed(name)
+        name = normalize_accents(name)
     return name.replace("\\", "/").removeprefix("./")
 
 
@@ -105,10 +105,10 @@ class IdResolver:
     def _ambiguity(self, written: str, key: str, rule: int) -> str:
         keys = map(_RULES[rule][1], self._normal_ids)
         matches = [name for name, other in zip(self._ids, keys, strict=True) if other == key]
-        shown = ", ".join(f"'{name}'" for name in matches[:_MOST_SHOWN])
+        shown = ", ".join(f"'{name}'" for name in matches[:_MAX_SHOWN])
         return (
             f"'{written}' fits {len(matches)} utterances of the dataset '{self._dataset}': "
-            f"{shown}{', ...' * (len(matches) > _MOST_SHOWN)}. Write the whole id."
+            f"{shown}{', ...' * (len(matches) > _MAX_SHOWN)}. Write the whole id."
         )
 
     def _advice(self, name: str, line: int) -> str:
@@ -121,10 +121,10 @@ class IdResolver:
         return nearest_id(name, self._ids) or example + TITLE_HINT * (line == 1)
 
 
-class Roster(NamedTuple):
+class DatasetIds(NamedTuple):
     """The ids that one side of a list may name."""
 
-    dataset: str
+    name: str
     speakers: Mapping[str, str]
     """The speaker of each id."""
     audio: Mapping[str, AudioSource] = {}
@@ -134,10 +134,10 @@ class Roster(NamedTuple):
 class UtteranceFinder:
     """The channels of a recording go by its id, so that a bare file name is unique among both."""
 
-    def __init__(self, roster: Roster) -> None:
-        self.roster = roster
+    def __init__(self, dataset: DatasetIds) -> None:
+        self.dataset = dataset
         self._sides: dict[str, dict[int, str]] = {}
-        recordings = dict.fromkeys(roster.speakers)
+        recordings = dict.fromkeys(dataset.speakers)
         for each in [each for each in recordings if "@ch" in each]:
             name, channel = split_side_id(each)
             if channel is not None:
@@ -145,12 +145,12 @@ class UtteranceFinder:
                 del recordings[each]
                 recordings[name] = None
         self._names = list(recordings)
-        self._resolver = IdResolver(self._names, roster.dataset)
+        self._resolver = IdResolver(self._names, dataset.name)
         self._checked: set[tuple[str, int]] = set()
 
     def find(self, written: str, channel: int | None, origin: Path, line: int) -> str:
         """Return the id of what line `line` of `origin` names. `channel` counts from 0."""
-        if channel is None and written in self.roster.speakers:
+        if channel is None and written in self.dataset.speakers:
             return written
         name, in_id = split_side_id(written)
         if in_id is not None and self._resolver.find(written, origin, line) is not None:
@@ -162,12 +162,12 @@ class UtteranceFinder:
         if position is None:
             return self._kaldi_side(name, channel, origin, line)
         found, place = self._names[position], f"{origin}, line {line}"
-        sides, is_whole = self._sides.get(found, {}), found in self.roster.speakers
+        sides, is_whole = self._sides.get(found, {}), found in self.dataset.speakers
         if channel is None:
             if not is_whole:
                 raise InputError(
                     f"{place}: '{written}' has several channels in the dataset "
-                    f"'{self.roster.dataset}'. Say which in a column 'side' (for a trial's first "
+                    f"'{self.dataset.name}'. Say which in a column 'side' (for a trial's first "
                     f"id, 'enroll_side'), or write '{side_id(written, min(sides))}'."
                 )
             return found
@@ -176,7 +176,7 @@ class UtteranceFinder:
             if channel not in sides:
                 present = " and ".join(str(each + 1) for each in sorted(sides))
                 raise InputError(
-                    f"{claim}, of which the dataset '{self.roster.dataset}' has only channel "
+                    f"{claim}, of which the dataset '{self.dataset.name}' has only channel "
                     f"{present}. Correct the side."
                 )
             return sides[channel]
@@ -190,17 +190,17 @@ class UtteranceFinder:
         letter = "" if channel is None else "AB"[channel : channel + 1]
         for suffix in (f"-{letter}", f"_{letter}") if letter else ():
             for each in (name + suffix, name + suffix.lower()):
-                if each in self.roster.speakers:
+                if each in self.dataset.speakers:
                     return each
         raise self._resolver.unknown(name, origin, line)
 
     def _check_side(self, found: str, channel: int, claim: str) -> None:
-        audio = self.roster.audio.get(found)
+        audio = self.dataset.audio.get(found)
         if audio is None:
             return
         if audio.channel not in (None, channel):
             raise InputError(
-                f"{claim}, but the dataset '{self.roster.dataset}' reads its channel "
+                f"{claim}, but the dataset '{self.dataset.name}' reads its channel "
                 f"{(audio.channel or 0) + 1}. Correct the side, or the dataset's 'channel'."
             )
         # Kaldi's commands choose the side themselves, and the id then says which.

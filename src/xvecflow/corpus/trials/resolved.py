@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.corpus.channels import pair_up, parse_channel
-from xvecflow.corpus.names import composed
+from xvecflow.corpus.names import normalize_accents
 from xvecflow.corpus.trials.enrollments import Enrollments
-from xvecflow.corpus.trials.ids import Roster, UtteranceFinder
+from xvecflow.corpus.trials.ids import DatasetIds, UtteranceFinder
 from xvecflow.corpus.trials.lists import TrialList
 from xvecflow.errors import InputError, did_you_mean
 from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
@@ -21,8 +21,6 @@ from xvecflow.formats.scores import SidedIds
 from xvecflow.formats.table import Column
 from xvecflow.formats.tsv import gc_paused
 from xvecflow.formats.versioned import Format
-
-__all__ = ["TRIALS_FORMAT", "ResolvedTrials", "Roster", "Side", "resolve"]
 
 TRIALS_FORMAT = Format("trials", 1)
 
@@ -93,7 +91,7 @@ class ResolvedTrials:
 
 @gc_paused()
 def resolve(
-    trials: TrialList, enroll: Roster, test: Roster, enrollments: Enrollments | None = None
+    trials: TrialList, enroll: DatasetIds, test: DatasetIds, enrollments: Enrollments | None = None
 ) -> ResolvedTrials:
     first = UtteranceFinder(enroll)
     second = first if test is enroll else UtteranceFinder(test)
@@ -126,7 +124,7 @@ def _resolve_side(
     return Side(
         column.names,
         utterances,
-        [finder.roster.speakers[each[0]] for each in utterances],
+        [finder.dataset.speakers[each[0]] for each in utterances],
         column.codes,
         np.array(marks, dtype=np.float64) if marks else None,
         cells if any(channels) else None,
@@ -140,16 +138,16 @@ def _enrolled(
     enrollments: Enrollments,
 ) -> tuple[list[list[str]], list[Span]]:
     """A side in the trial list serves those of a model's utterances that have none of their own."""
-    models = {composed(name): each for name, each in enrollments.models.items()}
+    models = {normalize_accents(name): each for name, each in enrollments.models.items()}
     sides = {line: side for line, side in enrollments.channels.items() if side is not None}
     utterances, marks = [], []
     for name, side, line in lines:
-        if composed(name) not in models:
+        if normalize_accents(name) not in models:
             raise InputError(
                 f"{path}, line {line}: the model '{name}' is not in {enrollments.path}."
                 + (did_you_mean(name, models) or " Add it there.")
             )
-        named = models[composed(name)]
+        named = models[normalize_accents(name)]
         marks += [enrollments.marks[at] for _, at in named] if enrollments.marks else []
         utterances.append(
             [finder.find(each, sides.get(at, side), enrollments.path, at) for each, at in named]

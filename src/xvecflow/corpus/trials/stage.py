@@ -3,8 +3,9 @@
 import logging
 from pathlib import Path
 
+from xvecflow.corpus.trials.ids import DatasetIds
 from xvecflow.corpus.trials.lists import named_channels, read_lists
-from xvecflow.corpus.trials.resolved import Roster, resolve
+from xvecflow.corpus.trials.resolved import resolve
 from xvecflow.corpus.utterances import from_row
 from xvecflow.errors import InputError
 from xvecflow.formats.tsv import gc_paused, read_tsv
@@ -32,17 +33,17 @@ def resolve_trials(
     if content not in (None, found):
         raise InputError(f"{trials}: has changed since this run began. Repeat the command.")
     has_sides = any(named_channels(listed, models))
-    enrolled = tested = _roster(enroll, enroll_tables, has_sides)
+    enrolled = tested = _read_ids(enroll, enroll_tables, has_sides)
     if (test, test_tables) != (enroll, enroll_tables):
-        tested = _roster(test, test_tables, has_sides)
+        tested = _read_ids(test, test_tables, has_sides)
     resolve(listed, enrolled, tested, models).save(output)
     logger.info("%s: %d trials", trials, len(listed.lines))
 
 
-def _roster(dataset: str, tables: list[Path], with_audio: bool) -> Roster:
+def _read_ids(dataset: str, tables: list[Path], with_audio: bool) -> DatasetIds:
     speakers, audio = {}, {}
     for row in (row for table in tables for row in read_tsv(table)):
         speakers[row["utterance"]] = row.get("speaker", "")
         if with_audio and "channel" in row:
             audio[row["utterance"]] = from_row(row).audio
-    return Roster(dataset, speakers, audio)
+    return DatasetIds(dataset, speakers, audio)

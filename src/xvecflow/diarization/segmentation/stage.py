@@ -7,7 +7,7 @@ from pathlib import Path
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.training import Device
-from xvecflow.corpus.datasets.fingerprint import Unchanged
+from xvecflow.corpus.datasets.fingerprint import ChangeCheck
 from xvecflow.corpus.utterances import read_utterances
 from xvecflow.diarization.segmentation.activity import SAMPLE_RATE, write_activities
 from xvecflow.diarization.segmentation.checkpoint import read_network, write_network
@@ -37,7 +37,7 @@ def segment_shard(
 ) -> None:
     """Decode one shard of an utterance table, and store when its local speakers talk."""
     utterances = share_of(read_utterances(table), shard, shards)
-    loader, unchanged, found = AudioLoader(SAMPLE_RATE), Unchanged(table, utterances), {}
+    loader, unchanged, found = AudioLoader(SAMPLE_RATE), ChangeCheck(table, utterances), {}
     with open_device(device) as opened:
         segmenter, started = load_segmenter(model, opened), time.perf_counter()
         for utterance in utterances:

@@ -139,7 +139,7 @@ def _run_node(
 @contextmanager
 def _claimed_gpus(job: TrainingJob) -> Iterator[dict[str, str]]:
     """Claim a GPU for each rank of this node, and yield the variables that show only those."""
-    if not gpu.means_gpu(job.train.device):
+    if not gpu.uses_gpu(job.train.device):
         yield {}
         return
     needed, visible = job.ranks_per_node, gpu.gpu_count()

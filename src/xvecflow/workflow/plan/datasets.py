@@ -10,7 +10,7 @@ from xvecflow.augment.sources import clips_of
 from xvecflow.config.augment import Corruption
 from xvecflow.config.datasets import DatasetSettings, DownloadSettings, SynthesisSettings
 from xvecflow.config.schema import Config
-from xvecflow.corpus.datasets.facts import USUAL_SECONDS, Facts, facts_of_listing
+from xvecflow.corpus.datasets.facts import TYPICAL_SECONDS, Facts, facts_of_listing
 from xvecflow.corpus.datasets.kaldi_dir import RECORDING_CHANNELS
 from xvecflow.corpus.datasets.listing import (
     SourceSettings,
@@ -255,7 +255,7 @@ class AudioInventory:
         facts = Facts(fingerprint=name, whereabouts=digest(str(Path.cwd())))
         if download.hours:
             facts.seconds = 3600 * download.hours
-            facts.utterances = math.ceil(facts.seconds / USUAL_SECONDS)
+            facts.utterances = math.ceil(facts.seconds / TYPICAL_SECONDS)
         return folder, settings, facts
 
     def _shard_count(self, facts: Facts) -> int:

@@ -51,7 +51,7 @@ class Annotated:
     def kept(self) -> list[str]:
         """The dataset's utterances.tsv, if it keeps only part of its sources."""
         table = paths.DATA.format(dataset=self.dataset.name, file="utterances.tsv")
-        return [table] if self.dataset.selection.has_cuts else []
+        return [table] if self.dataset.selection.has_filters else []
 
     @property
     def key(self) -> list[object]:

@@ -73,11 +73,13 @@ class PlannedBackend:
         if self.settings.copies == "none":
             return []
         data, at_all_speeds = self.selection, self.settings.copies == "all"
-        deciding = [shard for key in data.sources() if data.has_cuts for shard in clean[key].shards]
+        deciding = [
+            shard for key in data.sources() if data.has_filters for shard in clean[key].shards
+        ]
         choice = CopyChoice(
             other_speeds=at_all_speeds,
             per_utterance=self.settings.copies_per_utterance,
-            within=data if data.has_cuts else None,
+            within=data if data.has_filters else None,
         )
         return [
             Copies(store, choice, deciding)

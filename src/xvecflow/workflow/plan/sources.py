@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xvecflow.config.datasets import SynthesisSettings
-from xvecflow.corpus.datasets.facts import Facts, look_at
+from xvecflow.corpus.datasets.facts import Facts, scan_audio
 from xvecflow.corpus.datasets.folder import count_audio
 from xvecflow.corpus.datasets.listing import SourceSettings
 from xvecflow.corpus.recipes.subsets import without_subset
@@ -89,7 +89,7 @@ class Dataset:
     @property
     def tables_of_ids(self) -> list[str]:
         """The tables of every id that a trial list may name, including skipped audio."""
-        if not self.selection.has_cuts:
+        if not self.selection.has_filters:
             return self.tables + self.left_out
         files = ("utterances.tsv", "skipped.tsv")
         return [paths.DATA.format(dataset=self.name, file=file) for file in files]
@@ -177,7 +177,7 @@ class AudioScanner:
         ):
             logger.warning("%s is large, so only a real run checks it and its audio.", path)
             return before or Facts(fingerprint=digest(lists, str(path), settings), utterances=count)
-        facts = look_at(list_audio(), paths.CHECKSUM_CACHE)
+        facts = scan_audio(list_audio(), paths.CHECKSUM_CACHE)
         if facts != before:
             _write(record, facts, lists)
         return facts

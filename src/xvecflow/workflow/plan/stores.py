@@ -259,7 +259,11 @@ class Training:
     def name(self) -> str:
         start = [self.init.key] if self.init else []
         return digest(
-            self.egs.key, self.spec.canonical(), self.settings.of_result(), self.revision, *start
+            self.egs.key,
+            self.spec.canonical(),
+            self.settings.cache_key_fields(),
+            self.revision,
+            *start,
         )
 
     @property

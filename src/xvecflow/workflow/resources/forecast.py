@@ -228,7 +228,7 @@ def _dataset_figures(plan: Plan, sizes: Sizes, dataset: Dataset) -> str:
     amount = sizes.cut(total(map(sizes.of_store, own)), dataset.selection, own[0].features)
     return (
         f"{amount.seconds / 3600:,.2f} hours, {len(dataset.speakers):,} speakers, "
-        f"{'about ' * dataset.selection.has_cuts}{amount.utterances:,} utterances"
+        f"{'about ' * dataset.selection.has_filters}{amount.utterances:,} utterances"
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 
-from xvecflow.config.gpu import means_gpu, torch_is_cpu_only
+from xvecflow.config.gpu import torch_is_cpu_only, uses_gpu
 from xvecflow.config.schema import ClusterSettings, Config
 from xvecflow.config.training import TrainSettings
 from xvecflow.workflow.plan import Invocation, Plan
@@ -25,7 +25,7 @@ class Placement:
         self._cluster, self._on_cluster = cluster, on_cluster
 
     def uses_gpu(self, train: TrainSettings) -> bool:
-        return train.device != "cpu" if self._on_cluster else means_gpu(train.device)
+        return train.device != "cpu" if self._on_cluster else uses_gpu(train.device)
 
     def nodes(self, train: TrainSettings) -> int:
         """Return the fewest nodes that share the ranks evenly."""

@@ -11,7 +11,7 @@ from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.features import FeatureSettings
-from xvecflow.corpus.datasets.facts import USUAL_SECONDS, Facts
+from xvecflow.corpus.datasets.facts import TYPICAL_SECONDS, Facts
 from xvecflow.corpus.selection import Selection
 from xvecflow.egs.sampler import ArchiveSizes, plan_archives
 from xvecflow.errors import InputError
@@ -60,7 +60,7 @@ def measure(facts: Facts, features: FeatureSettings) -> Amount:
 
 def _total_seconds(lengths: dict[AudioSource, float], count: int, file_bytes: int | None) -> float:
     if not lengths:
-        return count * USUAL_SECONDS
+        return count * TYPICAL_SECONDS
     if file_bytes:
         # Seconds per byte vary far less than seconds per file.
         sampled_bytes = sum(Path(audio.location).stat().st_size for audio in lengths)
@@ -110,7 +110,7 @@ class Sizes:
         corrupted, per_speed = min(store.augment.copies, most), min(store.augment.copies + 1, most)
         count = corrupted + per_speed * len(speeds)
         stretch, share = corrupted + per_speed * sum(1 / speed for speed in speeds), 1.0
-        if choice.within and (kept := choice.within.most_utterances):
+        if choice.within and (kept := choice.within.max_utterances):
             sources = (self._plan.audio.sources[key] for key in choice.within.sources())
             whole = total(self.of_source(source, store.clean.features) for source in sources)
             share = min(1, kept / whole.utterances)
@@ -144,7 +144,7 @@ class Sizes:
         speakers = {name for source in sources for name in source.facts.speakers or ()}
         kept = 1 - len(speakers & _excluded(selection)) / max(1, len(speakers))
         clean = kept * sum(self.of_source(source, features).utterances for source in sources)
-        longest = min(1, (selection.most_utterances or math.inf) / max(1, clean))
+        longest = min(1, (selection.max_utterances or math.inf) / max(1, clean))
         count, length = kept * longest, kept * min(1, 2 * longest)
         return Amount(
             round(whole.utterances * count), whole.seconds * length, whole.frames * length

@@ -7,7 +7,7 @@ from functools import partial, reduce
 from pathlib import Path
 
 from xvecflow.errors import InputError
-from xvecflow.formats.kaldi_io import cut_or_damaged
+from xvecflow.formats.kaldi_io import damaged_copy
 from xvecflow.formats.kaldi_nnet3 import Component, read_nnet3
 from xvecflow.models.pretrained.kaldi.nnet3_components import (
     STAGES,
@@ -73,7 +73,7 @@ def read_wiring(path: Path) -> Wiring:
         if line.kind == "output-node" and line.options.get("name") == "output":
             output = only_node(_inputs(line, set(nodes)))
     if not inputs or output is None:
-        raise cut_or_damaged(path, "it has no input, or no output that is one node")
+        raise damaged_copy(path, "it has no input, or no output that is one node")
     return Wiring(*inputs.popitem(), nodes, output)
 
 
