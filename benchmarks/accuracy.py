@@ -1,7 +1,7 @@
 """What each technique adds, from Kaldi's settings to the default, and where the gain holds.
 
 A corpus has the folders train, dev, test, accent, accent-unlabelled, noise, music and rirs, and
-the lists dev.txt, test.txt and accent.txt in trials/. Repeating the command goes on with the run.
+the lists dev.txt, test.txt and accent.txt in trials/. Repeating the command resumes the run.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import yaml
-from degraded import WAYS, degrade, split_sounds
+from degraded import DEGRADATIONS, degrade, split_sounds
 from ladder import ACCENT, BACKENDS, IMPORTED, LADDER, LEFT_OUT, NETWORKS, PRESETS, Row, recipes
 from measure import snakemake_command
 
@@ -34,33 +34,33 @@ ROOT = Path(__file__).resolve().parents[1]
 class Table(NamedTuple):
     rows: Sequence[Row]
     lists: tuple[str, ...]
-    """The interval and Cllr are those of the first. With none, the rows are only trained."""
+    """Trial lists. The first gives the interval and Cllr. With none, the rows are only trained."""
 
 
 TABLES = {
-    "ladder": Table((IMPORTED, *LADDER), ("test", "dev", *WAYS)),
+    "ladder": Table((IMPORTED, *LADDER), ("test", "dev", *DEGRADATIONS)),
     "accent": Table(ACCENT, ("accent",)),
     "networks": Table(NETWORKS, ()),
-    "left-out": Table(LEFT_OUT, ("test", "dev", *WAYS)),
+    "left-out": Table(LEFT_OUT, ("test", "dev", *DEGRADATIONS)),
 }
 
 
 def write_config(
     folder: Path, corpus: Path, seeds: int, fraction: float, kaldi_model: Path | None = None
 ) -> None:
-    spoilt, seen = folder / "degraded", folder / "sounds" / "seen"
-    if not (spoilt / f"{WAYS[-1]}.txt").exists():
+    degraded, seen = folder / "degraded", folder / "sounds" / "seen"
+    if not (degraded / f"{DEGRADATIONS[-1]}.txt").exists():
         split_sounds(corpus, seen.parent)
-        degrade(corpus / "test", corpus / "trials/test.txt", seen.with_name("unseen"), spoilt)
+        degrade(corpus / "test", corpus / "trials/test.txt", seen.with_name("unseen"), degraded)
     names = ("train", "dev", "test", "accent", "accent-unlabelled")
     datasets = {name.replace("-", "_"): str(corpus / name) for name in names}
     trials = {name: {"list": str(corpus / "trials" / f"{name}.txt")} for name in names[1:4]}
-    for way in WAYS:
-        trials[way] = {"list": str(spoilt / f"{way}.txt"), "enroll": "test", "test": "degraded"}
+    for kind in DEGRADATIONS:
+        trials[kind] = {"list": str(degraded / f"{kind}.txt"), "enroll": "test", "test": "degraded"}
     sounds = {"noise": seen / "noise", "rirs": seen / "rirs", "music": corpus / "music"}
     config = {
         "preset": "kaldi",
-        "datasets": datasets | {"degraded": str(spoilt / "audio")},
+        "datasets": datasets | {"degraded": str(degraded / "audio")},
         "trials": trials,
         "augment": {name: str(path) for name, path in sounds.items()},
         "train": {"dev_utterances": 0},
@@ -162,7 +162,7 @@ def _figures(runs: list[list[Evaluation]]) -> list[str]:
 
 
 def _work(row: Row, folder: Path, timed: Path, seeds: int) -> list[str]:
-    """The frames trained on, and the minutes that they take at the pace of the run in `timed`."""
+    """The frames trained on, and the minutes that they take at the speed of the run in `timed`."""
     histories = (_history(row, seed) for seed in range(seeds))
     history = next((h for h in histories if (folder / h).exists() and (timed / h).exists()), None)
     if history is None or row is IMPORTED:
@@ -185,7 +185,7 @@ if __name__ == "__main__":
     parser.add_argument("--cores", type=int, default=os.cpu_count())
     parser.add_argument("--jobs-per-gpu", type=int, default=8)
     parser.add_argument("--fraction", type=float, default=1.0, help="of each schedule to train")
-    parser.add_argument("--timed", type=Path, help="another run, whose pace gives the minutes")
+    parser.add_argument("--timed", type=Path, help="another run, whose speed gives the minutes")
     asked = parser.parse_args()
     directory, status = asked.folder.absolute(), 0
     if asked.corpus:

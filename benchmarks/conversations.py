@@ -34,7 +34,7 @@ from xvecflow.metrics.der import total_errors
 from xvecflow.models.weights import load_network
 
 CONDITIONS = ("core-core", "core-multi", "assist-core", "assist-multi")
-WAYS = {
+METHODS = {
     "plain": "No diarization",
     "whole": "Whole recording enrolled",
     "stretch": "Marked stretch enrolled",
@@ -44,7 +44,7 @@ WAYS = {
 
 
 def lists_of(part: str, corpus: Path) -> dict[str, dict]:
-    """Return the lists, named `part-condition-way`."""
+    """Return the lists, named `part-condition-method`."""
     talks, lists = f"{part}-conversations", {}
     for condition in CONDITIONS:
         enrolled, tested = condition.split("-")
@@ -52,20 +52,20 @@ def lists_of(part: str, corpus: Path) -> dict[str, dict]:
         common = {"list": str(corpus / "trials" / f"{file}.txt"), "tune_on": False}
         common["test"] = talks if tested == "multi" else part
         if enrolled == "core":
-            ways = {"plain": {"enroll": part}, "diarized": {"enroll": part, "diarize": ["test"]}}
+            methods = {"plain": {"enroll": part}, "diarized": {"enroll": part, "diarize": ["test"]}}
         else:
             whole = {"enroll": talks, "enrollments": f"{part}-whole.tsv"}
             marks = str(corpus / "trials" / f"{part}-assist-enroll.tsv")
             test_side = {"diarize": ["test"] if tested == "multi" else []}
-            ways = {
+            methods = {
                 "plain": whole,
                 "whole": whole | test_side,
                 "stretch": {"enroll": f"{part}-marked"} | test_side,
                 "diarized": {"enroll": talks, "assist": marks} | test_side,
             }
         tuned = {"stop": "threshold", "tune_on": f"dev-{condition}-threshold"}
-        ways["threshold"] = ways["diarized"] | tuned
-        lists |= {f"{part}-{condition}-{way}": common | each for way, each in ways.items()}
+        methods["threshold"] = methods["diarized"] | tuned
+        lists |= {f"{part}-{condition}-{method}": common | each for method, each in methods.items()}
     return lists
 
 
@@ -97,12 +97,12 @@ def print_error_rates(results: Path, model: str, part: str) -> None:
     rows = (row for row in read_tsv(results / "metrics.tsv") if row["model"] == model)
     eers = {row["trials"]: float(row["eer"]) for row in rows if row["chosen"] == "yes"}
 
-    def eer(condition: str, way: str) -> float | None:
-        return eers.get(f"{part}-{condition}-{way}")
+    def eer(condition: str, method: str) -> float | None:
+        return eers.get(f"{part}-{condition}-{method}")
 
     print(f"\n| EER %, {part} | {' | '.join(CONDITIONS)} |\n|{'---|' * 5}")
-    for way, title in WAYS.items():
-        cells = ("" if (x := eer(each, way)) is None else f"{x:.2f}" for each in CONDITIONS)
+    for method, title in METHODS.items():
+        cells = ("" if (x := eer(each, method)) is None else f"{x:.2f}" for each in CONDITIONS)
         print(f"| {title} | {' | '.join(cells)} |")
     single, multi = eer("core-core", "plain"), eer("core-multi", "diarized")
     print()
@@ -110,14 +110,16 @@ def print_error_rates(results: Path, model: str, part: str) -> None:
     print_beside_target("core-multi, to single-speaker", multi / single, 1.5)
     print_beside_target("core-core, to undiarized", eer("core-core", "diarized") / single, 1.1)
     for condition in CONDITIONS[2:]:
-        for way in ("stretch", "whole"):
-            ratio = eer(condition, "diarized") / eer(condition, way)
-            print_beside_target(f"{condition}, to the {way} enrolled", ratio, 1)
+        for method in ("stretch", "whole"):
+            ratio = eer(condition, "diarized") / eer(condition, method)
+            print_beside_target(f"{condition}, to the {method} enrolled", ratio, 1)
 
 
-def other_stops(results: Path, model: str, audio: Path) -> tuple[float, float, float]:
+def alternative_stopping_rules(
+    results: Path, model: str, audio: Path
+) -> tuple[float, float, float]:
     """From the system folder alone, return the DER with no threshold and with the count known,
-    and the time of diarized extraction over that of plain."""
+    and the ratio of diarized to plain extraction time."""
     system = results / "systems" / model
     choice, features = read_choice(system), read_features(system)
     settings, backend = (
@@ -157,7 +159,7 @@ def print_ders(results: Path, model: str, corpus: Path, part: str) -> None:
     )
     print(f"|{'---|' * 7}")
     for name in [talks, *(["meetings"] if part == "test" else [])]:
-        own, counted, ratios[name] = other_stops(results, model, corpus / name)
+        own, counted, ratios[name] = alternative_stopping_rules(results, model, corpus / name)
         tuned = (rows[name][column] for column in ("der", "missed", "false_alarm", "confusion"))
         print(f"| {name} | {' | '.join(tuned)} | {own:.2f} | {counted:.2f} |")
     print()

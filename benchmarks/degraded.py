@@ -1,4 +1,4 @@
-"""Test speech spoilt in four ways that training has not met."""
+"""Test speech with four kinds of degradation that were not seen in training."""
 
 import shutil
 from pathlib import Path
@@ -14,11 +14,11 @@ from xvecflow.audio.source import AudioSource
 from xvecflow.corpus.datasets.folder import audio_files
 from xvecflow.corpus.datasets.listing import list_dataset
 
-WAYS = ("noise", "rooms", "telephone", "microphone")
+DEGRADATIONS = ("noise", "rooms", "telephone", "microphone")
 
 _RATE, _TELEPHONE_RATE = 16_000, 8_000
 _NOISE_SNR = 5
-# Whole kinds of noise, and the last rooms by name, since one building's are named alike.
+# Held out: whole kinds of noise, and the last rooms by name, as a building's are named alike.
 _HELD_OUT = {"noise": 0.3, "rirs": 0.15}
 
 
@@ -36,7 +36,7 @@ def split_sounds(corpus: Path, folder: Path) -> None:
 
 
 def degrade(dataset: Path, trials: Path, unseen: Path, folder: Path) -> None:
-    """Write the copies as `folder`/audio, and a list for each way whose test side names them."""
+    """Write the copies as `folder`/audio, and a trial list for each kind of degradation."""
     loader, random = AudioLoader(_RATE), np.random.default_rng(0)
     noises, rooms = (
         [loader.load(AudioSource(str(file))).samples for file in audio_files(unseen / kind)]
@@ -44,26 +44,26 @@ def degrade(dataset: Path, trials: Path, unseen: Path, folder: Path) -> None:
     )
     for utterance in list_dataset(dataset).utterances:
         clean = loader.load(utterance.audio).samples
-        spoilt = {
+        degraded = {
             "noise": _noisy(clean, noises[random.integers(len(noises))]),
             "rooms": scipy.signal.fftconvolve(clean, rooms[random.integers(len(rooms))]),
             "telephone": _band_limited(clean),
             "microphone": _recoloured(clean, random),
         }
-        for way, samples in spoilt.items():
-            path = folder / "audio" / _name(utterance.id, way)
+        for kind, samples in degraded.items():
+            path = folder / "audio" / _name(utterance.id, kind)
             path.parent.mkdir(parents=True, exist_ok=True)
             level = min(clean.std() / samples.std(), 0.99 / abs(samples).max())
-            coding = (_TELEPHONE_RATE, "ULAW") if way == "telephone" else (_RATE, "PCM_16")
+            coding = (_TELEPHONE_RATE, "ULAW") if kind == "telephone" else (_RATE, "PCM_16")
             soundfile.write(path, level * samples[: len(clean)], *coding)
     rows = [line.split() for line in trials.read_text().splitlines()]
-    for way in WAYS:
-        lines = (f"{label} {enroll} {_name(test, way)}\n" for label, enroll, test in rows)
-        (folder / f"{way}.txt").write_text("".join(lines))
+    for kind in DEGRADATIONS:
+        lines = (f"{label} {enroll} {_name(test, kind)}\n" for label, enroll, test in rows)
+        (folder / f"{kind}.txt").write_text("".join(lines))
 
 
-def _name(utterance: str, way: str) -> Path:
-    return Path(utterance).with_name(f"{Path(utterance).stem}-{way}.wav")
+def _name(utterance: str, kind: str) -> Path:
+    return Path(utterance).with_name(f"{Path(utterance).stem}-{kind}.wav")
 
 
 def _noisy(clean: Samples, noise: Samples) -> Samples:
@@ -77,7 +77,7 @@ def _band_limited(clean: Samples) -> Samples:
 
 
 def _recoloured(clean: Samples, random: np.random.Generator) -> Samples:
-    """Another microphone: a gain of up to 6 dB either way at every octave, and lines between."""
+    """Simulate another microphone: a gain of up to 6 dB up or down at each octave, interpolated."""
     octaves = np.arange(np.log2(62.5), np.log2(_RATE / 2) + 0.5)
     size = scipy.fft.next_fast_len(len(clean) + _RATE // 10, real=True)
     pitches = np.log2(scipy.fft.rfftfreq(size, 1 / _RATE).clip(1))

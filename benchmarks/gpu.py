@@ -41,7 +41,7 @@ class Timing(NamedTuple):
     spread: float
     """From the slowest round to the fastest, as a share of the median."""
     waiting: float | None
-    """The share of the time that the host spent waiting for a batch."""
+    """The share of the time that the CPU spent waiting for a batch."""
 
 
 Timings = dict[Key, tuple[Timing, float]]

@@ -1,4 +1,4 @@
-"""The loops that the GPU benchmark times. Each is made ready, and then run a round at a time."""
+"""The loops that the GPU benchmark times. Each function returns one that runs a timed round."""
 
 import itertools
 import time
@@ -23,12 +23,12 @@ from xvecflow.training.schedule import StepValues
 _VALUES = StepValues(learning_rate=0.001, margin=0.2, averaging_weight=0.0, loss_weight=1.0)
 
 
-class Done(NamedTuple):
+class RoundResult(NamedTuple):
     frames: int
     seconds_waiting: float | None = None
 
 
-Round = Callable[[], Done]
+Round = Callable[[], RoundResult]
 
 
 def our_training(work: Workload, name: str, device: torch.device, gpu_step: str) -> Round:
@@ -39,7 +39,7 @@ def our_training(work: Workload, name: str, device: torch.device, gpu_step: str)
         stored.at_step(step)
     batches = prefetch(lambda n: HostBatch.of(stored.at_step(n), device), itertools.count(), device)
 
-    def run() -> Done:
+    def run() -> RoundResult:
         frames, waited, total = 0, 0.0, torch.zeros(2, device=device)
         for _ in range(work.steps):
             asked = time.perf_counter()
@@ -49,7 +49,7 @@ def our_training(work: Workload, name: str, device: torch.device, gpu_step: str)
             frames += batch.levels.shape[:2].numel()
         if not total.isfinite().all():
             raise ArithmeticError(f"{name} diverged with gpu_step: {gpu_step}")
-        return Done(frames, waited)
+        return RoundResult(frames, waited)
 
     return run
 
@@ -62,7 +62,7 @@ def plain_training(work: Workload, name: str, device: torch.device, autocast: bo
     steps = range(2 * work.lengths)
     batches = [HostBatch.of(stored.at_step(step), device).to_device(device) for step in steps]
 
-    def run() -> Done:
+    def run() -> RoundResult:
         for features, speakers in batches:
             optimiser.zero_grad()
             with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
@@ -70,7 +70,7 @@ def plain_training(work: Workload, name: str, device: torch.device, autocast: bo
             loss.backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)
             optimiser.step()
-        return Done(sum(features.shape[:2].numel() for features, _ in batches))
+        return RoundResult(sum(features.shape[:2].numel() for features, _ in batches))
 
     return run
 
@@ -81,9 +81,9 @@ def our_extraction(work: Workload, name: str, device: torch.device) -> Round:
         Network(graph), XconfigSpec.of(graph).choose_layers(["auto"], name), device
     )
 
-    def run() -> Done:
+    def run() -> RoundResult:
         list(extractor.extract(recordings))
-        return Done(sum(map(len, recordings)))
+        return RoundResult(sum(map(len, recordings)))
 
     return run
 
@@ -97,11 +97,11 @@ def plain_extraction(
     # Singly it is slow, and a few of each length are enough.
     batches = _of_one_length(recordings) if batched else [[each] for each in recordings[:68]]
 
-    def run() -> Done:
+    def run() -> RoundResult:
         with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, enabled=autocast):
             features = (torch.from_numpy(np.stack(batch)).to(device) for batch in batches)
             torch.cat([network.embed(each) for each in features]).float().cpu()
-        return Done(sum(len(batch) * len(batch[0]) for batch in batches))
+        return RoundResult(sum(len(batch) * len(batch[0]) for batch in batches))
 
     return run
 
@@ -115,11 +115,11 @@ def _of_one_length(recordings: list[np.ndarray]) -> list[list[np.ndarray]]:
 
 
 def loading(work: Workload, mapped: bool) -> Round:
-    """The reader thread's work, short of pinning. Unless `mapped`, it opens the store anew."""
+    """The reader thread's work, except pinning. Unless `mapped`, it opens the store anew."""
     stored, steps = work.batches(), range(work.steps * (5 if mapped else 1))
 
-    def run() -> Done:
+    def run() -> RoundResult:
         batches = map((stored if mapped else work.batches()).at_step, steps)
-        return Done(sum(batch.levels.shape[0] * batch.levels.shape[1] for batch in batches))
+        return RoundResult(sum(batch.levels.shape[0] * batch.levels.shape[1] for batch in batches))
 
     return run

@@ -24,7 +24,7 @@ class Workload:
     speakers: int = 6000
     batch_size: int = 128
     frames: int = 300
-    """The mean chunk. Chunks go from two thirds of it to four thirds."""
+    """The mean chunk length. Lengths go from two thirds of it to four thirds."""
     lengths: int = 5
     steps: int = 30
     """In a timed round: a multiple of `lengths`."""
@@ -40,7 +40,7 @@ class Workload:
                 for speaker in range(number, self.speakers, _SHARDS):
                     rows = values[random.integers(98 * self.frames) :][: 2 * self.frames]
                     writer.add(Entry(f"s{speaker}/0", f"s{speaker}", len(rows) / 100), rows)
-                # Egs want something to hold out.
+                # The egs need some utterances to hold out.
                 writer.add(Entry(f"s{speaker}/1", f"s{speaker}", len(rows) / 100), rows)
         settings = EgsSettings(
             min_frames=self.frames * 2 // 3,

@@ -16,7 +16,7 @@ SECONDS = 2 * 3600
 
 
 def write_long_recording(voices: Path, path: Path) -> None:
-    """Write the synthetic voices round and round, in stereo."""
+    """Write the synthetic voices repeatedly, in stereo."""
     speech = np.concatenate(
         [soundfile.read(each, dtype="float32")[0] for each in voices.rglob("*.wav")]
     )

@@ -67,7 +67,7 @@ def _import_seconds(messages: Iterable[bytes]) -> float:
 def idle_seconds(folder: Path, cores: int) -> tuple[float, float]:
     """Return the median times of runs with nothing to do: ours, and an empty workflow's.
 
-    `folder` has been run in.
+    `folder` must hold a finished run.
     """
 
     def timed(command: list[str], where: Path | str) -> float:
@@ -89,7 +89,7 @@ def snakemake_command(cores: int, *targets: str) -> list[str]:
 
 
 def cost_of_logs(logs: Iterable[Path]) -> tuple[float, float]:
-    """Return the jobs' seconds in all, less start-up, and the largest one's gigabytes."""
+    """Return the jobs' total seconds without start-up, and the largest job's gigabytes."""
     costs = list(filter(None, map(read_timing, logs)))
     return sum(seconds for seconds, _ in costs), max((size for _, size in costs), default=0)
 

@@ -1,7 +1,7 @@
 """A published model as it is, with our back ends, and fine-tuned, beside its toolkit's own code.
 
 The corpus has the folders train, dev, test, accent, noise, music and rirs, and a list in trials/
-for each of dev, test and accent. A folder that holds an earlier run is taken up where it stopped.
+for each of dev, test and accent. An earlier run in the folder is resumed.
 """
 
 import argparse

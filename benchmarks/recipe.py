@@ -19,7 +19,7 @@ from xvecflow.formats.tsv import read_tsv
 from xvecflow.metrics.detection import equal_error_rate
 
 CORES = 2
-# What the default of 200 comes to with the default network's embedding.
+# The default LDA dimension of 200, as limited by the default network's embedding.
 _LDA_DIM = 128
 
 
@@ -36,7 +36,7 @@ def real_speech(folder: Path, corpus: Path, peer_scores: Path | None, seed: int)
         "egs": {"seed": seed},
         "train": {"device": "cpu", "seed": seed},
     }
-    foretold = _foretold_bytes(folder, config)
+    predicted = _predicted_bytes(folder, config)
     cost = run_workflow(folder, config, CORES)
     results = folder / "results"
     rows = read_tsv(results / "metrics.tsv")
@@ -50,8 +50,8 @@ def real_speech(folder: Path, corpus: Path, peer_scores: Path | None, seed: int)
     print_beside_target("peak memory of all processes, GB", cost.all_processes_gb, 4)
     print_beside_target("test EER of the system chosen on dev, %", float(chosen["eer"]), 12)
     used = sum(path.stat().st_size for path in results.rglob("*") if path.is_file())
-    print(f"Disk: {used / 1e6:.0f} MB used, {foretold / 1e6:.0f} MB foretold by xvecflow plan")
-    print_beside_target("error of the plan, %", 100 * abs(foretold / used - 1), 15)
+    print(f"Disk: {used / 1e6:.0f} MB used, {predicted / 1e6:.0f} MB predicted by xvecflow plan")
+    print_beside_target("error of the plan, %", 100 * abs(predicted / used - 1), 15)
     if peer_scores:
         labels = read_trials(corpus / "trials" / "test.txt").labels
         print(
@@ -60,7 +60,7 @@ def real_speech(folder: Path, corpus: Path, peer_scores: Path | None, seed: int)
     _compare_plda(results, chosen["layer"])
 
 
-def _foretold_bytes(folder: Path, config: dict[str, object]) -> float:
+def _predicted_bytes(folder: Path, config: dict[str, object]) -> float:
     command = [Path(sys.executable).with_name("xvecflow"), "plan", "--directory", folder]
     command += [f"--config={key}={json.dumps(value)}" for key, value in config.items()]
     printed = subprocess.check_output(command, text=True)

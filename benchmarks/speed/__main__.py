@@ -15,12 +15,12 @@ from xvecflow.formats.tsv import write_tsv
 
 from . import augment, egs, extract, features, machine, score, train
 from .commands import BenchmarkError
-from .display import disturbances, format_results
+from .display import contention_warnings, format_results
 from .inputs import Inputs
 from .results import LIMIT_COLUMNS, STAGES, limit_rows, stage_row
-from .timing import race
+from .timing import time_stage
 
-_CONTESTS = {
+_BENCHMARKS = {
     "features": features.prepare,
     "augment": augment.prepare,
     "egs": egs.prepare,
@@ -43,20 +43,20 @@ def benchmark(corpus: Path | None, stages: list[str], runs: int, scale: float, o
     outcomes, rates = {}, []
     with tempfile.TemporaryDirectory(prefix="xvecflow-") as scratch, contextlib.chdir(scratch):
         inputs, described = Inputs(corpus, scale), machine.describe(kaldi)
-        for name in dict.fromkeys(STAGES[stage].contest for stage in stages):
-            contest = _CONTESTS[name](inputs)
-            outcomes[name] = race(name, contest, runs)
-            if contest.multiply_adds:
+        for name in dict.fromkeys(STAGES[stage].benchmark for stage in stages):
+            benchmark = _BENCHMARKS[name](inputs)
+            outcomes[name] = time_stage(name, benchmark, runs)
+            if benchmark.multiply_adds:
                 rates.append(machine.multiply_adds_a_second())
             # Written as it goes, so that a later failure loses nothing.
-            done = [stage for stage in stages if STAGES[stage].contest in outcomes]
-            rows = [stage_row(stage, outcomes[STAGES[stage].contest]) for stage in done]
+            done = [stage for stage in stages if STAGES[stage].benchmark in outcomes]
+            rows = [stage_row(stage, outcomes[STAGES[stage].benchmark]) for stage in done]
             limits = list(limit_rows(outcomes, max(rates, default=None)))
             write_tsv(stages_file, list(rows[0]), (list(row.values()) for row in rows))
             write_tsv(limits_file, LIMIT_COLUMNS, (list(row.values()) for row in limits))
     method = f"{corpus or 'Synthetic voices'}; one core and one thread a side; medians of {runs}"
     print("", *described, method, "", format_results(rows, limits), "", sep="\n")
-    print(*disturbances(outcomes), f"Written to {out / 'benchmark.tsv'}", sep="\n")
+    print(*contention_warnings(outcomes), f"Written to {out / 'benchmark.tsv'}", sep="\n")
 
 
 def main() -> None:

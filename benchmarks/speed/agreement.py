@@ -18,5 +18,5 @@ def require_close(what: str, error: float, most: float) -> str:
 
 
 def relative_error(ours: NDArray[np.floating], theirs: NDArray[np.floating]) -> float:
-    """Return the difference as a share of what tells one row from another."""
+    """Return the difference relative to the variation between rows."""
     return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs - theirs.mean(axis=0)))

@@ -22,7 +22,7 @@ from xvecflow.synthesis.corpus import synthesise_corpus
 from .commands import BenchmarkError
 
 RATE = 16_000
-# Synthesis is slow, and no stage gains from hearing a file again under another name.
+# Synthesis is slow, and no stage is faster on a file that is repeated under another name.
 _MOST_SYNTHETIC_SECONDS = 900
 _VOICE_SECONDS = 8
 _SIMULATED_CLIPS = {"rirs": 50, "noise": 150, "music": 5}

@@ -18,7 +18,7 @@ from .commands import job, run
 from .features import kaldi_mfcc
 from .inputs import FEATURES, SHARD, Dataset, Inputs
 from .kaldi_tables import read_matrices, write_lines
-from .timing import Contest, Side, with_two_cores
+from .timing import Side, StageBenchmark, with_two_cores
 
 _SECONDS = 1500
 _FOLDERS = ("rirs", "noise", "music")
@@ -26,13 +26,13 @@ _SETTINGS = AugmentSettings(**{name: name for name in _FOLDERS})
 _COPIES = "copies.scp"
 
 
-def prepare(inputs: Inputs) -> Contest:
+def prepare(inputs: Inputs) -> StageBenchmark:
     clips = {name: write_clips(inputs.corpus, name, min(inputs.scale, 1)) for name in _FOLDERS}
     data = Dataset(Path("augment"), inputs.speech.first(inputs.scaled(_SECONDS, 30)))
     for each in (inputs.snippets, data):
         _list_copies(each, clips)
     sides = [*with_two_cores(Side("ours", _ours)), Side("kaldi", _kaldi)]
-    return Contest(f"{data.minutes:.1f} min of audio", sides, inputs.snippets, data, _check)
+    return StageBenchmark(f"{data.minutes:.1f} min of audio", sides, inputs.snippets, data, _check)
 
 
 def _ours(data: Dataset, out: Path) -> str:

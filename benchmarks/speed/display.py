@@ -11,7 +11,7 @@ Pairs are ours / the peer's. Memory is that of the largest process, and the spre
 run less the fastest. Start-up, a run with next to no work, is taken off both sides. Where it is in
 brackets it is left in both, since one side's work is too short to be told from it.
 A direct share counts the products of plain convolutions, and an executed one only ours."""
-# Less of the wall clock than this on the CPU, and something else had the core or the disk.
+# CPU time below this share of the wall clock means that the core or the disk was contended.
 _QUIET = 0.85
 
 
@@ -24,7 +24,7 @@ def format_results(stages: Sequence[Row], limits: Sequence[Row]) -> str:
     return "\n\n".join(parts)
 
 
-def disturbances(outcomes: Mapping[str, Outcome]) -> list[str]:
+def contention_warnings(outcomes: Mapping[str, Outcome]) -> list[str]:
     warnings = []
     for stage, outcome in outcomes.items():
         for side, timing in outcome.timings.items():

@@ -1,4 +1,4 @@
-"""One shuffled archive of examples. Kaldi is told which chunks ours drew, free of charge."""
+"""One shuffled archive of examples. Kaldi is given our choice of chunks, untimed."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from .agreement import require_equal
 from .commands import LOG, job, run
 from .inputs import SOURCE, Dataset, Inputs
 from .kaldi_tables import write_lines
-from .timing import Contest, Side
+from .timing import Side, StageBenchmark
 
 FRAMES = 300
 KALDI_ARCHIVE = "egs.ark"
@@ -34,10 +34,12 @@ class Draw:
         return EgsFolder(self.folder / "egs")
 
 
-def prepare(inputs: Inputs) -> Contest:
+def prepare(inputs: Inputs) -> StageBenchmark:
     idle, full = (draw(inputs.training, count) for count in (1, inputs.scaled(_EXAMPLES, 100)))
     sides = [Side("ours", _ours), Side("kaldi", kaldi_egs)]
-    return Contest(f"{full.examples:,} examples of {FRAMES} frames", sides, idle, full, _check)
+    return StageBenchmark(
+        f"{full.examples:,} examples of {FRAMES} frames", sides, idle, full, _check
+    )
 
 
 def draw(data: Dataset, examples: int) -> Draw:

@@ -16,13 +16,13 @@ from .commands import job, run
 from .inputs import Dataset, Inputs
 from .kaldi_tables import read_vectors
 from .network import EMBEDDING, extraction_multiply_adds, untrained
-from .timing import Contest, Side, with_two_cores
+from .timing import Side, StageBenchmark, with_two_cores
 
 _SECONDS = 1500
 _OURS, _THEIRS = "xvectors.shard", "xvector.ark"
 
 
-def prepare(inputs: Inputs) -> Contest:
+def prepare(inputs: Inputs) -> StageBenchmark:
     model, folder = untrained(inputs), Path("extract")
     idle = Dataset(folder / "idle", inputs.snippets.wavs, "float32")
     full = Dataset(folder, inputs.speech.first(inputs.scaled(_SECONDS, 1)), "float32")
@@ -55,7 +55,9 @@ def prepare(inputs: Inputs) -> Contest:
         Side("batched", partial(kaldi, "nnet3-xvector-compute-batched")),
     ]
     work = f"{len(lengths)} utterances, {sum(lengths):,} frames"
-    return Contest(work, sides, idle, full, _check, extraction_multiply_adds(model.graph, lengths))
+    return StageBenchmark(
+        work, sides, idle, full, _check, extraction_multiply_adds(model.graph, lengths)
+    )
 
 
 def _check(outs: Mapping[str, Path]) -> str:

@@ -10,13 +10,13 @@ from xvecflow.features.store import Shard
 from .agreement import relative_error, require_close
 from .inputs import CONF, SHARD, Dataset, Inputs
 from .kaldi_tables import read_matrices
-from .timing import Contest, Side, with_two_cores
+from .timing import Side, StageBenchmark, with_two_cores
 
 
-def prepare(inputs: Inputs) -> Contest:
+def prepare(inputs: Inputs) -> StageBenchmark:
     data = inputs.training
     sides = [*with_two_cores(Side("ours", Dataset.features_job)), Side("kaldi", _kaldi)]
-    return Contest(f"{data.minutes:.1f} min of audio", sides, inputs.snippets, data, _check)
+    return StageBenchmark(f"{data.minutes:.1f} min of audio", sides, inputs.snippets, data, _check)
 
 
 def kaldi_mfcc(wav_scp: Path, ark: Path | str) -> str:
@@ -35,7 +35,7 @@ def _kaldi(data: Dataset, out: Path) -> str:
 
 
 def _check(outs: Mapping[str, Path]) -> str:
-    """Both sides keep a byte a value, each in its own way."""
+    """Both sides quantise to one byte per value, but not in the same way."""
     ours, theirs = Shard(outs["ours"] / SHARD), read_matrices(outs["kaldi"] / "feats.ark")
     frames = sum(map(len, theirs.values()))
     require_close("counts of speech frames", abs(ours.frames.sum() / frames - 1), 0.01)

@@ -20,7 +20,7 @@ _SHAPES = (
 _TRIES = 8
 
 if __name__ == "__main__":
-    # As in our jobs, or page faults would lower the rate that they are held to.
+    # As in our jobs, or page faults would lower the rate that the jobs are compared with.
     keep_freed_memory(LARGEST_ACTIVATION, max_total=None)
     random, best = np.random.default_rng(0), 0.0
     for rows, inner, columns in _SHAPES:

@@ -1,4 +1,4 @@
-"""plain_loop CHUNKS BATCH_SIZE SPEAKERS trains the TDNN as a first script would."""
+"""plain_loop CHUNKS BATCH_SIZE SPEAKERS trains the TDNN in a plain PyTorch loop."""
 
 import sys
 

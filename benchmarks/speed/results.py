@@ -9,7 +9,7 @@ Row = dict[str, str]
 
 
 class Peer(NamedTuple):
-    contest: str
+    benchmark: str
     side: str
     programs: str
     target: float
@@ -38,7 +38,7 @@ _INT8_TARGET, _TWO_CORES_TARGET = 1.5, 1.7
 def stage_row(stage: str, outcome: Outcome) -> Row:
     peer = STAGES[stage]
     pair = Comparison(outcome.timings["ours"], outcome.timings[peer.side])
-    sides, net = {"ours": pair.ours, "peer": pair.peer}, pair.less_startup
+    sides, net = {"ours": pair.ours, "peer": pair.peer}, pair.subtract_startup
     return {
         "stage": stage,
         **{name: f"{side.seconds(net):.4g}" for name, side in sides.items()},
@@ -52,7 +52,7 @@ def stage_row(stage: str, outcome: Outcome) -> Row:
         "speedup_with_startup": f"{pair.peer.whole / pair.ours.whole:.2f}",
         **{f"{name}_spread": f"{side.spread(net):.3f}" for name, side in sides.items()},
         "runs": str(len(pair.ours.full)),
-        "work": outcome.contest.work,
+        "work": outcome.benchmark.work,
         "peer_programs": peer.programs,
         "check": outcome.agreement,
     }
@@ -64,8 +64,8 @@ def limit_rows(outcomes: Mapping[str, Outcome], best_rate: float | None) -> Iter
         yield _limit("matmul", 2 * best_rate / 1e9, "GFLOP/s")
     for name, outcome in outcomes.items():
         ours = outcome.timings["ours"]
-        if outcome.contest.multiply_adds:
-            for counted, count in outcome.contest.multiply_adds._asdict().items():
+        if outcome.benchmark.multiply_adds:
+            for counted, count in outcome.benchmark.multiply_adds._asdict().items():
                 # With too little work to tell from the start-up, no rate is known.
                 rate = ours.outlasts_startup and count / ours.seconds(True)
                 share = 100 * rate / best_rate if rate and best_rate else None
@@ -83,7 +83,7 @@ def _gain(measure: str, outcome: Outcome, side: str, shards: int, unit: str, tar
     if side not in outcome.timings:
         return _limit(measure, None, unit, target)
     pair = Comparison(outcome.timings[side], outcome.timings["ours"])
-    return _limit(measure, shards * pair.speedup, unit, target, pair.less_startup)
+    return _limit(measure, shards * pair.speedup, unit, target, pair.subtract_startup)
 
 
 def _limit(

@@ -21,7 +21,7 @@ from .commands import job
 from .inputs import SOURCE, Inputs
 from .kaldi_tables import Floats, write_lines
 from .network import EMBEDDING
-from .timing import Contest, Side
+from .timing import Side, StageBenchmark
 
 _TRIALS, _XVECTORS = 5_000_000, 20_000
 _DIM, _LDA_DIM = 512, 200
@@ -30,7 +30,7 @@ _CHECK_EVERY = 97
 _BACKEND = Path("backend")
 
 
-def prepare(inputs: Inputs) -> Contest:
+def prepare(inputs: Inputs) -> StageBenchmark:
     random = np.random.default_rng(0)
     vectors, speakers = _simulate(2 * _LDA_DIM * _UTTERANCES_OF_SPEAKER, random)
     settings = BackendSettings(kind="plda", lda_dim=_LDA_DIM)
@@ -41,7 +41,7 @@ def prepare(inputs: Inputs) -> Contest:
     idle = _write_list(Path("few-trials"), 300, 20, random)
     full = _write_list(Path("trials"), trials, xvectors, random)
     work = f"{trials:,} trials of {xvectors:,} x-vectors, at {_LDA_DIM} dimensions"
-    return Contest(work, [Side("ours", _ours), Side("kaldi", _kaldi)], idle, full, _check)
+    return StageBenchmark(work, [Side("ours", _ours), Side("kaldi", _kaldi)], idle, full, _check)
 
 
 def _simulate(count: int, random: np.random.Generator) -> tuple[Floats, list[str]]:

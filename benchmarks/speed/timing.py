@@ -1,4 +1,4 @@
-"""Timing the sides of a stage in turn, and comparing them."""
+"""Timing each "side" of a stage (ours, Kaldi's or a plain loop) in turn, and comparing them."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from .commands import CORES, Cost, run_at_once
 
 TWO_CORES = "two_cores"
 # With less work than this share of the start-up, the noise of the start-up would be the result.
-_LEAST_WORK = 0.5
+_MIN_WORK = 0.5
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Side:
     command: Callable[[Any, Path], str]
     """Takes the input and an empty folder for the output."""
     uncounted: Callable[[Path], float] = lambda _: 0.0
-    """Seconds of a finished run that went on something that the other sides do not do."""
+    """Returns the seconds that a finished run spent on work that the other sides do not do."""
     at_once: int = 1
 
 
@@ -45,15 +45,15 @@ class Timing:
 
     @property
     def outlasts_startup(self) -> bool:
-        return self.whole - self.startup >= _LEAST_WORK * self.startup
+        return self.whole - self.startup >= _MIN_WORK * self.startup
 
-    def seconds(self, less_startup: bool) -> float:
-        return self.whole - self.startup * less_startup
+    def seconds(self, subtract_startup: bool) -> float:
+        return self.whole - self.startup * subtract_startup
 
-    def spread(self, less_startup: bool) -> float:
-        """Return the slowest run less the fastest, as a share of the median."""
+    def spread(self, subtract_startup: bool) -> float:
+        """Return the slowest run minus the fastest, as a share of the median."""
         seconds = [cost.seconds for cost in self.full]
-        return (max(seconds) - min(seconds)) / self.seconds(less_startup)
+        return (max(seconds) - min(seconds)) / self.seconds(subtract_startup)
 
 
 @dataclass(frozen=True)
@@ -64,30 +64,30 @@ class Comparison:
     peer: Timing
 
     @property
-    def less_startup(self) -> bool:
+    def subtract_startup(self) -> bool:
         return self.ours.outlasts_startup and self.peer.outlasts_startup
 
     @property
     def speedup(self) -> float:
-        return self.peer.seconds(self.less_startup) / self.ours.seconds(self.less_startup)
+        return self.peer.seconds(self.subtract_startup) / self.ours.seconds(self.subtract_startup)
 
 
 class MultiplyAdds(NamedTuple):
     direct: float
-    """Those of the plain convolutions."""
+    """With plain convolutions."""
     executed: float
-    """Those that Winograd's method leaves."""
+    """With Winograd's method, as we run them."""
 
 
 @dataclass(frozen=True)
-class Contest:
+class StageBenchmark:
     """A stage that is ready to be timed."""
 
     work: str
-    """In words."""
+    """A description of the input, such as "10 min of audio"."""
     sides: Sequence[Side]
     idle: Any
-    """An input that is next to no work."""
+    """A tiny input, whose time is taken as the start-up."""
     full: Any
     check: Callable[[Mapping[str, Path]], str]
     """Takes each side's output folder, and says how well they agree or raises BenchmarkError."""
@@ -96,7 +96,7 @@ class Contest:
 
 @dataclass(frozen=True)
 class Outcome:
-    contest: Contest
+    benchmark: StageBenchmark
     timings: Mapping[str, Timing]
     agreement: str
 
@@ -106,33 +106,33 @@ def with_two_cores(ours: Side) -> list[Side]:
     return [ours, replace(ours, name=TWO_CORES, at_once=2)][: len(CORES)]
 
 
-def race(stage: str, contest: Contest, runs: int) -> Outcome:
-    timings = {side.name: Timing() for side in contest.sides}
+def time_stage(stage: str, benchmark: StageBenchmark, runs: int) -> Outcome:
+    timings = {side.name: Timing() for side in benchmark.sides}
     folder, agreement = Path("timed"), ""
     for number in range(runs):
-        for side in contest.sides:
-            idle = _time(side, contest.idle, folder / side.name)
-            full = _time(side, contest.full, folder / side.name)
+        for side in benchmark.sides:
+            idle = _time(side, benchmark.idle, folder / side.name)
+            full = _time(side, benchmark.full, folder / side.name)
             timings[side.name].idle.append(idle)
             timings[side.name].full.append(full)
             print(
-                f"{stage}, run {number + 1}, {side.name}: {_in_words(full)}, "
-                f"of which start-up {_in_words(idle)}",
+                f"{stage}, run {number + 1}, {side.name}: {_format_cost(full)}, "
+                f"of which start-up {_format_cost(idle)}",
                 file=sys.stderr,
             )
-        agreement = agreement or contest.check({name: folder / name / "0" for name in timings})
+        agreement = agreement or benchmark.check({name: folder / name / "0" for name in timings})
     shutil.rmtree(folder)
-    return Outcome(contest, timings, agreement)
+    return Outcome(benchmark, timings, agreement)
 
 
 def _time(side: Side, given: Any, folder: Path) -> Cost:
     shutil.rmtree(folder, ignore_errors=True)
-    # No side should wait for the disk to take what another wrote.
+    # Flush what another side wrote, so that this one does not wait for the disk.
     os.sync()
     outs = [folder / str(number) for number in range(side.at_once)]
     cost = run_at_once([(side.command(given, out), out) for out in outs])
     return cost._replace(seconds=cost.seconds - side.uncounted(outs[0]))
 
 
-def _in_words(cost: Cost) -> str:
+def _format_cost(cost: Cost) -> str:
     return f"{cost.seconds:.2f} s ({cost.cpu_seconds:.2f} s of CPU)"

@@ -20,14 +20,14 @@ from .egs import FRAMES, KALDI_ARCHIVE, Draw, draw, kaldi_egs
 from .inputs import Inputs
 from .kaldi_tables import write_lines
 from .network import Model, training_job, training_multiply_adds, untrained
-from .timing import Contest, Side
+from .timing import Side, StageBenchmark
 
 _BATCH_SIZE = 64
 _STEPS = 4
 _CHUNKS = "chunks.npz"
 
 
-def prepare(inputs: Inputs) -> Contest:
+def prepare(inputs: Inputs) -> StageBenchmark:
     batch_size = min(inputs.scaled(_BATCH_SIZE, 2), _BATCH_SIZE)
     steps = inputs.scaled(_STEPS, 1)
     idle, full = (draw(inputs.training, batch_size * count) for count in (1, 1 + steps))
@@ -50,7 +50,7 @@ def prepare(inputs: Inputs) -> Contest:
     def plain(drawn: Draw, _: Path) -> str:
         return module("plain_loop", drawn.folder / _CHUNKS, batch_size, model.graph.output.dim)
 
-    return Contest(
+    return StageBenchmark(
         f"{steps} x {batch_size} chunks of {FRAMES} frames, after a first step",
         [Side("ours", ours, _validating), Side("kaldi", kaldi), Side("plain", plain)],
         idle,

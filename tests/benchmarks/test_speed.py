@@ -48,7 +48,7 @@ def test_startup_comes_off_both_sides_or_neither(speed, ours, expected):
         return timing.Timing(*([timing.Cost(each, each, 0) for each in kind] for kind in runs))
 
     timings = {"ours": timed([2, 2, 5], ours), "kaldi": timed([1, 1, 1], [11, 10, 30])}
-    outcome = timing.Outcome(timing.Contest("", [], None, None, str), timings, "")
+    outcome = timing.Outcome(timing.StageBenchmark("", [], None, None, str), timings, "")
     row = speed("results").stage_row("extract", outcome)
     columns = ("ours", "peer", "speedup", "startup_subtracted", "verdict")
     assert [row[name] for name in columns] == expected
