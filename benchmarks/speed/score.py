@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from xvecflow.arrays import Float32s
 from xvecflow.audio.source import AudioSource
 from xvecflow.backend.backend import train_backend
 from xvecflow.config.backends import BackendSettings
@@ -19,7 +20,7 @@ from xvecflow.models.pretrained.kaldi.backend import MEAN, PLDA, TRANSFORM, writ
 from .agreement import relative_error, require_close, require_equal
 from .commands import job
 from .inputs import SOURCE, Inputs
-from .kaldi_tables import Floats, write_lines
+from .kaldi_tables import write_lines
 from .network import EMBEDDING
 from .timing import Side, StageBenchmark
 
@@ -44,7 +45,7 @@ def prepare(inputs: Inputs) -> StageBenchmark:
     return StageBenchmark(work, [Side("ours", _ours), Side("kaldi", _kaldi)], idle, full, _check)
 
 
-def _simulate(count: int, random: np.random.Generator) -> tuple[Floats, list[str]]:
+def _simulate(count: int, random: np.random.Generator) -> tuple[Float32s, list[str]]:
     speakers = np.arange(count) // _UTTERANCES_OF_SPEAKER
     means = random.standard_normal((speakers[-1] + 1, _DIM), dtype=np.float32)
     vectors = means[speakers] + 2 * random.standard_normal((count, _DIM), dtype=np.float32)

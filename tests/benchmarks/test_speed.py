@@ -20,6 +20,10 @@ def speed(monkeypatch):
     return lambda name: importlib.import_module(f"speed.{name}")
 
 
+def test_every_stage_imports(speed):
+    speed("__main__")
+
+
 def test_a_stage_runs_beside_kaldi(kaldi, tmp_path):
     command = [sys.executable, "-m", "speed", "--stages=features", "--runs=1", "--scale=0.001"]
     path = os.pathsep.join([str(BENCHMARKS), os.environ.get("PYTHONPATH", "")])

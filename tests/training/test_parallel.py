@@ -152,6 +152,16 @@ def test_two_nodes_stop_together_and_learn_as_one_does(corpus, uninterrupted, tm
     assert not any(path for disk in node_disks for path in disk.iterdir())
 
 
+def test_a_rank_that_dies_on_another_node_is_named(corpus, tmp_path, node_disks):
+    job = Job(tmp_path, corpus, nodes=2, **LONG)
+    with job.started() as running:
+        running.wait_for_checkpoint()
+        running.rank(1).kill()
+        status, _ = running.end()
+    assert status == 1
+    assert repeated_error(job).startswith("Rank 1 of 2 died (SIGKILL)")
+
+
 def test_a_node_that_cannot_start_ends_the_others(corpus, tmp_path, node_disks):
     node_disks[1].rmdir()
     with pytest.raises(InputError, match=f"^train.scratch: '{node_disks[1]}' is not a folder"):
