@@ -234,7 +234,7 @@ def test_a_recipes_own_layout_is_found(folder, tmp_path):
     [
         ("conf/mfcc.conf", "--num-cep=7", r"line 1: the option --num-cep is not .* 'num-ceps'"),
         ("conf/mfcc.conf", "--num-ceps=7\n--vtln-warp=0.9", "--vtln-warp=0.9 is not supported"),
-        ("conf/mfcc.conf", "--num-ceps=many", "'many' is no value for --num-ceps"),
+        ("conf/mfcc.conf", "--num-ceps=many", "'many' is not a valid value for --num-ceps"),
         ("conf/mfcc.conf", "", "gives 13 values a frame, but the network takes 7"),
         ("conf/mfcc.conf", None, "has no mfcc.conf or fbank.conf"),
         ("conf/fbank.conf", "--num-mel-bins=7", "both fit"),

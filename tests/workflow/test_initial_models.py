@@ -57,7 +57,7 @@ def test_a_folders_key_is_its_content_and_not_its_path(folder):
     ("model", "message"),
     [
         ({"init": "bsae"}, "models.m.init: 'bsae' is neither .* Did you mean 'base'"),
-        ({"init": "m"}, r"goes in a circle \(m -> m\)"),
+        ({"init": "m"}, r"forms a cycle \(m -> m\)"),
         ({"init": "train"}, "train: is no model that can be imported"),
         ({"init": ["base"]}, "models.m.init: should be text"),
         ({"init": "base", "network": "tiny"}, "'tiny' is not that of its init, 'base'"),

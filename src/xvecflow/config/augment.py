@@ -13,7 +13,7 @@ Decibels = Annotated[float, Field(ge=-60, le=120)]
 
 
 class AugmentSettings(Settings):
-    """Copies of the training data. `copies: 0` with `speeds: []` turns them off."""
+    """Augmented copies of the training data. `copies: 0` with `speeds: []` turns them off."""
 
     noise: Folder | None = None
     """Folder of noise recordings, such as `musan/noise`. Without it, coloured noise."""
@@ -26,24 +26,24 @@ class AugmentSettings(Settings):
     copies: int = Field(1, ge=0, le=64)
     """Corrupted copies of each utterance at each speed."""
     kinds: tuple[Corruption, ...] = Field(("reverb", "noise", "music", "babble"), min_length=1)
-    """What a copy may be: `reverb`, `noise`, `music`, `babble`, `telephone` or `codec`. An
+    """The kinds of corruption: `reverb`, `noise`, `music`, `babble`, `telephone` or `codec`. An
     utterance gets every kind once before any kind twice."""
     speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = ()
-    """Further speeds, such as `[0.9, 1.1]`. Each makes a new speaker of every speaker."""
+    """Speed perturbation factors, such as `[0.9, 1.1]`. Each speed counts as a new speaker."""
     noise_snrs: tuple[Decibels, ...] = Field((15, 10, 5, 0), min_length=1)
     """Signal-to-noise ratios in dB; one is drawn for each clip."""
     music_snrs: tuple[Decibels, ...] = Field((15, 10, 8, 5), min_length=1)
     """Signal-to-music ratios in dB."""
     babble_snrs: tuple[Decibels, ...] = Field((20, 17, 15, 13), min_length=1)
-    """Ratios in dB; one is drawn for each talker."""
+    """Signal-to-babble ratios in dB; one is drawn for each talker."""
     babble_talkers: tuple[Annotated[int, Field(ge=1, le=100)], ...] = Field(
         (3, 4, 5, 6, 7), min_length=1
     )
     """Numbers of talkers; one is drawn for each copy."""
     codecs: tuple[Codec, ...] = Field(("gsm", "mp3"), min_length=1)
-    """One is drawn for each `codec` copy. `opus` is a third, and ten times slower to encode."""
+    """One is drawn for each `codec` copy. `opus` is available too, but ten times slower."""
     seed: int = Field(0, ge=0)
-    """With the utterance's id, decides every draw."""
+    """Random seed. It is combined with the utterance's id."""
 
     @field_validator("kinds")
     @classmethod

@@ -24,7 +24,7 @@ class BackendSettings(Settings):
     """Datasets to train on. By default the model's."""
     copies: Literal["none", "corrupted", "all"] = "none"
     """Which of the model's augmented copies of `data` to train on as well: `corrupted` (those at
-    the original speed) or `all` (each further speed is a new speaker)."""
+    the original speed) or `all` (each other speed counts as a new speaker)."""
     copies_per_utterance: int | None = Field(None, ge=1)
     """Draw at most this many of an utterance's copies at each speed, to save extraction."""
     center: str | None = None
@@ -33,31 +33,32 @@ class BackendSettings(Settings):
     whiten: bool = False
     """Whiten the within-speaker covariance, after centring."""
     whiten_shrinkage: float | None = Field(None, ge=0, le=1)
-    """How far that covariance is first drawn towards a sphere; 1 undoes the whitening. By default
-    0.75, or more where the data is scarce."""
+    """Shrinkage of that covariance towards a multiple of the identity; 1 turns whitening off. By
+    default 0.75, or more with little data."""
     lda_dim: int | None = Field(None, ge=0)
-    """Size after LDA, or 0 for none. By default 200 for `plda` and 0 for `cosine`."""
+    """Dimension after LDA, or 0 for none. By default 200 for `plda` and 0 for `cosine`."""
     plda_iterations: int = Field(10, ge=1, le=1000)
-    """EM steps."""
+    """Iterations of EM for PLDA."""
     adapt: str | None = None
-    """Dataset from the domain of use to adapt to; it needs no labels."""
+    """In-domain dataset to adapt to; it needs no labels."""
     adapt_method: Literal["plda", "coral"] | None = None
     """`plda` is Kaldi's `ivector-adapt-plda`, and the default for `plda`. `coral` aligns the two
     domains' covariances, and is the default for `cosine`."""
     adapt_within_scale: float = Field(0.3, ge=0, le=10)
-    """For `plda`: the share of the new domain's excess variance that is added within speakers."""
+    """For `plda`: the share of excess in-domain variance added to within-speaker covariance."""
     adapt_between_scale: float = Field(0.7, ge=0, le=10)
-    """For `plda`: the share that is added between speakers."""
+    """For `plda`: the share added to between-speaker covariance."""
     coral_regularisation: float = Field(1, gt=0, le=1000)
     """Added to each covariance's diagonal, in units of its mean variance. More adapts less."""
     cohort: Annotated[str | bool, BeforeValidator(_name_or_flag)] = False
-    """Dataset against which scores are normalised (S-norm), or `true` for `data`."""
+    """The cohort dataset for score normalisation (S-norm), or `true` for `data`."""
     cohort_top: int = Field(300, ge=0)
-    """Use each side's best-scoring members only (adaptive S-norm), or 0 for all (plain S-norm)."""
+    """Use only this many top cohort scores per side (adaptive S-norm), or 0 for plain S-norm."""
     cohort_of: Literal["speakers", "utterances"] = "speakers"
-    """What a member is. With `speakers`, their mean; an unlabelled utterance stands alone."""
+    """Whether cohort members are the mean x-vectors of `speakers`, or single `utterances`. An
+    unlabelled utterance is always a member of its own."""
     cohort_size: int = Field(10_000, ge=10)
-    """A larger cohort is thinned evenly to this many members."""
+    """A larger cohort is subsampled evenly to this many members."""
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -70,7 +71,7 @@ class BackendSettings(Settings):
             raise ValueError("a cosine back end has no PLDA to adapt; use 'adapt_method: coral'")
         if 0 < self.cohort_top < 5:
             raise ValueError(
-                "'cohort_top' is too few for a deviation; give 5 or more, or 0 for all"
+                "'cohort_top' is too few for a standard deviation; give 5 or more, or 0 for all"
             )
         return self
 
@@ -97,14 +98,14 @@ class CalibrationSettings(Settings):
     """How scores become log-likelihood ratios, for every system and fusion."""
 
     prior: float = Field(0.5, ge=0.001, le=0.999)
-    """The weight of the same-speaker trials in the fit. 0.5 is best for Cllr; a large list can
-    afford a lower one, which favours strict thresholds."""
+    """The target prior used in the fit. 0.5 is best for Cllr. With a large list, a lower prior
+    improves calibration at low false-alarm rates."""
     duration: bool = False
-    """Let the lengths of a trial's two sides shift its ratio."""
+    """Use the durations of the enrollment and test audio as quality measures in calibration."""
 
 
 class FusionSettings(Settings):
-    """Several systems' scores, combined. A plain list is short for `{systems: [...]}`."""
+    """A fusion of several systems' scores. A plain list is short for `{systems: [...]}`."""
 
     systems: Names
     """Each is `model`, for the system chosen for it, or `model/layer/backend`."""

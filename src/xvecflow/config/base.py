@@ -1,10 +1,10 @@
-"""What all groups of settings share."""
+"""The base class of every group of settings."""
 
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-# A list of names, where one name may stand alone.
+# A list of names. A single name may be given as a plain string.
 Names = Annotated[
     tuple[str, ...],
     BeforeValidator(

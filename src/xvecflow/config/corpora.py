@@ -1,4 +1,4 @@
-"""Paths that start at a corpus, as in `$voxceleb1/wav`, so that a recipe need not be edited."""
+"""Expanding corpus variables such as `$voxceleb1/wav`, so that recipes need no editing."""
 
 import os
 import re
@@ -78,7 +78,7 @@ def _require_set(unset: list[str], unused: set[str], origin: str) -> None:
         if (hint := did_you_mean(name.lower(), unset))
     ]
     lines = [
-        f"{origin}: corpora: say where these are:",
+        f"{origin}: corpora: give the path of each of these:",
         *(f"  {name}: the folder that holds {KNOWN_CORPORA[name]}" for name in unset),
         f"Add --config corpora='{{{pairs}}}', or put 'corpora' in a second config file.",
     ]

@@ -28,13 +28,13 @@ class DownloadSettings(Settings):
     """A tar archive of `speaker/.../file` audio, fetched once into `results/downloads/`."""
 
     url: str
-    """Where the archive is, starting with `https://` or `http://`."""
+    """The archive's URL, starting with `https://` or `http://`."""
     checksum: str
-    """As its publisher gives it: `md5:...` or `sha256:...`."""
+    """The publisher's checksum, as `md5:...` or `sha256:...`."""
     folder: str = ""
     """The folder in the archive that holds the speakers."""
     hours: float | None = Field(None, gt=0, le=1e7)
-    """About how much audio it holds, by which jobs and disk are sized before it has arrived."""
+    """Approximate hours of audio, used to size jobs and disk space before the download."""
 
     @field_validator("url")
     @classmethod
@@ -67,15 +67,15 @@ class SynthesisSettings(Settings):
     speakers: int = Field(30, ge=1, le=100_000)
     """Number of voices."""
     sessions: int = Field(4, ge=1, le=1000)
-    """Sessions of each voice. A session has its own channel, noise and drift of the voice."""
+    """Sessions per voice. Each has its own channel, noise and slight variation of the voice."""
     utterances: int = Field(2, ge=1, le=1000)
     """Recordings in each session."""
     seconds: float = Field(3.0, ge=0.5, le=600)
     """Mean length of a recording. Lengths vary by a fifth either way."""
     first_speaker: int = Field(0, ge=0, le=10**9)
-    """Number of the first voice. Datasets with disjoint ranges have disjoint speakers."""
+    """Index of the first voice. Datasets with disjoint ranges have disjoint speakers."""
     seed: int = Field(0, ge=0)
-    """With the numbers of the voice, session and recording, decides every draw."""
+    """Random seed. It is combined with the numbers of the voice, session and recording."""
     conversations: int = Field(0, ge=0, le=100_000)
     """Make this many conversations instead, with a `reference.rttm`. Each has 2 to 4 of the
     voices, who take `utterances` turns each."""
@@ -97,29 +97,29 @@ def _count_or_file(value: object) -> object:
 
 
 class RttmSettings(Settings):
-    """Write who speaks when in a dataset's recordings. `true` is short for `{}`."""
+    """Diarize a dataset's recordings and write RTTM files. `true` is short for `{}`."""
 
     reference: str | None = Field(None, min_length=1)
-    """An RTTM file to measure against, or a folder of them. By default `reference.rttm` in the
+    """The reference RTTM file for DER, or a folder of them. By default `reference.rttm` in the
     dataset's folder."""
     uem: str | None = Field(None, min_length=1)
-    """A UEM file of the stretches to score, or a folder of them. By default the one named like
+    """A UEM file of the regions to score, or a folder of them. By default the one named like
     the reference, or those in the reference's folder if it is one."""
     speakers: Annotated[int | str | None, BeforeValidator(_count_or_file)] = None
-    """How many speak in a recording: a number, a file of `recording number` lines, or
+    """The number of speakers per recording: a number, a file of `recording number` lines, or
     `reference`. By default it is estimated."""
     min_speakers: int | None = Field(None, ge=1)
-    """The fewest that an estimate may find."""
+    """Lower bound on the estimated number of speakers."""
     max_speakers: int | None = Field(None, ge=1)
-    """The most that an estimate may find."""
+    """Upper bound on the estimated number of speakers."""
     threshold: float | None = None
-    """Stop merging below this score, instead of the tuned one."""
+    """Stop merging clusters below this score. It replaces the tuned threshold."""
     collar: float = Field(0.25, ge=0, le=60)
     """Seconds that are not scored on each side of every boundary in the reference."""
     score_overlap: bool = True
-    """Score the stretches in which the reference has several speakers at once."""
+    """Include overlapped speech in DER."""
     definition: Literal["pyannote", "md-eval"] = "pyannote"
-    """Whose DER is computed. Without a UEM, NIST's `md-eval` scores only from the first reference
+    """The definition of DER. Without a UEM, NIST's `md-eval` scores only from the first reference
     turn to the last, and it matches speakers before it removes collars and overlap."""
 
     @model_validator(mode="after")
@@ -172,7 +172,7 @@ class DatasetSettings(Settings):
     """The [channel](../docs/data.md#channels) to read, counted from 1; `each` for an utterance per
     channel; or `mix`. By default the sides that trial lists name are read, or else the mix."""
     speech: str | None = Field(None, min_length=1)
-    """An RTTM or a Kaldi `segments` file that marks the speech, in the place of any detector."""
+    """An RTTM or a Kaldi `segments` file that marks the speech, instead of VAD."""
     allow_commands: bool = False
     """Run the commands in this dataset's `wav.scp`."""
     diarize: Annotated[
@@ -209,7 +209,7 @@ class TrialSettings(Settings):
     test: str | None = None
     """Dataset of the test side. By default `enroll`, or else the one named like this list."""
     enrollments: str | None = None
-    """A file of `model utterance...` lines, for models of several utterances."""
+    """A file of `model utterance...` lines, for multi-utterance enrollment."""
     tune_on: Annotated[str | Literal[False] | None, BeforeValidator(_name_or_false)] = None
     """The labelled list on which this one's calibration and fusions are fitted, or `false` for
     none. By default `dev`, where there is one with labels."""
@@ -220,10 +220,10 @@ class TrialSettings(Settings):
     """The sides on which several people may speak: `[test]`, `[enroll]` or both."""
     assist: str | None = Field(None, min_length=1)
     """Instead of `enrollments`: a table of `model recording start end`. The recording is diarized,
-    and the model enrolled on whoever speaks in that stretch."""
+    and the model enrolled on the speaker of that segment."""
     stop: Literal["candidates", "threshold"] = "candidates"
-    """With `candidates`, every cluster of every cut is tried. With `threshold`, clustering stops
-    where it gives `tune_on` its lowest EER."""
+    """How a diarized side is scored. `candidates` tries every cluster at every number of speakers.
+    `threshold` stops clustering at the score that gives the lowest EER on `tune_on`."""
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

@@ -1,4 +1,4 @@
-"""Settings of how diarization is done."""
+"""Settings of diarization."""
 
 from typing import Literal, Self
 
@@ -12,30 +12,31 @@ class DiarizationSettings(Settings):
     """How recordings are [split among their speakers](../docs/diarization.md)."""
 
     vad: VadKind | None = None
-    """The speech detector for audio that is diarized. By default that of the model's features."""
+    """The VAD for audio that is diarized. By default that of the model's features."""
     clustering: Literal["ahc", "spectral", "vbx", "auto"] = "ahc"
-    """How windows are grouped for RTTM: by average linkage (`ahc`), by the eigenvectors of their
-    affinities (`spectral`), or by a Bayesian HMM that starts from average linkage (`vbx`).
+    """Clustering for RTTM output: agglomerative with average linkage (`ahc`), `spectral`, or `vbx`
+    (a Bayesian HMM, initialised by `ahc`).
     `auto` is `vbx`, and with a segmentation model `ahc`."""
     segmentation: str | None = Field(None, min_length=1)
     """A model such as pyannote's segmentation-3.0, which finds speech and overlap: a folder, an
-    ONNX file or `hf://owner/name[@revision]`. Without one, one speaker is named at a time."""
+    ONNX file or `hf://owner/name[@revision]`. Without one, overlap is not detected."""
     window: float = Field(1.5, ge=0.1, le=60)
     """Seconds of speech in each x-vector that is clustered."""
     shift: float = Field(0.75, ge=0.05)
     """Seconds of speech from one window to the next."""
     max_speakers: int = Field(5, ge=1, le=100)
-    """For trial lists: the most clusters into which a recording is cut. RTTM has no limit."""
+    """For trial lists: the maximum number of clusters in a recording. RTTM has no limit."""
     share_frames: bool = True
-    """With `false`, every window and cluster goes through the whole network on its own, as it
-    does anyway where frames cannot be shared."""
+    """Compute the frame-level layers once per recording, where the network allows it. With
+    `false`, every window and cluster goes through the whole network separately."""
     max_pause: float = Field(1.5, ge=0)
-    """In RTTM, a pause of up to this many seconds belongs to the turns around it."""
+    """In RTTM, a pause of up to this many seconds is merged into the turns around it."""
     min_speaker: float = Field(3.0, ge=0)
-    """In RTTM with an estimated count, a cluster with fewer seconds of speech joins the others."""
+    """In RTTM with an estimated count, a cluster with fewer seconds of speech is merged into
+    the others."""
     tune_on: str | None = None
     """The diarized dataset, with a reference, on which the threshold for RTTM is tuned. Without
-    one, each recording sets its own."""
+    one, a threshold is estimated for each recording."""
 
     @property
     def method(self) -> str:
@@ -44,8 +45,8 @@ class DiarizationSettings(Settings):
         return self.clustering
 
     def front_end(self, features: FeatureSettings) -> FeatureSettings:
-        """Return a model's features as they are for audio that is diarized."""
-        # A recording of several speakers is no utterance, so there its mean slides.
+        """Return a model's feature settings, adapted for audio that is diarized."""
+        # The mean of a whole recording would mix its speakers, so use a sliding mean.
         if features.cmn == "utterance":
             features = features.model_copy(update={"cmn": "each"})
         if self.segmentation:

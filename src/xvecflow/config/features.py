@@ -14,14 +14,14 @@ _WHOLE_UTTERANCE = 10**9
 
 
 class VadSettings(Settings):
-    """Speech detection. The energy detector's options mean what those of `compute-vad` do."""
+    """Voice activity detection (VAD). The energy options are those of Kaldi's `compute-vad`."""
 
     enabled: bool = True
     """With `false`, every frame counts as speech."""
     kind: VadKind = "energy"
-    """Kaldi's `energy` threshold, or the neural `silero`, which tells speech from noise."""
+    """Kaldi's `energy` threshold, or the neural `silero`, which also rejects loud noise."""
     probability: float = Field(0.5, gt=0, lt=1)
-    """The least probability at which `silero` begins a stretch of speech."""
+    """The speech probability at which `silero` starts a speech segment."""
     in_diarization: bool = False
     """Detect speech in audio that is diarized, even with `enabled: false`."""
     energy_threshold: float = 5.5
@@ -35,7 +35,7 @@ class VadSettings(Settings):
 
 
 class FeatureSettings(Settings):
-    """The front end."""
+    """The front end: acoustic features, mean normalisation and VAD."""
 
     kind: Literal["mfcc", "fbank", "librosa_mfcc", "pcen", "speechbrain_fbank", "waveform"] = "mfcc"
     """`mfcc` and `fbank` are Kaldi's, `librosa_mfcc` and `pcen` are librosa's, and
@@ -43,10 +43,10 @@ class FeatureSettings(Settings):
     sample_rate: int = Field(16000, ge=4000, le=96000)
     """Audio is resampled to this rate, in Hz."""
     sample_scale: float = Field(32768.0, ge=1, le=2**31)
-    """The largest sample, as Kaldi's kinds see it. Kaldi and WeSpeaker use 32768, and 3D-Speaker
-    uses 1. Energies are always on the 16-bit scale."""
+    """Full-scale sample value for `mfcc` and `fbank`. Kaldi and WeSpeaker use 32768, and
+    3D-Speaker uses 1. Energies are always on the 16-bit scale."""
     num_mel_bins: int = Field(30, ge=3, le=512)
-    """Mel filters."""
+    """Number of mel filters."""
     num_ceps: int | None = Field(None, ge=1)
     """Cepstra kept by the MFCC kinds. By default as many as there are filters."""
     low_freq: float = Field(20.0, ge=0)
@@ -54,35 +54,36 @@ class FeatureSettings(Settings):
     high_freq: float = -400.0
     """Upper edge in Hz. Zero or less is an offset from half the sample rate."""
     frame_length: float = Field(25.0, gt=0, le=1000)
-    """In milliseconds."""
+    """Frame length, in milliseconds."""
     frame_shift: float = Field(10.0, gt=0, le=1000)
-    """In milliseconds."""
+    """Frame shift, in milliseconds."""
     snip_edges: bool = False
     """Keep only the frames that lie wholly inside the audio."""
     window_type: Literal["povey", "hamming", "hanning", "sine", "blackman", "rectangular"] = "povey"
-    """The window of Kaldi's kinds. librosa's kinds use Hann, and SpeechBrain's uses Hamming."""
+    """The window for `mfcc` and `fbank`. librosa's features use Hann, and SpeechBrain's Hamming."""
     preemphasis_coefficient: float = Field(0.97, ge=0, le=1)
-    """Share of the previous sample that Kaldi's kinds subtract from each sample."""
+    """Pre-emphasis coefficient for `mfcc` and `fbank`."""
     remove_dc_offset: bool = True
-    """Subtract each frame's mean, in Kaldi's kinds and in speech detection."""
+    """Subtract each frame's mean, for `mfcc`, `fbank` and VAD."""
     round_to_power_of_two: bool = True
-    """Pad the frames of Kaldi's kinds with zeros to a power of two."""
+    """Pad the frames of `mfcc` and `fbank` with zeros to a power of two."""
     cepstral_lifter: float = Field(22.0, ge=0)
     """Liftering constant of `mfcc`. 0 leaves the cepstra unscaled."""
     use_energy: bool | None = None
     """Log energy replaces C0 of `mfcc` (default: yes) or is added to `fbank` (default: no)."""
     raw_energy: bool = True
-    """Take that energy before pre-emphasis and the window, as speech detection always does."""
+    """Take that energy before pre-emphasis and the window, as VAD always does."""
     energy_floor: float = Field(0.0, ge=0, le=1e12)
-    """Least energy of a frame, on the 16-bit scale, in the features and in speech detection."""
+    """Floor on a frame's energy, on the 16-bit scale, for the features and for VAD."""
     htk_compat: bool = False
-    """Put the energy or C0 of Kaldi's kinds last, as HTK does."""
+    """Put the energy or C0 of `mfcc` and `fbank` last, as HTK does."""
     cmn_window: int = Field(300, ge=0, le=_WHOLE_UTTERANCE)
-    """Frames in the centred sliding mean that is subtracted. 0 subtracts nothing."""
+    """Window of the centred sliding mean normalisation (CMN), in frames. 0 turns CMN off."""
     cmn: Literal["each", "level", "utterance"] = "each"
-    """`each` feature loses its own mean, as in Kaldi. With `level`, for `fbank`, all lose one mean,
-    which keeps the long-term spectrum; use it with `train.colouring`. `utterance` is like `each`,
-    but takes the mean of the whole utterance, as most published models expect."""
+    """`each` subtracts every dimension's own sliding mean, as in Kaldi. `level`, for `fbank`,
+    subtracts one mean from all dimensions, which keeps the long-term spectrum; use it with
+    `train.colouring`. `utterance` is like `each` with the mean of the whole utterance, as most
+    published models expect."""
     vad: VadSettings = VadSettings()
     """Speech detection."""
 
@@ -117,7 +118,7 @@ class FeatureSettings(Settings):
 
     @property
     def keeps_colouring(self) -> bool:
-        """Whether a microphone's response is still there, as an offset to each bin."""
+        """Whether the microphone's response survives CMN, as an offset in each bin."""
         return self.kind == "fbank" and (self.cmn == "level" or not self.mean_frames)
 
     @property
@@ -194,7 +195,7 @@ class FeatureSettings(Settings):
             return True
         step = (high - low) / (self.num_mel_bins + 1)
         spacing = self.sample_rate / self.fft_size
-        # Filter n is open between the edges n and n + 2.
+        # Filter n is non-zero between the edges n and n + 2.
         filled = set()
         for index in range(self.fft_size // 2 + (not self.is_kaldi)):
             position = (to_mel(index * spacing) - low) / step

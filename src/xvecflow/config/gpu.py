@@ -1,4 +1,4 @@
-"""Whether this machine has a GPU, found without the seconds that importing torch takes."""
+"""Detecting GPUs without importing torch, which takes seconds."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""What a model folder says about itself. Reading it needs no torch."""
+"""The metadata files of a model folder, which can be read without torch."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ XCONFIG = "network.xconfig"
 FEATURES = "features.json"
 CARD = "model.json"
 HISTORY = "history.tsv"
-# A torch module has these in the place of an xconfig.
+# A torch module has these instead of an xconfig.
 MODULE = "network.json"
 CODE = "code"
 
@@ -49,5 +49,5 @@ def read_features(folder: Path) -> FeatureSettings:
 
 
 def weights_key(folder: Path) -> str:
-    """Stand for a model's weights, and for whose each of its classes is."""
+    """Return a hash of a model's weights and of the speakers of its output classes."""
     return digest(file_digest(folder / WEIGHTS), read_card(folder).speakers)

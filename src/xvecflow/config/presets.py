@@ -1,4 +1,4 @@
-"""Named sets of defaults, and the pin that keeps them fixed for a working directory."""
+"""Presets (named sets of defaults), and the file that pins them for a working directory."""
 
 from dataclasses import dataclass
 from pathlib import Path

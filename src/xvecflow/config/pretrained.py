@@ -12,7 +12,7 @@ from xvecflow.config.schema import Config
 from xvecflow.config.yaml_files import merge
 from xvecflow.errors import InputError, did_you_mean
 
-_OF_TRAINING = ("network", "network_args", "features", "augment", "egs", "init")
+_TRAINING_KEYS = ("network", "network_args", "features", "augment", "egs", "init")
 NNET3 = "final.raw"
 _INHERITED = ("network", "network_args", "features", "extract")
 
@@ -24,28 +24,28 @@ def is_import(model: Any) -> bool:
 def drop_training_settings(
     models: dict[str, Any], written: dict[str, Any], top: dict[str, Any], origin: str
 ) -> dict[str, Any]:
-    """Leave imported models only the settings that can apply to them.
+    """Remove the training settings from imported models.
 
     `written` holds the models, and `top` the rest of the config, as the user gave them.
     """
     imports = {name: model for name, model in written.items() if is_import(model)}
-    afresh = [m for m in written.values() if not (is_import(m) or _starts_from_another(m))]
+    from_scratch = [m for m in written.values() if not (is_import(m) or _starts_from_another(m))]
     models = dict(models)
     for name, own in imports.items():
         _refuse_training(f"{origin}: models.{name}", own)
-        # With no model that starts afresh, the top level's layers can only be meant for these.
-        has_layers = own.get("extract") is not None or ("extract" in top and not afresh)
-        dropped = (*_OF_TRAINING, *(() if has_layers else ("extract",)))
+        # If no model is trained from scratch, a top-level `extract` must be meant for the imports.
+        has_layers = own.get("extract") is not None or ("extract" in top and not from_scratch)
+        dropped = (*_TRAINING_KEYS, *(() if has_layers else ("extract",)))
         models[name] = {key: each for key, each in models[name].items() if key not in dropped}
         if _is_onnx(own):
-            # As the user gave them: the preset's are for networks that are trained here.
-            shared = {} if afresh else top.get("features", {})
+            # Use only the user's values: the preset's features are for networks trained here.
+            shared = {} if from_scratch else top.get("features", {})
             models[name]["features"] = merge(shared, own.get("features") or {})
     return models
 
 
 def only_evaluates(config: Config, dataset: str) -> bool:
-    """Whether neither a network nor a back end would learn from a config's one dataset."""
+    """Whether the config's only dataset is used to train neither a network nor a back end."""
     for model in config.models.values():
         if not model.imported or (model.data and "data" in model.model_fields_set):
             return False
@@ -67,7 +67,7 @@ def with_optional_data(config: Config, written: dict[str, Any]) -> Config:
 
 
 def require_backend_data(config: Config, origin: str) -> None:
-    """For back ends that the user asked for. A preset's are left out where they have no data."""
+    """Refuse a user's back end that has no training data. A preset's is left out instead."""
     bare = [name for name, model in config.models.items() if not model.data]
     lacking = [
         name
@@ -82,7 +82,7 @@ def require_backend_data(config: Config, origin: str) -> None:
 
 
 def _is_onnx(model: dict[str, Any]) -> bool:
-    """Such a file may say nothing of its front end."""
+    """An ONNX file may not describe its front end, so it accepts `features`."""
     return str(model["import"]).lower().endswith(".onnx")
 
 
@@ -92,7 +92,7 @@ def _starts_from_another(model: Any) -> bool:
 
 def _refuse_training(key: str, own: dict[str, Any]) -> None:
     train = own.get("train")
-    settings = [each for each in _OF_TRAINING if own.get(each) is not None]
+    settings = [each for each in _TRAINING_KEYS if own.get(each) is not None]
     settings = [each for each in settings if not (each == "features" and _is_onnx(own))]
     if isinstance(train, dict):
         settings += [f"train.{each}" for each in train if each != "device"]
@@ -109,16 +109,16 @@ def inherit(
 ) -> dict[str, Any]:
     """Put the initial model's network, features and layers in place of the defaults.
 
-    `written` holds the models, and `top` the rest of the config, as the user gave them. What a
-    model says itself is kept, to be compared with the initial model once both are parsed. What
-    comes from an import is left unset, for the workflow to read.
+    `written` holds the models, and `top` the rest of the config, as the user gave them. A model's
+    own settings are kept, and later compared with the initial model's. Settings that come from an
+    import are left unset, and the workflow reads them from the imported files.
     """
     inits = {
         name: model["init"]
         for name, model in models.items()
         if isinstance(model, dict) and isinstance(model.get("init"), str) and model["init"]
     }
-    # With no model that starts afresh, the top level can only be meant for these.
+    # If no model is trained from scratch, the top-level settings must be meant for these.
     meant = top if len(inits) + sum(map(is_import, models.values())) >= len(models) else {}
     models = dict(models)
     for name in _initial_first(inits, origin):
@@ -146,12 +146,12 @@ def initial_folder(init: str) -> Path:
 
 
 def is_on_hub(source: str | Path) -> bool:
-    # A Path has lost one of the slashes.
+    # Path collapses 'hf://' to 'hf:/'.
     return str(source).startswith("hf:/")
 
 
 def needs_importing(init: str) -> bool:
-    """Whether `init` is any model but an xconfig network of ours, which is used in place."""
+    """Whether `init` must be imported first. Only xvecflow's xconfig models are used directly."""
     folder = initial_folder(init)
     if is_on_hub(init) or is_kaldi_folder(folder) or os.path.lexists(folder / MODULE):
         return True
@@ -169,8 +169,8 @@ def _initial_first(inits: dict[str, str], origin: str) -> list[str]:
         return [name for name in order if name in inits]
     except CycleError as error:
         raise InputError(
-            f"{origin}: models: 'init' goes in a circle ({' -> '.join(error.args[1])}). "
-            "Let one of them start afresh, or from a folder, written as ./NAME."
+            f"{origin}: models: 'init' forms a cycle ({' -> '.join(error.args[1])}). "
+            "Let one of them start from scratch, or from a folder, written as ./NAME."
         ) from error
 
 
@@ -195,7 +195,7 @@ def _reading(key: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        # No rule would make these files again.
+        # No rule recreates these files, so replace the advice to delete them.
         problem, deleting, _ = str(error).partition(" Delete it")
         fix = " Copy the model's folder again." if deleting else ""
         raise InputError(f"{key}: {problem}{fix}") from error

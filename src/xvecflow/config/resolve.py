@@ -25,7 +25,7 @@ DEFAULT_MODEL = "default"
 
 _NAMED_SECTIONS = ("datasets", "trials", "models", "backends", "fusions")
 _RECIPE_SECTIONS = ("features", "augment", "egs", "train")
-# These say what a kind of feature looks like, so another kind must not inherit them.
+# These suit one kind of feature, so a config that changes `kind` does not inherit them.
 _SHAPE_OF_KIND = ("num_mel_bins", "num_ceps")
 _DETAILS = {
     "cohort": {"cohort_top", "cohort_of", "cohort_size"},
@@ -40,7 +40,7 @@ def resolve_config(
     pin: Path,
     on_cluster: bool = False,
 ) -> tuple[Config, Preset]:
-    """Lay the user's values over the preset, and each model's over those."""
+    """Apply the user's values over the preset's, and each model's own values over those."""
     values = expand_corpora(_without_blanks(to_plain_dicts(written, origin)), origin)
     if "datasets" not in values:
         values = read_yaml(config_folder / "demo.yaml") | values
@@ -52,7 +52,7 @@ def resolve_config(
         models = inherit(drop_training_settings(filled, own, values, origin), own, values, origin)
     values = _over_preset(preset, values)
     values["backends"] = _name_kinds(values.get("backends", {}))
-    # Validated without the models, so that a problem is named once and where it stands.
+    # Validated without the models, so that a top-level error is reported once, at its own key.
     validate(Config, values, origin)
     config = _split_single_dataset(validate(Config, values | {"models": models}, origin))
     config = with_optional_data(config, own)
@@ -78,7 +78,7 @@ def _preset_of(
     requested = validate(Config, asked, origin)
     if values["datasets"] in (None, {}):
         raise InputError(f"{origin}: datasets: is empty. Name one, as in 'train: /corpora/train'.")
-    # A cluster's head node has no GPU, and says nothing about its other nodes.
+    # A cluster's head node may have no GPU although its compute nodes do.
     device = "cuda" if on_cluster and device == "auto" else requested.train.device
     return choose_preset(requested.preset, device, folder, pin)
 
@@ -107,7 +107,7 @@ def _model_over(preset: Preset, values: dict[str, Any], model: Any) -> Any:
 
 
 def _name_kinds(backends: Any) -> Any:
-    """Let a back end called `plda` or `cosine` leave its kind unsaid."""
+    """Let a back end called `plda` or `cosine` omit its `kind`."""
     if not isinstance(backends, dict):
         return backends
     return {
@@ -160,7 +160,7 @@ def check_references(config: Config, origin: str) -> None:
     except CycleError as error:
         circle = " -> ".join(error.args[1])
         raise InputError(
-            f"{origin}: datasets: 'from' goes in a circle ({circle}). Give one of them a path."
+            f"{origin}: datasets: 'from' forms a cycle ({circle}). Give one of them a path."
         ) from error
     for name, trials in config.trials.items():
         enroll, test = trials.sides(name)
@@ -176,7 +176,7 @@ def check_references(config: Config, origin: str) -> None:
 
 
 def _check_details(name: str, backend: BackendSettings, origin: str) -> None:
-    """Not the model's own check: a job is given the details without the datasets' names."""
+    """This is not a pydantic validator, since jobs get the settings without the dataset names."""
     for needed, details in _DETAILS.items():
         if not getattr(backend, needed) and (idle := details & backend.changed().keys()):
             raise InputError(

@@ -37,19 +37,19 @@ class ClusterSettings(Settings):
     """Where jobs go under `--profile profiles/slurm`."""
 
     cpu_partition: str = Field("cpu", min_length=1)
-    """For all that needs no GPU."""
+    """Partition for the jobs that need no GPU."""
     gpu_partition: str = Field("gpu", min_length=1)
-    """For training and extraction, unless `train.device` is `cpu`."""
+    """Partition for training and extraction, unless `train.device` is `cpu`."""
     account: str | None = Field(None, min_length=1)
     """The Slurm account to charge."""
     ranks_per_node: int = Field(8, ge=1)
-    """The most of `train.ranks` that one node takes: its number of GPUs."""
+    """The maximum number of training ranks on one node, normally its number of GPUs."""
     training_cores: int = Field(4, ge=1)
     """Cores on each node for training without a GPU."""
     max_hours: float = Field(48.0, gt=0)
-    """The longest time that a job asks for. Training that needs more goes on when retried."""
+    """The longest time limit that a job requests. Longer training resumes when it is retried."""
     max_memory_gb: float = Field(128.0, gt=0)
-    """The most memory that a job asks for."""
+    """The most memory that a job requests, in GB."""
 
 
 def _string_means(key: str, group: type[Settings]) -> BeforeValidator:
@@ -60,7 +60,7 @@ def _string_means(key: str, group: type[Settings]) -> BeforeValidator:
 
 
 def _with_numbers(value: object) -> object:
-    """YAML reads 1e-3 as text, and Snakemake's --config so reads every nested number."""
+    """YAML reads 1e-3 as text, and Snakemake's --config does so for every nested number."""
     if isinstance(value, dict):
         return {key: _with_numbers(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -75,7 +75,7 @@ Trials = Annotated[TrialSettings, _string_means("list", TrialSettings)]
 
 
 class Recipe(Settings):
-    """What may be set for all models at the top of the config, and for one under its name."""
+    """Settings that apply to all models at the top level, or to one model under its name."""
 
     network: str = Field("tdnn", min_length=1)
     """A built-in name, the path of an xconfig file, or a torch module as `my_net.py:MyNet` or
@@ -83,13 +83,13 @@ class Recipe(Settings):
     network_args: Annotated[dict[str, JsonValue], BeforeValidator(_with_numbers)] = Field(
         default_factory=dict
     )
-    """Arguments for a torch module's class, after the feature size. Text that spells a number
-    is passed as one. A model that names its own `network` takes none from the top level."""
+    """Arguments for a torch module's class, after the feature dimension. A numeric string is
+    passed as a number. A model with its own `network` does not inherit these."""
     extract: Names = Field(("auto",), min_length=1)
     """Layer names, `auto` (an xconfig's first affine layer after pooling, or what a torch module
     returns), or the path of a Kaldi `extract.config`."""
     extract_precision: Precision = "float32"
-    """`int8` extracts a TDNN's x-vectors a little less exactly, on a CPU: faster if it has VNNI."""
+    """`int8` quantises a TDNN for extraction on a CPU: slightly less exact, faster with VNNI."""
     features: FeatureSettings = FeatureSettings()
     augment: AugmentSettings = AugmentSettings()
     egs: EgsSettings = EgsSettings()
@@ -102,23 +102,23 @@ class ModelSettings(Recipe):
     level key by key."""
 
     imported: str | None = Field(None, alias="import", min_length=1)
-    """Train nothing, and take this model: a published one, as a path or `hf://owner/name[@revision]`,
-    Kaldi's, or a model or system of ours. It keeps its own network, features and layer, and any
-    back end that it has is called `imported`."""
+    """Use this trained model instead of training one: a published model (a path or
+    `hf://owner/name[@revision]`), a Kaldi model, or an xvecflow model or system. It keeps its own
+    network, features and layer. If it has a back end, that is called `imported`."""
     data: Names = ("train",)
-    """Datasets to train on. Speakers of the same name are one speaker. An imported model trains
-    only back ends on them, and has none with `[]` or where there is no dataset `train`."""
+    """Datasets to train on. Speakers of the same name are one speaker. For an imported model they
+    train only the back ends, and it has no data if this is `[]` or there is no dataset `train`."""
     init: str | None = Field(None, min_length=1)
     """Start from these weights: another model's name, or whatever `import` takes. `network` and
     `features` then come from there."""
     trust_code: bool = False
-    """Run the Python that comes with the folder named by `import` or `init`."""
+    """Run the Python code that comes with the folder named by `import` or `init`."""
 
     @field_validator("data")
     @classmethod
     def _has_data(cls, data: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         if not data and not info.data.get("imported"):
-            raise ValueError("should hold something")
+            raise ValueError("should not be empty")
         return data
 
 
@@ -137,7 +137,7 @@ class Config(Recipe):
     diarization: DiarizationSettings = DiarizationSettings()
     cluster: ClusterSettings = ClusterSettings()
     corpora: dict[Name, str] = Field(default_factory=dict)
-    """Folders, by the names under which paths refer to them as `$name/...`."""
+    """Corpus folders by name. Other paths can refer to them as `$name/...`."""
     watch_audio: bool = True
     """With `false`, audio is listed once, and again only when a file that lists it changes."""
     check_disk: bool = True
@@ -155,6 +155,6 @@ class Config(Recipe):
 
     @property
     def training_datasets(self) -> set[str]:
-        """The names of all that a network or a back end learns from."""
+        """The names of the datasets on which a network or a back end is trained."""
         of_models = {name for model in self.models.values() for name in model.data}
         return of_models | {name for backend in self.backends.values() for name in backend.data}

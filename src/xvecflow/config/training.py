@@ -11,16 +11,16 @@ Precision = Literal["float32", "int8"]
 
 
 class SpecAugmentSettings(Settings):
-    """Stretches of each chunk's frames and bins that are set to zero. None by default."""
+    """SpecAugment: masks that zero some frames and bins of each chunk. It is off by default."""
 
     time_masks: int = Field(0, ge=0, le=32)
-    """Masks over frames, in a chunk."""
+    """Time masks per chunk."""
     max_frames: int = Field(10, ge=1)
-    """The longest of those, up to half the chunk."""
+    """Maximum width of a time mask, in frames. It is capped at half the chunk."""
     frequency_masks: int = Field(0, ge=0, le=32)
-    """Masks over bins, in a chunk."""
+    """Frequency masks per chunk."""
     max_bins: int = Field(8, ge=1)
-    """The widest of those, up to half the bins."""
+    """Maximum width of a frequency mask, in bins. It is capped at half the bins."""
     probability: float = Field(1.0, ge=0, le=1)
     """Share of the chunks that are masked."""
 
@@ -30,7 +30,7 @@ class SpecAugmentSettings(Settings):
 
 
 class TrainSettings(Settings):
-    """How the network learns. A share of training is a share of its chunks."""
+    """Settings of training. A "share of training" is a fraction of all chunks that are seen."""
 
     device: Device = "auto"
     """Where training and extraction run. `auto` takes a GPU if there is one."""
@@ -39,68 +39,68 @@ class TrainSettings(Settings):
     `compiled` as well, which is fastest but slow to start. `auto` is `graph` for an xconfig on a
     card with bf16, and otherwise `eager`."""
     epochs: float = Field(6.0, ge=0, le=10_000)
-    """An epoch is as many frames as the training features hold, copies included. May be a
-    fraction; 0 leaves the network untrained."""
+    """An epoch is as many frames as the training features hold, including augmented copies. It
+    may be a fraction; 0 leaves the network untrained."""
     batch_size: int = Field(64, ge=2, le=65_536)
-    """Chunks in a step, over all ranks."""
+    """Chunks per step, summed over all ranks."""
     final_batch_size: int | None = Field(None, ge=2, le=65_536)
     """The batch doubles, at even intervals, until it has this size."""
     batch_warmup: float = Field(0.5, gt=0, lt=1)
     """Share of training after which the batch has `final_batch_size`."""
     loss: Literal["softmax", "am", "aam"] = "softmax"
-    """Cross entropy: plain (`softmax`), with a margin taken off the speaker's cosine (`am`), or
-    with one added to the angle (`aam`)."""
+    """Cross entropy with a plain `softmax`, an additive margin (`am`), or an additive angular
+    margin (`aam`)."""
     subcenters: int = Field(1, ge=1, le=16)
-    """Centres for each speaker in `am` and `aam`, of which the nearest counts."""
+    """Sub-centres per speaker in `am` and `aam`. The nearest one is used."""
     margin: float = Field(0.2, ge=0, le=1)
-    """The full margin; in radians for `aam`."""
+    """The margin after its warm-up, in radians for `aam`."""
     margin_delay: float = Field(0.0, ge=0, le=1)
     """Share of training before the margin starts to grow."""
     margin_warmup: float = Field(0.3, ge=0, le=1)
     """Share of training over which the margin grows from 0."""
     margin_growth: Literal["linear", "exponential"] = "linear"
-    """`linear`, or `exponential`: fast at first, and then closing in on `margin`."""
+    """How the margin grows: `linear`, or `exponential`, which is fast at first and then slows."""
     scale: float = Field(30.0, gt=0)
-    """What `am` and `aam` multiply their cosines by."""
+    """The scale of the cosine logits in `am` and `aam`."""
     optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
-    """`muon` takes the hidden layers' matrices and leaves `adamw` the rest. It learns more in a
-    short schedule. `sgd` needs a far higher `lr`, such as 0.1."""
+    """`muon` updates the hidden layers' weight matrices with Muon and the rest with `adamw`, and
+    does better on short schedules. `sgd` needs a far higher `lr`, such as 0.1."""
     momentum: float = Field(0.9, gt=0, lt=1)
     """Nesterov momentum of `sgd`."""
     lr: float = Field(0.002, gt=0)
     """Peak learning rate."""
     lr_warmup: float = Field(0.1, ge=0, lt=1)
-    """Share of training over which the learning rate climbs to its peak."""
+    """Share of training over which the learning rate rises to its peak."""
     lr_decay: Literal["cosine", "linear", "exponential", "constant"] = "cosine"
-    """How the learning rate goes from its peak to `final_lr`."""
+    """How the learning rate decays from its peak to `final_lr`."""
     final_lr: float = Field(0.0, ge=0)
     """Learning rate at the end, unless the decay is `constant`."""
     weight_decay: float = Field(0.01, ge=0)
     """Decoupled from the gradient, as in AdamW. `sgd` adds it to the gradient, and needs far
     less, such as 0.0001."""
     max_gradient_norm: float = Field(5.0, gt=0)
-    """Longer gradients are scaled down to this."""
+    """The gradient's norm is clipped to this value."""
     colouring: float = Field(0.0, ge=0, le=20)
     """Strength, in dB, of a random microphone response for each chunk. It needs `fbank` features
     with `cmn: level` or `cmn_window: 0`, and is left out for others."""
     spec_augment: SpecAugmentSettings = SpecAugmentSettings()
     average: float = Field(0.0, ge=0, le=1)
-    """The model is the mean of the weights over this last share of training."""
+    """The final weights are averaged over this last share of training."""
     freeze: Names = ()
-    """With `init`: layers that stay as they are, by name or by a pattern such as `tdnn[1-4]`."""
+    """With `init`: layers that are not updated, by name or by a pattern such as `tdnn[1-4]`."""
     freeze_batch_norm: bool = False
-    """With `init`: every batch norm keeps its statistics, which suits small batches."""
+    """With `init`: freeze the statistics of batch norm, which suits small batches."""
     dev_utterances: int = Field(2000, ge=0)
-    """The most utterances of the list `dev` that are scored after each epoch, for the history's
-    `dev_eer`. 0 turns that off."""
+    """The maximum number of utterances of the list `dev` that are scored after each epoch, for
+    `dev_eer` in `history.tsv`. 0 turns this off."""
     seed: int = Field(0, ge=0, lt=2**63)
-    """Decides the first weights, dropout and masks."""
+    """Random seed for the initial weights, dropout and masks."""
     checkpoint_minutes: float = Field(5.0, gt=0)
-    """Time between checkpoints. One is also written after each epoch and on an interrupt."""
+    """Minutes between checkpoints. One is also written after each epoch and on an interrupt."""
     scratch: str | None = Field(None, min_length=1)
     """A folder on the training node's own disk, such as `$TMPDIR`, to copy the features to."""
     ranks: int = Field(1, ge=1, le=1024)
-    """Processes that share each batch, one per GPU."""
+    """Data-parallel processes, one per GPU. Each batch is split among them."""
 
     @model_validator(mode="after")
     def _shareable(self) -> Self:
@@ -128,7 +128,7 @@ class TrainSettings(Settings):
             raise ValueError(f"final_lr ({self.final_lr:g}) is above lr ({self.lr:g}); set both")
         if self.lr_decay == "exponential" and not self.final_lr:
             raise ValueError(
-                f"an exponential lr_decay never reaches 0; set final_lr, as to {self.lr / 100:g}"
+                f"an exponential lr_decay never reaches 0; set final_lr, e.g. to {self.lr / 100:g}"
             )
         return self
 
@@ -137,7 +137,7 @@ class TrainSettings(Settings):
         return self.final_batch_size or self.batch_size
 
     def cache_key_fields(self) -> dict[str, Any]:
-        """Return the changed values that decide what is learnt, not where or how safely."""
+        """Return the non-default values that affect the trained weights."""
         unused = ["device", "gpu_step", "checkpoint_minutes", "scratch", "ranks", "dev_utterances"]
         if self.loss == "softmax":
             unused += ["margin", "margin_delay", "margin_warmup", "margin_growth"]

@@ -1,4 +1,4 @@
-"""pydantic's findings, as short messages that name the key and the fix."""
+"""Turning pydantic's validation errors into short messages that name the key and the fix."""
 
 from collections.abc import Iterator
 from typing import Any, TypeVar, get_args, get_origin
@@ -24,7 +24,7 @@ def validate(model: type[Model], values: object, origin: str) -> Model:
 
 
 def nested_model(annotation: Any) -> type[BaseModel] | None:
-    """Return the group of settings that a field holds, directly or under users' names."""
+    """Return the group of settings that a field holds, directly or in a dict by name."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(nested_model, get_args(annotation))), None)
@@ -54,7 +54,7 @@ def _expectation(problem: ErrorDetails) -> str:
     if problem["type"] == "tuple_type":
         return "should be a list in [brackets]"
     if problem["type"] in ("too_short", "string_too_short"):
-        return "should hold something"
+        return "should not be empty"
     if problem["type"] == "string_type":
         return "should be text (put numbers in quotes)"
     return problem["msg"].removeprefix("Input ")

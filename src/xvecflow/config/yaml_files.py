@@ -1,4 +1,4 @@
-"""Reading YAML, and making what Snakemake read from it safe to validate."""
+"""Reading and merging YAML configs, with limits on their depth and size."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import reduce
@@ -87,7 +87,7 @@ def merge(below: Any, over: Any) -> Any:
 
 
 def to_plain_dicts(config: Mapping[Any, Any], origin: str) -> dict[str, Any]:
-    """Copy a config into plain dicts with text keys, refusing one of absurd depth or size."""
+    """Copy a config into plain dicts with text keys, refusing one that is too deep or large."""
     budget = MAX_VALUES
 
     def copy(value: Any, depth: int) -> Any:

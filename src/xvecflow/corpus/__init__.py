@@ -1,1 +1,1 @@
-"""Which utterances and trials exist. Nothing here decodes audio."""
+"""Listing datasets and reading trial lists. Nothing in this package decodes audio."""

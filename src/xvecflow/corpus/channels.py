@@ -1,4 +1,4 @@
-"""How lists write a channel, and how an utterance's id names one."""
+"""Parsing channels (the sides of a call) in lists, and in utterance ids such as `call@ch2`."""
 
 import logging
 import re
@@ -28,7 +28,7 @@ def side_id(name: str, channel: int) -> str:
 
 
 def split_side_id(name: str) -> tuple[str, int | None]:
-    """Undo `side_id`. Any other id comes back whole, with None."""
+    """Undo `side_id`. Any other id is returned unchanged, with None."""
     found = _SIDE_ID.fullmatch(name) if "@ch" in name else None
     return (found[1], int(found[2]) - 1) if found else (name, None)
 
@@ -41,7 +41,7 @@ def channel_column(
     filled = [cell for cell in column.names if cell]
     unknown = [cell for cell in filled if parse_channel(cell) is None]
     if len(unknown) == len(filled):
-        # Keys also use such a heading for the kind of channel, such as 'phone'.
+        # NIST's keys also use this heading for the type of channel, such as 'phone'.
         if unknown:
             logger.warning(
                 "%s: the column '%s' is not used, since it has values like '%s', and %s",
@@ -55,7 +55,7 @@ def channel_column(
 
 
 def pair_up(ids: Column, sides: Column) -> tuple[Column, list[str]]:
-    """Return the ids with a name for each distinct pair of id and side, and each name's side."""
+    """Number each distinct pair of id and side. Return the ids, and the side of each pair."""
     import pandas as pd
 
     codes, pairs = pd.factorize(ids.codes * len(sides.names) + sides.codes)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from xvecflow.formats.table import Table
 
+# Accepted header names, best first, in lower case and without spaces or underscores.
 UTTERANCE = ("utterance", "utteranceid", "utt", "uttid", "segmentid", "segment", "id", "key")
 SPEAKER = ("speaker", "speakerid", "spk", "spkid", "spkr", "speakername", "speakers", "clientid")
 PATH = (
@@ -16,12 +17,13 @@ SESSION = ("session", "sessionid", "recordingid", "recording", "chapter", "chapt
 START = ("start", "starttime", "starts", "startsec", "startseconds", "begin", "onset", "offset")
 END = ("end", "endtime", "ends", "endsec", "endseconds", "stop", "stoptime")
 CHANNEL = ("channel", "chan", "side")
-# In trial and enrollment lists 'side' comes first, as 'channel' may be the kind of channel.
+# In trial and enrollment lists 'side' comes first, since 'channel' may mean 'phone' or 'mic'.
 SIDE = ("side", "channel", "chan")
 MODEL = ("model", "modelid", "enroll", "enrol", "enrollid", "enrolid", "enrollment", "enrolment")
 
 
-Span = tuple[float, float | None]
+OpenSpan = tuple[float, float | None]
+"""A start and an end in seconds. An end of None is the end of the recording."""
 TO_THE_END = -1
 
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -29,10 +31,10 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 def read_spans(
     table: Table, starts: Sequence[str], ends: Sequence[str], *, as_durations: bool = False
-) -> list[Span]:
+) -> list[OpenSpan]:
     """Return each row's start and end in seconds. An end that is empty or -1 becomes None."""
     numbers = parse_numbers(table, {"start": starts, "duration" if as_durations else "end": ends})
-    spans: list[Span] = []
+    spans: list[OpenSpan] = []
     for row, (start, end) in enumerate(zip(*numbers, strict=True)):
         start = start or 0.0
         if start < 0:
@@ -53,7 +55,7 @@ def read_spans(
 
 
 def parse_numbers(table: Table, columns: Mapping[str, Sequence[str]]) -> list[list[float | None]]:
-    """Read named columns of cells as numbers, with decimal points or commas. Empty is None."""
+    """Parse columns of numbers with decimal points or commas. An empty cell becomes None."""
     if any("," in "".join(cells) for cells in columns.values()):
         _refuse_thousands(table, columns)
     return [
@@ -75,7 +77,7 @@ def _number(table: Table, row: int, name: str, cell: str) -> float:
 
 
 def _refuse_thousands(table: Table, columns: Mapping[str, Sequence[str]]) -> None:
-    """Refuse a number like 1,234 unless the rest of the file shows what its mark means."""
+    """Refuse a number like 1,234 unless the rest of the file shows which the decimal mark is."""
     cells = [(row, name, cell) for name in columns for row, cell in enumerate(columns[name])]
     marks = {
         mark for _, _, cell in cells for mark in ".," if mark in cell and not _THOUSANDS.match(cell)

@@ -1,4 +1,4 @@
-"""Checks on the ids and speaker names that a list gives."""
+"""Normalising and checking the ids and speaker names in a list."""
 
 import bisect
 import logging
@@ -18,12 +18,12 @@ _LONGEST_COMPARED = 500
 
 
 def normalize_accents(name: str) -> str:
-    """Join accents to their letters, which macOS stores apart."""
+    """Return the name in Unicode NFC, since macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", name)
 
 
 def speaker_names(table: "Table", cells: Sequence[str]) -> list[str]:
-    """Return a column of speakers in one normal form, warning of likely slips of the hand."""
+    """Normalise a column of speaker names, and warn of likely typos such as 'bob' and 'Bob'."""
     names = {cell: normalize_accents(cell) for cell in dict.fromkeys(cells)}
     spellings: dict[str, str] = {}
     for cell, name in names.items():

@@ -1,4 +1,4 @@
-"""A dataset as the recordings to diarize, with all that the user knows of each."""
+"""The recordings of a dataset that is diarized, with their references and speaker counts."""
 
 import math
 from collections import Counter
@@ -25,23 +25,23 @@ Item = TypeVar("Item", bound=tuple[Any, ...])
 class Recording(BaseModel):
     name: str
     utterances: list[str]
-    """One, or its segments."""
+    """The id of the whole recording, or the ids of its segments."""
     channel: int = 1
     file_id: str | None = None
-    """Its name in an RTTM line, where only the channel column tells it from its other sides."""
+    """Its name in RTTM lines, if it shares that name with the file's other channels."""
     start: float = 0
     end: float | None = None
-    """The stretch of the file in which its segments lie."""
+    """`start` and `end` give the part of the file in which its segments lie."""
     speakers: int | None = None
-    """How many, if that is given."""
+    """The number of speakers, if the user gave it."""
     reference: list[Turn] | None = None
-    """None if it is not scored."""
+    """The reference turns, or None if the recording is not scored."""
     scored: list[Span] | None = None
-    """None for all of it."""
+    """The regions to score, from a UEM file, or None for the whole recording."""
 
     @property
     def reference_speakers(self) -> set[str]:
-        """Those of the reference who speak between `start` and `end`."""
+        """The speakers in the reference who talk between `start` and `end`."""
         end = math.inf if self.end is None else self.end
         return {t.speaker for t in self.reference or () if t.end > self.start and t.start < end}
 
@@ -49,7 +49,7 @@ class Recording(BaseModel):
 def group_recordings(
     utterances: Iterable[Utterance], by_channel: bool = False
 ) -> list[tuple[Recording, list[str]]]:
-    """Gather the segments of each file and channel. Each comes with the names it may go by."""
+    """Group segments by file and channel. Return each recording with the names that match it."""
     groups: dict[object, list[Utterance]] = {}
     for each in utterances:
         is_segment = each.audio.start or each.audio.end is not None
@@ -61,7 +61,7 @@ def group_recordings(
     firsts = Counter(name for names in options for name in names[:1])
     found = []
     for group, names in zip(groups.values(), options, strict=True):
-        # Its best name stays its own, even if a file in another folder is called the same.
+        # A recording keeps its preferred name even if that is another recording's alternative.
         own = [name for n, name in enumerate(names) if (uses if n else firsts)[name] == 1]
         own = own or [group[0].id]
         ids, channel = [each.id for each in group], (group[0].audio.channel or 0) + 1
@@ -73,7 +73,7 @@ def group_recordings(
 
 
 def _names(group: Sequence[Utterance], in_segments: bool) -> list[str]:
-    """Best first."""
+    """Return the names by which a reference may refer to a recording, preferred name first."""
     first, file = group[0], PurePosixPath(group[0].audio.location).name
     of_file = [] if first.audio.is_command else [_without_suffix(file), file]
     if not in_segments:
@@ -87,7 +87,7 @@ def _names(group: Sequence[Utterance], in_segments: bool) -> list[str]:
 
 
 def _names_by_channel(group: Sequence[Utterance], in_segments: bool) -> list[str]:
-    """Add the names that stand for a recording's name together with a channel column."""
+    """Like `_names`, plus names such as `call@ch2` for an RTTM name with its channel column."""
     first, names = group[0], _names(group, in_segments)
     whole, channel = split_side_id(first.id)
     if channel is not None:
@@ -108,7 +108,7 @@ def _names_by_channel(group: Sequence[Utterance], in_segments: bool) -> list[str
 def by_side(
     values: Mapping[str, list[Item]], names: Iterable[str], file: object
 ) -> dict[str, list[Item]]:
-    """Rename what was read by channel. The column counts only for recordings that have sides."""
+    """Key RTTM or UEM entries by recording, using the channel only for multichannel ones."""
     sided = {
         whole
         for whole, side in map(split_side_id, map(normalize_accents, names))

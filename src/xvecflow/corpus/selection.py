@@ -10,7 +10,7 @@ from xvecflow.config.base import Settings
 
 
 class Selection(Settings):
-    """One source, or the union of other selections, with optional cuts."""
+    """One source, or the union of other selections, optionally filtered."""
 
     source: str | None = None
     parts: tuple["Selection", ...] = ()
@@ -29,7 +29,7 @@ class Selection(Settings):
 
     @property
     def max_utterances(self) -> int | None:
-        """The bound that `longest` sets, if any."""
+        """The upper bound that `longest` puts on the number of utterances, if any."""
         bounds = [part.max_utterances for part in self.parts]
         of_parts = sum(filter(None, bounds)) if all(bounds) else None
         return min(filter(None, (self.longest, of_parts)), default=None)
@@ -40,17 +40,17 @@ class Selection(Settings):
 
 
 class CopyChoice(Settings):
-    """Some of a source's augmented copies."""
+    """A choice among the augmented copies of a source."""
 
     other_speeds: bool = False
     per_utterance: int | None = None
     """At most this many at each speed."""
     within: Selection | None = None
-    """Only those of this dataset's utterances."""
+    """Take only the copies of this selection's utterances."""
 
 
 class StoredUtterances(Protocol):
-    """Clean utterances of one source: a shard of features or of x-vectors."""
+    """A shard of features or x-vectors, which holds unaugmented utterances of one source."""
 
     @property
     def source(self) -> str: ...
@@ -65,7 +65,7 @@ class StoredUtterances(Protocol):
 def selected_rows(
     selection: Selection, shards: Sequence[StoredUtterances]
 ) -> list[NDArray[np.bool_]]:
-    """Return a mask for each shard. No utterance may be in two of them."""
+    """Return a mask of the selected utterances for each shard. The shards must be disjoint."""
     masks = [np.full(len(each.seconds), each.source == selection.source) for each in shards]
     for part in selection.parts:
         masks = [a | b for a, b in zip(masks, selected_rows(part, shards), strict=True)]
@@ -84,7 +84,7 @@ def _keep_longest(
     if len(seconds) <= count:
         return
     shortest = np.partition(seconds, -count)[-count]
-    # Ids break ties, so that sharding does not.
+    # Break ties by id, so that the result does not depend on the sharding.
     tied = []
     for number, (shard, mask) in enumerate(zip(shards, masks, strict=True)):
         if len(rows := np.flatnonzero(mask & (shard.seconds == shortest))):

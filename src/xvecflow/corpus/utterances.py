@@ -1,4 +1,4 @@
-"""The utterance table, which every kind of dataset becomes."""
+"""The utterance table, to which every kind of dataset is converted."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Utterance:
     speaker: str
     """Empty if unknown."""
     session: str
-    """Empty if unknown. Sessions are told apart only within a speaker."""
+    """Empty if unknown. Session names need only be unique within a speaker."""
     audio: AudioSource
 
 
@@ -26,9 +26,9 @@ class Utterance:
 class Listing:
     utterances: list[Utterance]
     left_out: list[tuple[str, str, str]]
-    """The id, path and reason of all that looks like data but cannot be used."""
+    """The id, path and reason for each file that looks like audio but cannot be used."""
     multichannel: int = 0
-    """How many utterances were found to have several channels. Only `each` looks."""
+    """The number of multichannel utterances. It is counted only with `channel: each`."""
 
 
 def to_row(utterance: Utterance) -> tuple[str, ...]:

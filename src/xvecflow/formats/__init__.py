@@ -1,1 +1,1 @@
-"""Reading and writing files: ours, Kaldi's and users' lists."""
+"""Reading and writing files: xvecflow's own formats, Kaldi's formats and users' lists."""

@@ -51,7 +51,7 @@ def read_arrays(path: Path, file_format: Format) -> tuple[Arrays, dict[str, Any]
 
 
 def pack_strings(strings: list[str]) -> NDArray[np.uint8]:
-    """Hold strings in an array: a safetensors header is too small for millions of ids."""
+    """Store strings in an array, since a safetensors header is too small for millions of ids."""
     return np.frombuffer(json.dumps(strings).encode(), dtype=np.uint8)
 
 

@@ -1,4 +1,4 @@
-"""Outputs that appear whole or not at all."""
+"""Atomic writes: an output appears complete or not at all."""
 
 import os
 import secrets
@@ -14,7 +14,7 @@ PARTIAL_SUFFIX = ".partial"
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a scratch name to create as a file or a folder; it becomes `path` on success."""
+    """Yield a temporary path for a new file or folder, which is renamed to `path` on success."""
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -42,7 +42,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 def atomic_folder(folder: Path) -> Iterator[Path]:
     """Like `atomic_path`, for a folder that must be new or empty.
 
-    One that exists is kept, as it may be the current one, or a mount.
+    An existing folder is filled in place, since it may be the working directory or a mount point.
     """
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder}: exists, and is not an empty folder. Name a new one.")

@@ -1,4 +1,4 @@
-"""Short, stable hashes that name cached work."""
+"""Short, stable hashes for cache keys."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ _HEX_DIGITS = 16
 
 
 def digest(*values: object) -> str:
-    """Hash values that JSON can hold. Released keys depend on this never changing."""
+    """Hash JSON-serialisable values. Any change here would invalidate users' cached results."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:_HEX_DIGITS]
 
 

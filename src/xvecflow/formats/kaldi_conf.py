@@ -14,7 +14,7 @@ _MAX_BYTES = 1 << 20
 
 
 def read_conf(path: Path, defaults: Mapping[str, Option]) -> dict[str, Option]:
-    """Return every option, with the type of its default. As in Kaldi, the last mention counts."""
+    """Return every option, with the type of its default. As in Kaldi, the last value wins."""
     options = dict(defaults)
     for number, written in enumerate(read_text(path, max_bytes=_MAX_BYTES).split("\n"), start=1):
         line, place = written.partition("#")[0].strip(), f"{path}, line {number}"
@@ -32,7 +32,7 @@ def read_conf(path: Path, defaults: Mapping[str, Option]) -> dict[str, Option]:
             options[key] = _FLAGS[text.lower()] if isinstance(usual, bool) else type(usual)(text)
         except (KeyError, ValueError):
             raise InputError(
-                f"{place}: {text[:60]!r} is no value for --{key}. "
+                f"{place}: {text[:60]!r} is not a valid value for --{key}. "
                 f"Write it as in {format_option(key, usual)}."
             ) from None
     return options

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float64s
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import atomic_path, write_bytes
 from xvecflow.formats.keys import encode_key
@@ -22,7 +23,6 @@ _TOKEN = re.compile(rb"\s*([!-~]{1,200})(?:\s|\Z)")
 _SPACE = re.compile(rb"\s*")
 _ARRAY_TYPES = {b"FV ": ("<f4", 1), b"DV ": ("<f8", 1), b"FM ": ("<f4", 2), b"DM ": ("<f8", 2)}
 _MAX_BYTES = 16 << 30
-Doubles = NDArray[np.float64]
 # The binary mark, the type "float vector", and the size in bytes of the length that follows.
 _VECTOR_HEADER = b"\0BFV \x04"
 
@@ -33,7 +33,7 @@ def damaged_copy(path: Path, detail: str) -> InputError:
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array whose shape is known. Its numbers are parsed on request, as text is slow."""
+    """An array in a Kaldi file. Its values are parsed on request, since parsing text is slow."""
 
     path: Path
     shape: tuple[int, ...]
@@ -57,12 +57,12 @@ class StoredArray:
         return values
 
 
-# A binary number has a size but no type, so it stays bytes until its reader knows which it is.
+# Kaldi stores a binary number's size but not its type, so it stays bytes until the type is known.
 Value = StoredArray | bytes | str | int | float | bool | tuple[int, ...] | NDArray[Any]
 
 
 class KaldiReader:
-    """Reads one file from its start. Nothing is allocated from a size that the file states."""
+    """Reads one file in order. Sizes in the file are checked against its length before use."""
 
     def __init__(self, path: Path, what: str) -> None:
         self.path = path
@@ -99,7 +99,7 @@ class KaldiReader:
         return text.decode(errors="replace")
 
     def values(self) -> list[Value]:
-        """Everything up to the next <Token>."""
+        """Read the values up to the next <Token>."""
         values: list[Value] = []
         while (ahead := self._ahead())[:1] != b"<":
             if len(values) > 8:
@@ -165,7 +165,7 @@ class KaldiReader:
 
 
 def encode(*values: Value) -> bytes:
-    """Kaldi's binary form of each value in turn. A string is a token."""
+    """Encode values in Kaldi's binary format. A string is written as a token."""
     return b"".join(map(_encode, values))
 
 
@@ -189,36 +189,36 @@ def _encode(value: Value) -> bytes:
 def _read(path: Path) -> bytes:
     try:
         if not path.is_file() or path.stat().st_size > _MAX_BYTES:
-            raise InputError(f"{path}: is missing, or is not a file of a model. Check the path.")
+            raise InputError(f"{path}: is missing, or is not a model file. Check the path.")
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
 
 
-def read_vector(path: Path) -> Doubles:
+def read_vector(path: Path) -> Float64s:
     return KaldiReader(path, "a vector").array(1)
 
 
-def read_matrix(path: Path) -> Doubles:
+def read_matrix(path: Path) -> Float64s:
     return KaldiReader(path, "an uncompressed matrix").array(2)
 
 
-def read_plda(path: Path) -> tuple[Doubles, Doubles, Doubles]:
-    """Return the mean, the transform and the variances between speakers."""
+def read_plda(path: Path) -> tuple[Float64s, Float64s, Float64s]:
+    """Return the mean, the transform and the between-speaker variances."""
     reader = KaldiReader(path, "a PLDA model")
     reader.expect("<Plda>")
     mean, transform, psi = reader.array(1), reader.array(2), reader.array(1)
     reader.expect("</Plda>")
     if transform.shape != (len(psi), len(mean)) or psi.min() < 0:
-        raise damaged_copy(path, "its parts do not fit together")
+        raise damaged_copy(path, "its mean, transform and variances do not match")
     return mean, transform, psi
 
 
-def write_array(path: Path, array: Doubles) -> None:
+def write_array(path: Path, array: Float64s) -> None:
     write_bytes(path, BINARY_MARK + encode(array))
 
 
-def write_plda(path: Path, mean: Doubles, transform: Doubles, psi: Doubles) -> None:
+def write_plda(path: Path, mean: Float64s, transform: Float64s, psi: Float64s) -> None:
     write_bytes(path, BINARY_MARK + encode("<Plda>", mean, transform, psi, "</Plda>"))
 
 
@@ -229,7 +229,7 @@ def write_vectors(ark: Path, scp: Path, items: Iterable[tuple[str, NDArray[Any]]
         raise InputError(
             f"{str(ark)!r}: Kaldi's scp cannot name a path with a line break. Rename the folder."
         )
-    # The ark is put in place first, so that an scp never stands without it.
+    # The ark is renamed into place first, so that the scp never exists without it.
     with (
         atomic_path(scp) as scp_scratch,
         scp_scratch.open("wb") as index,

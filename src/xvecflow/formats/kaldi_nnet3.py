@@ -1,4 +1,4 @@
-"""Kaldi's raw nnet3 file: lines that wire the nodes, and then the components that they use."""
+"""Kaldi's raw nnet3 file: config lines that connect the nodes, followed by the components."""
 
 import math
 import struct
@@ -18,7 +18,7 @@ from xvecflow.formats.kaldi_io import (
 )
 
 Fields = Mapping[str, Value | None]
-"""In the order in which Kaldi reads them. None is a token that stands alone."""
+"""A component's fields, in the order in which Kaldi reads them. None is a token with no value."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ class Component:
     path: Path
     name: str
     kind: str
-    """The type's name, less `Component`."""
+    """The name of the type, without the suffix `Component`."""
     fields: Fields
 
     def integer(self, field: str, default: int | None = None) -> int:
         return int(self._scalar(field, default, {4: "<i"}))
 
     def number(self, field: str, default: float | None = None) -> float:
-        """To the precision of Kaldi's text, so that a setting of 0.1 comes back as 0.1."""
+        """Return a field rounded as in Kaldi's text format, so that 0.1 is read back as 0.1."""
         return float(f"{self._scalar(field, default, {4: '<f', 8: '<d'}):.7g}")
 
     def flag(self, field: str) -> bool:
@@ -61,7 +61,7 @@ class Component:
 
 
 def read_nnet3(path: Path, kinds: Collection[str]) -> tuple[str, dict[str, Component]]:
-    """Return the wiring and the components. One that is not of `kinds` is refused."""
+    """Return the config lines and the components, all of which must be of the given kinds."""
     reader = KaldiReader(path, "a raw nnet3 model")
     reader.expect("<Nnet3>")
     wiring = reader.text_before("<NumComponents>")

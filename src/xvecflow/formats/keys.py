@@ -1,4 +1,4 @@
-"""Ids as single words, for Kaldi's tables and for score files."""
+"""Encoding ids without white space, for Kaldi's tables and for score files."""
 
 import re
 from urllib.parse import quote
@@ -26,7 +26,7 @@ def encode_key(name: str) -> str:
     """Percent-encode white space and control characters, reversibly."""
     if not name:
         raise ValueError("An empty id cannot be a key.")
-    # Nearly every id is let through by this, which is much quicker than the pattern.
+    # Nearly every id passes this check, which is much faster than the regular expression.
     if name.isprintable() and " " not in name and "%" not in name:
         return name
     return _TO_ENCODE.sub(lambda found: _ESCAPES.get(found[0], "%25"), name)

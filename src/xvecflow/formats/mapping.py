@@ -1,4 +1,4 @@
-"""A file mapped into memory without keeping it open.
+"""Memory-mapping a file without keeping it open.
 
 Python's mmap holds a descriptor for each mapping, and a trainer may map a thousand shards.
 """
@@ -23,7 +23,7 @@ _FAILED = ctypes.c_void_p(-1).value
 def map_bytes(path: Path, length: int, scattered: bool = False) -> NDArray[np.uint8]:
     """Map the first `length` bytes, read-only, for as long as any view of them lives.
 
-    With `scattered` the kernel reads nothing ahead, which would be many times a chunk's size.
+    `scattered` turns off the kernel's read-ahead, which is many times the size of a chunk.
     """
     with path.open("rb") as file:
         address = _libc.mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)

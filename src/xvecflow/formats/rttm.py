@@ -20,7 +20,7 @@ REFERENCE_FILE = "reference.rttm"
 _RTTM_LINE = "SPEAKER recording 1 start duration <NA> <NA> speaker <NA> <NA>"
 _SPACES = "Write a space in a name as %20."
 _CONFIDENCE = re.compile(r"<.*>|n/?a|nan|none|null|[\d.e+-]+", re.IGNORECASE)
-# The format's other kinds of line, which say nothing of turns.
+# The other RTTM record types, which are not speaker turns.
 _OTHER_KINDS = {
     *("SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH"),
     *("FILLER", "EDIT", "IP", "CB", "A/P", "SU"),
@@ -36,7 +36,7 @@ class Turn(NamedTuple):
 def format_rttm(recording: str, turns: Iterable[Turn], channel: int = 1) -> str:
     lines = []
     for turn in turns:
-        # Rounded first, so that turns which meet still do.
+        # Round before subtracting, so that adjacent turns stay adjacent.
         start, end = round(turn.start, 3), round(turn.end, 3)
         lines.append(
             f"SPEAKER {encode_key(recording)} {channel} {start:.3f} {end - start:.3f} "
@@ -56,7 +56,7 @@ def read_rttm(path: Path, by_channel: bool = False) -> dict[str, list[Turn]]:
     for place, cells in _lines(path):
         if cells[0] in _OTHER_KINDS:
             continue
-        # After the speaker comes a confidence. A word there is the rest of a name.
+        # The field after the speaker is a confidence. A word there means a space in the name.
         is_whole = 8 <= len(cells) <= 10 and all(map(_CONFIDENCE.fullmatch, cells[8:9]))
         if cells[0] != "SPEAKER" or not is_whole:
             raise InputError(f"{place}: should be '{_RTTM_LINE}'. {_SPACES}")
@@ -67,7 +67,7 @@ def read_rttm(path: Path, by_channel: bool = False) -> dict[str, list[Turn]]:
 
 
 def read_uem(path: Path, by_channel: bool = False) -> dict[str, list[Span]]:
-    """Return the stretches to score in each recording, from a file or a folder of them."""
+    """Return the regions to score in each recording, from a file or a folder of them."""
     if path.is_dir():
         return _read_folder(path, ".uem", partial(read_uem, by_channel=by_channel))
     spans: dict[str, list[Span]] = {}
@@ -94,7 +94,7 @@ def read_speaker_counts(path: Path) -> dict[str, int]:
 
 
 def files_in(folder: Path, suffix: str) -> list[Path]:
-    """At any depth, without hidden ones such as editors' backups and macOS's `._` files."""
+    """Find files by suffix at any depth, except hidden ones such as macOS's `._` files."""
     return sorted(
         file
         for file in folder.rglob("*")
@@ -113,7 +113,7 @@ def _read_folder(
     found: dict[str, list[Item]] = {}
     origins: dict[str, Path] = {}
     for file in files:
-        # A file with no lines can name its recording only by its own name.
+        # An empty file stands for a recording with the file's own name.
         own_name = unquote(file.relative_to(folder).with_suffix("").as_posix())
         for recording, items in (read(file) or {own_name: []}).items():
             if recording in found:

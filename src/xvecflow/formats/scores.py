@@ -21,7 +21,7 @@ from xvecflow.formats.versioned import Format, damaged
 
 # The score of a trial whose audio was skipped. It fits the float32 that Kaldi reads it into.
 UNSCORED = -1e30
-# Two ids and a score, and a side for neither id, one or both.
+# Fields in a line: two ids, up to two sides, and the score.
 _WIDTHS = (3, 4, 5)
 _LINES_PER_WRITE = 1 << 14
 DURATIONS_FORMAT = Format("durations", 1)
@@ -29,14 +29,14 @@ DURATIONS_FORMAT = Format("durations", 1)
 
 @dataclass(frozen=True, eq=False)
 class SidedIds(Column):
-    """Ids whose sides are written too, after both ids as in NIST's files."""
+    """Ids with a side (channel) each. Sides are written after both ids, as in NIST's files."""
 
     sides: list[str]
-    """One for each of `names`. It is empty where the list names none."""
+    """The side of each of `names`, or an empty string where the list gives none."""
 
 
 def write_scores(path: Path, enroll: Sequence[str], test: Sequence[str], scores: ArrayLike) -> None:
-    """Write the trials in order, with the digits that give back each float64 exactly."""
+    """Write the trials in order, with enough digits to read each float64 back exactly."""
     values = np.asarray(scores, dtype=np.float64)
     if not len(enroll) == len(test) == len(values):
         raise ValueError("Every trial needs an enroll id, a test id and a score.")
@@ -101,5 +101,5 @@ def write_durations(path: Path, enroll: ArrayLike, test: ArrayLike) -> None:
 
 
 def read_durations(path: Path) -> NDArray[np.float64]:
-    """Return a row for the enrollment side, and one for the test side."""
+    """Return each trial's seconds of audio: one row for enrollment, and one for test."""
     return read_arrays(path, DURATIONS_FORMAT)[0]["seconds"].astype(np.float64)

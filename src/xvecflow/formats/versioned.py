@@ -1,4 +1,4 @@
-"""The name and version that every stored format carries, and JSON files that carry them."""
+"""The format name and version that every stored file carries, and versioned JSON files."""
 
 import json
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Format:
         return {"format": f"xvecflow-{self.name}", "version": self.version, **content}
 
     def check(self, path: Path, stamped: object) -> dict[str, Any]:
-        """Return the content of a stamped mapping, if this release can read it."""
+        """Check the format name and version that `stamp` added, and return the other keys."""
         if not isinstance(stamped, dict) or stamped.get("format") != f"xvecflow-{self.name}":
             raise InputError(f"{path}: is not an xvecflow {self.name} file. Check the path.")
         version = stamped.get("version")
@@ -31,7 +31,7 @@ class Format:
 
 
 def damaged(path: Path, detail: object) -> InputError:
-    # Snakemake's --cache leaves a link, and would hand out the same file again.
+    # With Snakemake's --cache the path is a link, and the cached file must be deleted too.
     also = f" and {path.resolve()}," if path.is_symlink() else ""
     return InputError(
         f"{path}: is truncated or damaged ({detail}). Delete it{also} and repeat the command."

@@ -1,4 +1,4 @@
-"""The x-vectors of one shard, of every extracted layer, with who spoke them."""
+"""The file that holds one shard's x-vectors for every extracted layer, with speaker labels."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,7 +30,7 @@ def write_xvector_shard(
 
 
 class XvectorShard:
-    """Holds the names. Vectors are read when asked for, so that many shards can be streamed."""
+    """Keeps the ids in memory and reads vectors on request, so that shards can be streamed."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -1,4 +1,4 @@
-"""`channel: each`: every channel of a recording as an utterance of its own."""
+"""`channel: each`: making each channel of a recording a separate utterance."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -33,7 +33,7 @@ def split_channels(
 ) -> Listing:
     """Split the utterances that name no channel. Those of mono audio stay exactly as they are.
 
-    `named` gives the channel of some Kaldi recordings. `memory` is a file of earlier counts.
+    `named` gives the channel of some Kaldi recordings. `memory` caches the channel counts.
     """
     undecided = [each.audio for each in listing.utterances if each.audio.channel is None]
     counts = _channel_counts(undecided, origin, memory)
@@ -62,7 +62,7 @@ def split_channels(
 
 
 def readable_channel_count(audio: AudioSource) -> int | None:
-    """Return None for unusable audio, which the job that computes features lists as skipped."""
+    """Return the number of channels, or None for unusable audio, which is skipped later."""
     # Imported here, since most plans open no audio.
     from xvecflow.audio.opening import channel_count
 
@@ -88,7 +88,7 @@ def _refuse_repeated_ids(ordered: Sequence[Utterance], origin: str) -> None:
 def _channel_counts(
     audios: Sequence[AudioSource], origin: str, memory: Path | None
 ) -> dict[str, int]:
-    """By location. Headers are read, and commands run, only where their files have changed."""
+    """Count the channels at each location, reading only the files that have changed."""
     known: dict[str, int | None] = {}
     with suppress(InputError):
         known = read_json(memory, CHANNEL_COUNTS_FORMAT)["counts"] if memory else {}

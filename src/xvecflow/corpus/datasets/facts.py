@@ -1,4 +1,4 @@
-"""The little that planning needs to know of a body of audio, so that it need not list it again."""
+"""Summary statistics of a source, which the plan caches so that it need not list it again."""
 
 import random
 from pathlib import Path
@@ -11,31 +11,32 @@ from xvecflow.corpus.datasets.stage import locations_digest
 from xvecflow.corpus.utterances import Listing
 from xvecflow.formats.digests import digest
 
-# For audio of which nothing can be read yet: about a VoxCeleb utterance.
+# The length assumed for audio that cannot be read yet: about that of a VoxCeleb utterance.
 TYPICAL_SECONDS = 8.0
 
 _SAMPLE = 300
 
 
 class Facts(BaseModel):
-    """What is None is unknown, because the audio has not been listed."""
+    """Statistics of one source. A field is None if the audio has not been listed."""
 
     fingerprint: str
     state: str | None = None
-    """Of the files, when they were looked at."""
+    """`FileScan.state` at the time of listing."""
     utterances: int | None = None
     speakers: list[str] | None = None
     unlabelled: str | None = None
     """The id of an utterance with no speaker, if there is one."""
     multichannel: int = 0
-    """How many utterances have several channels. Only `channel: each` looks."""
+    """The number of multichannel utterances. It is counted only with `channel: each`."""
     whereabouts: str = ""
+    """The result of `locations_digest`."""
     left_out: str = ""
     """A hash of the ids that could not be listed."""
     seconds: float | None = None
-    """In all, where the listing gives every utterance's end."""
+    """The total duration, if the listing gives the end of every utterance."""
     file_bytes: int | None = None
-    """In all, where every utterance is a whole file."""
+    """The total size, if every utterance is a whole file."""
     sample: list[AudioSource] = []
 
 
@@ -57,7 +58,7 @@ def facts_of_listing(listing: Listing, name: str) -> Facts:
 
 
 def scan_audio(listing: Listing, memory: Path) -> Facts:
-    """Add what the files' sizes and times say."""
+    """Return the facts of a listing, with the fingerprint and size of its files."""
     found = scan_files(listing.utterances)
     facts = facts_of_listing(listing, fingerprint(found, memory))
     facts.state = found.state

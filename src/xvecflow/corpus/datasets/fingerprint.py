@@ -34,9 +34,9 @@ class Stamp(NamedTuple):
 class FileScan:
     stamps: list[Stamp]
     shape: str
-    """A hash of the labels, times and file sizes: what touching or moving leaves alone."""
+    """A hash of the labels, segment times and file sizes. Touching or moving files keeps it."""
     state: str
-    """A hash of the shape with the files' paths and modification times."""
+    """A hash of `shape` and the files' paths and modification times."""
 
 
 def scan_files(utterances: Sequence[Utterance]) -> FileScan:
@@ -54,7 +54,7 @@ def scan_files(utterances: Sequence[Utterance]) -> FileScan:
 
 
 def fingerprint(found: FileScan, memory: Path) -> str:
-    """Return the name under which `memory` knows this audio, or else a new one."""
+    """Return the fingerprint that the folder `memory` records for this audio, or a new one."""
     folder = memory / found.shape
     alias = folder / f"{found.state}.alias"
     if (folder / f"{found.state}.json").exists():
@@ -122,7 +122,11 @@ def write_stamps(table: Path, stamps: list[Stamp]) -> None:
 
 
 class ChangeCheck:
-    """Checks nothing for a table with no stamps beside it: that audio is not watched."""
+    """Stops a job if an audio file has changed since the run began.
+
+    Features are cached under the audio's fingerprint, so features of a file that was edited during
+    the run would stay wrong for good. With `watch_audio: false` there is nothing to check.
+    """
 
     def __init__(self, table: Path, utterances: Iterable[Utterance]) -> None:
         wanted = {path for utterance in utterances for path in source_files(utterance.audio)}

@@ -61,9 +61,11 @@ def audio_files(folder: Path) -> list[Path]:
 
 @dataclass
 class _Walk:
+    """A traversal of a folder that follows symlinks, and visits each real folder once."""
+
     root: str
     only: set[str] | None
-    """The entries of the root to look at, if not all."""
+    """The top-level entries to visit, or None for all."""
     audio: dict[str, list[str]] = field(default_factory=dict)
     """File names by folder, which is relative and ends in a slash unless it is the root."""
     left_out: list[tuple[str, str]] = field(default_factory=list)
@@ -130,7 +132,7 @@ class _Walk:
             self.left_out.append((prefix + name, reason))
 
     def _leads_up(self, link: str) -> bool:
-        """Whether a link leads to a folder above itself, which would bring in its neighbours."""
+        """Whether a link points to a parent folder, which would pull in unrelated files."""
         target = Path(link).resolve()
         places = (Path(link).parent, Path(self.root))
         return any(place.resolve().is_relative_to(target) for place in places)

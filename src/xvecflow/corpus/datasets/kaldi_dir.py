@@ -39,7 +39,7 @@ _RECO2FILE = {"recording": _RECORDING, "file": columns.PATH, "channel": columns.
 RECORDING_CHANNELS = "reco2file_and_channel"
 
 _Recordings = dict[str, tuple[str, bool]]
-"""By id: the path or command, and whether it is a command."""
+"""For each recording id: its path or command, and whether that is a command."""
 
 
 def list_kaldi_dir(folder: Path, allow_commands: bool, channel: int | None) -> list[Utterance]:
@@ -99,7 +99,7 @@ def _read(
 
 
 def _is_broken_key(key: str) -> bool:
-    """Kaldi's keys hold no white space, so a split that leaves some in one is the wrong split."""
+    """Kaldi's keys have no white space, so a key with some means that the separator is wrong."""
     return " " in key or "\t" in key
 
 

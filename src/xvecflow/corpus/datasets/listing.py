@@ -56,20 +56,22 @@ def list_dataset(
 
 
 class SourceSettings(Settings):
+    """A source is one set of audio, whose features are shared by all datasets that use it."""
+
     path: str
     allow_commands: bool = False
     channel: Channel | None = None
-    """Counted from 1."""
+    """The channel, counted from 1, or `each` or `mix`."""
     keep_mix: bool = False
     """With `each`: keep a recording's mix beside its channels."""
     channel_memory: str | None = None
-    """With `each`: a file in which to remember how many channels each recording has."""
+    """With `each`: a file that caches each recording's number of channels."""
     exclude_speakers: str | None = None
     part: Part | None = None
 
 
 def list_source(source: SourceSettings, whole: Listing | None = None) -> Listing:
-    """List a source. `whole` stands in for the files at its path, if they are yet to be made."""
+    """List a source. `whole` replaces the listing of its path if the files do not exist yet."""
     channel = source.channel - 1 if isinstance(source.channel, int) else None
     listing = whole or list_dataset(
         Path(source.path), allow_commands=source.allow_commands, channel=channel
@@ -93,7 +95,7 @@ def list_source(source: SourceSettings, whole: Listing | None = None) -> Listing
     chosen = Listing(utterances, left_out)
     if source.channel != "each":
         return chosen
-    # Last, since the cuts above go by the speaker labels that sides lose.
+    # Channels are split last: the filters above need the speaker labels, which splitting removes.
     named = recording_channels(Path(source.path))
     memory = Path(source.channel_memory) if source.channel_memory else None
     return split_channels(chosen, source.path, named, source.keep_mix, memory)
@@ -112,7 +114,7 @@ def speakers_to_exclude(path: Path, present: set[str]) -> set[str]:
 
 
 def _score_row(row: Cells) -> int:
-    # Any separator that splits a line wins, so that its columns are refused, not read as a name.
+    # Prefer any separator that splits a line, so that extra columns are an error, not a name.
     return 0 if row[-1].endswith((",", ";")) else min(len(row), 2)
 
 

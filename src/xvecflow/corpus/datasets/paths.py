@@ -20,7 +20,7 @@ REFUSED_COMMAND = (
 
 
 def absolute(path: str) -> str:
-    """Keep the names of links, except that '..' after a link means the target's parent."""
+    """Make a path absolute. Symlinks are resolved only if it has '..', whose meaning needs that."""
     return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
 
 
@@ -40,8 +40,9 @@ def base_folders(table: "Table") -> list[str]:
 def locate_files(table: "Table", written: Sequence[str], *, first_wins: bool) -> list[str]:
     """Return each row's absolute path; an empty cell stays empty.
 
-    A file under both bases is an error unless `first_wins`. A missing file is placed where most
-    of the others are, for the loader to report; that all are missing is an error.
+    A file that exists in both base folders is an error unless `first_wins`. A missing file is
+    assumed to be where most others are, and the loader reports it. If all are missing, that is
+    an error.
     """
     bases = base_folders(table)
     in_base = cache(_joined)
@@ -63,7 +64,7 @@ def locate_files(table: "Table", written: Sequence[str], *, first_wins: bool) ->
             found = list(files)
             located[row] = files[found[0]] if found else ""
         elif found:
-            # Just one base has the folder, so there is no need to ask the disk about each file.
+            # Only one base has this folder, so there is no need to check each file.
             located[row] = in_base(found[0], path[:cut]) + path[cut:]
         if found:
             used[found[0]] += 1
@@ -90,7 +91,7 @@ def _joined(base: str, folder: str) -> str:
 
 
 def _existing(in_base: Callable[[str, str], str], base: str, path: str) -> str | None:
-    """Find a file whose accents may be stored in another form than the list's."""
+    """Find a file whose name may have another Unicode form or encoding on disk."""
     spellings = [path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
     spellings.append(path.encode("cp1252", "backslashreplace").decode("utf-8", "surrogateescape"))
     for spelling in dict.fromkeys(spellings):

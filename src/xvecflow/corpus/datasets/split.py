@@ -14,9 +14,9 @@ logger = logging.getLogger(__name__)
 Part = Literal["train", "dev", "test"]
 PARTS: tuple[Part, ...] = ("train", "dev", "test")
 MIN_SPEAKERS = 2
-"""In each part."""
+"""The minimum number of speakers in each part."""
 MAX_HELD_OUT = 100
-"""Speakers in dev, and in test."""
+"""The maximum number of speakers in dev, and likewise in test."""
 
 _OWN_SETS = "or give separate datasets for training and testing"
 
@@ -24,8 +24,8 @@ _OWN_SETS = "or give separate datasets for training and testing"
 def split_speakers(utterances: Sequence[Utterance]) -> dict[Part, list[Utterance]]:
     """Hold out about a tenth of the speakers for dev and a tenth for test.
 
-    The choice follows a hash of the names. A new file moves someone only if it is its speaker's
-    second utterance or opens their second session, since such speakers are held out first.
+    The choice follows a hash of the names. Speakers with several utterances and sessions are held
+    out first, so a new file changes the split only if it gives a speaker a second of either.
     """
     counts = Counter(u.speaker for u in utterances if u.speaker)
     sessions = Counter(speaker for speaker, _ in {(u.speaker, u.session) for u in utterances})

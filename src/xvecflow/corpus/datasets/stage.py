@@ -34,7 +34,7 @@ def list_audio(
 
 
 def locations_digest(listing: Listing) -> str:
-    """Hash what the tables say that does not affect features, such as paths and files left out."""
+    """Hash the parts of a listing that do not affect features: paths and files left out."""
     asked = [MIX] if any(each.audio.mix_is_wanted for each in listing.utterances) else []
     return digest([each.audio.location for each in listing.utterances], listing.left_out, *asked)
 
@@ -42,7 +42,7 @@ def locations_digest(listing: Listing) -> str:
 def follow_moved_audio(
     source: SourceSettings, places: str, state: str | None, table: Path, left_out: Path
 ) -> None:
-    """Bring existing tables up to date, and keep their age so that no features are made again."""
+    """Update the tables after audio has moved, keeping their times so that nothing is rerun."""
     noted = table.with_name(_AS_OF)
     if not (table.exists() and left_out.exists() and noted.exists()):
         return

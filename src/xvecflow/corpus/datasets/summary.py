@@ -1,4 +1,4 @@
-"""A dataset's figures, as the checks, the report and the closing lines show them."""
+"""A dataset's statistics, for the checks, the report and the summary at the end of a run."""
 
 from pathlib import Path
 
@@ -24,7 +24,7 @@ class DatasetSummary(BaseModel):
     skipped: int
     skipped_share: float
     reasons: dict[str, int]
-    """How many were skipped for each kind of reason."""
+    """The number of utterances skipped for each reason."""
     warnings: list[AudioWarning]
 
     def skipped_in_words(self) -> str:

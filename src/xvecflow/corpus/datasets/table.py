@@ -7,7 +7,7 @@ from pathlib import Path
 from xvecflow.audio.source import AudioSource
 from xvecflow.corpus import columns
 from xvecflow.corpus.channels import CHANNEL_HINT, parse_channel, side_id
-from xvecflow.corpus.columns import Span, read_spans
+from xvecflow.corpus.columns import OpenSpan, read_spans
 from xvecflow.corpus.datasets.paths import (
     REFUSED_COMMAND,
     base_folders,
@@ -88,7 +88,7 @@ def _check_shape(table: Table) -> None:
 def _commands(table: Table, allow_commands: bool) -> list[str]:
     commands = table.column("command")
     if any(commands):
-        # Beside a path, the column is something else, such as the words of a spoken command.
+        # In a row that has a path, the column means something else, such as a spoken command.
         paths = table.column("path")
         commands = ["" if path else cell for path, cell in zip(paths, commands, strict=True)]
     if any(commands) and not allow_commands:
@@ -96,7 +96,7 @@ def _commands(table: Table, allow_commands: bool) -> list[str]:
     return [command.removesuffix("|").rstrip() for command in commands]
 
 
-def _spans(table: Table) -> list[Span]:
+def _spans(table: Table) -> list[OpenSpan]:
     if table.positions.keys().isdisjoint(("start", "end")):
         return [(0.0, None)] * len(table)
     as_durations = "end" not in table.positions
@@ -108,14 +108,14 @@ def _channels(table: Table) -> list[int | None]:
     cells = table.column("channel")
     meanings = {cell: parse_channel(cell) for cell in dict.fromkeys(cells)}
     for cell, channel in meanings.items():
-        # The workflow's own tables say 'mix', and may be given back as a dataset.
+        # The workflow's own tables say 'mix', and may themselves be used as a dataset.
         if channel is None and cell not in ("", MIX):
             raise table.error(cells.index(cell), f"channel is '{cell}'. In a table, {CHANNEL_HINT}")
     return [meanings[cell] for cell in cells]
 
 
 def _ids(
-    table: Table, sources: list[str], spans: list[Span], channels: list[int | None]
+    table: Table, sources: list[str], spans: list[OpenSpan], channels: list[int | None]
 ) -> list[str]:
     ids = table.column("utterance")
     if not all(ids):
@@ -130,7 +130,7 @@ def _ids(
     return ids
 
 
-def _part_name(span: Span, channel: int | None) -> str:
+def _part_name(span: OpenSpan, channel: int | None) -> str:
     start, end = span
     times = f"@{start:.12g}-{'end' if end is None else f'{end:.12g}'}" if start or end else ""
     return times if channel is None else side_id(times, channel)
@@ -139,5 +139,5 @@ def _part_name(span: Span, channel: int | None) -> str:
 def _sessions(table: Table, sources: list[str]) -> list[str]:
     if "session" in table.positions:
         return [normalize_accents(cell) for cell in table.column("session")]
-    # Stretches of one file come from one recording session.
+    # Segments of one file come from one recording session.
     return sources if "start" in table.positions else [""] * len(sources)

@@ -24,15 +24,15 @@ from xvecflow.progress import showing_progress
 
 logger = logging.getLogger(__name__)
 PAUSES = (1, 4, 10)
-"""Seconds before each new attempt. One that gets further than any before starts the count anew."""
+"""Seconds to wait before each retry. An attempt that makes progress resets the count."""
 TIMEOUT = 60
 _BLOCK = 1 << 20
-_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+_TEMPORARY_ERRORS = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 def download_corpus(download: DownloadSettings, output: Path) -> None:
     """Fetch a tar archive, or the rest of it, and unpack it as the folder `output`."""
-    # Beside the output, which Snakemake deletes before every attempt.
+    # The partial file is kept outside the output, which Snakemake deletes before every attempt.
     part = output.with_name(f"{output.name}.part")
     with _locked(part) as archive:
         for abandoned in output.parent.glob(f".{escape(output.name)}.*{PARTIAL_SUFFIX}"):
@@ -79,11 +79,11 @@ def _checksum(archive: BufferedRandom, algorithm: str) -> str:
 
 
 class _Interrupted(Exception):
-    """A failure that another attempt may not meet."""
+    """A failure that may be temporary, and is worth a retry."""
 
 
 def fetch(url: str, file: BufferedRandom) -> None:
-    """Append what `file` lacks. Whether the whole is right is for its checksum to say."""
+    """Download the rest of `url` and append it to `file`. The caller verifies the checksum."""
     furthest, pauses = _size(file), iter(PAUSES)
     while True:
         try:
@@ -142,7 +142,7 @@ def _request(url: str, start: int) -> HTTPResponse | None:
             if start and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return None
             answer = f"the server answered {error.code}"
-            if error.code >= HTTPStatus.INTERNAL_SERVER_ERROR or error.code in _PASSING:
+            if error.code >= HTTPStatus.INTERNAL_SERVER_ERROR or error.code in _TEMPORARY_ERRORS:
                 raise _Interrupted(answer) from error
             raise InputError(f"{url}: {answer}. Check `url`, or try a mirror.") from error
     return response

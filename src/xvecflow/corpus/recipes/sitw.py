@@ -1,4 +1,4 @@
-"""Speakers in the Wild, whose one audio folder serves every condition and names no speakers."""
+"""Speakers in the Wild (SITW). All conditions share one audio folder, with no speaker folders."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ _META = ("file", "speaker", "gender", "microphone", "session")
 def list_sitw(conditions: str, folder: Path, channel: int | None) -> Listing:
     """List the recordings of `dev/` or `eval/`, with ids like `audio/abcde.flac`.
 
-    One that holds several people is labelled with its person of interest.
+    A recording of several speakers is labelled with its person of interest.
     """
     if not (folder / "lists").is_dir():
         raise InputError(f"{folder}: has no lists/. Name SITW's dev or eval folder.")

@@ -1,4 +1,4 @@
-"""Parts of published corpora that no one folder holds, named as in `/data/vox1#voxceleb1-dev`."""
+"""Subsets of published corpora that are not a single folder, as in `/data/vox1#voxceleb1-dev`."""
 
 import os
 from collections.abc import Callable
@@ -23,7 +23,7 @@ SUBSETS: dict[str, Callable[[Path, int | None], Listing]] = {
 
 
 def without_subset(path: Path) -> Path:
-    """Return what a dataset's path names on disk. A real name may hold `#` too."""
+    """Return the path without its `#subset`, unless a file of the full name exists."""
     if "#" not in path.name or os.path.lexists(path):
         return path
     folder = str(path).rpartition("#")[0]

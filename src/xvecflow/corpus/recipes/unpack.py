@@ -1,4 +1,4 @@
-"""Unpacking a tar archive from elsewhere: whole or not at all, and only into its own folder."""
+"""Unpacking an untrusted tar archive atomically, without writing outside the target folder."""
 
 import lzma
 import shutil
@@ -18,7 +18,7 @@ _BY_HAND = "If you trust it, unpack it yourself and give its folder as `path`."
 
 
 def usable_space(folder: Path) -> int:
-    """Bytes that may be written, leaving some for logs and for Snakemake's records."""
+    """Return the free bytes, less a reserve for logs and for Snakemake's records."""
     return max(0, shutil.disk_usage(folder).free - _RESERVE)
 
 

@@ -94,7 +94,7 @@ def _membership(release: Release, part: Part, root: Path) -> Callable[[str], boo
 
 
 def _one_of_each(utterances: list[Utterance]) -> list[Utterance]:
-    """Read a clip once where it was unpacked twice, or converted; WAV is the quickest to read."""
+    """Keep one file for each clip that was unpacked twice or converted, preferring WAV."""
     chosen: dict[str, Utterance] = {}
     for each in sorted(utterances, key=lambda each: not each.id.endswith(".wav")):
         chosen.setdefault(each.id.rpartition(".")[0], each)
@@ -111,7 +111,7 @@ def voxceleb2_test_speakers(meta: Path) -> frozenset[str]:
 
 
 def voxceleb1_ids(names: list[str], origin: Path) -> list[str]:
-    """Turn the celebrities' names, which the list `origin` uses, into their folders' names."""
+    """Translate the celebrities' names in the list `origin` into VoxCeleb1 speaker ids."""
     if not names:
         raise InputError(f"{origin}: is empty. Fetch it again from openslr.org/49.")
     if all(map(_ANY_ID.fullmatch, names)):
@@ -131,6 +131,7 @@ def voxceleb1_ids(names: list[str], origin: Path) -> list[str]:
 
 
 def _read_meta(meta: Path) -> dict[str, list[str]]:
+    """Return each speaker's cells. Copies of these tables differ in separator and columns."""
     rows = {}
     for line in read_text(meta).splitlines():
         cells = [cell.strip(' "') for cell in line.split("\t" if "\t" in line else ",")]

@@ -37,13 +37,13 @@ class Enrollments(NamedTuple):
     channels: Mapping[int, int | None]
     """The channel that each line names, counted from 0. Empty if none does."""
     marks: Mapping[int, Span] | None = None
-    """For assisted enrollment: the stretch that each line marks."""
+    """For assisted enrollment: the segment that each line marks."""
 
 
 def _score_row(row: Cells) -> int:
     if len(row) < 2:
         return 0
-    # Ids with spaces end in an extension once; without extensions they are unlikely.
+    # An id with spaces is plausible only as a file name, with a single extension at its end.
     if all(
         is_file_name(cell) and not any(map(is_file_name, cell.split()[:-1])) for cell in row[1:]
     ):
@@ -76,7 +76,7 @@ def read_enrollments(path: Path) -> Enrollments:
     if "start" in table.positions:
         raise InputError(
             f"{path}: has a column of times, but models are enrolled on whole utterances. "
-            "Name it under 'assist', or list the stretches in the dataset and give their ids here."
+            "Name it under 'assist', or list the segments in the dataset and give their ids here."
         )
     rows = [_model_and_ids(table, index) for index in range(len(table))]
     names = speaker_names(table, [model for model, _ in rows])
@@ -107,7 +107,7 @@ def _model_and_ids(table: Table, index: int) -> tuple[str, list[str]]:
     if not table.header:
         return row[0], [cell for cell in row[1:] if cell]
     model, first = table.positions["model"], table.positions["utterance"]
-    # Further utterances run on past the header's last name.
+    # If the utterance column is the last one named, further utterances may follow it.
     named = max(position for position, name in enumerate(table.header) if name)
     if first != named and any(row[len(table.header) :]):
         raise table.wrong_fields(index, f"the header's {named + 1} columns")

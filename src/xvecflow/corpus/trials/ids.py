@@ -41,7 +41,7 @@ def _file_name(name: str) -> str:
     return name[name.rfind("/") + 1 :]
 
 
-# From strict to loose: what a written id and a dataset's id are reduced to before comparing.
+# Matching rules, from strict to loose. Each transforms the list's id and the dataset's id.
 # The last two are for bare file names: a wrong folder never matches by the name alone.
 _RULES: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
     (str, str),
@@ -52,6 +52,8 @@ _RULES: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
 
 
 class IdResolver:
+    """Matches ids, allowing another extension or none, or a bare file name that is unique."""
+
     def __init__(self, ids: Sequence[str], dataset: str) -> None:
         self._ids = ids
         self._dataset = dataset
@@ -60,7 +62,7 @@ class IdResolver:
         self._indexes: dict[int, dict[str, int]] = {}
 
     def resolve(self, written: str, origin: Path, line: int) -> int:
-        """Return the position in `ids` of what line `line` of the file `origin` calls `written`."""
+        """Return the index in `ids` of an id. `origin` and `line` are used in error messages."""
         position = self.find(written, origin, line)
         if position is None:
             raise self.unknown(written, origin, line)
@@ -122,17 +124,17 @@ class IdResolver:
 
 
 class DatasetIds(NamedTuple):
-    """The ids that one side of a list may name."""
+    """The utterances of the dataset on one side of a trial list."""
 
     name: str
     speakers: Mapping[str, str]
     """The speaker of each id."""
     audio: Mapping[str, AudioSource] = {}
-    """For checking sides. It lacks the ids that were left out."""
+    """Used to check channels. Utterances that were skipped have no entry."""
 
 
 class UtteranceFinder:
-    """The channels of a recording go by its id, so that a bare file name is unique among both."""
+    """Matches an id to a recording, and then the side to one of that recording's channels."""
 
     def __init__(self, dataset: DatasetIds) -> None:
         self.dataset = dataset
@@ -149,14 +151,14 @@ class UtteranceFinder:
         self._checked: set[tuple[str, int]] = set()
 
     def find(self, written: str, channel: int | None, origin: Path, line: int) -> str:
-        """Return the id of what line `line` of `origin` names. `channel` counts from 0."""
+        """Return the dataset's id for an id and side in a list. `channel` counts from 0."""
         if channel is None and written in self.dataset.speakers:
             return written
         name, in_id = split_side_id(written)
         if in_id is not None and self._resolver.find(written, origin, line) is not None:
-            name, in_id = written, None  # a file that is itself called like a side
+            name, in_id = written, None  # a file whose own name ends like '@ch1'
         if in_id is not None and channel not in (None, in_id):
-            raise InputError(f"{origin}, line {line}: the side contradicts '{written}'. Mend one.")
+            raise InputError(f"{origin}, line {line}: the side contradicts '{written}'. Fix one.")
         channel = channel if in_id is None else in_id
         position = self._resolver.find(name, origin, line)
         if position is None:

@@ -131,7 +131,7 @@ def _sides(table: Table, name: str) -> Column | None:
 
 
 def _with_channel(ids: Column, sides: Column | None) -> Column:
-    """Number each side of an id apart, however the side is spelled."""
+    """Give each channel of an id its own code, whether it is written as 'a' or as '1'."""
     if sides is None:
         return ids
     channels = Column.of([str(parse_channel(cell)) for cell in sides.names])
@@ -176,7 +176,7 @@ def _unnamed_columns(table: Table) -> tuple[Column, Column, Column | None]:
 
 
 def _label_position(table: Table, first: Column, last: Column) -> int:
-    # The start of a long list nearly always settles it, and spares a pass over a million ids.
+    # The start of a long list nearly always decides this, which saves a pass over all of it.
     for part in (slice(1000), slice(None)):
         counts = [sum(map(_is_label, cells[part])) for cells in (first, last)]
         if counts[0] != counts[1]:
@@ -232,7 +232,7 @@ def _refuse_contradictions(
 def read_lists(
     trials: Path, enrollments: Path | None, assisted: bool = False
 ) -> tuple[TrialList, Enrollments | None, str]:
-    """The hash is the same whatever the files' paths, encodings and layouts."""
+    """Return the trials, the enrollments, and a hash that ignores encoding and formatting."""
     listed = read_trials(trials)
     enrolled = (
         (read_assisted_enrollments if assisted else read_enrollments)(enrollments)
@@ -262,7 +262,7 @@ def named_channels(listed: TrialList, enrolled: Enrollments | None) -> list[set[
 
 
 def _digest(listed: TrialList, *others: object) -> str:
-    """Equal `digest([enroll, test, labels], *others)`, without holding all of its JSON."""
+    """Compute `digest([enroll, test, labels], *others)` without building all of its JSON."""
     labels: Iterable[bytes] = [b"null"]
     if listed.labels is not None:
         codes = np.frombuffer(bytes(listed.labels), np.uint8)

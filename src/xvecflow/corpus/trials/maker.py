@@ -21,11 +21,11 @@ class MadeTrials:
     test: list[str]
     labels: list[bool]
     notes: list[str]
-    """What a reader of the results should know about this list."""
+    """Caveats about this list, which are shown as warnings."""
 
 
 class _PairsAcross:
-    """The pairs that join two of some adjacent groups, numbered so that none need be listed."""
+    """Samples pairs whose members are in different groups, without listing all such pairs."""
 
     def __init__(self, first: int, sizes: Sequence[int]) -> None:
         self._bounds = list(accumulate(sizes, initial=first))
@@ -100,7 +100,7 @@ def _refuse_impossible(dataset: str, sizes: list[int], most: int) -> None:
 
 
 def _even_shares(total: int, capacities: list[int], rng: random.Random) -> list[int]:
-    """Share out `total` equally, passing what one cannot take on to the rest."""
+    """Divide `total` as evenly as the capacities allow."""
     order = sorted(range(len(capacities)), key=lambda i: (capacities[i], rng.random()))
     shares = [0] * len(capacities)
     for served, index in enumerate(order):
@@ -149,7 +149,10 @@ def _notes(
 def make_conversation_trials(
     enroll: Sequence[Utterance], talks: Mapping[str, set[str]], dataset: str, most: int = 20000
 ) -> MadeTrials:
-    """Draw up to `most` trials, half of them targets. `talks` holds each one's speakers."""
+    """Draw up to `most` trials, half of them targets.
+
+    `talks` maps each conversation to the speakers in it.
+    """
     labelled, rng = sorted((u for u in enroll if u.speaker), key=lambda u: u.id), random.Random(0)
     by_speaker: dict[str, list[str]] = {}
     for utterance in labelled:

@@ -30,11 +30,12 @@ class Side:
     """The distinct enrollments, or the distinct tests, of a list."""
 
     names: list[str]
-    """As the list writes them."""
+    """The ids as they are written in the list."""
     utterances: list[list[str]]
     speakers: list[str]
-    """Empty where unknown."""
+    """The speaker of each name, or an empty string if unknown."""
     of_trial: NDArray[np.int64]
+    """For each trial, an index into `names`."""
     marks: NDArray[np.float64] | None = None
     """For assisted enrollment: a start and an end for each of `utterances`, one after another."""
     channels: list[str] | None = None
@@ -137,7 +138,7 @@ def _enrolled(
     finder: UtteranceFinder,
     enrollments: Enrollments,
 ) -> tuple[list[list[str]], list[Span]]:
-    """A side in the trial list serves those of a model's utterances that have none of their own."""
+    """Find each model's utterances. One with no side of its own takes the trial list's side."""
     models = {normalize_accents(name): each for name, each in enrollments.models.items()}
     sides = {line: side for line, side in enrollments.channels.items() if side is not None}
     utterances, marks = [], []

@@ -27,7 +27,7 @@ def resolve_trials(
 ) -> None:
     """Match every id of a list, or stop at the first that is unknown.
 
-    The tables include those of files left out, whose trials are kept and marked unscored.
+    The tables include those of skipped files, whose trials are kept and marked unscored.
     """
     listed, models, found = read_lists(trials, enrollments, assisted)
     if content not in (None, found):
