@@ -92,11 +92,11 @@ rule segment_shard:
     resources:
         **needs("segment_shard"),
     params:
-        device=untracked(segmentation_device),
+        flags=untracked(segment_shard_flags),
     shell:
         'sh "$XVECFLOW_STEP" segment_shard --table {input.table:q} --model {input.model:q}'
-        " --shard {wildcards.shard} --shards {wildcards.shards} --device {params.device}"
-        " --output {output:q} --log {log:q}"
+        " --shard {wildcards.shard} --shards {wildcards.shards} --output {output:q}"
+        " --log {log:q} {params.flags:q}"
 
 
 rule diarize_shard:

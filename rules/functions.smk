@@ -343,8 +343,8 @@ def segmentation_flags(wildcards):
     return diarization.segmentation.import_flags
 
 
-def segmentation_device(wildcards):
-    return diarization.segmentation.device_settings.device
+def segment_shard_flags(wildcards):
+    return diarization.segmentation.shard_flags(plan.audio.sources[wildcards.source])
 
 
 def speaker_activity(wildcards):

@@ -12,4 +12,5 @@ run(
     shard="which shard to process, counted from 1",
     shards="the number of shards",
     device="where the network runs",
+    vad="a speech detector, which must find some speech for anybody to be heard",
 )

@@ -139,20 +139,33 @@ def test_sides_of_kaldi_recipes_and_of_unreadable_files_are_found():
 @pytest.mark.parametrize(
     ("rows", "channel", "message"),
     [
-        ("mono mono b 1", "each", "line 2: names channel 2 of 'mono', whose audio has 1 channel"),
-        ("mono mono b 1", 2, "line 2: names channel 2 of 'mono', whose audio has 1 channel"),
+        ("mono mono b 1\nmono mono a 0", "each", "line 3: .* 1 channel, though another line"),
+        ("mono mono a 1\nmono mono b 0", "each", "line 3: .* 1 channel, though another line"),
         ("mono c1 3 1", "each", "line 2: names channel 3 of 'c1', .* only channel 1 and 2"),
         ("mono c1 a 1\nmono c1 b 0", 1, "line 3: names channel 2 of 'c1', but .* its channel 1"),
         ("c1 c2 a 1", "each", "line 2: 'c1' has several channels .* or write 'c1@ch1'"),
         ("mono c1@ch2 a 1", "each", "line 2: the side contradicts 'c1@ch2'"),
         ("mono c3 a 1", "each", "line 2: 'c3' is not in the dataset 'calls'"),
-        ("mono c1 1 1\nmono c2 0 1", "each", "line 3: side is '0'. In a list, channels count from"),
+        ("mono c1 2 1\nmono c2 0 1", "each", "line 3: side is '0'. In a list, channels count from"),
         ("mono c1 b 1\nmono c1 2 0", "each", "line 3: .* has the opposite label on line 2"),
     ],
 )
 def test_impossible_sides_are_refused(rows, channel, message):
     with pytest.raises(InputError, match=message):
         resolved(KEY + rows, channel=channel)
+
+
+def test_a_mono_file_may_hold_the_one_side_that_a_list_names(caplog):
+    assert resolved(KEY + "c1@ch1 mono b 1").test.utterances == [["ann/mono.wav"]]
+    assert "taken to hold the side named" in caplog.text
+
+
+@pytest.mark.parametrize(("cells", "sides"), [("01", "12"), ("00", "11")])
+def test_a_column_with_a_0_counts_from_0(cells, sides, caplog):
+    rows = [f"mono c{n} {cell} 1\n" for n, cell in enumerate(cells, 1)]
+    expected = [[f"ann/c{n}.wav@ch{side}"] for n, side in enumerate(sides, 1)]
+    assert resolved(KEY + "".join(rows)).test.utterances == expected
+    assert "0 is side a" in caplog.text
 
 
 def test_a_column_of_kinds_of_channel_is_reported_as_unused(caplog):
@@ -208,3 +221,33 @@ def test_speech_marks_tell_sides_apart():
     detect_speech(Path("table"), Path("speech"), 1, 1, marks=rttm("c1 2", "c1 1"))
     regions = read_regions(Path("speech"))
     assert [regions[f"ann/c1.wav@ch{n}"].tolist() for n in (1, 2)] == [[[1, 2]], [[0, 1]]]
+
+
+@pytest.mark.parametrize(("second", "speakers"), [("2", ["s1"]), ("1", ["s0", "s1"])])
+def test_a_dataset_of_one_channel_takes_that_sides_reference(second, speakers):
+    settings = RttmSettings(reference=str(rttm("c1 1", f"c1 {second}")))
+    utterances = list_source(SourceSettings(path="calls", channel=2)).utterances
+    found = annotate(utterances, Annotations.read(settings), settings)
+    (call,) = (each for each in found if each.name == "c1")
+    assert [turn.speaker for turn in call.reference] == speakers
+
+
+@pytest.mark.parametrize(
+    ("channel", "lines", "expected"),
+    [
+        (2, "a c1 0 1 0\nb c1 2 3 1\n", {"ann/c1.wav": [[2, 3]]}),
+        (2, "a c1 0 1\n", {"ann/c1.wav": [[0, 1]]}),
+        (2, "SPEAKER c1 1 0 1 <NA> <NA> x <NA> <NA>\n", {"ann/c1.wav": [[0, 1]]}),
+        (
+            "each",
+            "a c1 0 1 0\nb c1 2 3 1\n",
+            {"ann/c1.wav@ch1": [[0, 1]], "ann/c1.wav@ch2": [[2, 3]]},
+        ),
+        ("each", "a c1 0 1\n", {"ann/c1.wav@ch1": [[0, 1]], "ann/c1.wav@ch2": [[0, 1]]}),
+    ],
+)
+def test_each_side_of_a_dataset_takes_its_own_marks(channel, lines, expected):
+    list_audio(SourceSettings(path="calls", channel=channel), Path("table"), Path("left"))
+    detect_speech(Path("table"), Path("speech"), 1, 1, marks=written("marks", lines))
+    found = read_regions(Path("speech"))
+    assert {name: each.tolist() for name, each in found.items() if len(each)} == expected

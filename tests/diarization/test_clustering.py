@@ -103,3 +103,18 @@ def test_spectral_clustering_is_wespeakers(oracles, seed):
     vectors += np.random.default_rng(seed).normal(0, 1.6, vectors.shape).astype(np.float32)
     labels = cluster_vectors(vectors, BACKENDS["cosine"], "spectral", ANY, None)
     assert confusion(labels, np.array(theirs(vectors))) < confusion(labels, truth) / 2
+
+
+def test_vbx_does_not_split_a_speaker_whose_voice_drifts_over_a_long_recording():
+    vectors, truth = conversation(3000, 4)
+    moods = np.random.default_rng(1).normal(0, 0.75, (4, 3, DIM)).astype(np.float32)
+    vectors += moods[truth, np.arange(3000) // 1000]
+    labels = cluster_vectors(vectors, BACKENDS["cosine"], "vbx", ANY, None)
+    assert (labels.max() + 1, confusion(labels, truth) < 0.01) == (4, True)
+    assert cluster_vectors(vectors, BACKENDS["cosine"], "vbx", SpeakerCount(6), None).max() >= 5
+
+
+def test_vbx_tells_voices_apart_that_share_a_room():
+    vectors, truth = conversation(300, 4)
+    vectors += np.random.default_rng(1).normal(0, 2, DIM).astype(np.float32)
+    assert confusion(cluster_vectors(vectors, BACKENDS["cosine"], "vbx", ANY, None), truth) < 0.02

@@ -15,10 +15,12 @@ from xvecflow.config.datasets import RttmSettings
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.recordings import Recording
+from xvecflow.diarization import recording
 from xvecflow.diarization.clustering.registry import METHODS
 from xvecflow.diarization.count import SpeakerCount
 from xvecflow.diarization.dataset import tune_threshold
 from xvecflow.diarization.recording import Diarizer
+from xvecflow.diarization.shards import SystemKey
 from xvecflow.diarization.speakers import Segment, find_turns, to_turns
 from xvecflow.diarization.windows import Spacing, Windows
 from xvecflow.extraction.extractor import Extractor
@@ -201,3 +203,24 @@ def test_a_short_pause_is_bridged_only_into_a_segment_that_continues(
     second = replace(segment_of(talk(speaker, 4 + pause), 4), continues=continues)
     found = find_turns([segment_of(talk("0")), second], COSINE, SETTINGS, threshold=0.4)
     np.testing.assert_allclose([turn[:2] for turn in found], spans)
+
+
+@pytest.mark.parametrize("share_frames", [True, False])
+def test_a_long_recording_is_embedded_in_blocks_as_it_is_whole(monkeypatch, share_frames):
+    extractor = Extractor(random_network(shipped("tiny")), ["tdnn6.affine"], torch.device("cpu"))
+    settings = DiarizationSettings(share_frames=share_frames)
+    diarizer = Diarizer(extractor, FeatureSettings(num_mel_bins=DIM), settings)
+    frames = np.random.default_rng(0).normal(size=(5003, DIM)).astype(np.float32)
+    key = SystemKey("tdnn6.affine", "cosine")
+    backends = {key: Backend(extractor.network.spec.size_of(key.layer), (), Cosine())}
+    whole, lengths, prepare = diarizer.analyse(frames, backends), [], diarizer.pieces.prepare
+    monkeypatch.setattr(recording, "_MOST_FRAMES_AT_ONCE", 2000)
+    monkeypatch.setattr(recording, "_BLOCK_FRAMES", 1300)
+    monkeypatch.setattr(
+        diarizer.pieces, "prepare", lambda x, cuts: lengths.append(len(x)) or prepare(x, cuts)
+    )
+    blocks = diarizer.analyse(frames, backends)
+    assert max(lengths) < 3000
+    np.testing.assert_allclose(blocks.windows[key.layer], whole.windows[key.layer], atol=1e-4)
+    ours, theirs = (each.candidates[key].vectors[-1] for each in (blocks, whole))
+    assert np.linalg.norm(ours - theirs) < 0.01 * np.linalg.norm(theirs)

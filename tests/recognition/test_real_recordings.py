@@ -1,6 +1,7 @@
 """Calls, long audio, another detector and marks, in the API and on the command line."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,7 +96,44 @@ def test_the_commands_answer_for_each_side(old, call, xvecflow):  # noqa: F811
     assert "call.wav, channel 2" in both.with_name("out.html").read_text()
     lines = xvecflow("embed", old, both, "--channel", "each").out.splitlines()
     assert [line.split()[0][-12:] for line in lines] == ["call.wav@ch1", "call.wav@ch2"]
-    assert "'each' or 'mix'" in xvecflow("embed", old, both, "--channel", "left", status=1).err
+    assert "'each' or 'mix'" in xvecflow("embed", old, both, "--channel", "both", status=1).err
+    assert xvecflow("embed", old, a, "--channel", "each").out.split()[0] == str(a)
+    side = xvecflow("verify", old, both, a, "--enroll-channel", "B", "--json").json
+    assert side[0]["score"] == xvecflow("verify", old, b, a, "--json").json[0]["score"]
+    assert "--enroll-channel" in xvecflow("verify", old, both, both, "--channel", "each").err
+
+
+def test_a_bad_file_does_not_lose_the_page_of_the_others(old, call, xvecflow):  # noqa: F811
+    Path("bad.wav").write_text("no audio")
+    said = xvecflow("diarize", old, call[1], "bad.wav", "gone.wav", "--html", "page", status=1)
+    assert "2 of 3 files could not be used" in said.err
+    assert "a.wav" in Path("page").read_text()
+    said = xvecflow("diarize", old, call[1], "--html", "page", "--rttm", "./page", status=1)
+    assert "Name two files" in said.err
+
+
+def test_marks_apply_to_their_own_side_and_to_enrolled_audio(old, call, tmp_path):
+    system, (both, a, b), marks = System(old), call, tmp_path / "marks"
+    marks.write_text("u call 1 5 0\nv call 7 11 1\nw a 2 4 1\n")
+    sides = system.diarize(both, channel="each", speech=marks, speakers=1)
+    assert [turn[:2] for (turn,) in sides] == [pytest.approx((1, 5)), pytest.approx((7, 11))]
+    assert system.diarize(a, channel="each", speech=marks)[0][0][:2] == pytest.approx((2, 4))
+    marked = system.enroll(a, speech=[(2, 4)])
+    assert not np.allclose(marked.xvector, system.enroll(a).xvector)
+    options = {"channel": 2, "speech": marks}
+    assert system.verify(a, both, **options) == system.verify(marked, both, **options)
+    np.testing.assert_array_equal(system.enroll(b, speech=marks).xvector, system.embed(b))
+    marks.write_text("u call 1 5 0\n")
+    with pytest.raises(InputError, match="marks 'call' on channel 1, but not on this one"):
+        system.embed(both, **options)
+
+
+def test_marks_do_not_make_speech_of_silence_a_tone_or_noise(old, people):
+    system, times = System(old), np.arange(6 * RATE) / RATE
+    noise = np.random.default_rng(0).normal(0, 0.1, len(times))
+    for sound in (0 * times, 0.3 * np.sin(2 * np.pi * 440 * times), noise):
+        with pytest.raises(InputError, match="no speech"):
+            system.embed((np.r_[sound, people[0]], RATE), speech=[(1, 5)])
 
 
 def test_an_old_system_keeps_energy_until_it_is_given_silero(old, people, xvecflow):  # noqa: F811

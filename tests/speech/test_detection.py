@@ -15,7 +15,7 @@ from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.speech import silero
-from xvecflow.speech.marks import read_marks, within
+from xvecflow.speech.marks import SpeechMarks, within
 from xvecflow.speech.regions import covers, joined, read_regions, write_regions
 
 RATE = 16000
@@ -107,8 +107,7 @@ def test_regions_are_read_as_they_were_written(tmp_path_factory, utterances):
 )
 def test_marks_are_joined_whoever_speaks(tmp_path, text):
     (tmp_path / "marks").write_bytes(text.encode())
-    (regions,) = read_marks(tmp_path / "marks").values()
-    assert list(read_marks(tmp_path / "marks")) == ["a b"]
+    regions = SpeechMarks(tmp_path / "marks").regions("a b")
     assert regions.tolist() == [[1, 4]]
     assert within(regions, AudioSource("a", 2.0, 3.5)).tolist() == [[0, 1.5]]
 
@@ -117,4 +116,24 @@ def test_marks_are_joined_whoever_speaks(tmp_path, text):
 def test_a_bad_line_of_marks_is_named(tmp_path, line):
     (tmp_path / "marks").write_text(f"u a 0 -1\n{line}\n")
     with pytest.raises(InputError, match="marks, line 2: should be an RTTM line, or"):
-        read_marks(tmp_path / "marks")
+        SpeechMarks(tmp_path / "marks")
+
+
+@pytest.mark.parametrize(
+    ("cells", "sides"),
+    [
+        (("1", "2"), ([[0, 1]], [[2, 3]])),
+        (("A", "b"), ([[0, 1]], [[2, 3]])),
+        (("0", "1"), ([[0, 1]], [[2, 3]])),
+        (("1", "1"), ([[0, 1], [2, 3]], [])),
+        (("0", "0"), ([[0, 1], [2, 3]],) * 2),
+        (("<NA>", "<NA>"), ([[0, 1], [2, 3]],) * 2),
+    ],
+)
+def test_a_folder_of_rttm_files_marks_each_channel(tmp_path, cells, sides):
+    for n, cell in enumerate(cells):
+        with (tmp_path / "call.rttm").open("a") as file:
+            file.write(f"SPEAKER call {cell} {2 * n} 1 <NA> <NA> x <NA> <NA>\n")
+    marks = SpeechMarks(tmp_path)
+    assert tuple(marks.regions("call", channel).tolist() for channel in (0, 1)) == sides
+    assert marks.regions("call").tolist() == [[0, 1], [2, 3]]

@@ -36,6 +36,8 @@ def finished(tmp_path_factory):
     soundfile.write(folder / "talks/both.wav", talk, RATE)
     soundfile.write(folder / "talks/bob.wav", talk[7 * RATE :], RATE)
     soundfile.write(folder / "talks/faint.wav", talk / 200, RATE)
+    bursts = np.random.default_rng(0).normal(0, 0.1, 6 * RATE) * (np.arange(6 * RATE) // 8000 % 2)
+    soundfile.write(folder / "talks/noise.wav", bursts, RATE)
     (folder / "talks/broken.wav").write_bytes(b"no audio")
     line = "SPEAKER {} 1 {} 5 <NA> <NA> {} <NA> <NA>\n".format
     reference = line("both", 1, "a") + line("both", 8, "b") + line("bob", 1, "b")
@@ -80,7 +82,7 @@ def test_the_model_decides_what_is_speech_in_rttm_and_in_trials(finished):
     turns = read_rttm(finished.results / "diarization/default/talks/both.rttm")["both"]
     errors = compare([Turn(1, 6, "a"), Turn(8, 13, "b")], turns).errors
     assert errors.wrong < 0.5
-    for name in ("faint", "broken"):
+    for name in ("faint", "broken", "noise"):
         assert (finished.results / f"diarization/default/talks/{name}.rttm").read_text() == ""
     for trials in ("multi", "assist"):
         (file,) = finished.results.glob(f"scores/default/*/cosine/{trials}.txt")

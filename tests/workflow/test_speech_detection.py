@@ -85,5 +85,7 @@ def test_marks_stand_in_for_the_detector(finished):
     assert frames_in(project, store.name).tolist() == [75] * len(names[1:])
     marks.write_text(marks.read_text().replace("1.25", "1.5"))
     assert project.would_run("features")["detect_speech"] == 1
+    unmarked = project.config | {"datasets": datasets | {"unmarked": "test"}}
+    assert Project(project.folder, unmarked).would_run("features")["detect_speech"] == 1
     marks.write_text("u a 1\n")
     assert "datasets.test.speech: " in project.run("-n", succeeds=False)

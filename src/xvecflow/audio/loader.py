@@ -1,20 +1,23 @@
 """Any source of audio, as checked mono samples at one rate."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xvecflow.audio.checks import check_bandwidth, check_level
 from xvecflow.audio.mixing import SIDES_MIXED
 from xvecflow.audio.opening import file_version, open_decoder
-from xvecflow.audio.recording import DecodedAudio, decode_around, decode_whole
+from xvecflow.audio.recording import DecodedAudio, TooLongToHold, decode_around, decode_whole
 from xvecflow.audio.resample import Samples
+from xvecflow.audio.signal import Signal, StreamedSignal
 from xvecflow.audio.source import AudioSource, UnusableAudio
+from xvecflow.audio.streaming import MonoBlocks
 
 ENDS_LATE = "a segment ends after its recording does, and was cut short"
 
 # Times in lists are commonly rounded to hundredths of a second.
 _END_TOLERANCE_SECONDS = 0.011
-# More samples than this are not held twice.
+# More samples than this, 35 minutes at 16 kHz, are not held twice, and can be streamed.
 _LARGE = 1 << 25
 
 
@@ -40,21 +43,28 @@ class AudioLoader:
         self._kept: dict[int | None, DecodedAudio] = {}
 
     def load(self, source: AudioSource) -> Audio:
-        recording = self._recording(source)
-        start, stop, warnings = self._span(source, recording.length)
-        samples = recording.samples[start - recording.offset : stop - recording.offset]
-        if len(samples) > _LARGE:
-            self._kept.clear()
-        elif source.channel in self._kept:
-            samples = samples.copy()
-        warnings += check_level(samples, self.sample_rate, recording)
-        if self.highest_frequency is not None:
-            warnings += check_bandwidth(
-                samples, self.sample_rate, recording.original_rate, self.highest_frequency
-            )
-        expected = SIDES_MIXED if source.mix_is_wanted else None
-        warnings = [each for each in (*recording.warnings, *warnings) if each != expected]
-        return Audio(samples, tuple(warnings))
+        return self._checked(source, self._recording(source))
+
+    def stream(self, source: AudioSource) -> tuple[Signal, tuple[str, ...]]:
+        """Return the samples and warnings of `load`, without holding a long recording.
+
+        That is decoded once here, to check it, and again whenever it is read from its start.
+        """
+        try:
+            audio = self._checked(source, self._recording(source, _LARGE))
+        except TooLongToHold:
+            pass
+        else:
+            return audio.samples, audio.warnings
+        with open_decoder(source) as decoder:
+            mono = MonoBlocks(decoder, source.channel, self.sample_rate, self.highest_frequency)
+            length = sum(map(len, mono))
+
+        def blocks() -> Iterator[Samples]:
+            with open_decoder(source) as decoder:
+                yield from MonoBlocks(decoder, source.channel, self.sample_rate)
+
+        return StreamedSignal(blocks, length), _unexpected(mono.warnings, source)
 
     def duration(self, source: AudioSource) -> float:
         """Return the seconds that `load` would give, from the header where that is exact."""
@@ -70,6 +80,20 @@ class AudioLoader:
         """Whether the whole recording is decoded, so that more of its segments cost little."""
         return source.channel in self._kept_for(source)
 
+    def _checked(self, source: AudioSource, recording: DecodedAudio) -> Audio:
+        start, stop, warnings = self._span(source, recording.length)
+        samples = recording.samples[start - recording.offset : stop - recording.offset]
+        if len(samples) > _LARGE:
+            self._kept.clear()
+        elif source.channel in self._kept:
+            samples = samples.copy()
+        warnings += check_level(samples, self.sample_rate, recording)
+        if self.highest_frequency is not None:
+            warnings += check_bandwidth(
+                samples, self.sample_rate, recording.original_rate, self.highest_frequency
+            )
+        return Audio(samples, _unexpected([*recording.warnings, *warnings], source))
+
     def _seconds(self, source: AudioSource, length: int) -> float:
         start, stop, _ = self._span(source, length)
         return (stop - start) / self.sample_rate
@@ -82,7 +106,8 @@ class AudioLoader:
             self._kept_from, self._kept = origin, {}
         return self._kept
 
-    def _recording(self, source: AudioSource) -> DecodedAudio:
+    def _recording(self, source: AudioSource, most: float = math.inf) -> DecodedAudio:
+        """`most` limits the samples of a source that is a whole recording."""
         _check_times(source)
         kept = self._kept_for(source)
         if source.channel in kept:
@@ -93,7 +118,8 @@ class AudioLoader:
                 return decode_around(
                     decoder, source.channel, self.sample_rate, source.start, source.end
                 )
-            recording = decode_whole(decoder, source.channel, self.sample_rate)
+            most = math.inf if is_segment else most
+            recording = decode_whole(decoder, source.channel, self.sample_rate, most)
         if is_segment:
             kept[source.channel] = recording
         return recording
@@ -113,6 +139,10 @@ class AudioLoader:
         if stop <= start:
             raise UnusableAudio("empty: the segment is shorter than a sample")
         return start, stop, [ENDS_LATE] if end > seconds + _END_TOLERANCE_SECONDS else []
+
+
+def _unexpected(warnings: list[str], source: AudioSource) -> tuple[str, ...]:
+    return tuple(each for each in warnings if not (each == SIDES_MIXED and source.mix_is_wanted))
 
 
 def _check_times(source: AudioSource) -> None:

@@ -29,8 +29,17 @@ class DecodedAudio:
     warnings: tuple[str, ...]
 
 
-def decode_whole(decoder: Decoder, channel: int | None, rate: int) -> DecodedAudio:
-    samples, warnings = _decode(decoder, channel, rate, 0, None)
+class TooLongToHold(Exception):
+    """The recording has more samples than the caller wants in memory."""
+
+
+def decode_whole(
+    decoder: Decoder, channel: int | None, rate: int, most: float = math.inf
+) -> DecodedAudio:
+    """Raises `TooLongToHold` if there are over `most` samples."""
+    if (decoder.frames or 0) * rate / decoder.rate > most:
+        raise TooLongToHold
+    samples, warnings = _decode(decoder, channel, rate, 0, None, most)
     return DecodedAudio(samples, 0, len(samples), decoder.rate, warnings)
 
 
@@ -51,16 +60,21 @@ def decode_around(
 
 
 def _decode(
-    decoder: Decoder, channel: int | None, rate: int, start: int, stop: int | None
+    decoder: Decoder,
+    channel: int | None,
+    rate: int,
+    start: int,
+    stop: int | None,
+    most: float = math.inf,
 ) -> tuple[Samples, tuple[str, ...]]:
     mixer = Mixer(decoder.channels, channel, decoder.rate)
     with np.errstate(all="ignore"):  # non-finite samples are reported by the caller
         blocks = resample_blocks(mixer.mono(decoder.blocks(start, stop)), decoder.rate, rate)
-        samples = _joined(blocks, rate)
+        samples = _joined(blocks, rate, most)
     return samples, (*decoder.warnings, *mixer.warnings)
 
 
-def _joined(blocks: Iterator[Samples], rate: int) -> Samples:
+def _joined(blocks: Iterator[Samples], rate: int, most: float) -> Samples:
     first = list(islice(blocks, 2))
     if len(first) == 1:
         check_length(len(first[0]), rate)
@@ -70,4 +84,6 @@ def _joined(blocks: Iterator[Samples], rate: int) -> Samples:
     for block in chain(first, blocks):
         decoded += block.data
         check_length(len(decoded) // block.itemsize, rate)
+        if len(decoded) // block.itemsize > most:
+            raise TooLongToHold
     return np.frombuffer(decoded, np.float32)

@@ -15,8 +15,9 @@ from xvecflow.errors import InputError
 from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
-    from xvecflow.recognition.listening import Channel
+    from xvecflow.recognition.listening import Channel, OneChannel
     from xvecflow.recognition.system import System
+    from xvecflow.speech.marks import SpeechMarks
 
 Answer = TypeVar("Answer")
 
@@ -28,6 +29,7 @@ class File(NamedTuple):
     fault: str | None = None
     side: int | None = None
     """With `--channel each`: which of the file's channels this is, from 1."""
+    is_mono: bool = False
 
     @property
     def name(self) -> str:
@@ -35,11 +37,28 @@ class File(NamedTuple):
 
 
 def parse_channel(text: str | None) -> "Channel":
+    from xvecflow.corpus import channels
     from xvecflow.recognition.listening import check_channel
 
-    channel = int(text) if text and text.isdecimal() and len(text) < 5 else text
+    index = channels.parse_channel(text or "")
+    channel = text if index is None else index + 1
     check_channel(channel)
     return cast("Channel", channel)
+
+
+def enrolled_channel(text: str | None, of_files: "Channel") -> "OneChannel":
+    from xvecflow.recognition.system import of_enrolled
+
+    if text == "each":
+        raise InputError("--enroll-channel takes one channel. Give its number, or 'mix'.")
+    return of_enrolled(of_files if text is None else parse_channel(text))
+
+
+def read_marks(path: Path | None) -> "SpeechMarks | None":
+    """Read them once for all files, so that a fault in them is named once."""
+    from xvecflow.speech.marks import SpeechMarks
+
+    return SpeechMarks(path) if path else None
 
 
 def list_files(given: Sequence[str], channel: "Channel" = None) -> list[File]:
@@ -54,7 +73,7 @@ def _sides(file: File) -> list[File]:
         count = 0 if file.fault else Input(file.path, None).channels
     except InputError as error:
         return [file._replace(fault=str(error))]
-    return [file._replace(side=n + 1) for n in range(count)] or [file]
+    return [file._replace(side=n + 1, is_mono=count == 1) for n in range(count)] or [file]
 
 
 def _files(given: Sequence[str]) -> list[File]:
@@ -140,14 +159,9 @@ def ask(
     files: Sequence[File],
     answer: Callable[..., Answer],
     channel: "Channel",
-    speech: Path | None,
+    speech: "SpeechMarks | None",
 ) -> Batch[Answer]:
     """`answer` is a method of a system, which is given each path, and how it is to be heard."""
-    from xvecflow.speech.marks import read_marks
-
-    if speech:
-        # A fault in the file is named once, and not for every recording.
-        read_marks(speech)
     outcomes: list[tuple[File, Answer | InputError]] = []
     with showing_progress(doing) as progress:
 

@@ -61,7 +61,7 @@ def diarize(
     from xvecflow.recognition.system import check_stopping
 
     check_stopping(speakers, threshold, min_speakers, max_speakers)
-    chosen = batch.parse_channel(channel)
+    chosen, marks = batch.parse_channel(channel), batch.read_marks(speech)
     listed = batch.list_files(files, chosen)
 
     def number(file: batch.File) -> int | None:
@@ -79,6 +79,8 @@ def diarize(
         from xvecflow.report.player import check_playable
 
         _check_output(html, "--html", "turns.html")
+        if rttm and rttm.resolve() == html.resolve():
+            raise InputError(f"{html}: is given for both --rttm and --html. Name two files.")
         check_playable(html, [AudioSource(file.path) for file in listed if not file.fault])
     choices = {"vad": vad, "clustering": clustering, "segmentation": segmentation}
     with batch.open_system(folder, device, min_speech, trust_code, **choices) as system:
@@ -89,7 +91,7 @@ def diarize(
             max_speakers=max_speakers,
             threshold=threshold,
         )
-        found = batch.ask("Diarizing", listed, answer, chosen, speech)
+        found = batch.ask("Diarizing", listed, answer, chosen, marks)
     answers = [(file, number(file), turns) for file, turns in found.answers]
     try:
         if rttm and answers:

@@ -36,14 +36,14 @@ def embed(
     """Print x-vectors, as Kaldi's text, or write them to a file."""
     from xvecflow.formats.keys import encode_key
 
-    chosen = batch.parse_channel(channel)
+    chosen, marks = batch.parse_channel(channel), batch.read_marks(speech)
     listed = batch.list_files(files, chosen)
     if output:
         if output.suffix not in (".ark", ".npy") or output.is_dir():
             raise InputError(f"{output}: --output takes a file that ends in .ark or .npy.")
         batch.require_distinct(listed, attrgetter("id"), output)
     with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
-        found = batch.ask("Embedding", listed, system.embed, chosen, speech)
+        found = batch.ask("Embedding", listed, system.embed, chosen, marks)
     if output and found.answers:
         _write(output, {_key(file): xvector for file, xvector in found.answers})
     if as_json:
@@ -57,7 +57,7 @@ def embed(
 def _key(file: batch.File) -> str:
     from xvecflow.corpus.channels import side_id
 
-    return file.id if file.side is None else side_id(file.id, file.side - 1)
+    return file.id if file.side is None or file.is_mono else side_id(file.id, file.side - 1)
 
 
 def _write(output: Path, xvectors: dict[str, "NDArray[Any]"]) -> None:

@@ -37,6 +37,7 @@ def identify(
     top: Annotated[int, typer.Option(min=1, metavar="N", help="Candidates to list.")] = 3,
     as_json: options.Json = False,
     channel: options.Channel = None,
+    enroll_channel: options.EnrollChannel = None,
     vad: options.Vad = None,
     speech: options.Speech = None,
     min_speech: options.MinSpeech = 0.5,
@@ -46,10 +47,10 @@ def identify(
     """Say which of the enrolled speakers is speaking, if any."""
     from xvecflow.recognition.answers import Rule
     from xvecflow.recognition.enrollment import list_enrolled
-    from xvecflow.recognition.system import of_enrolled
 
     Rule(prior, threshold)
-    chosen = batch.parse_channel(channel)
+    chosen, marks = batch.parse_channel(channel), batch.read_marks(speech)
+    of_enrolled = batch.enrolled_channel(enroll_channel, chosen)
     if enrolled is None:
         if len(files) < 2 or Path(files[0]).is_file():
             raise InputError(
@@ -61,7 +62,7 @@ def identify(
     with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
         with showing_progress("Enrolling") as progress:
             voices = system.enroll_speakers(
-                speakers, channel=of_enrolled(chosen), progress=progress
+                speakers, channel=of_enrolled, speech=marks, progress=progress
             )
         batch.warn_if_uncalibrated(system, threshold)
 
@@ -69,7 +70,7 @@ def identify(
             answer = system.identify(voices, path, prior=prior, threshold=threshold, **hearing)
             return replace(answer, candidates=answer.candidates[:top])
 
-        found = batch.ask("Identifying", batch.list_files(files, chosen), search, chosen, speech)
+        found = batch.ask("Identifying", batch.list_files(files, chosen), search, chosen, marks)
     if as_json:
         found.print_json(lambda answer: {"calibrated": system.calibrated} | asdict(answer))
     elif found.answers:

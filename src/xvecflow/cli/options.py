@@ -30,8 +30,12 @@ Threshold = Annotated[
 Channel = Annotated[
     str | None,
     typer.Option(
-        metavar="N|each|mix", help="The channel, counted from 1. By default they are mixed."
+        metavar="N|each|mix", help="The channel, from 1, or A or B. By default they are mixed."
     ),
+]
+EnrollChannel = Annotated[
+    str | None,
+    typer.Option(metavar="N|mix", help="The channel of enrolled audio. By default as --channel."),
 ]
 Vad = Annotated[
     str | None,
@@ -39,5 +43,5 @@ Vad = Annotated[
 ]
 Speech = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="An RTTM or segments file that marks the speech in FILES."),
+    typer.Option(metavar="FILE", help="An RTTM or segments file that marks the speech."),
 ]

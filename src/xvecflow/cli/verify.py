@@ -29,6 +29,7 @@ def verify(
     threshold: options.Threshold = None,
     as_json: options.Json = False,
     channel: options.Channel = None,
+    enroll_channel: options.EnrollChannel = None,
     vad: options.Vad = None,
     speech: options.Speech = None,
     min_speech: options.MinSpeech = 0.5,
@@ -37,20 +38,20 @@ def verify(
 ) -> None:
     """Say whether recordings are of the same speaker."""
     from xvecflow.recognition.answers import Rule
-    from xvecflow.recognition.system import of_enrolled
 
     Rule(prior, threshold)
-    chosen = batch.parse_channel(channel)
+    chosen, marks = batch.parse_channel(channel), batch.read_marks(speech)
+    of_enrolled = batch.enrolled_channel(enroll_channel, chosen)
     with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
         with showing_progress("Enrolling") as progress:
-            voice = system.enroll(enrolled, channel=of_enrolled(chosen), progress=progress)
+            voice = system.enroll(enrolled, channel=of_enrolled, speech=marks, progress=progress)
         batch.warn_if_uncalibrated(system, threshold)
         found = batch.ask(
             "Verifying",
             batch.list_files(files, chosen),
             partial(system.verify, voice, prior=prior, threshold=threshold),
             chosen,
-            speech,
+            marks,
         )
     if as_json:
         shared = {"enrolled": enrolled, "calibrated": system.calibrated}

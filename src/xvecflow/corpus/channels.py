@@ -38,6 +38,9 @@ def channel_column(
 ) -> Column | None:
     """Check a list's column of sides. Return None if it names no channel at all."""
     column = Column.of(cells)
+    if "0" in column.names and set(column.names) <= {"0", "1", ""}:
+        logger.warning("%s: the column '%s' has a 0, so 0 is side a and 1 side b.", path, heading)
+        return Column([{"0": "a", "1": "b"}.get(cell, cell) for cell in column.names], column.codes)
     filled = [cell for cell in column.names if cell]
     unknown = [cell for cell in filled if parse_channel(cell) is None]
     if len(unknown) == len(filled):

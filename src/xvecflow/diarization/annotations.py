@@ -1,12 +1,12 @@
 """What a user's files say of a dataset's recordings: who speaks when, what to score, how many."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
 from xvecflow.config.datasets import FROM_REFERENCE, RttmSettings
-from xvecflow.corpus.channels import split_side_id
+from xvecflow.corpus.channels import parse_channel, split_side_id
 from xvecflow.corpus.names import normalize_accents
 from xvecflow.corpus.recordings import Recording, by_side, group_recordings, write_recordings
 from xvecflow.corpus.utterances import Utterance, read_utterances
@@ -18,6 +18,7 @@ from xvecflow.formats.tsv import read_tsv
 logger = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
+Timed = TypeVar("Timed", Turn, Span)
 
 
 class Annotations(NamedTuple):
@@ -45,9 +46,36 @@ class Annotations(NamedTuple):
         turns = by_side(self.turns, names, files.reference)
         return self._replace(turns=turns, scored=by_side(self.scored, names, files.uem))
 
+    def on_channels(self, channels: Mapping[str, int | None], files: RttmSettings) -> Self:
+        """Where a file tells a recording's channels apart, keep the one in `channels`."""
+        chosen = {name: each for name, each in channels.items() if each is not None}
+        if not chosen:
+            return self
+        split = self.read(files, by_channel=True)
+        turns = self.turns | _of_own_channel(split.turns, chosen)
+        return self._replace(
+            turns=turns, scored=self.scored | _of_own_channel(split.scored, chosen)
+        )
+
     @property
     def content(self) -> str:
         return digest(*self)
+
+
+def _of_own_channel(
+    by_channel: Mapping[str, list[Timed]], channels: Mapping[str, int]
+) -> dict[str, list[Timed]]:
+    """Most files have a 1 in every line, whichever channel is read, so those are left alone."""
+    sides: dict[str, dict[int, list[Timed]]] = {}
+    for key, items in by_channel.items():
+        name, _, cell = key.rpartition("@ch")
+        if normalize_accents(name) in channels and (channel := parse_channel(cell)) is not None:
+            sides.setdefault(name, {}).setdefault(channel, []).extend(items)
+    return {
+        name: sorted(own.get(channels[normalize_accents(name)], []))
+        for name, own in sides.items()
+        if len(own) > 1
+    }
 
 
 def counts_file(settings: RttmSettings) -> str | None:
@@ -78,7 +106,7 @@ def list_recordings(
 
 
 def annotate(
-    utterances: Iterable[Utterance],
+    utterances: Sequence[Utterance],
     annotations: Annotations,
     settings: RttmSettings,
     by_channel: bool = False,
@@ -87,7 +115,10 @@ def annotate(
     grouped = group_recordings(utterances, by_channel)
     recordings = [recording for recording, _ in grouped]
     places = {normalize_accents(name): n for n, (_, names) in enumerate(grouped) for name in names}
-    annotations = annotations.of_sides(places, settings) if by_channel else annotations
+    read = {each.id: each.audio.channel for each in utterances}
+    channels = {name: read[recordings[n].utterances[0]] for name, n in places.items()}
+    rename = annotations.of_sides if by_channel else annotations.on_channels
+    annotations = rename(channels, settings)
     turns = _matched(annotations.turns, places, settings.reference)
     scored = _matched(annotations.scored, places, settings.uem)
     counts = _matched(annotations.counts, places, counts_file(settings))

@@ -1,6 +1,8 @@
 """Diarizing one recording from its samples or its features, with no workflow around it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +21,15 @@ from xvecflow.diarization.shards import Candidates, SystemKey
 from xvecflow.diarization.speakers import Segment
 from xvecflow.diarization.stretches import Stretch, turns_of
 from xvecflow.diarization.tree import Cluster
-from xvecflow.diarization.windows import Spacing, Windows
+from xvecflow.diarization.windows import Indexes, Spacing, Windows
 from xvecflow.extraction.extractor import Embed, Extractor, PieceExtractor
+from xvecflow.features.cmn import normalise_and_select
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.speech import SpeechTimes
 from xvecflow.formats.rttm import Turn
+
+# An hour of speech, and ten minutes. The context is a multiple of any likely stride.
+_MOST_FRAMES_AT_ONCE, _BLOCK_FRAMES, _CONTEXT_FRAMES = 360_000, 60_000, 480
 
 
 class Heard(NamedTuple):
@@ -94,7 +100,7 @@ class Diarizer:
     def analyse(self, frames: Float32s, backends: Mapping[SystemKey, Backend]) -> Analysis:
         """Embed the windows of some speech frames, and the candidates that each back end finds."""
         windows = Windows(len(frames), self.spacing)
-        embed = self.pieces.prepare(frames, windows.cuts)
+        embed = self._prepare(frames, windows.cuts)
         vectors, most = embed(windows.pieces_of_windows()), self._settings.max_speakers
         clusters = {
             key: link_vectors(backend, vectors[key.layer]).candidates(most)
@@ -105,14 +111,58 @@ class Diarizer:
     def analyse_local(
         self, frames: Float32s, local: LocalFrames, backends: Mapping[SystemKey, Backend]
     ) -> Analysis:
-        """As `analyse`, for the parts of local speakers, of which there must be one."""
-        embed = self.pieces.prepare(frames[local.kept], local.cuts)
+        """As `analyse`, for the parts of local speakers, of which there must be one.
+
+        `frames` is overwritten, so that a long recording is held only once.
+        """
+        embed = self._prepare(normalise_and_select(frames, 0, local.kept), local.cuts)
         vectors, most = embed(local.pieces_of_parts()), self._settings.max_speakers
         clusters = {
             key: find_candidates(local.speakers(vectors[key.layer]), backend, most)
             for key, backend in backends.items()
         }
         return Analysis(vectors, _candidates(clusters, local, embed))
+
+    def _prepare(self, frames: Float32s, cuts: Indexes) -> Embed:
+        if len(frames) <= _MOST_FRAMES_AT_ONCE:
+            return self.pieces.prepare(frames, cuts)
+        return partial(_embed_in_blocks, self.pieces, frames, cuts)
+
+
+def _embed_in_blocks(
+    extractor: PieceExtractor, frames: Float32s, cuts: Indexes, groups: Sequence[Indexes]
+) -> dict[str, Float32s]:
+    """Embed groups of pieces of a long recording, holding only one block's activations.
+
+    A short group, such as a window, is embedded whole. A long one gets the mean of its x-vectors
+    in each block, weighted by length, as a long utterance's chunks are.
+    """
+    by_block: dict[int, list[tuple[int, Indexes]]] = defaultdict(list)
+    for row, group in enumerate(groups):
+        numbers = cuts[group] // _BLOCK_FRAMES
+        if cuts[group[-1] + 1] - cuts[group[0]] < _BLOCK_FRAMES // 8:
+            numbers[:] = numbers[0]
+        for number in np.unique(numbers).tolist():
+            by_block[number].append((row, group[numbers == number]))
+    lengths, vectors = np.diff(cuts), dict[str, Float32s]()
+    for rows, parts in (zip(*block, strict=True) for block in by_block.values()):
+        first, last = min(each[0] for each in parts), max(each[-1] for each in parts) + 1
+        start = max(0, cuts[first] // _CONTEXT_FRAMES - 1) * _CONTEXT_FRAMES
+        block = frames[start : cuts[last] + _CONTEXT_FRAMES]
+        # The context on each side becomes a piece that no group has.
+        block_cuts = np.union1d(cuts[first : last + 1] - start, [0, len(block)])
+        renumbered = [each - first + int(cuts[first] > start) for each in parts]
+        shares = np.array(
+            [
+                lengths[each].sum() / lengths[groups[row]].sum()
+                for row, each in zip(rows, parts, strict=True)
+            ]
+        )
+        for layer, found in extractor.prepare(block, block_cuts)(renumbered).items():
+            if layer not in vectors:
+                vectors[layer] = np.zeros((len(groups), found.shape[1]), np.float32)
+            vectors[layer][list(rows)] += shares[:, None] * found
+    return vectors
 
 
 def _candidates(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xvecflow.audio.loader import AudioLoader
-from xvecflow.audio.source import UnusableAudio
+from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.config.features import VadSettings
 from xvecflow.corpus.channels import split_side_id
 from xvecflow.corpus.datasets.fingerprint import ChangeCheck
@@ -12,9 +12,8 @@ from xvecflow.corpus.recordings import group_recordings
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError
 from xvecflow.features.stage import refuse_passing_fault, share_of
-from xvecflow.formats.digests import file_digest
 from xvecflow.speech.detectors import DETECTORS
-from xvecflow.speech.marks import marks_of, read_marks, within
+from xvecflow.speech.marks import SpeechMarks, marks_digest, within
 from xvecflow.speech.regions import Regions, joined, write_regions
 
 
@@ -32,8 +31,8 @@ def detect_speech(
     listed = read_utterances(table)
     utterances = share_of(listed, shard, shards)
     if marks:
-        marked = _marked(listed, marks)
-        if marks_key and file_digest(marks) != marks_key:
+        marked = _marked(listed, SpeechMarks(marks))
+        if marks_key and marks_digest(marks) != marks_key:
             raise InputError(f"{marks}: has changed since this run began. Repeat the command.")
         write_regions(output, {each.id: marked[each.id] for each in utterances})
         return
@@ -41,7 +40,7 @@ def detect_speech(
     loader, unchanged, found = AudioLoader(sample_rate), ChangeCheck(table, utterances), {}
     for utterance in utterances:
         try:
-            samples = loader.load(utterance.audio).samples
+            samples, _ = loader.stream(utterance.audio)
             found[utterance.id] = DETECTORS[vad.kind](samples, sample_rate, vad)
         # The job that computes features lists it as skipped, with the reason.
         except UnusableAudio as reason:
@@ -52,19 +51,29 @@ def detect_speech(
     write_regions(output, found)
 
 
-def _marked(utterances: Sequence[Utterance], file: Path) -> dict[str, Regions]:
+def _marked(utterances: Sequence[Utterance], marks: SpeechMarks) -> dict[str, Regions]:
     audio = {each.id: each.audio for each in utterances}
-    by_channel = any(split_side_id(name)[1] is not None for name in audio)
-    named = group_recordings(utterances, by_channel)
-    marks = read_marks(file, [name for _, names in named for name in names] if by_channel else None)
-    grouped = [(each, marks_of(marks, names)) for each, names in named]
+    named = group_recordings(utterances, any(split_side_id(name)[1] is not None for name in audio))
+    grouped = [(each, _marks_of(marks, names, audio[each.utterances[0]])) for each, names in named]
     if grouped and all(regions is None for _, regions in grouped):
         raise InputError(
-            f"{file}: names none of its dataset's recordings: it has names like "
-            f"'{next(iter(marks))}', and the dataset like '{grouped[0][0].name}'. Make them agree."
+            f"{marks.path}: names none of its dataset's recordings: it has names like "
+            f"'{marks.first_name}', and the dataset like '{grouped[0][0].name}'. Make them agree."
         )
     return {
         name: within(joined([]) if regions is None else regions, audio[name])
         for recording, regions in grouped
         for name in recording.utterances
     }
+
+
+def _marks_of(marks: SpeechMarks, names: list[str], audio: AudioSource) -> Regions | None:
+    """Return the marks under the first of a recording's names that has any."""
+    for name in names:
+        if own := marks.name_among([name]):
+            # Most files have a 1 in every line, whichever channel the dataset reads.
+            return marks.regions(own, audio.channel if len(marks.channels(own)) > 1 else None)
+        whole, side = split_side_id(name)
+        if shared := marks.name_among([whole]):
+            return marks.regions(shared, side)
+    return None

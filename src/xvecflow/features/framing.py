@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.arrays import Float32s
+from xvecflow.audio.signal import Signal
 from xvecflow.config.features import FeatureSettings
 
 FULL_SCALE = 32768.0
@@ -62,15 +63,20 @@ class Framing:
         starts = self._first_sample + self._shift * np.arange(self.count(num_samples))
         return (starts + self._length / 2) / self._settings.sample_rate
 
-    def stretches(self, samples: Float32s, frames_each: int) -> Iterator[tuple[slice, Float32s]]:
-        """Yield runs of frames, each with the samples under it, mirrored past the audio's ends."""
+    def stretches(
+        self, samples: Signal, frames_each: int, mirror: bool = True
+    ) -> Iterator[tuple[slice, Float32s]]:
+        """Yield runs of frames, each with the samples under it.
+
+        Past the audio's ends they are mirrored, or without `mirror` zero.
+        """
         size = len(samples)
         total = self.count(size)
         for first in range(0, total, frames_each):
             rows = slice(first, min(first + frames_each, total))
             start = self._first_sample + first * self._shift
             stop = self._first_sample + (rows.stop - 1) * self._shift + self._length
-            yield rows, _mirrored(samples, start, stop)
+            yield rows, (_mirrored if mirror else _padded)(samples, start, stop)
 
     def frames(self, stretch: Float32s) -> Float32s:
         """Return an overlapping view, [frames, samples], of a contiguous stretch."""
@@ -78,7 +84,7 @@ class Framing:
         strides = (self._shift * stretch.itemsize, stretch.itemsize)
         return np.ndarray(shape, np.float32, stretch, strides=strides)
 
-    def blocks(self, samples: Float32s) -> Iterator[Block]:
+    def blocks(self, samples: Signal) -> Iterator[Block]:
         for rows, stretch in self.stretches(samples, max(1, _BLOCK_SAMPLES // self._shift)):
             stretch = np.ascontiguousarray(stretch)
             offsets, energy = self._offsets_and_energy(self.frames(stretch))
@@ -108,20 +114,29 @@ class Framing:
         result: Float32s = np.log(np.maximum(energy, max(self._settings.energy_floor, EPSILON)))
         return result
 
-    def log_energies(self, samples: Float32s) -> Float32s:
+    def log_energies(self, samples: Signal) -> Float32s:
         result = np.empty(self.count(len(samples)), np.float32)
         for block in self.blocks(samples):
             result[block.rows] = block.log_energy
         return result
 
 
-def _mirrored(samples: Float32s, start: int, stop: int) -> Float32s:
+def _padded(samples: Signal, start: int, stop: int) -> Float32s:
+    inside, before = samples[max(start, 0) : stop], max(0, -start)
+    return np.pad(inside, (before, stop - start - before - len(inside)))
+
+
+def _mirrored(samples: Signal, start: int, stop: int) -> Float32s:
     size = len(samples)
     if start >= 0 and stop <= size:
         return samples[start:stop]
     # Very short audio is mirrored again and again.
     outside = np.concatenate([np.arange(start, min(stop, 0)), np.arange(max(start, size), stop)])
     outside %= 2 * size
-    edges = samples[np.minimum(outside, 2 * size - 1 - outside)]
-    before = max(0, -start)
-    return np.concatenate([edges[:before], samples[max(start, 0) : stop], edges[before:]])
+    mirrored = np.minimum(outside, 2 * size - 1 - outside)
+    # One slice for all, since a streamed signal is slow to go back.
+    first = min(max(start, 0), int(mirrored.min()))
+    near = samples[first : max(stop, int(mirrored.max()) + 1)]
+    edges, before = near[mirrored - first], max(0, -start)
+    inside = near[max(start, 0) - first : max(stop - first, 0)]
+    return np.concatenate([edges[:before], inside, edges[before:]])

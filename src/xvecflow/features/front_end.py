@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.arrays import Float32s
+from xvecflow.audio.signal import Signal
 from xvecflow.config.features import FeatureSettings
 from xvecflow.features.cmn import normalise_and_select
 from xvecflow.features.framing import Framing
@@ -19,7 +20,7 @@ from xvecflow.speech.detectors import DETECTORS
 from xvecflow.speech.regions import Regions, covers
 
 # Each gives the features and the raw log energy of every frame.
-_KINDS: dict[str, Callable[[FeatureSettings], Callable[[Float32s], tuple[Float32s, Float32s]]]] = {
+_KINDS: dict[str, Callable[[FeatureSettings], Callable[[Signal], tuple[Float32s, Float32s]]]] = {
     "mfcc": KaldiFeatures,
     "fbank": KaldiFeatures,
     "librosa_mfcc": LibrosaFeatures,
@@ -46,12 +47,12 @@ class FrontEnd:
         self._listens = settings.vad.enabled and settings.vad.kind in DETECTORS
         self._compute = _KINDS[settings.kind](settings)
 
-    def frames(self, samples: Float32s) -> Float32s:
+    def frames(self, samples: Signal) -> Float32s:
         """Return the raw features of every frame."""
         values, _ = self._compute(_mono(samples))
         return values
 
-    def speech(self, samples: Float32s, regions: Regions | None = None) -> NDArray[np.bool_]:
+    def speech(self, samples: Signal, regions: Regions | None = None) -> NDArray[np.bool_]:
         """Return which frames are speech, without computing features.
 
         Given `regions` replace the detector's.
@@ -63,7 +64,7 @@ class FrontEnd:
             return detect_speech(self._framing.log_energies(_mono(samples)), vad)
         return covers(regions, self._framing.centres(len(samples)))
 
-    def __call__(self, samples: Float32s, speech: NDArray[np.bool_] | None = None) -> Features:
+    def __call__(self, samples: Signal, speech: NDArray[np.bool_] | None = None) -> Features:
         """Return the normalised speech frames. A given `speech` replaces the detector's."""
         values, log_energy = self._compute(_mono(samples))
         if speech is None and self._listens:
@@ -76,7 +77,9 @@ class FrontEnd:
         return Features(normalise_and_select(values, window, speech, level_only), speech)
 
 
-def _mono(samples: Float32s) -> Float32s:
+def _mono(samples: Signal) -> Signal:
+    if not isinstance(samples, np.ndarray):
+        return samples
     if samples.ndim != 1 or samples.dtype.kind != "f":
         raise ValueError(f"expected one channel of floats, not {samples.dtype} {samples.shape}")
     return samples.astype(np.float32, copy=False)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from xvecflow.arrays import Float32s
+from xvecflow.audio.signal import Signal
 from xvecflow.config.features import FeatureSettings
 from xvecflow.features.framing import EPSILON, FULL_SCALE, Block, Framing
 
@@ -30,7 +31,7 @@ class KaldiFeatures:
         self._bands = _bands(filters.repeat(2, axis=0).astype(np.float32))
         self._projection = _projection(settings).astype(np.float32)
 
-    def __call__(self, samples: Float32s) -> tuple[Float32s, Float32s]:
+    def __call__(self, samples: Signal) -> tuple[Float32s, Float32s]:
         """Return the features and the raw log energy of every frame."""
         settings = self._settings
         total = self._framing.count(len(samples))

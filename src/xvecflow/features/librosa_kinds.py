@@ -3,6 +3,7 @@
 import numpy as np
 
 from xvecflow.arrays import Float32s
+from xvecflow.audio.signal import Signal
 from xvecflow.config.features import FeatureSettings
 from xvecflow.features.framing import Framing
 
@@ -17,12 +18,12 @@ class LibrosaFeatures:
         self._settings = settings
         self._framing = Framing(settings)
 
-    def __call__(self, samples: Float32s) -> tuple[Float32s, Float32s]:
+    def __call__(self, samples: Signal) -> tuple[Float32s, Float32s]:
         """Return the features and the raw log energy of every frame."""
         compute = self._pcen if self._settings.kind == "pcen" else self._mfcc
         return compute(samples), self._framing.log_energies(samples)
 
-    def _mel_spectrogram(self, samples: Float32s, power: float) -> Float32s:
+    def _mel_spectrogram(self, samples: Signal, power: float) -> Float32s:
         import librosa
 
         settings = self._settings
@@ -41,7 +42,7 @@ class LibrosaFeatures:
             ).T
         return mel
 
-    def _mfcc(self, samples: Float32s) -> Float32s:
+    def _mfcc(self, samples: Signal) -> Float32s:
         import librosa
 
         dim = self._settings.dim
@@ -54,7 +55,7 @@ class LibrosaFeatures:
             block[:, :dim] = librosa.feature.mfcc(S=decibels, n_mfcc=dim).T
         return np.ascontiguousarray(mel[:, :dim])
 
-    def _pcen(self, samples: Float32s) -> Float32s:
+    def _pcen(self, samples: Signal) -> Float32s:
         import librosa
 
         mel = self._mel_spectrogram(samples, power=1)

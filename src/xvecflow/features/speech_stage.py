@@ -30,7 +30,8 @@ def locate_speech(
         audio = utterance.audio
         unchanged.check(audio)
         try:
-            kept = front_end.speech(loader.load(audio).samples, regions.get(utterance.id))
+            samples, _ = loader.stream(audio)
+            kept = front_end.speech(samples, regions.get(utterance.id))
         except UnusableAudio as reason:
             raise InputError(f"{audio.location}: {reason}. Restore the audio.") from reason
         if kept.sum() != frames:

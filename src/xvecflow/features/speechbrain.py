@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.arrays import Float32s
+from xvecflow.audio.signal import Signal
 from xvecflow.config.features import FeatureSettings
 from xvecflow.features.framing import Framing
 
@@ -18,14 +19,13 @@ class SpeechBrainFeatures:
         self._window = np.hamming(settings.frame_samples + 1)[:-1]
         self._filters = _mel_filters(settings)
 
-    def __call__(self, samples: Float32s) -> tuple[Float32s, Float32s]:
+    def __call__(self, samples: Signal) -> tuple[Float32s, Float32s]:
         """Return the features and the raw log energy of every frame."""
         values = np.empty((self._framing.count(len(samples)), self._settings.dim), np.float32)
         if len(values):
-            frames = self._framing.frames(np.pad(samples, len(self._window) // 2))
-            for first in range(0, len(values), _BLOCK_FRAMES):
-                rows = slice(first, first + _BLOCK_FRAMES)
-                power = abs(np.fft.rfft(frames[rows] * self._window)) ** 2
+            for rows, stretch in self._framing.stretches(samples, _BLOCK_FRAMES, mirror=False):
+                frames = self._framing.frames(np.ascontiguousarray(stretch))
+                power = abs(np.fft.rfft(frames * self._window)) ** 2
                 values[rows] = 10 * np.log10(np.maximum(power @ self._filters, _LEAST_POWER))
             np.maximum(values, values.max() - _DYNAMIC_RANGE_DB, out=values)
         return values, self._framing.log_energies(samples)

@@ -43,13 +43,13 @@ def compute_features(
     with write_shard(output, source, features.dim, encoding) as writer:
         for utterance in utterances:
             try:
-                audio = loader.load(utterance.audio)
-                seconds = len(audio.samples) / features.sample_rate
+                samples, warnings = loader.stream(utterance.audio)
+                seconds = len(samples) / features.sample_rate
                 decisions = None
                 if regions is not None:
                     _require_regions(regions[utterance.id])
-                    decisions = front_end.speech(audio.samples, regions[utterance.id])
-                computed = front_end(audio.samples, decisions)
+                    decisions = front_end.speech(samples, regions[utterance.id])
+                computed = front_end(samples, decisions)
                 _require_speech(len(computed.values), len(computed.speech), min_speech_frames)
             except UnusableAudio as reason:
                 refuse_passing_fault(utterance, reason)
@@ -59,7 +59,7 @@ def compute_features(
             finally:
                 unchanged.check(utterance.audio)
             writer.add(Entry(utterance.id, utterance.speaker, seconds), computed.values)
-            for warning in audio.warnings:
+            for warning in warnings:
                 writer.warnings.setdefault(warning, []).append(utterance.id)
     logger.info("stored %d utterances and skipped %d", len(writer.entries), len(writer.skipped))
 

@@ -35,6 +35,7 @@ SHARD_FORMAT = Format("features", 1)
 Encoding = Literal["byte", "float32"]
 
 _SCALE_ROWS = 8
+_LONG_FRAMES = 100_000
 _MARKER = b"xvfshard"
 _TRAILER = struct.Struct("<Q8s")
 
@@ -145,10 +146,14 @@ class Shard:
         return self._rows[first - _SCALE_ROWS : first].reshape(2, -1).view("<f4")
 
     def values(self, entry: int) -> NDArray[np.float32]:
-        rows = self.stored_rows(entry)
         if self.encoding == "byte":
-            return expand(rows.view(np.uint8), self.scale(entry))
-        return np.array(rows, dtype=np.float32)
+            return expand(self.stored_rows(entry).view(np.uint8), self.scale(entry))
+        if self.frames[entry] < _LONG_FRAMES:
+            return np.array(self.stored_rows(entry), dtype=np.float32)
+        # Copied from the mapping, a long recording would be in memory twice.
+        offset = int(self._first_rows[entry]) * self.dim * self._dtype.itemsize
+        values = np.fromfile(self.path, "<f4", int(self.frames[entry]) * self.dim, offset=offset)
+        return values.astype(np.float32, copy=False).reshape(-1, self.dim)
 
     @cached_property
     def _rows(self) -> NDArray[np.uint8 | np.float32]:

@@ -12,20 +12,24 @@ from numpy.typing import NDArray
 
 from xvecflow.audio.mixing import SIDES_MIXED
 from xvecflow.config.features import FeatureSettings
-from xvecflow.corpus.channels import side_id
 from xvecflow.errors import InputError
 from xvecflow.recognition.inputs import Block, FilePath, Input
 from xvecflow.recognition.speech_check import SpeechCheck
-from xvecflow.speech.marks import marks_of, read_marks
+from xvecflow.speech.marks import SpeechMarks
 from xvecflow.speech.regions import Regions, joined
 
 logger = logging.getLogger(__name__)
+
+_ENROLLED_SIDES_MIXED = (
+    "the channels differ like the two sides of a call, and were enrolled as one speaker; "
+    "choose one with --enroll-channel, or in Python with enroll(channel=...)"
+)
 
 Answer = TypeVar("Answer")
 OneChannel = int | Literal["mix"] | None
 """Counted from 1. None mixes the channels too, but warns if they differ."""
 Channel = OneChannel | Literal["each"]
-Marks = FilePath | Sequence[Sequence[float]] | None
+Marks = FilePath | SpeechMarks | Sequence[Sequence[float]] | None
 """An RTTM or segments file, or the start and end of each stretch of speech, in seconds."""
 Progress = Callable[[int, int], None]
 """Is told how many recordings, speakers or seconds are done, and of how many."""
@@ -44,6 +48,7 @@ class Side(NamedTuple):
     channel: OneChannel = None
     marks: Regions | None = None
     progress: Progress | None = None
+    is_enrolled: bool = False
 
     @property
     def number(self) -> int | None:
@@ -56,7 +61,9 @@ class Side(NamedTuple):
 
 class Listener:
     def __init__(self, min_speech: float) -> None:
-        self._min_speech, self._has_warned_of_sides = min_speech, False
+        self._min_speech = min_speech
+        # Once for enrolled audio and once for test audio, since the remedies differ.
+        self._warned_of_mixing: set[bool] = set()
 
     def speech(self, side: Side, features: FeatureSettings) -> Iterator[Speech]:
         """Yield the blocks that hold speech. Too little in all is an error, before the last."""
@@ -76,9 +83,10 @@ class Listener:
     def _warn(self, side: Side) -> None:
         for warning in side.audio.warnings:
             if warning == SIDES_MIXED:
-                if side.channel == "mix" or self._has_warned_of_sides:
+                if side.channel == "mix" or side.is_enrolled in self._warned_of_mixing:
                     continue
-                self._has_warned_of_sides = True
+                self._warned_of_mixing.add(side.is_enrolled)
+                warning = _ENROLLED_SIDES_MIXED if side.is_enrolled else warning
             logger.warning("%s: %s.", side.name, warning)
 
 
@@ -91,14 +99,14 @@ def for_channels(
 ) -> Answer | list[Answer | None]:
     """With `each`, a side that cannot be used has None and a warning, unless none can be."""
     check_channel(channel)
+    given = read_marks(marks)
     if channel != "each":
-        return answer(Side(audio, channel, marks_for(audio, channel, marks), progress))
+        return answer(marked(Side(audio, channel, progress=progress), given))
     answers: list[Answer | None] = []
     faults = []
     for number in range(1, audio.channels + 1):
         try:
-            regions = marks_for(audio, number, marks)
-            answers.append(answer(Side(audio, number, regions, progress)))
+            answers.append(answer(marked(Side(audio, number, progress=progress), given)))
         except InputError as fault:
             answers.append(None)
             faults.append(fault)
@@ -119,30 +127,37 @@ def check_channel(channel: object) -> None:
         )
 
 
-def marks_for(audio: Input, channel: OneChannel, marks: Marks) -> Regions | None:
-    if marks is None:
-        return None
+def read_marks(marks: Marks) -> SpeechMarks | Regions | None:
+    if marks is None or isinstance(marks, SpeechMarks):
+        return marks
     if isinstance(marks, str | os.PathLike):
-        return _marked_in(Path(marks), Side(audio, channel))
+        return SpeechMarks(Path(marks))
     try:
-        spans = np.array([tuple(each)[:2] for each in marks], dtype=np.float64).reshape(
-            len(marks), 2
-        )
+        spans = np.array([tuple(each)[:2] for each in marks], dtype=np.float64)
+        return joined(spans.reshape(len(marks), 2))
     except (TypeError, ValueError) as error:
         raise InputError("Give the speech as (start, end) pairs in seconds, or a file.") from error
-    return joined(spans)
 
 
-def _marked_in(file: Path, side: Side) -> Regions:
-    """A recording is named by the end of its path, with or without the extension."""
+def marked(side: Side, marks: SpeechMarks | Regions | None, required: bool = True) -> Side:
+    """Give a side its marks. A file names a recording by the end of its path, with or without the
+    extension. Unless they are `required`, one that it does not name is left to the detector."""
+    if not isinstance(marks, SpeechMarks):
+        return side._replace(marks=marks)
     parts = PurePath(side.audio.name).parts
     tails = [PurePath(*parts[n:]) for n in range(len(parts))]
     names = [str(name) for tail in tails for name in (tail, tail.parent / tail.stem)]
-    sides = [side_id(name, side.number - 1) for name in names] if side.number else None
-    marks = read_marks(file, sides)
-    if (found := marks_of(marks, [*(sides or ()), *names])) is None:
+    if (name := marks.name_among(names)) is None:
+        if not required:
+            return side
         raise InputError(
-            f"{side.name}: no speech: {file} marks none for it, and has names like "
-            f"'{next(iter(marks))}'."
+            f"{side.name}: no speech: {marks.path} marks none for it, and has names like "
+            f"'{marks.first_name}'."
         )
-    return found
+    channel = side.number - 1 if side.number and side.audio.channels > 1 else None
+    if not len(regions := marks.regions(name, channel)) and (others := marks.channels(name)):
+        raise InputError(
+            f"{side.name}: no speech: {marks.path} marks '{name}' on channel {min(others) + 1}, "
+            "but not on this one. Check its channel column."
+        )
+    return side._replace(marks=regions)

@@ -44,7 +44,7 @@ class SpeechCheck:
         frames, step = np.flatnonzero(speech), max(1, round(_PROBE_STEP_SECONDS * rate / shift))
         if not len(frames):
             return None
-        if marks is None and _is_steady(block.samples, frames[::step] * shift, rate):
+        if _is_steady(block.samples, frames[::step] * shift, rate):
             self._steady_frames += len(frames)
             return None
         self._frames += len(frames)

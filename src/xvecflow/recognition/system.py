@@ -28,8 +28,11 @@ from xvecflow.recognition.listening import (
     Side,
     check_channel,
     for_channels,
+    marked,
+    read_marks,
 )
 from xvecflow.recognition.stored import read_system
+from xvecflow.speech.marks import SpeechMarks
 
 logger = logging.getLogger(__name__)
 
@@ -108,7 +111,9 @@ class System:
     ) -> Verification | Any:
         """Say whether both are one speaker, which beforehand has the probability `prior`."""
         rule = Rule(prior, threshold)
-        voice = self.enroll(enrolled, sample_rate=sample_rate, channel=of_enrolled(channel))
+        voice = self.enroll(
+            enrolled, sample_rate=sample_rate, channel=of_enrolled(channel), speech=_file_of(speech)
+        )
 
         def answer(side: Side) -> Verification:
             scores, llrs = self._compare([voice], self._hear(side))
@@ -133,7 +138,7 @@ class System:
         # Bad audio is named before many speakers are enrolled.
         heard = for_channels(Input(audio, sample_rate), channel, speech, progress, self._hear)
         voices = self.enroll_speakers(
-            enrolled, sample_rate=sample_rate, channel=of_enrolled(channel)
+            enrolled, sample_rate=sample_rate, channel=of_enrolled(channel), speech=_file_of(speech)
         )
 
         def answer(voice: Voice) -> Identification:
@@ -177,12 +182,13 @@ class System:
         *,
         sample_rate: int | None = None,
         channel: OneChannel = None,
+        speech: Marks = None,
         progress: Progress | None = None,
     ) -> Voice:
         """Embed one speaker once, for many comparisons.
 
         Of several recordings, those that cannot be used are left out with a warning. `channel` is
-        for those that have several.
+        for those that have several. A file of `speech` is for those that it names.
         """
         check_channel(channel)
         if channel != of_enrolled(channel):
@@ -192,12 +198,15 @@ class System:
                 raise InputError(f"{self.folder}: did not enroll this voice. Enroll it again.")
             return audio
         recordings, heard, faults = _recordings(audio), [], []
+        if len(recordings) > 1 and speech is not None and _file_of(speech) is None:
+            raise InputError("Start and end times mark one recording. For several, give a file.")
+        marks = read_marks(speech)
         for done, recording in enumerate(recordings, 1):
             try:
                 given = Input(recording, sample_rate)
-                heard.append(
-                    self._hear(Side(given, channel if channel and given.channels > 1 else None))
-                )
+                own = channel if channel and given.channels > 1 else None
+                side = marked(Side(given, own, is_enrolled=True), marks, required=False)
+                heard.append(self._hear(side))
             except InputError as fault:
                 faults.append(fault)
             if progress:
@@ -215,6 +224,7 @@ class System:
         *,
         sample_rate: int | None = None,
         channel: OneChannel = None,
+        speech: FilePath | SpeechMarks | None = None,
         progress: Progress | None = None,
     ) -> dict[str, Voice]:
         """Enroll by name, from a mapping or from a folder with a file or a folder for each."""
@@ -225,10 +235,12 @@ class System:
         named = speakers if isinstance(speakers, Mapping) else list_enrolled(Path(speakers))
         if not named:
             raise InputError("Nobody is enrolled. Give at least one speaker.")
-        voices = {}
+        voices, marks = {}, _file_of(speech)
         for done, (name, audio) in enumerate(named.items(), 1):
             try:
-                voices[name] = self.enroll(audio, sample_rate=sample_rate, channel=channel)
+                voices[name] = self.enroll(
+                    audio, sample_rate=sample_rate, channel=channel, speech=marks
+                )
             except InputError as fault:
                 raise InputError(f"'{name}' cannot be enrolled: {fault}") from fault
             if progress:
@@ -269,6 +281,12 @@ def check_stopping(
 def of_enrolled(channel: Channel) -> OneChannel:
     """`each` is for the audio that is asked about."""
     return None if channel == "each" else channel
+
+
+def _file_of(speech: Marks) -> SpeechMarks | None:
+    """A file of marks may also name enrolled recordings. Bare times are the test audio's."""
+    marks = read_marks(speech)
+    return marks if isinstance(marks, SpeechMarks) else None
 
 
 def _recordings(audio: Audio | Sequence[Audio]) -> Sequence[Audio]:

@@ -3,7 +3,7 @@
 import base64
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -60,7 +60,8 @@ def check_playable(path: Path, sources: Iterable[AudioSource]) -> None:
     seconds = 0.0
     for source in sources:
         if not source.is_command:
-            with _opened(source) as decoder:
+            # Audio that cannot be opened is reported where it is decoded.
+            with suppress(UnusableAudio), open_decoder(source) as decoder:
                 seconds += (decoder.frames or 0) / decoder.rate
             _check_length(path, seconds)
 

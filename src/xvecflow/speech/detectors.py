@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from xvecflow.audio.resample import Samples
+from xvecflow.audio.signal import Signal
 from xvecflow.config.features import VadSettings
 from xvecflow.speech import silero
 from xvecflow.speech.regions import Regions
 
-DETECTORS: Mapping[str, Callable[[Samples, int, VadSettings], Regions]] = {"silero": silero.detect}
+DETECTORS: Mapping[str, Callable[[Signal, int, VadSettings], Regions]] = {"silero": silero.detect}
 """By `vad.kind`. Each takes the samples, their rate and the settings."""

@@ -1,45 +1,62 @@
-"""Speech that the user has marked, in an RTTM or a Kaldi segments file."""
+"""Speech that the user has marked, in RTTM files or a Kaldi segments file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
+from xvecflow.corpus.channels import parse_channel
 from xvecflow.corpus.names import normalize_accents
-from xvecflow.corpus.recordings import by_side
 from xvecflow.errors import InputError
+from xvecflow.formats.digests import digest, file_digest
 from xvecflow.formats.keys import decode_key
-from xvecflow.formats.rttm import Span, read_rttm
+from xvecflow.formats.rttm import Span, files_in, read_rttm
 from xvecflow.formats.text import read_text
 from xvecflow.speech.regions import Regions, joined
 
 _SEGMENT_LINE = "utterance recording start end"
 
-
-def read_marks(path: Path, names_by_channel: Iterable[str] | None = None) -> dict[str, Regions]:
-    """Return each recording's speech. Who speaks is not read.
-
-    Given the names in a dataset of sides, an RTTM's channel column tells those apart.
-    """
-    lines = [(n, line.split()) for n, line in enumerate(read_text(path).split("\n"), 1)]
-    lines = [(n, cells) for n, cells in lines if cells and not cells[0].startswith((";;", "#"))]
-    spans: dict[str, list[Span]] = {}
-    if any(cells[0] == "SPEAKER" and len(cells) > 5 for _, cells in lines):
-        turns = read_rttm(path, names_by_channel is not None)
-        if names_by_channel is not None:
-            turns = by_side(turns, names_by_channel, path)
-        spans = {name: [turn[:2] for turn in each] for name, each in turns.items()}
-    else:
-        for number, cells in lines:
-            span = _segment(f"{path}, line {number}", cells)
-            spans.setdefault(decode_key(cells[1]), []).append(span)
-    if not spans:
-        raise InputError(f"{path}: marks no speech. Give an RTTM, or lines of '{_SEGMENT_LINE}'.")
-    return {normalize_accents(name): joined(each) for name, each in spans.items()}
+# A recording's name, its channel from 0 if the line names one, and its stretches of speech.
+_Marked = tuple[str, int | None, list[Span]]
 
 
-def marks_of(marks: Mapping[str, Regions], names: Iterable[str]) -> Regions | None:
-    """Return the marks under the first of a recording's names that has any."""
-    return next((marks[name] for name in map(normalize_accents, names) if name in marks), None)
+class SpeechMarks:
+    """The speech of each recording and channel. Who speaks is not read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._spans: dict[str, dict[int | None, list[Span]]] = {}
+        for name, channel, spans in _read(path):
+            self._spans.setdefault(normalize_accents(name), {}).setdefault(channel, []).extend(
+                spans
+            )
+        if not self._spans:
+            raise InputError(
+                f"{path}: marks no speech. Give an RTTM, or lines of '{_SEGMENT_LINE}'."
+            )
+
+    @property
+    def first_name(self) -> str:
+        return next(iter(self._spans))
+
+    def name_among(self, names: Iterable[str]) -> str | None:
+        """Return the first of a recording's possible names that has marks."""
+        return next((name for name in map(normalize_accents, names) if name in self._spans), None)
+
+    def channels(self, name: str) -> set[int]:
+        return {channel for channel in self._spans[name] if channel is not None}
+
+    def regions(self, name: str, channel: int | None = None) -> Regions:
+        """Return the speech of one channel, or with None of all. Lines that name no channel
+        belong to every one."""
+        own = self._spans[name]
+        chosen = (each for each in own if channel is None or each in (channel, None))
+        return joined([span for each in chosen for span in own[each]])
+
+
+def marks_digest(path: Path) -> str:
+    if not path.is_dir():
+        return file_digest(path)
+    return digest([(file.name, file_digest(file)) for file in files_in(path, ".rttm")])
 
 
 def within(regions: Regions, audio: AudioSource) -> Regions:
@@ -47,7 +64,29 @@ def within(regions: Regions, audio: AudioSource) -> Regions:
     return joined(regions.clip(audio.start, audio.end) - audio.start)
 
 
-def _segment(place: str, cells: list[str]) -> Span:
+def _read(path: Path) -> Iterator[_Marked]:
+    if path.is_dir():
+        return _from_rttm(path)
+    lines = [(n, line.split()) for n, line in enumerate(read_text(path).split("\n"), 1)]
+    lines = [(n, cells) for n, cells in lines if cells and not cells[0].startswith((";;", "#"))]
+    if any(cells[0] == "SPEAKER" and len(cells) > 5 for _, cells in lines):
+        return _from_rttm(path)
+    return (_from_segment(f"{path}, line {number}", cells) for number, cells in lines)
+
+
+def _from_rttm(path: Path) -> Iterator[_Marked]:
+    found = []
+    for key, turns in read_rttm(path, by_channel=True).items():
+        name, _, cell = key.rpartition("@ch") if turns else (key, "", "")
+        found.append((name, cell, [turn[:2] for turn in turns]))
+    # A 0 throughout is a filler, like <NA>. Beside other numbers, it shows that they count from 0.
+    cells = {cell for _, cell, _ in found}
+    counts_from_0 = {"0", "1"} <= cells
+    for name, cell, spans in found:
+        yield name, int(cell) if counts_from_0 and cell.isdecimal() else parse_channel(cell), spans
+
+
+def _from_segment(place: str, cells: list[str]) -> _Marked:
     fault = InputError(f"{place}: should be an RTTM line, or '{_SEGMENT_LINE}' in seconds.")
     try:
         start, end = map(float, cells[2:4])
@@ -57,4 +96,10 @@ def _segment(place: str, cells: list[str]) -> Span:
     end = float("inf") if end == -1 else end
     if len(cells) > 5 or not 0 <= start < end:
         raise fault
-    return start, end
+    # Kaldi's fifth column is the channel, counted from 0.
+    cell = "".join(cells[4:])
+    return (
+        decode_key(cells[1]),
+        int(cell) if cell.isdecimal() else parse_channel(cell),
+        [(start, end)],
+    )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.audio.resample import Samples, resample
+from xvecflow.audio.signal import Signal, at_rate
 from xvecflow.config.features import VadSettings
 from xvecflow.errors import InputError
 from xvecflow.speech.regions import Regions, joined
@@ -28,8 +28,8 @@ _LONGEST_GAP, _SHORTEST_SPEECH, _PADDING = 0.1, 0.25, 0.15
 _SURE, _LEAST_SURE_SECONDS = 1.8, 0.5
 
 
-def detect(samples: Samples, rate: int, settings: VadSettings) -> Regions:
-    found, seconds = probabilities(resample(samples, rate, RATE)), len(samples) / rate
+def detect(samples: Signal, rate: int, settings: VadSettings) -> Regions:
+    found, seconds = probabilities(at_rate(samples, rate, RATE)), len(samples) / rate
     # A bark or a sneeze passes the threshold too, but leaves the network sure only for a moment.
     sure = (
         np.count_nonzero(
@@ -43,7 +43,7 @@ def detect(samples: Samples, rate: int, settings: VadSettings) -> Regions:
     return joined(to_regions(found, _threshold(found, settings.probability)).clip(0, seconds))
 
 
-def probabilities(samples: Samples) -> NDArray[np.float32]:
+def probabilities(samples: Signal) -> NDArray[np.float32]:
     """Return the probability of speech in each step of audio at 16 kHz."""
     hidden, cell = np.zeros(_STATE, np.float32), np.zeros(_STATE, np.float32)
     found, size = [np.zeros(0, np.float32)], _STEPS_PER_CALL * _STEP

@@ -1,5 +1,6 @@
 """Finding the utterance of a dataset that a list refers to by an id and an optional side."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,8 @@ from xvecflow.corpus.names import nearest_id, normalize_accents
 from xvecflow.errors import InputError
 from xvecflow.formats.dialect import TITLE_HINT
 from xvecflow.formats.keys import decode_key
+
+logger = logging.getLogger(__name__)
 
 _SEVERAL = -1
 _MAX_SHOWN = 3
@@ -148,7 +151,8 @@ class UtteranceFinder:
                 recordings[name] = None
         self._names = list(recordings)
         self._resolver = IdResolver(self._names, dataset.name)
-        self._checked: set[tuple[str, int]] = set()
+        self._checked: dict[str, set[int]] = {}
+        self._has_warned_of_mono = False
 
     def find(self, written: str, channel: int | None, origin: Path, line: int) -> str:
         """Return the dataset's id for an id and side in a list. `channel` counts from 0."""
@@ -182,9 +186,9 @@ class UtteranceFinder:
                     f"{present}. Correct the side."
                 )
             return sides[channel]
-        if (found, channel) not in self._checked:
+        if channel not in self._checked.setdefault(found, set()):
+            self._checked[found].add(channel)
             self._check_side(found, channel, claim)
-            self._checked.add((found, channel))
         return found
 
     def _kaldi_side(self, name: str, channel: int | None, origin: Path, line: int) -> str:
@@ -206,11 +210,19 @@ class UtteranceFinder:
                 f"{(audio.channel or 0) + 1}. Correct the side, or the dataset's 'channel'."
             )
         # Kaldi's commands choose the side themselves, and the id then says which.
-        if not channel or (channel == 1 and found.upper().endswith(("-B", "_B"))):
+        named = self._checked[found]
+        if named == {0} or (channel == 1 and found.upper().endswith(("-B", "_B"))):
             return
         count = readable_channel_count(audio)
-        if count is not None and count <= channel:
+        if count is None or count > max(named):
+            return
+        if count > 1 or len(named) > 1:
             raise InputError(
-                f"{claim}, whose audio has {count} channel{'s' * (count > 1)}. "
+                f"{claim}, whose audio has {count} channel{'s' * (count > 1)}"
+                f"{', though another line names another side' * (count == 1)}. "
                 "Correct the side, or give the audio with all its channels."
             )
+        # A corpus may have been split into a file for each side that its lists use.
+        if not self._has_warned_of_mono:
+            logger.warning("%s, which is mono. Such files are taken to hold the side named.", claim)
+            self._has_warned_of_mono = True

@@ -15,6 +15,7 @@ from xvecflow.diarization.tree import Tree
 
 # Chosen on development conversations: see docs/diarization.md.
 _SHARE_OF_NEIGHBOURS, _NEIGHBOUR_QUANTILE = 0.6, 0.75
+_STRANGER_QUANTILE, _SAMPLED_WINDOWS = 0.1, 500
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,27 @@ class Task:
             return None
         return float(np.quantile(np.concatenate(cosines), _NEIGHBOUR_QUANTILE))
 
-    def linked(self, share: float = _SHARE_OF_NEIGHBOURS) -> tuple[Tree, int]:
+    @cached_property
+    def stranger_cosine(self) -> float:
+        """How alike two voices are in this recording: near 0, unless they share a room or a
+        microphone that colours every x-vector. The least similar pairs of windows tell."""
+        sample = self.vectors[:: max(1, len(self.vectors) // _SAMPLED_WINDOWS)]
+        units = directions(self.backend, sample)
+        cosines = (units @ units.T)[np.triu_indices(len(units), 1)]
+        return max(0.0, float(np.quantile(cosines, _STRANGER_QUANTILE)))
+
+    def linked(self, share: float = _SHARE_OF_NEIGHBOURS, floor: float = 0) -> tuple[Tree, int]:
         """Return the tree of average linkage, and how many clusters the threshold leaves.
 
-        Strangers' cosines lie around 0, so the recording's own threshold is a `share` of one
-        voice's cosine. PLDA's scores have no such fixed point.
+        With no threshold given, it lies a `share` of the way from the cosine `floor` to the
+        same-voice cosine. Cosines are used then, since PLDA's scores have no such fixed points.
         """
         if self.threshold is not None:
             tree = link_vectors(self.backend, self.vectors)
             return tree, tree.count_at(self.threshold)
         tree = link_vectors(replace(self.backend, scorer=Cosine()), self.vectors)
-        alike = self.same_voice_cosine
-        return tree, tree.count_at(-math.inf if alike is None else share * alike)
+        return tree, tree.count_at(self.cosine_between(floor, share))
+
+    def cosine_between(self, floor: float, share: float) -> float:
+        same = self.same_voice_cosine
+        return -math.inf if same is None else floor + share * (same - floor)

@@ -12,10 +12,18 @@ import numpy as np
 from xvecflow.arrays import Float64s
 from xvecflow.backend.plda import Plda
 from xvecflow.backend.steps import apply_steps
-from xvecflow.diarization.clustering.labels import Labels, Vectors, blocks, directions
+from xvecflow.diarization.clustering.labels import (
+    Labels,
+    Vectors,
+    blocks,
+    directions,
+    in_order,
+    members_of,
+)
 from xvecflow.diarization.clustering.stages import MOST_AT_ONCE
 from xvecflow.diarization.clustering.task import Task
 from xvecflow.diarization.count import SpeakerCount
+from xvecflow.diarization.tree import link
 
 
 class Hyperparameters(NamedTuple):
@@ -46,19 +54,43 @@ class _Statistics(NamedTuple):
 
 # Chosen on development conversations and meetings: see docs/diarization.md.
 _FOR_WINDOWS = Hyperparameters(0.6, 4, 0.9)
-_START_SHARE = 0.65
+_START_SHARE, _MERGE_SHARE, _STRANGER_QUANTILE = 0.65, 0.5, 0.1
 _MOST_STARTED = 200
 _MOST_ITERATIONS, _LEAST_GAIN, _LEAST_PRIOR = 40, 1e-6, 1e-9
 
 
 def cluster(task: Task) -> Labels:
     """Start from average linkage. This can then lose speakers, but finds no new ones."""
-    tree, clusters = task.linked(_START_SHARE)
+    tree, clusters = task.linked(_START_SHARE, task.stranger_cosine)
     start = tree.labels(max(clusters, task.count.least))
     scorer = task.backend.scorer
     space = _plda_space(task, scorer) if isinstance(scorer, Plda) else _cosine_space(task)
     labels = infer(space, start, _FOR_WINDOWS, task.count)
-    return tree.labels(task.count.least) if labels is None else labels
+    if labels is None:
+        return tree.labels(task.count.least)
+    return labels if task.threshold is not None else _merge_similar(task, in_order(labels))
+
+
+def _merge_similar(task: Task, labels: Labels) -> Labels:
+    """Merge speakers who are nearer to the same-voice cosine than to that of strangers.
+
+    The longer the recording, the more evidence VBx has to split one person by their mood or their
+    distance from the microphone. A mean cosine does not grow with the length.
+    """
+    sizes = np.bincount(labels)
+    if len(sizes) <= task.count.least:
+        return labels
+    means = np.array(
+        [directions(task.backend, task.vectors[rows]).mean(axis=0) for rows in members_of(labels)]
+    )
+    cosines, pairs = means @ means.T, np.triu_indices(len(sizes), 1)
+    weights = np.outer(sizes, sizes)[pairs]
+    strangers = np.quantile(
+        cosines[pairs], _STRANGER_QUANTILE, weights=weights, method="inverted_cdf"
+    )
+    tree = link(cosines, sizes)
+    count = tree.count_at(task.cosine_between(max(0.0, float(strangers)), _MERGE_SHARE))
+    return tree.labels(max(count, task.count.least))[labels]
 
 
 def _plda_space(task: Task, plda: Plda) -> SpeakerSpace:

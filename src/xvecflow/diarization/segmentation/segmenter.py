@@ -9,7 +9,7 @@ import torch
 from scipy.special import softmax
 
 from xvecflow.arrays import Float32s
-from xvecflow.audio.resample import resample
+from xvecflow.audio.signal import Signal, at_rate
 from xvecflow.diarization.segmentation.activity import (
     CERTAIN,
     CHUNK_FRAMES,
@@ -43,10 +43,10 @@ class Segmenter:
     def __init__(self, classify: Classify, batch: int = _CPU_BATCH) -> None:
         self._classify, self._batch = classify, batch
 
-    def __call__(self, samples: Float32s, sample_rate: int, offset: float = 0) -> Activity:
+    def __call__(self, samples: Signal, sample_rate: int, offset: float = 0) -> Activity:
         """Take mono audio that starts `offset` seconds into its recording."""
         end = offset + len(samples) / sample_rate
-        samples = resample(samples, sample_rate, SAMPLE_RATE)
+        samples = at_rate(samples, sample_rate, SAMPLE_RATE)
         # The last chunk ends with the audio, since padding would shift the network's statistics.
         last = max(0, math.ceil((len(samples) - CHUNK_SAMPLES) / FRAME_SAMPLES))
         firsts = np.union1d(np.arange(0, max(1, last - STEP_FRAMES // 4), STEP_FRAMES), [last])

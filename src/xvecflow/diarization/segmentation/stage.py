@@ -6,6 +6,7 @@ from pathlib import Path
 
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import UnusableAudio
+from xvecflow.config.features import VadKind, VadSettings
 from xvecflow.config.training import Device
 from xvecflow.corpus.datasets.fingerprint import ChangeCheck
 from xvecflow.corpus.utterances import read_utterances
@@ -18,6 +19,7 @@ from xvecflow.features.stage import refuse_passing_fault, share_of
 from xvecflow.formats.atomic import copy_file
 from xvecflow.formats.digests import file_digest
 from xvecflow.hardware.device import open_device
+from xvecflow.speech.detectors import DETECTORS
 
 logger = logging.getLogger(__name__)
 
@@ -33,17 +35,30 @@ def import_segmentation(source: Path, output: Path, content: str | None = None) 
 
 
 def segment_shard(
-    table: Path, model: Path, output: Path, shard: int = 1, shards: int = 1, device: Device = "auto"
+    table: Path,
+    model: Path,
+    output: Path,
+    shard: int = 1,
+    shards: int = 1,
+    device: Device = "auto",
+    vad: VadKind | None = None,
 ) -> None:
-    """Decode one shard of an utterance table, and store when its local speakers talk."""
+    """Decode one shard of an utterance table, and store when its local speakers talk.
+
+    Nobody talks where the detector `vad` finds no speech at all: a segmentation model hears
+    speakers in noises such as barking.
+    """
     utterances = share_of(read_utterances(table), shard, shards)
     loader, unchanged, found = AudioLoader(SAMPLE_RATE), ChangeCheck(table, utterances), {}
+    detect = DETECTORS.get(vad or "")
     with open_device(device) as opened:
         segmenter, started = load_segmenter(model, opened), time.perf_counter()
         for utterance in utterances:
             try:
-                samples = loader.load(utterance.audio).samples
+                samples, _ = loader.stream(utterance.audio)
                 found[utterance.id] = segmenter(samples, SAMPLE_RATE, utterance.audio.start)
+                if detect and not len(detect(samples, SAMPLE_RATE, VadSettings())):
+                    found[utterance.id].levels[:] = 0
             # The job that computes features lists it as skipped, with the reason.
             except UnusableAudio as reason:
                 refuse_passing_fault(utterance, reason)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
@@ -29,6 +29,7 @@ from xvecflow.workflow.plan.sources import (
     AudioScanner,
     Dataset,
     Invocation,
+    Marks,
     Source,
     absolute,
     under_key,
@@ -79,6 +80,18 @@ def with_ancestors(config: Config, names: Iterable[str]) -> set[str]:
     }
 
 
+def _marks_of(dataset: DatasetSettings) -> Marks | None:
+    if not dataset.speech:
+        return None
+    if dataset.parents:
+        raise InputError("does not go with 'from'. Set it on the datasets named.")
+    # Imported here because it is slow, and most configs have no marks.
+    from xvecflow.speech.marks import SpeechMarks, marks_digest
+
+    file = SpeechMarks(absolute(dataset.speech)).path
+    return Marks(file, marks_digest(file))
+
+
 class AudioInventory:
     """All the audio of a config: its sources and datasets, and the clips for augmentation."""
 
@@ -119,15 +132,17 @@ class AudioInventory:
         if name not in self.datasets:
             settings = self._config.datasets[name]
             parents = [self._dataset(parent) for parent in settings.parents]
+            with under_key(f"datasets.{name}.speech"):
+                marks = _marks_of(settings)
             with under_key(f"datasets.{name}"):
                 self.datasets[name] = (
                     self._from_parents(name, settings, parents)
                     if parents
-                    else self._from_audio(name, settings)
+                    else self._from_audio(name, settings, marks)
                 )
         return self.datasets[name]
 
-    def _from_audio(self, name: str, settings: DatasetSettings) -> Dataset:
+    def _from_audio(self, name: str, settings: DatasetSettings, marks: Marks | None) -> Dataset:
         if name in self._listed_sides and settings.channel in (None, "mix"):
             source = self._source_of_sides(name, settings, self._listed_sides[name])
         else:
@@ -138,6 +153,9 @@ class AudioInventory:
                 "recording's label does not say who is on which channel. List the sides in a "
                 "table with columns path, channel and speaker, or set 'channel' to a number."
             )
+        if marks:
+            # Its features differ from those of the same audio with other marks, or with none.
+            source = replace(source, key=digest(source.key, marks.key), marks=marks)
         source = self.sources.setdefault(source.key, source)
         speakers = None if source.facts.speakers is None else set(source.facts.speakers)
         selection = Selection(source=source.key, longest=settings.longest)

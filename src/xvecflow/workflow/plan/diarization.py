@@ -8,6 +8,7 @@ from pathlib import Path
 from xvecflow.analysis.system_name import SystemName
 from xvecflow.config.datasets import FROM_REFERENCE, RttmSettings
 from xvecflow.config.diarization import DiarizationSettings
+from xvecflow.config.features import VadKind
 from xvecflow.config.pretrained import is_on_hub
 from xvecflow.config.schema import Config
 from xvecflow.config.training import TrainSettings
@@ -115,14 +116,17 @@ def _default_uem(reference: Path) -> Path | None:
 class Segmentation:
     """The segmentation model. It is named by its content, so moving it reruns nothing."""
 
-    def __init__(self, address: str, pins: HubPins, revision: str, train: TrainSettings) -> None:
+    def __init__(
+        self, address: str, pins: HubPins, revision: str, train: TrainSettings, vad: VadKind
+    ) -> None:
+        self._vad = vad
         with under_key("diarization.segmentation"):
             pinned = pins.commits.get(address) if is_on_hub(address) else None
             self.file, commit = locate_segmentation(address, pinned)
             self._content = check_segmentation(self.file, paths.NETWORKS)
         if commit:
             pins.commits[address] = commit
-        self.name, self.copy_name = digest(self._content, revision), stored_name(self.file)
+        self.name, self.copy_name = digest(self._content, revision, vad), stored_name(self.file)
         device = "cpu" if self.copy_name == STORED_ONNX else train.device
         self.device_settings = train.model_copy(update={"ranks": 1, "device": device})
 
@@ -133,6 +137,10 @@ class Segmentation:
     @property
     def import_flags(self) -> list[str]:
         return flags(source=self.file, content=self._content)
+
+    def shard_flags(self, source: Source) -> list[str]:
+        """The detector only checks that there is any speech, which marks have already said."""
+        return flags(device=self.device_settings.device, vad=None if source.marks else self._vad)
 
     def activity(self, source: Source, shard: str | int) -> str:
         names = {"segmentation": self.name, "source": source.key}
@@ -146,7 +154,8 @@ class Segmentation:
 def plan_segmentation(config: Config, pins: HubPins, revision: str) -> Segmentation | None:
     """Return the segmentation model, if there is one. It runs on the first model's device."""
     address, first = config.diarization.segmentation, next(iter(config.models.values()))
-    return Segmentation(address, pins, revision, first.train) if address else None
+    vad = config.diarization.vad or "silero"
+    return Segmentation(address, pins, revision, first.train, vad) if address else None
 
 
 class Diarization:

@@ -19,7 +19,6 @@ from xvecflow.workflow.plan.stores import (
     Egs,
     Store,
     Training,
-    marks_by_source,
     plan_detection,
 )
 from xvecflow.workflow.plan.trials import DEV_LIST, Trials
@@ -55,7 +54,6 @@ class Preparation:
         self._imports = imports
         self._config, self._revisions, self._audio = config, revisions, audio
         self._datasets, self._trials, self._networks = audio.datasets, trials, networks
-        self._marks = marks_by_source(config, audio.datasets)
         self.stores: dict[str, Store] = {}
         self.augmented: dict[str, AugmentedStore] = {}
         self.egs: dict[str, Egs] = {}
@@ -85,7 +83,7 @@ class Preparation:
     def _store(self, source: Source, features: FeatureSettings, quantised: bool) -> Store:
         encoding = "byte" if quantised else "float32"
         least, revision = self._config.min_speech_frames, self._revisions["compute_features"]
-        detection = plan_detection(source, features, self._marks, self._revisions["detect_speech"])
+        detection = plan_detection(source, features, self._revisions["detect_speech"])
         return Store(source, features, encoding, least, revision, detection)
 
     def _initial_weights(self, model: str) -> InitialWeights | None:

@@ -31,6 +31,14 @@ _KALDI_FILES = ("wav.scp", "utt2spk", "segments")
 
 
 @dataclass(frozen=True)
+class Marks:
+    """A file in which the user marks where the speech is, and its checksum."""
+
+    file: Path
+    key: str
+
+
+@dataclass(frozen=True)
 class Source:
     """A folder, Kaldi data directory or table of audio. Datasets with the same audio share it."""
 
@@ -42,6 +50,7 @@ class Source:
     made_in: str | None = None
     """The folder that a job must first synthesise or download."""
     voices: SynthesisSettings | None = None
+    marks: Marks | None = None
 
     @property
     def table(self) -> str:

@@ -3,7 +3,6 @@
 Each is named by a hash of all that it depends on, so models whose settings agree share it.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,25 +10,15 @@ from pathlib import Path
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.egs import EgsSettings
 from xvecflow.config.features import FeatureSettings, VadSettings
-from xvecflow.config.schema import Config
 from xvecflow.config.training import TrainSettings
 from xvecflow.corpus.selection import Selection
-from xvecflow.errors import InputError
-from xvecflow.formats.digests import digest, file_digest
+from xvecflow.formats.digests import digest
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan.imports import InitialWeights
-from xvecflow.workflow.plan.sources import Dataset, Source, absolute, under_key
-
-
-@dataclass(frozen=True)
-class Marks:
-    """A file in which the user marks where the speech is, and its checksum."""
-
-    file: Path
-    key: str
+from xvecflow.workflow.plan.sources import Marks, Source
 
 
 @dataclass(frozen=True)
@@ -62,46 +51,15 @@ class Detection:
         return flags(vad=self.by, sample_rate=self.sample_rate)
 
 
-def plan_detection(
-    source: Source, features: FeatureSettings, marks: Mapping[str, Marks], revision: str
-) -> Detection | None:
+def plan_detection(source: Source, features: FeatureSettings, revision: str) -> Detection | None:
     """Return None if no job is needed: the energy VAD runs as part of the front end."""
     vad = features.vad
-    if source.key in marks:
-        return Detection(source, marks[source.key], features.sample_rate, revision)
+    if source.marks:
+        return Detection(source, source.marks, features.sample_rate, revision)
     if vad.enabled and vad.kind != "energy":
         own = VadSettings(kind=vad.kind, probability=vad.probability)
         return Detection(source, own, features.sample_rate, revision)
     return None
-
-
-def marks_by_source(config: Config, datasets: Mapping[str, Dataset]) -> dict[str, Marks]:
-    """Return each source's speech marks. Datasets that share a source must agree on them."""
-    found: dict[str, Marks] = {}
-    first: dict[str, tuple[str, Marks | None]] = {}
-    for name, settings in config.datasets.items():
-        key, marks = f"datasets.{name}.speech", None
-        if settings.parents:
-            if settings.speech:
-                raise InputError(f"{key}: does not go with 'from'. Set it on the datasets named.")
-            continue
-        if settings.speech:
-            # Imported here because it is slow, and most configs have no marks.
-            from xvecflow.speech.marks import read_marks
-
-            with under_key(key):
-                read_marks(file := absolute(settings.speech))
-            marks = Marks(file, file_digest(file))
-        for source in datasets[name].sources:
-            other, theirs = first.setdefault(source.key, (name, marks))
-            if (marks and marks.key) != (theirs and theirs.key):
-                raise InputError(
-                    f"{key}: differs from that of '{other}', which is the same audio. "
-                    "Give both the same marks."
-                )
-            if marks:
-                found[source.key] = marks
-    return found
 
 
 @dataclass(frozen=True)
