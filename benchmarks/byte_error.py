@@ -16,7 +16,7 @@ from xvecflow.corpus.trials.lists import read_trials
 from xvecflow.corpus.trials.resolved import resolve
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.features.quantise import expand, quantise
+from xvecflow.features.store import expand, quantise
 from xvecflow.metrics.detection import equal_error_rate
 from xvecflow.models.weights import load_network
 

@@ -20,15 +20,15 @@ from xvecflow.config.model_card import read_features
 from xvecflow.config.yaml_files import read_yaml
 from xvecflow.corpus.datasets.listing import list_dataset
 from xvecflow.corpus.recordings import read_recordings
-from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.dataset import against_reference
-from xvecflow.diarization.recording import Diarizer
+from xvecflow.diarization.clustering.labels import SpeakerCount
+from xvecflow.diarization.diarizer import Diarizer
+from xvecflow.diarization.rttm_stage import against_reference
 from xvecflow.diarization.shards import SystemKey
-from xvecflow.diarization.speakers import Segment, find_turns
-from xvecflow.diarization.system_file import read_diarization
+from xvecflow.diarization.thresholds import read_diarization
+from xvecflow.diarization.turns import Segment, find_turns
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.features.speech import SpeechTimes
+from xvecflow.features.speech_times import SpeechTimes
 from xvecflow.formats.tsv import read_tsv, write_tsv
 from xvecflow.metrics.der import total_errors
 from xvecflow.models.weights import load_network

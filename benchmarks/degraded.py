@@ -9,7 +9,7 @@ import scipy.signal
 import soundfile
 
 from xvecflow.audio.loader import AudioLoader
-from xvecflow.audio.resample import Samples, resample
+from xvecflow.audio.samples import Samples, resample
 from xvecflow.audio.source import AudioSource
 from xvecflow.corpus.datasets.folder import audio_files
 from xvecflow.corpus.datasets.listing import list_dataset

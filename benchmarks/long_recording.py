@@ -7,7 +7,7 @@ import numpy as np
 import soundfile
 from measure import print_beside_target, require_new, run_workflow
 
-from xvecflow.audio.resample import resample
+from xvecflow.audio.samples import resample
 from xvecflow.config.datasets import SynthesisSettings
 from xvecflow.synthesis.corpus import synthesise_corpus
 

@@ -1,6 +1,6 @@
 """Find the speech regions of one shard, with a VAD or from the user's speech marks."""
 
-from xvecflow.features.detection_stage import detect_speech
+from xvecflow.features.stage import detect_speech
 from xvecflow.workflow.jobs.step import run
 
 run(

@@ -1,6 +1,6 @@
 """Store the times in the audio of the frames that a feature shard kept as speech."""
 
-from xvecflow.features.speech_stage import locate_speech
+from xvecflow.features.stage import locate_speech
 from xvecflow.workflow.jobs.step import run
 
 run(

@@ -1,6 +1,6 @@
 """Score a trial list with diarized sides: each trial takes its best candidate speakers."""
 
-from xvecflow.diarization.score_stage import score_diarized
+from xvecflow.diarization.trials import score_diarized
 from xvecflow.workflow.jobs.step import run
 
 run(

@@ -1,6 +1,6 @@
 """Find the clustering threshold that gives the lowest DER on a dataset with a reference."""
 
-from xvecflow.diarization.dataset import tune_rttm
+from xvecflow.diarization.rttm_stage import tune_rttm
 from xvecflow.workflow.jobs.step import run
 
 run(

@@ -1,6 +1,6 @@
 """Find the clustering threshold that gives the lowest EER on a diarized trial list."""
 
-from xvecflow.diarization.score_stage import tune_stop
+from xvecflow.diarization.trials import tune_stop
 from xvecflow.workflow.jobs.step import run
 
 run(

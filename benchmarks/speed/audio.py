@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 
 from xvecflow.audio.loader import AudioLoader
-from xvecflow.audio.resample import Samples
+from xvecflow.audio.samples import Samples
 from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.augment.simulated import coloured_noise, draw_noise, draw_room
 from xvecflow.augment.sources import clip_files

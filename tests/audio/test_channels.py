@@ -7,13 +7,12 @@ from audio.samples import encode, noise
 from scipy.signal import fftconvolve
 
 from xvecflow.audio.checks import OVER_FULL_SCALE, UPSAMPLED
+from xvecflow.audio.decoding import MonoBlocks, decode_whole
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.mixing import SIDES_MIXED
 from xvecflow.audio.opening import channel_count, open_decoder
-from xvecflow.audio.recording import decode_whole
-from xvecflow.audio.resample import resample
+from xvecflow.audio.samples import resample
 from xvecflow.audio.source import AudioSource, UnusableAudio
-from xvecflow.audio.streaming import MonoBlocks
 
 RATE = 16000
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from audio.samples import encode, noise, sndfile_bytes
 
-from xvecflow.audio import limits
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.errors import InputError
@@ -63,7 +62,7 @@ def test_failure_is_an_error(command, message):
     ],
 )
 def test_unusable_output(monkeypatch, command, reason):
-    monkeypatch.setattr(limits, "MAX_COMMAND_BYTES", 20 << 20)
+    monkeypatch.setattr("xvecflow.audio.command.MAX_COMMAND_BYTES", 20 << 20)
     with pytest.raises(UnusableAudio, match=f"^{reason}: "):
         run(command)
 

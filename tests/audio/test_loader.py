@@ -8,11 +8,11 @@ from audio.samples import encode, error_db, noise, sndfile_bytes, tones
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xvecflow.audio import limits, loader, sndfile_decoder
+from xvecflow.audio import loader, sndfile_decoder
 from xvecflow.audio.checks import LOW_RATE, OVER_FULL_SCALE, UPSAMPLED
 from xvecflow.audio.loader import ENDS_LATE, AudioLoader
 from xvecflow.audio.mixing import CANCELLED
-from xvecflow.audio.resample import resample
+from xvecflow.audio.samples import resample
 from xvecflow.audio.source import AudioSource, UnusableAudio
 
 
@@ -196,7 +196,7 @@ def test_too_long_is_refused_from_the_header(tmp_path):
 
 
 def test_too_long_with_no_length_in_the_header(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_HOURS", 0.5 / 3600)
+    monkeypatch.setattr("xvecflow.audio.source.MAX_HOURS", 0.5 / 3600)
     data = sndfile_bytes(noise(16000), 16000)
     (tmp_path / "a.wav").write_bytes(data[:40] + bytes(4) + data[44:])
     with pytest.raises(UnusableAudio, match=r"^too long: "):

@@ -14,7 +14,7 @@ from xvecflow.corpus.utterances import Utterance, write_utterances
 from xvecflow.diarization.annotations import Annotations, annotate, list_recordings
 from xvecflow.errors import InputError
 from xvecflow.features import data_stage
-from xvecflow.features.usable import Usable
+from xvecflow.features.data_stage import Usable
 from xvecflow.formats.rttm import Turn, format_rttm
 
 

@@ -14,7 +14,7 @@ from xvecflow.corpus.trials.resolved import ResolvedTrials
 from xvecflow.corpus.trials.stage import resolve_trials
 from xvecflow.diarization.annotations import Annotations, annotate
 from xvecflow.errors import InputError
-from xvecflow.features.detection_stage import detect_speech
+from xvecflow.features.stage import detect_speech
 from xvecflow.formats.scores import read_scores, write_scores
 from xvecflow.speech.regions import read_regions
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.diarization.clustering import cluster_vectors
+from xvecflow.diarization.clustering.labels import SpeakerCount
 from xvecflow.diarization.clustering.registry import METHODS
-from xvecflow.diarization.count import SpeakerCount
 
 ANY = SpeakerCount()
 each_method = pytest.mark.parametrize("method", METHODS)

@@ -9,15 +9,14 @@ from xvecflow.backend.evaluation import Choice, write_choice
 from xvecflow.config.datasets import RttmSettings
 from xvecflow.corpus.recordings import Recording, write_recordings
 from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
-from xvecflow.diarization.outcome import read_outcome
 from xvecflow.diarization.rttm_stage import write_rttm
-from xvecflow.diarization.score_stage import score_diarized, tune_stop
+from xvecflow.diarization.scoring import read_outcome
 from xvecflow.diarization.shards import Candidates, SystemKey, write_candidates, write_windows
 from xvecflow.diarization.side_files import SideFiles
-from xvecflow.diarization.system_file import SystemDiarization, write_diarization
-from xvecflow.diarization.thresholds import read_threshold
-from xvecflow.diarization.windows import Spacing
-from xvecflow.features.speech import SpeechTimes, write_speech_times
+from xvecflow.diarization.thresholds import SystemDiarization, read_threshold, write_diarization
+from xvecflow.diarization.trials import score_diarized, tune_stop
+from xvecflow.diarization.turns import Spacing
+from xvecflow.features.speech_times import SpeechTimes, write_speech_times
 from xvecflow.formats.rttm import Turn, read_rttm
 from xvecflow.formats.scores import UNSCORED, read_scores
 

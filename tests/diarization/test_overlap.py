@@ -10,11 +10,11 @@ from xvecflow.backend.cosine import Cosine
 from xvecflow.config.datasets import RttmSettings
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.corpus.recordings import Recording
-from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.dataset import tune_threshold
+from xvecflow.diarization.clustering.labels import SpeakerCount
+from xvecflow.diarization.diarizer import Diarizer
 from xvecflow.diarization.local_speakers import LocalFrames
 from xvecflow.diarization.overlap import find_candidates, find_overlapping_turns, to_turns
-from xvecflow.diarization.recording import Diarizer
+from xvecflow.diarization.rttm_stage import tune_threshold
 from xvecflow.diarization.segmentation.activity import (
     CHUNK_FRAMES,
     FRAME_SECONDS,
@@ -23,7 +23,7 @@ from xvecflow.diarization.segmentation.activity import (
 )
 from xvecflow.diarization.segmentation.segmenter import load_segmenter
 from xvecflow.extraction.extractor import Extractor
-from xvecflow.features.speech import SpeechTimes
+from xvecflow.features.speech_times import SpeechTimes
 from xvecflow.formats.rttm import Turn, read_rttm
 from xvecflow.metrics.der import compare
 from xvecflow.models.pretrained.registry import describe_import
@@ -176,9 +176,14 @@ def test_real_overlap_and_spliced_speakers(campplus_checkpoint, segmentation_fol
         ("dev-conversations", "dev-conv002", 0.15),
     ):
         samples, _ = soundfile.read(speech / folder / f"{name}.opus", dtype="float32")
-        found = diarizer.turns([diarizer.hear(samples)], backend, SpeakerCount())
+        found = diarizer.turns([diarizer.embed_block(samples)], backend, SpeakerCount())
         assert (
             compare(read_rttm(speech / folder / "reference.rttm")[name], found).errors.rate < most
         )
     noise = np.random.default_rng(0).normal(0, 0.1, 48_000).astype("f4")
-    assert diarizer.hear(noise) is diarizer.hear(0 * noise) is diarizer.hear(noise[:100]) is None
+    assert (
+        diarizer.embed_block(noise)
+        is diarizer.embed_block(0 * noise)
+        is diarizer.embed_block(noise[:100])
+        is None
+    )

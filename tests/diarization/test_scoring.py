@@ -13,9 +13,8 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.trials.resolved import Side
 from xvecflow.diarization import trials
 from xvecflow.diarization.shards import Candidates
-from xvecflow.diarization.speakers import Segment
-from xvecflow.diarization.windows import Spacing
-from xvecflow.features.speech import SpeechTimes
+from xvecflow.diarization.turns import Segment, Spacing
+from xvecflow.features.speech_times import SpeechTimes
 from xvecflow.formats.scores import UNSCORED
 
 
@@ -33,7 +32,7 @@ def test_a_trial_takes_its_best_normalised_pair_and_that_pairs_durations(monkeyp
     )
     pairs = random.permutation(list(product(range(4), range(4))))
     found = trials.best_scores(
-        backend, *(trials.Options.of(x, 6) for x in (models, tests)), *pairs.T
+        backend, *(trials.SideCandidates.of(x, 6) for x in (models, tests)), *pairs.T
     )
     for (model, test), row in zip(pairs, zip(*found, strict=True), strict=True):
         every = [

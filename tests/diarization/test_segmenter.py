@@ -13,8 +13,7 @@ from conftest import ORACLES
 from diarization.segmenters import loudness_onnx, tiny_network
 from pretrained.mock_hub import MockHub
 
-from xvecflow.diarization.segmentation.checkpoint import read_network, write_network
-from xvecflow.diarization.segmentation.network import POWERSET
+from xvecflow.diarization.segmentation.network import POWERSET, read_network, write_network
 from xvecflow.diarization.segmentation.segmenter import load_segmenter
 from xvecflow.errors import InputError
 

@@ -8,10 +8,10 @@ from diarization.voices import BACKENDS, DIM, THRESHOLDS, confusion, conversatio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xvecflow.diarization.clustering import cluster_vectors, link_vectors, stages
+from xvecflow.diarization.clustering import cluster_vectors, link_vectors, linkage
+from xvecflow.diarization.clustering.labels import SpeakerCount
+from xvecflow.diarization.clustering.linkage import pair_scores
 from xvecflow.diarization.clustering.registry import METHODS
-from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.tree import pair_scores
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -20,7 +20,7 @@ def test_a_merge_of_groups_scores_the_mean_of_their_windows_pairs(backend, rows,
     vectors, _ = conversation(rows, 4, seed, turn=3)
     vectors[seed % rows] = 0
     groups = np.random.default_rng(seed).permutation(rows).clip(max=2 * count) % count
-    tree = stages.link_groups(BACKENDS[backend], vectors, groups)
+    tree = linkage.link_groups(BACKENDS[backend], vectors, groups)
     scores = pair_scores(BACKENDS[backend], vectors)
     assert len(tree) == count
     for done, (pair, score) in enumerate(zip(tree.pairs, tree.scores, strict=True)):
@@ -38,7 +38,7 @@ def test_a_tree_made_in_stages_can_be_cut_into_any_count(rows, most, seed):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_several_passes_find_what_one_stage_does(backend, monkeypatch):
-    monkeypatch.setattr(stages, "_ROWS_PER_BLOCK", 250)
+    monkeypatch.setattr(linkage, "_ROWS_PER_BLOCK", 250)
     vectors, _ = conversation(1500, 6)
     trees = [link_vectors(BACKENDS[backend], vectors, most) for most in (1500, 40)]
     assert confusion(*(tree.labels(tree.count_at(THRESHOLDS[backend])) for tree in trees)) < 0.01
@@ -56,7 +56,7 @@ def test_stray_windows_neither_crowd_out_similar_voices_nor_pass_for_one():
 
 
 def test_identical_vectors_are_grouped():
-    groups = stages.group_similar(BACKENDS["cosine"], np.ones((100, DIM), np.float32), 10)
+    groups = linkage.group_similar(BACKENDS["cosine"], np.ones((100, DIM), np.float32), 10)
     assert groups.max() == 9
 
 

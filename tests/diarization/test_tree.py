@@ -10,7 +10,7 @@ from scipy.spatial.distance import squareform
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
 from xvecflow.backend.plda import Plda
-from xvecflow.diarization.tree import link, pair_scores
+from xvecflow.diarization.clustering.linkage import link, pair_scores
 
 PLDA = Backend(8, (), Plda(np.zeros(8), np.eye(8), np.linspace(4, 0.5, 8)))
 

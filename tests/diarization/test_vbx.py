@@ -14,8 +14,8 @@ from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import normalize
 
 from xvecflow.diarization.clustering import cluster_vectors, vbx
-from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.tree import link
+from xvecflow.diarization.clustering.labels import SpeakerCount
+from xvecflow.diarization.clustering.linkage import link
 from xvecflow.formats.kaldi_io import read_plda
 from xvecflow.formats.rttm import Turn, read_rttm
 from xvecflow.metrics.der import compare

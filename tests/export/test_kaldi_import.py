@@ -29,8 +29,8 @@ from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.kaldi_io import write_plda
 from xvecflow.models.folder import model_files
 from xvecflow.models.pretrained.registry import describe_import
-from xvecflow.system.calibration import read_calibration
 from xvecflow.system.importing import import_system
+from xvecflow.system.stage import read_calibration
 
 
 def affine(given, dim):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from models.example_networks import DIM, TANGLED, random_network, shipped
 
-from xvecflow.diarization.windows import Spacing, Windows
+from xvecflow.diarization.turns import Spacing, Windows
 from xvecflow.extraction.extractor import Extractor, PieceExtractor
 from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.spec import XconfigSpec, locality

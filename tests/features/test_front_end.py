@@ -18,7 +18,7 @@ from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.features import cmn, librosa_kinds
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.kaldi import _mel_filters
-from xvecflow.features.vad import detect_speech
+from xvecflow.speech.energy import detect_speech
 
 KINDS = ["mfcc", "fbank", "librosa_mfcc", "pcen"]
 LIBROSA_OPTIONS = {

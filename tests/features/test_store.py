@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from stored import store, utterances_of
 
 from xvecflow.errors import InputError
-from xvecflow.features.quantise import expand, quantise
-from xvecflow.features.store import Entry, Shard, write_shard
+from xvecflow.features.store import Entry, Shard, expand, quantise, write_shard
 
 
 @given(st.integers(1, 50), st.integers(1, 9), st.floats(0, 1e4), st.integers(0, 999))

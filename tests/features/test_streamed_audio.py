@@ -11,7 +11,7 @@ from projects import voices
 
 from xvecflow.audio import loader
 from xvecflow.audio.loader import AudioLoader
-from xvecflow.audio.signal import StreamedSignal
+from xvecflow.audio.samples import StreamedSignal
 from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.features.front_end import FrontEnd

@@ -17,7 +17,7 @@ from xvecflow.backend.evaluation import Choice, costs, write_choice
 from xvecflow.errors import InputError
 from xvecflow.formats.scores import UNSCORED
 from xvecflow.metrics.detection import actual_dcf, cllr, min_cllr
-from xvecflow.system.calibration import read_calibration, write_calibration
+from xvecflow.system.stage import read_calibration, write_calibration
 
 
 def trials(seed, count, gap, share=0.2):

@@ -14,7 +14,7 @@ from xvecflow.errors import InputError
 from xvecflow.export.onnx_model import build_model
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.features.quantise import expand, quantise
+from xvecflow.features.store import expand, quantise
 from xvecflow.models.modules import definitions
 from xvecflow.models.modules.probe import probe_into
 from xvecflow.models.weights import build_network

@@ -21,9 +21,9 @@ from xvecflow.backend.evaluation import read_choice
 from xvecflow.config.model_card import read_features
 from xvecflow.config.resolve import resolve_config
 from xvecflow.config.yaml_files import merge, read_yaml
-from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.recording import Diarizer
-from xvecflow.diarization.system_file import read_diarization
+from xvecflow.diarization.clustering.labels import SpeakerCount
+from xvecflow.diarization.diarizer import Diarizer
+from xvecflow.diarization.thresholds import read_diarization
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.formats.rttm import Turn, format_rttm, read_rttm
 from xvecflow.metrics.der import compare

@@ -14,8 +14,8 @@ import xvecflow
 from xvecflow import InputError, System
 from xvecflow.backend.backend import Backend
 from xvecflow.config.features import FeatureSettings
-from xvecflow.recognition.inputs import Input
-from xvecflow.recognition.listening import Listener, Side
+from xvecflow.recognition.inputs import AudioInput
+from xvecflow.recognition.speech import AudioSide, SpeechReader
 from xvecflow.system.stage import choose_system
 
 STORED = ROOT / "tests/releases/0.1"
@@ -82,7 +82,7 @@ def test_what_is_not_speech_is_never_a_match(system, files, audio, rate, message
 
 
 def listen(samples, settings):
-    return list(Listener(0.5).speech(Side(Input(samples, RATE)), settings))
+    return list(SpeechReader(0.5).speech(AudioSide(AudioInput(samples, RATE)), settings))
 
 
 def test_silence_is_not_speech_even_to_a_system_that_detects_none():

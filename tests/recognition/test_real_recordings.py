@@ -178,7 +178,7 @@ def test_long_audio_is_cut_in_pauses_and_loses_nothing(people, monkeypatch):
     samples = np.resize(
         np.r_[people[0][: RATE // 4], np.zeros(RATE // 2, np.float32)], 200 * RATE + 7
     )
-    blocks = list(inputs.Input(samples, RATE).blocks(FeatureSettings()))
+    blocks = list(inputs.AudioInput(samples, RATE).blocks(FeatureSettings()))
     assert [block.is_last for block in blocks] == [False, False, False, True]
     np.testing.assert_array_equal(np.concatenate([block.samples for block in blocks]), samples)
     ends = np.cumsum([len(block.samples) for block in blocks])

@@ -8,11 +8,11 @@ import pytest
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
 from xvecflow.config.diarization import DiarizationSettings
-from xvecflow.diarization.count import SpeakerCount
+from xvecflow.diarization.clustering.labels import SpeakerCount
+from xvecflow.diarization.embedded import turns_of
 from xvecflow.diarization.segmentation.activity import read_activities
 from xvecflow.diarization.segmentation.segmenter import load_segmenter
 from xvecflow.diarization.shards import read_segments
-from xvecflow.diarization.stretches import turns_of
 
 FOLDER = Path(__file__).parent / "segmentation-1"
 

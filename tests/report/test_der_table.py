@@ -7,8 +7,7 @@ import pytest
 from xvecflow.analysis.tables import DER_COLUMNS, write_der_table
 from xvecflow.config.datasets import RttmSettings
 from xvecflow.corpus.recordings import Recording
-from xvecflow.diarization.outcome import read_outcome
-from xvecflow.diarization.scoring import write_results
+from xvecflow.diarization.scoring import read_outcome, write_results
 from xvecflow.formats.rttm import Turn
 from xvecflow.formats.tsv import read_tsv, write_tsv
 from xvecflow.report.templating import load_template

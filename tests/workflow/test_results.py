@@ -29,7 +29,7 @@ from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.scores import read_durations
 from xvecflow.formats.xvectors import XvectorShard
 from xvecflow.models.weights import load_network
-from xvecflow.system.calibration import read_calibration
+from xvecflow.system.stage import read_calibration
 from xvecflow.workflow.unused import find_unused
 
 ODD_ID = "voice200/session0/Zoë's $(touch pwned) {x} 1e5.WAV"

@@ -55,7 +55,7 @@ def _rate_cells(evaluation: Evaluation) -> list[str]:
 def write_der_table(outcomes: list[Path], output: Path) -> None:
     """Write a row per model and dataset. The DER's parts are in percent of reference speech."""
     # Imported here, since write_metrics needs no scipy.
-    from xvecflow.diarization.outcome import read_outcome
+    from xvecflow.diarization.scoring import read_outcome
 
     rows = []
     for each in map(read_outcome, outcomes):

@@ -9,9 +9,8 @@ import numpy as np
 
 from xvecflow.audio.containers import Container
 from xvecflow.audio.decoder import BLOCK_VALUES
-from xvecflow.audio.limits import check_length
-from xvecflow.audio.resample import Samples
-from xvecflow.audio.source import UnusableAudio
+from xvecflow.audio.samples import Samples
+from xvecflow.audio.source import UnusableAudio, check_length
 
 DAMAGED_FRAMES = "a few damaged frames were left out"
 

@@ -9,8 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from xvecflow.audio.mixing import CANCELLED
-from xvecflow.audio.recording import DecodedAudio
-from xvecflow.audio.resample import Samples
+from xvecflow.audio.samples import Samples
 from xvecflow.audio.source import UnusableAudio
 
 LOW_RATE = "the audio has less bandwidth than the model expects, as its sample rate is too low"
@@ -27,15 +26,17 @@ _VOICE_BAND, _UPPER_BAND_START = (2000, 3400), 4500
 _CLIFF_DB = 40
 
 
-def check_level(samples: Samples, rate: int, recording: DecodedAudio) -> list[str]:
+def check_level(
+    samples: Samples, rate: int, original_rate: int, warnings_so_far: Collection[str]
+) -> list[str]:
     """Refuse silence and values that no features can be made from, and return any warnings."""
     low, high = finite_range(samples)
     peak = max(-low, high)
     edge = round(_RINGING_SECONDS * rate)
-    if recording.original_rate != rate and len(samples) > 3 * edge:
+    if original_rate != rate and len(samples) > 3 * edge:
         # Resampling makes even a constant ring at its ends.
         low, high = float(samples[edge:-edge].min()), float(samples[edge:-edge].max())
-    return check_range(high - low, peak, recording.warnings)
+    return check_range(high - low, peak, warnings_so_far)
 
 
 def finite_range(samples: Samples) -> tuple[float, float]:

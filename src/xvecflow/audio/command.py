@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from xvecflow.audio import limits
 from xvecflow.audio.containers import has_audio_signature
-from xvecflow.audio.source import UnusableAudio
+from xvecflow.audio.source import MAX_COMMAND_BYTES, UnusableAudio
 from xvecflow.errors import InputError
 
 _CHUNK_BYTES = 1 << 20
@@ -58,10 +57,8 @@ def _copy(pipe: IO[bytes], output: IO[bytes]) -> None:
         chunk = chunk[output.write(chunk) :] or pipe.read(_CHUNK_BYTES)
         if not is_audio and output.tell() > _MAX_UNKNOWN_BYTES:
             raise UnusableAudio("unreadable: what the command prints is not audio")
-        if output.tell() > limits.MAX_COMMAND_BYTES:
-            raise UnusableAudio(
-                f"too long: the command prints over {limits.MAX_COMMAND_BYTES >> 30} GiB"
-            )
+        if output.tell() > MAX_COMMAND_BYTES:
+            raise UnusableAudio(f"too long: the command prints over {MAX_COMMAND_BYTES >> 30} GiB")
 
 
 def _last_line(messages: IO[bytes]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from xvecflow.audio.resample import Samples
+from xvecflow.audio.samples import Samples
 
 BLOCK_VALUES = 1 << 18
 

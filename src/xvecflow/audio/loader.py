@@ -5,13 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xvecflow.audio.checks import check_bandwidth, check_level
+from xvecflow.audio.decoding import (
+    DecodedAudio,
+    MonoBlocks,
+    TooLongToHold,
+    decode_around,
+    decode_whole,
+)
 from xvecflow.audio.mixing import SIDES_MIXED
 from xvecflow.audio.opening import file_version, open_decoder
-from xvecflow.audio.recording import DecodedAudio, TooLongToHold, decode_around, decode_whole
-from xvecflow.audio.resample import Samples
-from xvecflow.audio.signal import Signal, StreamedSignal
+from xvecflow.audio.samples import Samples, Signal, StreamedSignal
 from xvecflow.audio.source import AudioSource, UnusableAudio
-from xvecflow.audio.streaming import MonoBlocks
 
 ENDS_LATE = "a segment ends after its recording does, and was cut short"
 
@@ -87,7 +91,9 @@ class AudioLoader:
             self._kept.clear()
         elif source.channel in self._kept:
             samples = samples.copy()
-        warnings += check_level(samples, self.sample_rate, recording)
+        warnings += check_level(
+            samples, self.sample_rate, recording.original_rate, recording.warnings
+        )
         if self.highest_frequency is not None:
             warnings += check_bandwidth(
                 samples, self.sample_rate, recording.original_rate, self.highest_frequency

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xvecflow.audio.resample import Samples
+from xvecflow.audio.samples import Samples
 from xvecflow.audio.source import UnusableAudio
 
 CANCELLED = "mixing the channels cancels the signal; choose one channel"

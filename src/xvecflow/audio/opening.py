@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from xvecflow.audio import containers, limits
+from xvecflow.audio import containers
 from xvecflow.audio.command import command_output
 from xvecflow.audio.decoder import Decoder
 from xvecflow.audio.sndfile_decoder import SndfileDecoder
-from xvecflow.audio.source import AudioSource, UnusableAudio
+from xvecflow.audio.source import AudioSource, UnusableAudio, check_length, check_rate
 
 
 def file_version(source: AudioSource) -> tuple[int, ...]:
@@ -37,8 +37,8 @@ def open_decoder(source: AudioSource) -> Iterator[Decoder]:
             else Path(source.location).open("rb", buffering=0) as file,
             closing(_decoder(file.fileno())) as decoder,
         ):
-            limits.check_rate(decoder.rate)
-            limits.check_length(decoder.frames or 0, decoder.rate)
+            check_rate(decoder.rate)
+            check_length(decoder.frames or 0, decoder.rate)
             yield decoder
     except OSError as error:
         raise UnusableAudio(f"unreadable: {error.strerror}") from error

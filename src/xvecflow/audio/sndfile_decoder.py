@@ -8,7 +8,7 @@ import soundfile
 
 from xvecflow.audio.containers import Container
 from xvecflow.audio.decoder import BLOCK_VALUES
-from xvecflow.audio.resample import Samples
+from xvecflow.audio.samples import Samples
 from xvecflow.audio.source import UnusableAudio
 
 # Not Vorbis, in which libsndfile sometimes lands in the wrong place.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xvecflow.audio.resample import Samples, resample
+from xvecflow.audio.samples import Samples, resample
 from xvecflow.augment.clips import ClipReader
 from xvecflow.augment.effects import Addition, add_sounds, reverberate, telephone, transcode
 from xvecflow.augment.simulated import draw_noise, draw_room

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from xvecflow.audio.loader import AudioLoader
-from xvecflow.audio.resample import Samples
+from xvecflow.audio.samples import Samples
 from xvecflow.audio.source import AudioSource, UnusableAudio
 
 logger = logging.getLogger(__name__)

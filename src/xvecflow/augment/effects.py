@@ -13,7 +13,7 @@ import numpy as np
 import scipy.fft
 import soundfile
 
-from xvecflow.audio.resample import Samples, resample
+from xvecflow.audio.samples import Samples, resample
 from xvecflow.config.augment import Codec
 
 _POWER_BLOCK = 1 << 10

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import scipy.fft
 
-from xvecflow.audio.resample import Samples
+from xvecflow.audio.samples import Samples
 from xvecflow.augment.effects import power
 
 _SPEED_OF_SOUND = 343.0

@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from xvecflow.audio.loader import AudioLoader
-from xvecflow.audio.resample import Samples
+from xvecflow.audio.samples import Samples
 from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.augment.clips import BLOCK_SECONDS, SILENCE, Clip, ClipReader
 from xvecflow.augment.effects import power

@@ -15,7 +15,7 @@ from xvecflow.errors import InputError
 from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
-    from xvecflow.recognition.listening import Channel, OneChannel
+    from xvecflow.recognition.speech import Channel, OneChannel
     from xvecflow.recognition.system import System
     from xvecflow.speech.marks import SpeechMarks
 
@@ -38,7 +38,7 @@ class File(NamedTuple):
 
 def parse_channel(text: str | None) -> "Channel":
     from xvecflow.corpus import channels
-    from xvecflow.recognition.listening import check_channel
+    from xvecflow.recognition.speech import check_channel
 
     index = channels.parse_channel(text or "")
     channel = text if index is None else index + 1
@@ -47,11 +47,11 @@ def parse_channel(text: str | None) -> "Channel":
 
 
 def enrolled_channel(text: str | None, of_files: "Channel") -> "OneChannel":
-    from xvecflow.recognition.system import of_enrolled
+    from xvecflow.recognition.system import enrolled_channel_of
 
     if text == "each":
         raise InputError("--enroll-channel takes one channel. Give its number, or 'mix'.")
-    return of_enrolled(of_files if text is None else parse_channel(text))
+    return enrolled_channel_of(of_files if text is None else parse_channel(text))
 
 
 def read_marks(path: Path | None) -> "SpeechMarks | None":
@@ -67,10 +67,10 @@ def list_files(given: Sequence[str], channel: "Channel" = None) -> list[File]:
 
 
 def _sides(file: File) -> list[File]:
-    from xvecflow.recognition.inputs import Input
+    from xvecflow.recognition.inputs import AudioInput
 
     try:
-        count = 0 if file.fault else Input(file.path, None).channels
+        count = 0 if file.fault else AudioInput(file.path, None).channels
     except InputError as error:
         return [file._replace(fault=str(error))]
     return [file._replace(side=n + 1, is_mono=count == 1) for n in range(count)] or [file]
@@ -130,7 +130,7 @@ def open_system(
 
 
 @dataclass(frozen=True)
-class Batch(Generic[Answer]):
+class FileResults(Generic[Answer]):
     outcomes: list[tuple[File, Answer | InputError]]
 
     @property
@@ -154,13 +154,13 @@ class Batch(Generic[Answer]):
             raise typer.Exit(1)
 
 
-def ask(
+def answer_each(
     doing: str,
     files: Sequence[File],
     answer: Callable[..., Answer],
     channel: "Channel",
     speech: "SpeechMarks | None",
-) -> Batch[Answer]:
+) -> FileResults[Answer]:
     """`answer` is a method of a system, which is given each path, and how it is to be heard."""
     outcomes: list[tuple[File, Answer | InputError]] = []
     with showing_progress(doing) as progress:
@@ -184,7 +184,7 @@ def ask(
                 # A new one, as the traceback would keep the samples in memory.
                 outcomes.append((file, InputError(str(error))))
             progress(len(outcomes), len(files))
-    return Batch(outcomes)
+    return FileResults(outcomes)
 
 
 def warn_if_uncalibrated(system: "System", threshold: float | None) -> None:

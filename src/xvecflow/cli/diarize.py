@@ -91,7 +91,7 @@ def diarize(
             max_speakers=max_speakers,
             threshold=threshold,
         )
-        found = batch.ask("Diarizing", listed, answer, chosen, marks)
+        found = batch.answer_each("Diarizing", listed, answer, chosen, marks)
     answers = [(file, number(file), turns) for file, turns in found.answers]
     try:
         if rttm and answers:

@@ -43,7 +43,7 @@ def embed(
             raise InputError(f"{output}: --output takes a file that ends in .ark or .npy.")
         batch.require_distinct(listed, attrgetter("id"), output)
     with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
-        found = batch.ask("Embedding", listed, system.embed, chosen, marks)
+        found = batch.answer_each("Embedding", listed, system.embed, chosen, marks)
     if output and found.answers:
         _write(output, {_key(file): xvector for file, xvector in found.answers})
     if as_json:

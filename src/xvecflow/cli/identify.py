@@ -45,12 +45,12 @@ def identify(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Say which of the enrolled speakers is speaking, if any."""
-    from xvecflow.recognition.answers import Rule
-    from xvecflow.recognition.enrollment import list_enrolled
+    from xvecflow.recognition.answers import DecisionRule
+    from xvecflow.recognition.inputs import list_enrolled
 
-    Rule(prior, threshold)
+    DecisionRule(prior, threshold)
     chosen, marks = batch.parse_channel(channel), batch.read_marks(speech)
-    of_enrolled = batch.enrolled_channel(enroll_channel, chosen)
+    enrolled_on = batch.enrolled_channel(enroll_channel, chosen)
     if enrolled is None:
         if len(files) < 2 or Path(files[0]).is_file():
             raise InputError(
@@ -62,7 +62,7 @@ def identify(
     with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
         with showing_progress("Enrolling") as progress:
             voices = system.enroll_speakers(
-                speakers, channel=of_enrolled, speech=marks, progress=progress
+                speakers, channel=enrolled_on, speech=marks, progress=progress
             )
         batch.warn_if_uncalibrated(system, threshold)
 
@@ -70,7 +70,9 @@ def identify(
             answer = system.identify(voices, path, prior=prior, threshold=threshold, **hearing)
             return replace(answer, candidates=answer.candidates[:top])
 
-        found = batch.ask("Identifying", batch.list_files(files, chosen), search, chosen, marks)
+        found = batch.answer_each(
+            "Identifying", batch.list_files(files, chosen), search, chosen, marks
+        )
     if as_json:
         found.print_json(lambda answer: {"calibrated": system.calibrated} | asdict(answer))
     elif found.answers:

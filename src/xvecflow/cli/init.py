@@ -28,8 +28,7 @@ def init(
     ] = False,
 ) -> None:
     """Write a commented config for a folder of audio."""
-    from xvecflow.cli.init_layout import find_layout
-    from xvecflow.cli.init_text import config_text
+    from xvecflow.cli.init_config import config_text, find_layout
     from xvecflow.formats.atomic import write_text
 
     if output.exists() and not output.is_file():

@@ -37,16 +37,16 @@ def verify(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Say whether recordings are of the same speaker."""
-    from xvecflow.recognition.answers import Rule
+    from xvecflow.recognition.answers import DecisionRule
 
-    Rule(prior, threshold)
+    DecisionRule(prior, threshold)
     chosen, marks = batch.parse_channel(channel), batch.read_marks(speech)
-    of_enrolled = batch.enrolled_channel(enroll_channel, chosen)
+    enrolled_on = batch.enrolled_channel(enroll_channel, chosen)
     with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
         with showing_progress("Enrolling") as progress:
-            voice = system.enroll(enrolled, channel=of_enrolled, speech=marks, progress=progress)
+            voice = system.enroll(enrolled, channel=enrolled_on, speech=marks, progress=progress)
         batch.warn_if_uncalibrated(system, threshold)
-        found = batch.ask(
+        found = batch.answer_each(
             "Verifying",
             batch.list_files(files, chosen),
             partial(system.verify, voice, prior=prior, threshold=threshold),

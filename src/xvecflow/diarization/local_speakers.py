@@ -20,7 +20,7 @@ from xvecflow.diarization.segmentation.activity import (
     Activity,
     Indexes,
 )
-from xvecflow.features.speech import SpeechTimes
+from xvecflow.features.speech_times import SpeechTimes
 
 # With less speech of its own, a local speaker is embedded with its overlapped frames.
 _LEAST_ALONE_SECONDS = 0.25

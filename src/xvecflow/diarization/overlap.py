@@ -11,8 +11,8 @@ from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.diarization.clustering import cluster_vectors, link_vectors
-from xvecflow.diarization.clustering.labels import directions, means_of
-from xvecflow.diarization.count import SpeakerCount
+from xvecflow.diarization.clustering.labels import SpeakerCount, directions, means_of
+from xvecflow.diarization.clustering.linkage import Cluster, Tree
 from xvecflow.diarization.local_speakers import TRUST, LocalSpeakers
 from xvecflow.diarization.segmentation.activity import (
     CERTAIN,
@@ -21,7 +21,6 @@ from xvecflow.diarization.segmentation.activity import (
     LOCAL_SPEAKERS,
     Indexes,
 )
-from xvecflow.diarization.tree import Cluster, Tree
 from xvecflow.formats.rttm import Turn
 
 # Chosen on development meetings and conversations: see docs/diarization.md.

@@ -1,19 +1,22 @@
-"""A diarized dataset's RTTM files, and their errors against the reference."""
+"""A diarized dataset's RTTM files, their errors against the reference, and the summary of both."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import BaseModel
+
 from xvecflow.config.datasets import RttmSettings
 from xvecflow.corpus.recordings import Recording
-from xvecflow.diarization.outcome import Example, Outcome, write_outcome
 from xvecflow.formats.atomic import atomic_path, write_text
 from xvecflow.formats.digests import digest
 from xvecflow.formats.keys import encode_key
 from xvecflow.formats.rttm import Turn, format_rttm
 from xvecflow.formats.tsv import write_tsv
+from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.metrics.der import (
     Comparison,
+    Definition,
     Errors,
     JaccardErrors,
     compare,
@@ -22,11 +25,54 @@ from xvecflow.metrics.der import (
     total_jaccard,
 )
 
+OUTCOME_FORMAT = Format("diarization-outcome", 1)
+
 _COLUMNS = (
     *("recording", "file", "speakers", "reference_speakers", "der", *Errors._fields),
     *("jer", "definition"),
 )
 _LONGEST_NAME_BYTES = 200
+
+
+class Example(BaseModel):
+    recording: str
+    role: str
+    """Why it is shown."""
+    reference: list[Turn] | None
+    found: list[Turn]
+    """A speaker who was matched to one of the reference has that one's name."""
+    errors: Errors | None
+    """None unless some of the reference's speech was scored."""
+    jaccard: JaccardErrors | None = None
+
+
+class Outcome(BaseModel):
+    model: str
+    dataset: str
+    stop: str
+    """What decided the number of speakers, such as `at most 4 speakers, tuned threshold`."""
+    tuned_on: str | None
+    recordings: int
+    empty: int
+    """Recordings with no turns."""
+    scored: int
+    right_count: int
+    """Scored recordings with as many speakers as their reference."""
+    errors: Errors | None
+    collar: float
+    score_overlap: bool
+    examples: list[Example]
+    definition: Definition = "pyannote"
+    jaccard: JaccardErrors | None = None
+    """None without a reference, and in the files of release 0.1."""
+
+
+def write_outcome(path: Path, outcome: Outcome) -> None:
+    write_json(path, OUTCOME_FORMAT, outcome.model_dump())
+
+
+def read_outcome(path: Path) -> Outcome:
+    return Outcome(**read_json(path, OUTCOME_FORMAT))
 
 
 class _Result(NamedTuple):

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.diarization.embedded import Embedded
 from xvecflow.diarization.local_speakers import LocalSpeakers
 from xvecflow.diarization.segmentation.activity import Activity, pack_activities, unpack_activities
-from xvecflow.diarization.speakers import Segment
-from xvecflow.diarization.stretches import Stretch
-from xvecflow.diarization.windows import Spacing
-from xvecflow.features.speech import read_speech_times
+from xvecflow.diarization.turns import Segment, Spacing
+from xvecflow.features.speech_times import read_speech_times
 from xvecflow.formats.arrays import (
     Arrays,
     decode_arrays,
@@ -76,7 +75,7 @@ def write_local_speakers(
 
 def read_segments(
     windows: Sequence[Path], speech: Sequence[Path], layer: str
-) -> Iterator[tuple[str, Stretch]]:
+) -> Iterator[tuple[str, Embedded]]:
     """Yield each utterance, a shard at a time. The two lists of files are in step."""
     for vectors_file, times_file in zip(windows, speech, strict=True):
         content = read_stored(vectors_file)

@@ -12,8 +12,8 @@ from xvecflow.backend.backend import Backend
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.model_card import read_card, read_features
 from xvecflow.config.training import Device
+from xvecflow.diarization.diarizer import Diarizer
 from xvecflow.diarization.local_speakers import LocalFrames
-from xvecflow.diarization.recording import Diarizer
 from xvecflow.diarization.segmentation.activity import read_activities
 from xvecflow.diarization.shards import (
     SystemKey,
@@ -23,7 +23,7 @@ from xvecflow.diarization.shards import (
 )
 from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor
-from xvecflow.features.speech import read_speech_times
+from xvecflow.features.speech_times import read_speech_times
 from xvecflow.features.store import Shard
 from xvecflow.hardware.device import open_device
 from xvecflow.models.weights import load_network

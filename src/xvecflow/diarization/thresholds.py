@@ -1,4 +1,4 @@
-"""The search for the score at which clustering should stop."""
+"""The score at which clustering stops: tuning it, and storing it with a system's settings."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -6,11 +6,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.config.base import Settings
+from xvecflow.config.diarization import DiarizationSettings
+from xvecflow.config.validation import validate
 from xvecflow.formats.versioned import Format, read_json, write_json
 
 THRESHOLD_FORMAT = Format("threshold", 1)
 
 _TRIES = 40
+
+DIARIZATION_FORMAT = Format("diarization", 1)
+DIARIZATION_FILE = "diarization.json"
 
 
 def best_threshold(
@@ -38,3 +44,24 @@ def write_threshold(path: Path, threshold: float) -> None:
 
 def read_threshold(path: Path) -> float:
     return float(read_json(path, THRESHOLD_FORMAT)["threshold"])
+
+
+class SystemDiarization(Settings):
+    settings: DiarizationSettings = DiarizationSettings()
+    threshold: float | None = None
+    """On the scale of the system's back end without its cohort."""
+
+
+FOR_PUBLISHED = SystemDiarization(settings=DiarizationSettings(clustering="auto", max_pause=1.25))
+"""What the presets have, for a model that is used with no config."""
+
+
+def write_diarization(system: Path, diarization: SystemDiarization) -> None:
+    write_json(system / DIARIZATION_FILE, DIARIZATION_FORMAT, diarization.model_dump())
+
+
+def read_diarization(system: Path) -> SystemDiarization:
+    """A folder with no such file has the default settings, and no threshold."""
+    path = system / DIARIZATION_FILE
+    values = read_json(path, DIARIZATION_FORMAT) if path.exists() else {}
+    return validate(SystemDiarization, values, str(path))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.arrays import Float32s
-from xvecflow.audio.signal import Signal
+from xvecflow.audio.samples import Signal
 from xvecflow.config.features import FeatureSettings
 
 FULL_SCALE = 32768.0

@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.arrays import Float32s
-from xvecflow.audio.signal import Signal
+from xvecflow.audio.samples import Signal
 from xvecflow.config.features import FeatureSettings
 from xvecflow.features.cmn import normalise_and_select
 from xvecflow.features.framing import Framing
 from xvecflow.features.kaldi import KaldiFeatures
 from xvecflow.features.librosa_kinds import LibrosaFeatures
 from xvecflow.features.speechbrain import SpeechBrainFeatures
-from xvecflow.features.vad import detect_speech
 from xvecflow.features.waveform import WaveformRows
 from xvecflow.speech.detectors import DETECTORS
+from xvecflow.speech.energy import detect_speech
 from xvecflow.speech.regions import Regions, covers
 
 # Each gives the features and the raw log energy of every frame.

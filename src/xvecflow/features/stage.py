@@ -1,18 +1,24 @@
-"""The job that turns one shard of a source's audio into features."""
+"""The jobs that decode one shard of a source: speech detection, features, and the frames' times."""
 
 import errno
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from xvecflow.audio.loader import AudioLoader
-from xvecflow.audio.source import UnusableAudio
-from xvecflow.config.features import FeatureSettings
+from xvecflow.audio.source import AudioSource, UnusableAudio
+from xvecflow.config.features import FeatureSettings, VadSettings
+from xvecflow.corpus.channels import split_side_id
 from xvecflow.corpus.datasets.fingerprint import ChangeCheck
+from xvecflow.corpus.recordings import group_recordings
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.features.store import Encoding, Entry, write_shard
-from xvecflow.speech.regions import Regions, read_regions
+from xvecflow.features.speech_times import SpeechTimes, write_speech_times
+from xvecflow.features.store import Encoding, Entry, Shard, write_shard
+from xvecflow.speech.detectors import DETECTORS
+from xvecflow.speech.marks import SpeechMarks, marks_digest, within
+from xvecflow.speech.regions import Regions, joined, read_regions, write_regions
 
 logger = logging.getLogger(__name__)
 
@@ -99,3 +105,94 @@ def _require_speech(speech_frames: int, frames: int, least: int) -> None:
         raise UnusableAudio(
             f"too short: {speech_frames} frames of speech, and min_speech_frames is {least}"
         )
+
+
+def detect_speech(
+    table: Path,
+    output: Path,
+    shard: int,
+    shards: int,
+    vad: VadSettings | None = None,
+    sample_rate: int = 16000,
+    marks: Path | None = None,
+    marks_key: str | None = None,
+) -> None:
+    """Run a detector, or take the speech from `marks`, whose checksum was `marks_key`."""
+    listed = read_utterances(table)
+    utterances = share_of(listed, shard, shards)
+    if marks:
+        marked = _marked(listed, SpeechMarks(marks))
+        if marks_key and marks_digest(marks) != marks_key:
+            raise InputError(f"{marks}: has changed since this run began. Repeat the command.")
+        write_regions(output, {each.id: marked[each.id] for each in utterances})
+        return
+    assert vad is not None
+    loader, unchanged, found = AudioLoader(sample_rate), ChangeCheck(table, utterances), {}
+    for utterance in utterances:
+        try:
+            samples, _ = loader.stream(utterance.audio)
+            found[utterance.id] = DETECTORS[vad.kind](samples, sample_rate, vad)
+        # The job that computes features lists it as skipped, with the reason.
+        except UnusableAudio as reason:
+            refuse_passing_fault(utterance, reason)
+            found[utterance.id] = joined([])
+        finally:
+            unchanged.check(utterance.audio)
+    write_regions(output, found)
+
+
+def _marked(utterances: Sequence[Utterance], marks: SpeechMarks) -> dict[str, Regions]:
+    audio = {each.id: each.audio for each in utterances}
+    named = group_recordings(utterances, any(split_side_id(name)[1] is not None for name in audio))
+    grouped = [(each, _marks_of(marks, names, audio[each.utterances[0]])) for each, names in named]
+    if grouped and all(regions is None for _, regions in grouped):
+        raise InputError(
+            f"{marks.path}: names none of its dataset's recordings: it has names like "
+            f"'{marks.first_name}', and the dataset like '{grouped[0][0].name}'. Make them agree."
+        )
+    return {
+        name: within(joined([]) if regions is None else regions, audio[name])
+        for recording, regions in grouped
+        for name in recording.utterances
+    }
+
+
+def _marks_of(marks: SpeechMarks, names: list[str], audio: AudioSource) -> Regions | None:
+    """Return the marks under the first of a recording's names that has any."""
+    for name in names:
+        if own := marks.name_among([name]):
+            # Most files have a 1 in every line, whichever channel the dataset reads.
+            return marks.regions(own, audio.channel if len(marks.channels(own)) > 1 else None)
+        whole, side = split_side_id(name)
+        if shared := marks.name_among([whole]):
+            return marks.regions(shared, side)
+    return None
+
+
+def locate_speech(
+    table: Path, shard: Path, output: Path, features: FeatureSettings, speech: Path | None = None
+) -> None:
+    """Decode the shard's audio again, and store the times of what was kept as speech.
+
+    `speech` is as for `compute_features`.
+    """
+    regions = read_regions(speech) if speech else {}
+    stored, listed = Shard(shard), {each.id: each for each in read_utterances(table)}
+    utterances = [listed[name] for name in stored.utterances]
+    loader, front_end = AudioLoader(features.sample_rate), FrontEnd(features)
+    unchanged, times = ChangeCheck(table, utterances), {}
+    for utterance, frames in zip(utterances, stored.frames, strict=True):
+        audio = utterance.audio
+        unchanged.check(audio)
+        try:
+            samples, _ = loader.stream(audio)
+            kept = front_end.speech(samples, regions.get(utterance.id))
+        except UnusableAudio as reason:
+            raise InputError(f"{audio.location}: {reason}. Restore the audio.") from reason
+        if kept.sum() != frames:
+            raise InputError(
+                f"{audio.location}: is not the audio that {shard} was made from. "
+                "Delete that file, and repeat the command."
+            )
+        times[utterance.id] = SpeechTimes.of(kept, features, audio.start)
+    write_speech_times(output, times)

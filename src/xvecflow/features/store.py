@@ -1,6 +1,7 @@
 """A shard of the feature store: rows of features, then their index, in one file.
 
-In a `byte` shard each utterance's rows follow its scale (see `quantise`), which fills 8 rows.
+In a `byte` shard each utterance's rows follow its scale, which fills 8 rows: a byte stands for
+one of 256 even steps between the extremes of its column in that utterance.
 In a `float32` shard the rows are plain. The index is a safetensors blob; its length and a
 marker end the file, so a truncated shard is known at once.
 """
@@ -18,7 +19,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.errors import InputError
-from xvecflow.features.quantise import expand, quantise
 from xvecflow.formats.arrays import (
     Arrays,
     decode_arrays,
@@ -38,6 +38,8 @@ _SCALE_ROWS = 8
 _LONG_FRAMES = 100_000
 _MARKER = b"xvfshard"
 _TRAILER = struct.Struct("<Q8s")
+
+_ABREAST = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,3 +180,28 @@ def _read_index(path: Path) -> tuple[int, bytes]:
             return file.seek(end - length), file.read(length)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
+
+
+def quantise(values: NDArray[np.float32]) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+    """Return the bytes, and the scale: a row of lowest values above a row of steps."""
+    low, high = _extremes(values)
+    step = (high - low) / np.float32(255)
+    levels = values - low
+    levels /= np.where(step > 0, step, np.float32(1))
+    return np.rint(levels, out=levels).astype(np.uint8), np.stack([low, step])
+
+
+def _extremes(values: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    # numpy is slow down narrow columns, so rows are first laid side by side.
+    dim, whole = values.shape[1], len(values) // _ABREAST * _ABREAST
+    if whole:
+        wide = values[:whole].reshape(-1, _ABREAST * dim)
+        folded = (each.reshape(-1, dim) for each in (wide.min(axis=0), wide.max(axis=0)))
+        values = np.concatenate([*folded, values[whole:]])
+    return values.min(axis=0), values.max(axis=0)
+
+
+def expand(levels: NDArray[np.uint8], scale: NDArray[np.float32]) -> NDArray[np.float32]:
+    values: NDArray[np.float32] = levels * scale[1]
+    values += scale[0]
+    return values

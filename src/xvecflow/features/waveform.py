@@ -6,7 +6,7 @@ As rows, they go through speech detection, egs and diarization like any other fe
 import numpy as np
 
 from xvecflow.arrays import Float32s
-from xvecflow.audio.signal import Signal
+from xvecflow.audio.samples import Signal
 from xvecflow.config.features import FeatureSettings
 from xvecflow.features.framing import Framing
 

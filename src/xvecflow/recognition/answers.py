@@ -69,7 +69,7 @@ class Identification:
 
 
 @dataclass(frozen=True)
-class Rule:
+class DecisionRule:
     """A threshold on the score decides if there is one, and otherwise the likeliest answer."""
 
     prior: float = DEFAULT_PRIOR

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.recording import Diarizer
+from xvecflow.diarization.clustering.labels import SpeakerCount
+from xvecflow.diarization.diarizer import Diarizer
 from xvecflow.diarization.segmentation.segmenter import load_segmenter
 from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.rttm import Turn
-from xvecflow.recognition.listening import Speech
+from xvecflow.recognition.speech import SpeechBlock
 from xvecflow.recognition.stored import StoredSystem
 from xvecflow.system.importing import network_of
 
@@ -34,7 +34,7 @@ class Engine:
             network, [described.layer], chosen, card.min_chunk_size, card.max_chunk_size
         )
 
-    def embed(self, speech: Iterable[Speech], name: str) -> NDArray[np.float32]:
+    def embed(self, speech: Iterable[SpeechBlock], name: str) -> NDArray[np.float32]:
         """The blocks of long audio are averaged by their speech, as a block's chunks are."""
         xvectors: list[NDArray[np.float32]] = []
         lengths = []
@@ -56,12 +56,14 @@ class Engine:
         return Diarizer(self._extractor, stored.features, stored.diarization.settings, segmenter)
 
     def diarize(
-        self, speech: Iterable[Speech], count: SpeakerCount, threshold: float | None
+        self, speech: Iterable[SpeechBlock], count: SpeakerCount, threshold: float | None
     ) -> list[Turn]:
         if count.known is None and threshold is None:
             threshold = self._stored.diarization.threshold
         diarizer = self.diarizer
-        heard = (diarizer.hear(block.samples, block.offset, frames) for block, frames in speech)
+        heard = (
+            diarizer.embed_block(block.samples, block.offset, frames) for block, frames in speech
+        )
         return diarizer.turns(
             [each for each in heard if each], self._stored.backend, count, threshold
         )

@@ -1,23 +1,26 @@
-"""What a caller may give as audio, and its way to checked blocks of mono samples."""
+"""The audio that a caller may give: files, arrays, and folders of enrolled speakers."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.audio import limits
 from xvecflow.audio.decoder import BLOCK_VALUES, Decoder
+from xvecflow.audio.decoding import MonoBlocks
 from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.opening import open_decoder
-from xvecflow.audio.resample import Samples
-from xvecflow.audio.source import AudioSource, UnusableAudio
-from xvecflow.audio.streaming import MonoBlocks
+from xvecflow.audio.samples import Samples
+from xvecflow.audio.source import AudioSource, UnusableAudio, check_length, check_rate
 from xvecflow.config.features import FeatureSettings
+from xvecflow.corpus.datasets.folder import list_folder
+from xvecflow.corpus.names import normalize_accents
 from xvecflow.errors import InputError
 
 FilePath = str | os.PathLike[str]
@@ -30,8 +33,10 @@ BLOCK_SECONDS = 600
 _MOST_CHANNELS = 64
 _QUIET_FRAMES = 20
 
+logger = logging.getLogger(__name__)
 
-class Block(NamedTuple):
+
+class AudioBlock(NamedTuple):
     offset: float
     """In seconds from the start of the audio."""
     samples: Samples
@@ -42,7 +47,7 @@ def is_pair(audio: object) -> bool:
     return isinstance(audio, tuple) and len(audio) == 2 and any(isinstance(x, Real) for x in audio)
 
 
-class Input:
+class AudioInput:
     """A file and a pair have rates of their own, so `sample_rate` is only for a bare array."""
 
     def __init__(self, audio: Audio, sample_rate: int | None) -> None:
@@ -63,7 +68,7 @@ class Input:
     def side_name(self, channel: int | None) -> str:
         return self.name if channel is None else f"{self.name}, channel {channel}"
 
-    def blocks(self, features: FeatureSettings, channel: int | None = None) -> Iterator[Block]:
+    def blocks(self, features: FeatureSettings, channel: int | None = None) -> Iterator[AudioBlock]:
         """Yield the audio whole, or if it is long in blocks. `channel` counts from 1."""
         audio, rate, highest = self._audio, features.sample_rate, features.highest_frequency
         index = audio.channel if isinstance(audio, AudioSource) else None
@@ -103,7 +108,7 @@ class Input:
             raise InputError(f"{name}: {reason}.") from reason
 
 
-def _cut(pieces: Iterable[Samples], features: FeatureSettings) -> Iterator[Block]:
+def _cut(pieces: Iterable[Samples], features: FeatureSettings) -> Iterator[AudioBlock]:
     """A block ends at a quiet moment, and only where as much again is left for the next."""
     rate, shift = features.sample_rate, features.shift_samples
     size = BLOCK_SECONDS * rate // shift * shift
@@ -115,9 +120,9 @@ def _cut(pieces: Iterable[Samples], features: FeatureSettings) -> Iterator[Block
         while length > 2 * size:
             samples = np.concatenate(held) if held[1:] else held[0]
             end = _quiet_moment(samples[:size], shift)
-            yield Block(given / rate, samples[:end], False)
+            yield AudioBlock(given / rate, samples[:end], False)
             held, given, length = [samples[end:]], given + end, length - end
-    yield Block(given / rate, np.concatenate(held), True)
+    yield AudioBlock(given / rate, np.concatenate(held), True)
 
 
 def _quiet_moment(samples: Samples, shift: int) -> int:
@@ -144,8 +149,8 @@ class _ArrayDecoder:
         self.rate, self.channels = int(float(rate)), array.shape[1]
         self.frames: int | None = len(array)
         self.warnings: list[str] = []
-        limits.check_rate(self.rate)
-        limits.check_length(len(array), self.rate)
+        check_rate(self.rate)
+        check_length(len(array), self.rate)
 
     def blocks(self, start: int, stop: int | None) -> Iterator[Samples]:
         array, step = self._array[start:stop], BLOCK_VALUES // self.channels
@@ -173,3 +178,35 @@ def _as_columns(given: object) -> NDArray[Any]:
             + "; for channels first, add .T" * (array.ndim == 2)
         )
     return array.reshape(len(array), -1)
+
+
+def list_enrolled(folder: Path) -> dict[str, list[AudioSource]]:
+    """Each subfolder is a speaker, and so is each file at the top, by its name."""
+    if folder.is_file():
+        raise InputError(f"{folder}: is a file. Name a folder with a file or folder per speaker.")
+    listing = list_folder(folder, None)
+    speakers: dict[str, list[AudioSource]] = {}
+    for utterance in sorted(listing.utterances, key=lambda each: each.id):
+        speakers.setdefault(_speaker_of(utterance.id), []).append(utterance.audio)
+    for name, path, reason in listing.left_out:
+        # Without them, their own voice would be answered with "none of them".
+        if _speaker_of(name) not in speakers:
+            raise InputError(f"{path}: {reason}. That leaves a speaker with no audio.")
+        logger.warning("%s: left out: %s.", path, reason)
+    for below in sorted(folder.glob("[!.]*/")):
+        if normalize_accents(below.name) not in speakers:
+            logger.warning("%s: holds no audio, so nobody of that name is enrolled.", below)
+    return speakers
+
+
+def list_voice(folder: Path) -> list[AudioSource]:
+    """All the audio below a folder, as one speaker's."""
+    listing = list_folder(folder, None)
+    for _, path, reason in listing.left_out:
+        logger.warning("%s: left out: %s.", path, reason)
+    return [each.audio for each in sorted(listing.utterances, key=lambda each: each.id)]
+
+
+def _speaker_of(name: str) -> str:
+    first, slash, _ = name.partition("/")
+    return normalize_accents(first if slash else Path(first).stem)

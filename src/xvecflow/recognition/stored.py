@@ -18,7 +18,7 @@ from xvecflow.config.model_card import CARD
 from xvecflow.config.pretrained import is_kaldi_folder
 from xvecflow.config.validation import validate
 from xvecflow.diarization.segmentation.source import stored_segmentation
-from xvecflow.diarization.system_file import FOR_PUBLISHED, SystemDiarization, read_diarization
+from xvecflow.diarization.thresholds import FOR_PUBLISHED, SystemDiarization, read_diarization
 from xvecflow.errors import InputError
 from xvecflow.formats.versioned import damaged
 from xvecflow.models.folder import require_trust
@@ -29,7 +29,7 @@ from xvecflow.models.pretrained.import_description import (
     reading_a_copy,
 )
 from xvecflow.models.pretrained.registry import describe_import, find_source
-from xvecflow.system.calibration import read_calibration
+from xvecflow.system.stage import read_calibration
 
 logger = logging.getLogger(__name__)
 

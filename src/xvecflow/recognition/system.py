@@ -12,20 +12,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.backend.calibration import Durations
-from xvecflow.diarization.count import SpeakerCount
+from xvecflow.diarization.clustering.labels import SpeakerCount
 from xvecflow.errors import InputError
 from xvecflow.formats.rttm import Turn
 from xvecflow.models.pretrained.registry import locate
-from xvecflow.recognition.answers import DEFAULT_PRIOR, Identification, Rule, Verification, Voice
-from xvecflow.recognition.enrollment import list_enrolled, list_voice
-from xvecflow.recognition.inputs import Audio, FilePath, Input, is_pair
-from xvecflow.recognition.listening import (
+from xvecflow.recognition.answers import (
+    DEFAULT_PRIOR,
+    DecisionRule,
+    Identification,
+    Verification,
+    Voice,
+)
+from xvecflow.recognition.inputs import (
+    Audio,
+    AudioInput,
+    FilePath,
+    is_pair,
+    list_enrolled,
+    list_voice,
+)
+from xvecflow.recognition.speech import (
+    AudioSide,
     Channel,
-    Listener,
     Marks,
     OneChannel,
     Progress,
-    Side,
+    SpeechReader,
     check_channel,
     for_channels,
     marked,
@@ -71,7 +83,7 @@ class System:
         stored = read_system(self.folder, trust_code)
         source = os.fspath(segmentation) if segmentation else None
         self._stored = stored.using(vad, clustering, source)
-        self._listener = Listener(min_speech)
+        self._speech_reader = SpeechReader(min_speech)
         # Only now, as torch takes seconds to import.
         from xvecflow.recognition.engine import Engine
 
@@ -94,8 +106,10 @@ class System:
         progress: Progress | None = None,
     ) -> NDArray[np.float32] | Any:
         """Return the x-vector, as the network gives it."""
-        given = Input(audio, sample_rate)
-        return for_channels(given, channel, speech, progress, lambda side: self._hear(side).xvector)
+        given = AudioInput(audio, sample_rate)
+        return for_channels(
+            given, channel, speech, progress, lambda side: self._embed_side(side).xvector
+        )
 
     def verify(
         self,
@@ -110,16 +124,19 @@ class System:
         progress: Progress | None = None,
     ) -> Verification | Any:
         """Say whether both are one speaker, which beforehand has the probability `prior`."""
-        rule = Rule(prior, threshold)
+        rule = DecisionRule(prior, threshold)
         voice = self.enroll(
-            enrolled, sample_rate=sample_rate, channel=of_enrolled(channel), speech=_file_of(speech)
+            enrolled,
+            sample_rate=sample_rate,
+            channel=enrolled_channel_of(channel),
+            speech=_file_of(speech),
         )
 
-        def answer(side: Side) -> Verification:
-            scores, llrs = self._compare([voice], self._hear(side))
+        def answer(side: AudioSide) -> Verification:
+            scores, llrs = self._compare([voice], self._embed_side(side))
             return rule.verify(scores[0], llrs[0] if llrs else None)
 
-        return for_channels(Input(audio, sample_rate), channel, speech, progress, answer)
+        return for_channels(AudioInput(audio, sample_rate), channel, speech, progress, answer)
 
     def identify(
         self,
@@ -134,11 +151,16 @@ class System:
         progress: Progress | None = None,
     ) -> Identification | Any:
         """Say which of the enrolled speaks, if any. `prior` is the probability that one does."""
-        rule = Rule(prior, threshold)
+        rule = DecisionRule(prior, threshold)
         # Bad audio is named before many speakers are enrolled.
-        heard = for_channels(Input(audio, sample_rate), channel, speech, progress, self._hear)
+        heard = for_channels(
+            AudioInput(audio, sample_rate), channel, speech, progress, self._embed_side
+        )
         voices = self.enroll_speakers(
-            enrolled, sample_rate=sample_rate, channel=of_enrolled(channel), speech=_file_of(speech)
+            enrolled,
+            sample_rate=sample_rate,
+            channel=enrolled_channel_of(channel),
+            speech=_file_of(speech),
         )
 
         def answer(voice: Voice) -> Identification:
@@ -164,8 +186,8 @@ class System:
         """Say who speaks when. With neither `speakers` nor `threshold`, they are counted."""
         count = check_stopping(speakers, threshold, min_speakers, max_speakers)
 
-        def answer(side: Side) -> list[Turn]:
-            heard = self._listener.speech(side, self._stored.diarization_features)
+        def answer(side: AudioSide) -> list[Turn]:
+            heard = self._speech_reader.speech(side, self._stored.diarization_features)
             if not (turns := self._engine.diarize(heard, count, threshold)):
                 raise InputError(f"{side.name}: no speech: the segmentation model found none.")
             if (found := len({turn.speaker for turn in turns})) < count.least:
@@ -174,7 +196,7 @@ class System:
                 )
             return turns
 
-        return for_channels(Input(audio, sample_rate), channel, speech, progress, answer)
+        return for_channels(AudioInput(audio, sample_rate), channel, speech, progress, answer)
 
     def enroll(
         self,
@@ -191,7 +213,7 @@ class System:
         for those that have several. A file of `speech` is for those that it names.
         """
         check_channel(channel)
-        if channel != of_enrolled(channel):
+        if channel != enrolled_channel_of(channel):
             raise InputError("A voice is enrolled from one channel. Give its number, or 'mix'.")
         if isinstance(audio, Voice):
             if audio.xvector.shape != (self._stored.backend.dim,):
@@ -203,10 +225,10 @@ class System:
         marks = read_marks(speech)
         for done, recording in enumerate(recordings, 1):
             try:
-                given = Input(recording, sample_rate)
+                given = AudioInput(recording, sample_rate)
                 own = channel if channel and given.channels > 1 else None
-                side = marked(Side(given, own, is_enrolled=True), marks, required=False)
-                heard.append(self._hear(side))
+                side = marked(AudioSide(given, own, is_enrolled=True), marks, required=False)
+                heard.append(self._embed_side(side))
             except InputError as fault:
                 faults.append(fault)
             if progress:
@@ -247,8 +269,10 @@ class System:
                 progress(done, len(named))
         return voices
 
-    def _hear(self, side: Side) -> Voice:
-        xvector = self._engine.embed(self._listener.speech(side, self._stored.features), side.name)
+    def _embed_side(self, side: AudioSide) -> Voice:
+        xvector = self._engine.embed(
+            self._speech_reader.speech(side, self._stored.features), side.name
+        )
         return Voice(xvector, 1, side.audio.seconds or 0.0)
 
     def _compare(self, voices: list[Voice], heard: Voice) -> tuple[list[float], list[float] | None]:
@@ -274,11 +298,11 @@ def check_stopping(
             raise InputError(f"The number of speakers should be 1 or more, not {number!r}.")
     if least and most and least > most:
         raise InputError(f"There cannot be at least {least} speakers and at most {most}.")
-    Rule(threshold=threshold)
+    DecisionRule(threshold=threshold)
     return SpeakerCount.of(speakers, least, most)
 
 
-def of_enrolled(channel: Channel) -> OneChannel:
+def enrolled_channel_of(channel: Channel) -> OneChannel:
     """`each` is for the audio that is asked about."""
     return None if channel == "each" else channel
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from xvecflow.audio.decoder import Decoder
 from xvecflow.audio.mixing import Mixer
-from xvecflow.audio.resample import resample_blocks
+from xvecflow.audio.samples import resample_blocks
 
 RATE = 16_000
 # At this rate all frames have one size, so a time is found by arithmetic, with no index.

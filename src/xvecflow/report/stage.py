@@ -14,7 +14,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.model_card import HISTORY, ModelCard, read_card, read_features
 from xvecflow.corpus.datasets.summary import DatasetSummary, read_summary
 from xvecflow.corpus.selection import Selection
-from xvecflow.diarization.outcome import read_outcome
+from xvecflow.diarization.scoring import read_outcome
 from xvecflow.formats.atomic import write_bytes
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.metrics.bootstrap import FEWEST_SPEAKERS

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from matplotlib.ticker import MaxNLocator
 
-from xvecflow.diarization.outcome import Example
+from xvecflow.diarization.scoring import Example
 from xvecflow.formats.rttm import Turn
 from xvecflow.report.charts.drawing import COLOURS, GREY, Pen
 

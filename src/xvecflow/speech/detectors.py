@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from xvecflow.audio.signal import Signal
+from xvecflow.audio.samples import Signal
 from xvecflow.config.features import VadSettings
 from xvecflow.speech import silero
 from xvecflow.speech.regions import Regions

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.audio.signal import Signal, at_rate
+from xvecflow.audio.samples import Signal, at_rate
 from xvecflow.config.features import VadSettings
 from xvecflow.errors import InputError
 from xvecflow.speech.regions import Regions, joined

@@ -8,7 +8,7 @@ from typing import Any
 from xvecflow.backend.evaluation import SYSTEM_FILE, Choice, write_choice
 from xvecflow.config.model_card import HISTORY, write_description
 from xvecflow.diarization.segmentation.source import stored_segmentation
-from xvecflow.diarization.system_file import FOR_PUBLISHED, write_diarization
+from xvecflow.diarization.thresholds import FOR_PUBLISHED, write_diarization
 from xvecflow.formats.atomic import atomic_folder, copy_file, write_text
 from xvecflow.models.embedder import Embedder
 from xvecflow.models.extract_config import format_extract_config

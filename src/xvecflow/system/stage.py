@@ -1,19 +1,39 @@
-"""The job that gathers all that recognition needs into one movable folder."""
+"""The job that gathers all that recognition needs into one movable folder, with its calibration."""
 
 import logging
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
-from xvecflow.backend.evaluation import Choice, read_evaluation, write_choice
+from pydantic import ValidationError
+
+from xvecflow.backend.calibration import Calibration
+from xvecflow.backend.evaluation import Choice, read_choice, read_evaluation, write_choice
 from xvecflow.config.diarization import DiarizationSettings
-from xvecflow.diarization.system_file import SystemDiarization, write_diarization
-from xvecflow.diarization.thresholds import read_threshold
+from xvecflow.diarization.thresholds import SystemDiarization, read_threshold, write_diarization
 from xvecflow.formats.atomic import atomic_path, copy_file
+from xvecflow.formats.versioned import Format, damaged, read_json, write_json
 from xvecflow.models.folder import copy_model
-from xvecflow.system.calibration import write_calibration
+
+CALIBRATION_FORMAT = Format("calibration", 1)
+CALIBRATION_FILE = "calibration.json"
 
 logger = logging.getLogger(__name__)
+
+
+def write_calibration(system: Path, calibration: Calibration) -> None:
+    write_json(system / CALIBRATION_FILE, CALIBRATION_FORMAT, calibration.model_dump())
+
+
+def read_calibration(system: Path) -> Calibration | None:
+    """Return what turns the system's scores into likelihood ratios, or None if it has nothing."""
+    if not read_choice(system).calibrated:
+        return None
+    path = system / CALIBRATION_FILE
+    try:
+        return Calibration(**read_json(path, CALIBRATION_FORMAT))
+    except ValidationError as error:
+        raise damaged(path, f"no valid '{error.errors()[0]['loc'][0]}'") from error
 
 
 def choose_system(

@@ -1,12 +1,12 @@
 """Agglomerative clustering by average linkage."""
 
+from xvecflow.diarization.clustering.inputs import ClusteringInput
 from xvecflow.diarization.clustering.labels import Labels
-from xvecflow.diarization.clustering.stages import link_vectors
-from xvecflow.diarization.clustering.task import Task
+from xvecflow.diarization.clustering.linkage import link_vectors
 
 
-def cluster(task: Task) -> Labels:
-    if task.count.known:
-        return link_vectors(task.backend, task.vectors).labels(task.count.known)
-    tree, estimate = task.linked()
-    return tree.labels(task.count.clip(estimate))
+def cluster(given: ClusteringInput) -> Labels:
+    if given.count.known:
+        return link_vectors(given.backend, given.vectors).labels(given.count.known)
+    tree, estimate = given.linked()
+    return tree.labels(given.count.clip(estimate))

@@ -1,7 +1,7 @@
-"""What all methods do with x-vectors and their labels."""
+"""What all clustering methods share: bounds on the speaker count, and operations on labels."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,24 @@ from xvecflow.backend.steps import NormalizeLength, apply_steps
 
 Vectors = NDArray[np.float32]
 Labels = NDArray[np.int64]
+
+
+class SpeakerCount(NamedTuple):
+    """Known, bounded, or with the defaults left to the estimate."""
+
+    least: int = 1
+    most: int | None = None
+
+    @classmethod
+    def of(cls, exactly: int | None, least: int | None = None, most: int | None = None) -> Self:
+        return cls(exactly or least or 1, exactly or most)
+
+    @property
+    def known(self) -> int | None:
+        return self.most if self.least == self.most else None
+
+    def clip(self, estimate: int) -> int:
+        return max(self.least, min(estimate, self.most or estimate))
 
 
 def in_order(labels: NDArray[np.integer[Any]]) -> Labels:

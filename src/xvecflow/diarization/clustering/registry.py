@@ -6,11 +6,10 @@ import numpy as np
 
 from xvecflow.backend.backend import Backend
 from xvecflow.diarization.clustering import ahc, spectral, vbx
-from xvecflow.diarization.clustering.labels import Labels, Vectors, in_order
-from xvecflow.diarization.clustering.task import Task
-from xvecflow.diarization.count import SpeakerCount
+from xvecflow.diarization.clustering.inputs import ClusteringInput
+from xvecflow.diarization.clustering.labels import Labels, SpeakerCount, Vectors, in_order
 
-METHODS: dict[str, Callable[[Task], Labels]] = {
+METHODS: dict[str, Callable[[ClusteringInput], Labels]] = {
     "ahc": ahc.cluster,
     "spectral": spectral.cluster,
     "vbx": vbx.cluster,
@@ -36,4 +35,4 @@ def cluster_vectors(
         return np.arange(len(vectors))
     if count.most == 1:
         return np.zeros(len(vectors), np.int64)
-    return in_order(METHODS[method](Task(vectors, backend, count, threshold, apart)))
+    return in_order(METHODS[method](ClusteringInput(vectors, backend, count, threshold, apart)))

@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.arrays import Float64s
+from xvecflow.diarization.clustering.inputs import ClusteringInput
 from xvecflow.diarization.clustering.labels import Labels, means_of
-from xvecflow.diarization.clustering.stages import group_similar, link_groups
-from xvecflow.diarization.clustering.task import Task
-from xvecflow.diarization.tree import pair_scores
+from xvecflow.diarization.clustering.linkage import group_similar, link_groups, pair_scores
 
 # Eigenvectors take cubic time, so this goes in stages sooner than average linkage does.
 _MOST_AT_ONCE = 2000
@@ -19,32 +18,32 @@ _MOST_ESTIMATED, _ROWS_PER_ESTIMATED = 20, 40
 _LEAST_COUNTED = 4
 
 
-def cluster(task: Task) -> Labels:
+def cluster(given: ClusteringInput) -> Labels:
     """A threshold only counts the speakers. Without one, the widest eigenvalue gap does."""
     # Imported here: they are slow to load, and average linkage does without.
     from scipy.linalg import eigh
     from scipy.sparse.csgraph import connected_components, laplacian
 
-    speakers = task.count.known or _count_at_threshold(task)
-    groups = group_similar(task.backend, task.vectors, max(_MOST_AT_ONCE, 2 * task.count.least))
-    rows = means_of(task.vectors, groups)
-    graph = _graph(pair_scores(task.backend, rows))
-    most = speakers or max(_MOST_ESTIMATED, len(rows) // _ROWS_PER_ESTIMATED, task.count.least)
+    speakers = given.count.known or _count_at_threshold(given)
+    groups = group_similar(given.backend, given.vectors, max(_MOST_AT_ONCE, 2 * given.count.least))
+    rows = means_of(given.vectors, groups)
+    graph = _graph(pair_scores(given.backend, rows))
+    most = speakers or max(_MOST_ESTIMATED, len(rows) // _ROWS_PER_ESTIMATED, given.count.least)
     values, vectors = eigh(laplacian(graph), subset_by_index=(0, min(most, len(rows) - 1)))
     parts, part_of = connected_components(graph, directed=False)
-    speakers = speakers or task.count.clip(max(parts, 1 + int(np.diff(values).argmax())))
+    speakers = speakers or given.count.clip(max(parts, 1 + int(np.diff(values).argmax())))
     if parts < speakers:
         return _k_means(vectors[:, :speakers], min(speakers, len(rows)))[groups]
     # The graph does not say which of its unconnected parts are most alike.
     parted: Labels = part_of[groups].astype(np.int64)
-    return link_groups(task.backend, task.vectors, parted).labels(speakers)[parted]
+    return link_groups(given.backend, given.vectors, parted).labels(speakers)[parted]
 
 
-def _count_at_threshold(task: Task) -> int | None:
-    if task.threshold is None:
+def _count_at_threshold(given: ClusteringInput) -> int | None:
+    if given.threshold is None:
         return None
-    tree, clusters = task.linked()
-    return task.count.clip(int(np.sum(np.bincount(tree.labels(clusters)) >= _LEAST_COUNTED)))
+    tree, clusters = given.linked()
+    return given.count.clip(int(np.sum(np.bincount(tree.labels(clusters)) >= _LEAST_COUNTED)))
 
 
 def _graph(scores: NDArray[np.float32]) -> Float64s:

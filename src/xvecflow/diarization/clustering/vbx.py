@@ -12,18 +12,17 @@ import numpy as np
 from xvecflow.arrays import Float64s
 from xvecflow.backend.plda import Plda
 from xvecflow.backend.steps import apply_steps
+from xvecflow.diarization.clustering.inputs import ClusteringInput
 from xvecflow.diarization.clustering.labels import (
     Labels,
+    SpeakerCount,
     Vectors,
     blocks,
     directions,
     in_order,
     members_of,
 )
-from xvecflow.diarization.clustering.stages import MOST_AT_ONCE
-from xvecflow.diarization.clustering.task import Task
-from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.tree import link
+from xvecflow.diarization.clustering.linkage import MOST_AT_ONCE, link
 
 
 class Hyperparameters(NamedTuple):
@@ -59,29 +58,29 @@ _MOST_STARTED = 200
 _MOST_ITERATIONS, _LEAST_GAIN, _LEAST_PRIOR = 40, 1e-6, 1e-9
 
 
-def cluster(task: Task) -> Labels:
+def cluster(given: ClusteringInput) -> Labels:
     """Start from average linkage. This can then lose speakers, but finds no new ones."""
-    tree, clusters = task.linked(_START_SHARE, task.stranger_cosine)
-    start = tree.labels(max(clusters, task.count.least))
-    scorer = task.backend.scorer
-    space = _plda_space(task, scorer) if isinstance(scorer, Plda) else _cosine_space(task)
-    labels = infer(space, start, _FOR_WINDOWS, task.count)
+    tree, clusters = given.linked(_START_SHARE, given.stranger_cosine)
+    start = tree.labels(max(clusters, given.count.least))
+    scorer = given.backend.scorer
+    space = _plda_space(given, scorer) if isinstance(scorer, Plda) else _cosine_space(given)
+    labels = infer(space, start, _FOR_WINDOWS, given.count)
     if labels is None:
-        return tree.labels(task.count.least)
-    return labels if task.threshold is not None else _merge_similar(task, in_order(labels))
+        return tree.labels(given.count.least)
+    return labels if given.threshold is not None else _merge_similar(given, in_order(labels))
 
 
-def _merge_similar(task: Task, labels: Labels) -> Labels:
+def _merge_similar(given: ClusteringInput, labels: Labels) -> Labels:
     """Merge speakers who are nearer to the same-voice cosine than to that of strangers.
 
     The longer the recording, the more evidence VBx has to split one person by their mood or their
     distance from the microphone. A mean cosine does not grow with the length.
     """
     sizes = np.bincount(labels)
-    if len(sizes) <= task.count.least:
+    if len(sizes) <= given.count.least:
         return labels
     means = np.array(
-        [directions(task.backend, task.vectors[rows]).mean(axis=0) for rows in members_of(labels)]
+        [directions(given.backend, given.vectors[rows]).mean(axis=0) for rows in members_of(labels)]
     )
     cosines, pairs = means @ means.T, np.triu_indices(len(sizes), 1)
     weights = np.outer(sizes, sizes)[pairs]
@@ -89,28 +88,28 @@ def _merge_similar(task: Task, labels: Labels) -> Labels:
         cosines[pairs], _STRANGER_QUANTILE, weights=weights, method="inverted_cdf"
     )
     tree = link(cosines, sizes)
-    count = tree.count_at(task.cosine_between(max(0.0, float(strangers)), _MERGE_SHARE))
-    return tree.labels(max(count, task.count.least))[labels]
+    count = tree.count_at(given.cosine_between(max(0.0, float(strangers)), _MERGE_SHARE))
+    return tree.labels(max(count, given.count.least))[labels]
 
 
-def _plda_space(task: Task, plda: Plda) -> SpeakerSpace:
-    features = np.empty((len(task.vectors), len(plda.psi)), np.float32)
+def _plda_space(given: ClusteringInput, plda: Plda) -> SpeakerSpace:
+    features = np.empty((len(given.vectors), len(plda.psi)), np.float32)
     for rows in blocks(len(features), MOST_AT_ONCE):
-        prepared = apply_steps(task.backend.steps, task.vectors[rows].astype(np.float64))
+        prepared = apply_steps(given.backend.steps, given.vectors[rows].astype(np.float64))
         features[rows] = (prepared - plda.mean) @ plda.transform.T
     return SpeakerSpace(features, plda.psi)
 
 
-def _cosine_space(task: Task) -> SpeakerSpace:
+def _cosine_space(given: ClusteringInput) -> SpeakerSpace:
     """Take all directions to be alike. One voice's cosine is then the share of the variance that
     lies between speakers."""
     units = np.concatenate(
         [
-            directions(task.backend, task.vectors[rows]).astype(np.float32)
-            for rows in blocks(len(task.vectors), MOST_AT_ONCE)
+            directions(given.backend, given.vectors[rows]).astype(np.float32)
+            for rows in blocks(len(given.vectors), MOST_AT_ONCE)
         ]
     )
-    between, size = float(np.clip(task.same_voice_cosine or 0, 0.05, 0.95)), units.shape[1]
+    between, size = float(np.clip(given.same_voice_cosine or 0, 0.05, 0.95)), units.shape[1]
     units *= np.sqrt(size / (1 - between))
     return SpeakerSpace(units, np.full(size, between / (1 - between)))
 

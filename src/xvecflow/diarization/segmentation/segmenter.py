@@ -9,7 +9,7 @@ import torch
 from scipy.special import softmax
 
 from xvecflow.arrays import Float32s
-from xvecflow.audio.signal import Signal, at_rate
+from xvecflow.audio.samples import Signal, at_rate
 from xvecflow.diarization.segmentation.activity import (
     CERTAIN,
     CHUNK_FRAMES,
@@ -20,8 +20,7 @@ from xvecflow.diarization.segmentation.activity import (
     STEP_FRAMES,
     Activity,
 )
-from xvecflow.diarization.segmentation.checkpoint import read_network
-from xvecflow.diarization.segmentation.network import POWERSET
+from xvecflow.diarization.segmentation.network import POWERSET, read_network
 from xvecflow.diarization.segmentation.source import (
     STORED_ONNX,
     WANTED,

@@ -11,7 +11,7 @@ from xvecflow.config.training import Device
 from xvecflow.corpus.datasets.fingerprint import ChangeCheck
 from xvecflow.corpus.utterances import read_utterances
 from xvecflow.diarization.segmentation.activity import SAMPLE_RATE, write_activities
-from xvecflow.diarization.segmentation.checkpoint import read_network, write_network
+from xvecflow.diarization.segmentation.network import read_network, write_network
 from xvecflow.diarization.segmentation.segmenter import load_segmenter
 from xvecflow.diarization.segmentation.source import STORED_ONNX, stored_name
 from xvecflow.errors import InputError

@@ -1,4 +1,7 @@
-"""From the audio that a caller gives to its blocks of speech, one channel or each."""
+"""Finding the speech in a caller's audio, on one channel or on each.
+
+Audio without speech is refused, because any two silences have much the same x-vector.
+"""
 
 import logging
 import os
@@ -11,12 +14,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.audio.mixing import SIDES_MIXED
-from xvecflow.config.features import FeatureSettings
+from xvecflow.audio.samples import Samples
+from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.errors import InputError
-from xvecflow.recognition.inputs import Block, FilePath, Input
-from xvecflow.recognition.speech_check import SpeechCheck
+from xvecflow.features.front_end import FrontEnd
+from xvecflow.recognition.inputs import AudioBlock, AudioInput, FilePath
 from xvecflow.speech.marks import SpeechMarks
 from xvecflow.speech.regions import Regions, joined
+
+# For a system that detects no speech: all but digital silence.
+_ANY_SOUND = VadSettings(energy_threshold=0, energy_mean_scale=0)
+
+# Over this long and in bands this wide, steady noise strays by about 1 dB.
+_PROBE_SECONDS, _PROBE_STEP_SECONDS = 0.128, 0.05
+_BAND_EDGES = (200, 600, 1100, 1900, 3400)
+_RISE_DB = 4
+# A click raises three probes. Short audio need only rise in a share of its own.
+_RISING_PROBES, _RISING_SHARE = 5, 0.1
+# Of all the power. Below it, a tone's leakage would seem to come and go.
+_FLOOR = 1e-4
+_PROBES_PER_BLOCK = 256
 
 logger = logging.getLogger(__name__)
 
@@ -35,16 +52,81 @@ Progress = Callable[[int, int], None]
 """Is told how many recordings, speakers or seconds are done, and of how many."""
 
 
-class Speech(NamedTuple):
-    block: Block
+class SpeechCheck:
+    """Follows one recording through its blocks."""
+
+    def __init__(self, settings: FeatureSettings, min_speech: float, marks: Regions | None) -> None:
+        self._marks, self._min_speech, self._selects = marks, min_speech, settings.vad.enabled
+        if not settings.vad.enabled and settings.vad.kind == "energy":
+            settings = settings.model_copy(update={"vad": _ANY_SOUND})
+        self._front_end = FrontEnd(settings.with_vad(enabled=True))
+        self._frames = self._steady_frames = 0
+
+    def speech(self, block: AudioBlock) -> NDArray[np.bool_] | None:
+        """Return the frames that the network is to be given, or None if there is no speech."""
+        settings, marks = self._front_end.settings, self._marks
+        rate, shift = settings.sample_rate, settings.shift_samples
+        speech = self._front_end.speech(
+            block.samples, None if marks is None else marks - block.offset
+        )
+        frames, step = np.flatnonzero(speech), max(1, round(_PROBE_STEP_SECONDS * rate / shift))
+        if not len(frames):
+            return None
+        if _is_steady(block.samples, frames[::step] * shift, rate):
+            self._steady_frames += len(frames)
+            return None
+        self._frames += len(frames)
+        return speech if self._selects or marks is not None else np.ones_like(speech)
+
+    def require_enough(self, name: str) -> None:
+        settings = self._front_end.settings
+        frames = self._frames or self._steady_frames
+        seconds = frames * settings.shift_samples / settings.sample_rate
+        if not frames and self._marks is not None:
+            raise InputError(f"{name}: no speech: none is marked within its length.")
+        if not frames and settings.vad.kind != "energy":
+            raise InputError(f"{name}: no speech: the detector, {settings.vad.kind}, found none.")
+        if not frames:
+            raise InputError(f"{name}: silent: no frame is loud enough to count as speech.")
+        if seconds < self._min_speech:
+            raise InputError(
+                f"{name}: too short: {seconds:.2f} s of speech, and {self._min_speech:g} s "
+                "are needed. Use a longer recording."
+            )
+        if not self._frames:
+            raise InputError(f"{name}: no speech: the sound is steady, like noise or a tone.")
+
+
+def _is_steady(samples: Samples, centres: NDArray[np.intp], rate: int) -> bool:
+    """Speech keeps rising above its usual level in one band or another."""
+    size = min(len(samples), round(_PROBE_SECONDS * rate))
+    probes = np.lib.stride_tricks.sliding_window_view(samples, size)
+    starts = np.clip(centres - size // 2, 0, len(probes) - 1)
+    hertz, window = np.fft.rfftfreq(size, 1 / rate)[:, None], np.hanning(size)
+    bands = (hertz >= _BAND_EDGES[:-1]) & (hertz < _BAND_EDGES[1:])
+    # The last column is of all frequencies, for a hum that lies outside the bands.
+    bands = np.hstack([bands, hertz > 20]).astype(np.float64)
+    blocks = np.array_split(starts, 1 + len(starts) // _PROBES_PER_BLOCK)
+    power = np.concatenate(
+        [abs(np.fft.rfft(probes[each] * window)) ** 2 @ bands for each in blocks]
+    )
+    usual = np.median(power, axis=0)
+    rising = power[:, :-1] > 10 ** (_RISE_DB / 10) * (usual[:-1] + _FLOOR * usual[-1])
+    # Where a tone starts or stops it splashes into other bands, but is no louder.
+    rises = rising.any(axis=1) & (power[:, -1] > usual[-1])
+    return bool(rises.sum() < min(_RISING_PROBES, _RISING_SHARE * len(starts)))
+
+
+class SpeechBlock(NamedTuple):
+    block: AudioBlock
     frames: NDArray[np.bool_]
     """Those that the network is to be given."""
 
 
-class Side(NamedTuple):
+class AudioSide(NamedTuple):
     """One channel of some audio, or their mix."""
 
-    audio: Input
+    audio: AudioInput
     channel: OneChannel = None
     marks: Regions | None = None
     progress: Progress | None = None
@@ -59,13 +141,13 @@ class Side(NamedTuple):
         return self.audio.side_name(self.number)
 
 
-class Listener:
+class SpeechReader:
     def __init__(self, min_speech: float) -> None:
         self._min_speech = min_speech
         # Once for enrolled audio and once for test audio, since the remedies differ.
         self._warned_of_mixing: set[bool] = set()
 
-    def speech(self, side: Side, features: FeatureSettings) -> Iterator[Speech]:
+    def speech(self, side: AudioSide, features: FeatureSettings) -> Iterator[SpeechBlock]:
         """Yield the blocks that hold speech. Too little in all is an error, before the last."""
         check, audio = SpeechCheck(features, self._min_speech, side.marks), side.audio
         for block in audio.blocks(features, side.number):
@@ -74,13 +156,13 @@ class Listener:
                 self._warn(side)
                 check.require_enough(side.name)
             if frames is not None:
-                yield Speech(block, frames)
+                yield SpeechBlock(block, frames)
             if side.progress:
                 done = round(block.offset + len(block.samples) / features.sample_rate)
                 # Some formats tell their length only at the end.
                 side.progress(done, max(done, round(audio.seconds or 0)) + (not block.is_last))
 
-    def _warn(self, side: Side) -> None:
+    def _warn(self, side: AudioSide) -> None:
         for warning in side.audio.warnings:
             if warning == SIDES_MIXED:
                 if side.channel == "mix" or side.is_enrolled in self._warned_of_mixing:
@@ -91,22 +173,22 @@ class Listener:
 
 
 def for_channels(
-    audio: Input,
+    audio: AudioInput,
     channel: Channel,
     marks: Marks,
     progress: Progress | None,
-    answer: Callable[[Side], Answer],
+    answer: Callable[[AudioSide], Answer],
 ) -> Answer | list[Answer | None]:
     """With `each`, a side that cannot be used has None and a warning, unless none can be."""
     check_channel(channel)
     given = read_marks(marks)
     if channel != "each":
-        return answer(marked(Side(audio, channel, progress=progress), given))
+        return answer(marked(AudioSide(audio, channel, progress=progress), given))
     answers: list[Answer | None] = []
     faults = []
     for number in range(1, audio.channels + 1):
         try:
-            answers.append(answer(marked(Side(audio, number, progress=progress), given)))
+            answers.append(answer(marked(AudioSide(audio, number, progress=progress), given)))
         except InputError as fault:
             answers.append(None)
             faults.append(fault)
@@ -139,7 +221,9 @@ def read_marks(marks: Marks) -> SpeechMarks | Regions | None:
         raise InputError("Give the speech as (start, end) pairs in seconds, or a file.") from error
 
 
-def marked(side: Side, marks: SpeechMarks | Regions | None, required: bool = True) -> Side:
+def marked(
+    side: AudioSide, marks: SpeechMarks | Regions | None, required: bool = True
+) -> AudioSide:
     """Give a side its marks. A file names a recording by the end of its path, with or without the
     extension. Unless they are `required`, one that it does not name is left to the detector."""
     if not isinstance(marks, SpeechMarks):

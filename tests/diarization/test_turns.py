@@ -15,17 +15,15 @@ from xvecflow.config.datasets import RttmSettings
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.recordings import Recording
-from xvecflow.diarization import recording
+from xvecflow.diarization.clustering.labels import SpeakerCount
 from xvecflow.diarization.clustering.registry import METHODS
-from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.dataset import tune_threshold
-from xvecflow.diarization.recording import Diarizer
+from xvecflow.diarization.diarizer import Diarizer
+from xvecflow.diarization.rttm_stage import tune_threshold
 from xvecflow.diarization.shards import SystemKey
-from xvecflow.diarization.speakers import Segment, find_turns, to_turns
-from xvecflow.diarization.windows import Spacing, Windows
+from xvecflow.diarization.turns import Segment, Spacing, Windows, find_turns, to_turns
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.features.speech import SpeechTimes
+from xvecflow.features.speech_times import SpeechTimes
 from xvecflow.formats.rttm import Turn
 from xvecflow.metrics.der import compare
 
@@ -143,14 +141,14 @@ def test_speech_frames_map_back_to_the_time_of_the_sound(more):
 def test_silence_one_window_and_fewer_windows_than_speakers():
     extractor = Extractor(random_network(shipped("tiny")), ["tdnn6.affine"], torch.device("cpu"))
     diarizer = Diarizer(extractor, FeatureSettings(num_mel_bins=DIM), DiarizationSettings())
-    assert diarizer.hear(bursts(3)) is diarizer.hear(bursts(0)) is None
+    assert diarizer.embed_block(bursts(3)) is diarizer.embed_block(bursts(0)) is None
     assert diarizer.turns([], COSINE, SpeakerCount.of(2)) == []
     for count, threshold in ((None, None), (3, None), (None, 2.0)):
         for end in (1.02, 2.2):
-            heard = [diarizer.hear(bursts(3, (1, end)))]
+            heard = [diarizer.embed_block(bursts(3, (1, end)))]
             (turn,) = diarizer.turns(heard, COSINE, SpeakerCount.of(count), threshold)
             assert turn[:2] == pytest.approx((1, end), abs=0.05)
-    heard = [diarizer.hear(bursts(4, (1, 3.2)))]
+    heard = [diarizer.embed_block(bursts(4, (1, 3.2)))]
     assert len(diarizer.turns(heard, COSINE, SpeakerCount.of(5))) == 2
 
 
@@ -214,8 +212,8 @@ def test_a_long_recording_is_embedded_in_blocks_as_it_is_whole(monkeypatch, shar
     key = SystemKey("tdnn6.affine", "cosine")
     backends = {key: Backend(extractor.network.spec.size_of(key.layer), (), Cosine())}
     whole, lengths, prepare = diarizer.analyse(frames, backends), [], diarizer.pieces.prepare
-    monkeypatch.setattr(recording, "_MOST_FRAMES_AT_ONCE", 2000)
-    monkeypatch.setattr(recording, "_BLOCK_FRAMES", 1300)
+    monkeypatch.setattr("xvecflow.diarization.diarizer._MOST_FRAMES_AT_ONCE", 2000)
+    monkeypatch.setattr("xvecflow.diarization.diarizer._BLOCK_FRAMES", 1300)
     monkeypatch.setattr(
         diarizer.pieces, "prepare", lambda x, cuts: lengths.append(len(x)) or prepare(x, cuts)
     )

@@ -13,29 +13,28 @@ from xvecflow.backend.backend import Backend
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
 from xvecflow.diarization.clustering import link_vectors
-from xvecflow.diarization.count import SpeakerCount
+from xvecflow.diarization.clustering.labels import SpeakerCount
+from xvecflow.diarization.clustering.linkage import Cluster
+from xvecflow.diarization.embedded import Embedded, turns_of
 from xvecflow.diarization.local_speakers import LocalFrames
 from xvecflow.diarization.overlap import find_candidates
 from xvecflow.diarization.segmentation.segmenter import Segmenter
 from xvecflow.diarization.shards import Candidates, SystemKey
-from xvecflow.diarization.speakers import Segment
-from xvecflow.diarization.stretches import Stretch, turns_of
-from xvecflow.diarization.tree import Cluster
-from xvecflow.diarization.windows import Indexes, Spacing, Windows
+from xvecflow.diarization.turns import Indexes, Segment, Spacing, Windows
 from xvecflow.extraction.extractor import Embed, Extractor, PieceExtractor
 from xvecflow.features.cmn import normalise_and_select
 from xvecflow.features.front_end import FrontEnd
-from xvecflow.features.speech import SpeechTimes
+from xvecflow.features.speech_times import SpeechTimes
 from xvecflow.formats.rttm import Turn
 
 # An hour of speech, and ten minutes. The context is a multiple of any likely stride.
 _MOST_FRAMES_AT_ONCE, _BLOCK_FRAMES, _CONTEXT_FRAMES = 360_000, 60_000, 480
 
 
-class Heard(NamedTuple):
+class EmbeddedBlock(NamedTuple):
     """What clustering needs of a block of audio."""
 
-    stretch: Stretch
+    stretch: Embedded
     seconds: float
     """Of speech."""
 
@@ -57,14 +56,14 @@ class Diarizer:
         """Whether overlap is found depends on `segmenter`, not on `settings.segmentation`."""
         given = {"segmentation": "given" if segmenter else None}
         self.features = settings.model_copy(update=given).front_end(features)
-        """The front end, whose frames `hear` takes decisions for."""
+        """The front end, whose frames `embed_block` takes decisions for."""
         self._settings, self._segmenter, self._extractor = settings, segmenter, extractor
         self.spacing = Spacing.of(settings, features)
         self.pieces = PieceExtractor(extractor, self.spacing.length, settings.share_frames)
 
-    def hear(
+    def embed_block(
         self, samples: Float32s, offset: float = 0, speech: NDArray[np.bool_] | None = None
-    ) -> Heard | None:
+    ) -> EmbeddedBlock | None:
         """Embed, by the first layer, mono samples at the features' rate that start `offset`
         seconds into a recording. Return None if they hold no speech.
 
@@ -77,24 +76,24 @@ class Diarizer:
         if self._segmenter is None:
             vectors = self.analyse(features.values, {}).windows[layer]
             seconds = len(features.values) * times.frame_seconds
-            return Heard(Segment(vectors, times, self.spacing, continues=True), seconds)
+            return EmbeddedBlock(Segment(vectors, times, self.spacing, continues=True), seconds)
         activity = self._segmenter(samples, self.features.sample_rate, offset)
         local = LocalFrames(activity, times, self._settings.window)
         if not len(local.parts):
             return None
         vectors = self.analyse_local(features.values, local, {}).windows[layer]
         seconds = float(local.kept.sum() * times.frame_seconds)
-        return Heard(local.speakers(vectors), seconds)
+        return EmbeddedBlock(local.speakers(vectors), seconds)
 
     def turns(
         self,
-        heard: Sequence[Heard],
+        blocks: Sequence[EmbeddedBlock],
         backend: Backend,
         count: SpeakerCount,
         threshold: float | None = None,
     ) -> list[Turn]:
         """Say who speaks when in the consecutive blocks of one recording."""
-        stretches = [each.stretch for each in heard]
+        stretches = [each.stretch for each in blocks]
         return turns_of(stretches, backend, self._settings, count, threshold)
 
     def analyse(self, frames: Float32s, backends: Mapping[SystemKey, Backend]) -> Analysis:

@@ -1,10 +1,13 @@
-"""What a user's folder holds, found without opening any audio."""
+"""What `xvecflow init` finds in a folder, without opening any audio, and the config for it."""
 
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import yaml
 
 from xvecflow.config.datasets import Part
 from xvecflow.corpus.datasets.folder import count_audio
@@ -25,9 +28,35 @@ _SOUNDS = {"noise": ("noise", "noises"), "music": ("music",), "rirs": ("rirs", "
 _LIST_NAMES = ("trials/{}", "{}_trials", "{}-trials", "trials_{}", "trials-{}", "{}/trials", "{}")
 _LIST_SUFFIXES = ("", ".txt", ".lst", ".tsv", ".csv")
 
+_START = """\
+# Check this with:  xvecflow run -n --configfile FILE
+# Run it with:      xvecflow run --cores all --configfile FILE
+# Results go to results/ in the working directory. A changed setting reruns only what depends on it.
+
+# The defaults to start from: small (for CPUs), full (for GPUs), kaldi, or demo (a quick try).
+# auto is full with a GPU, and small without.
+preset: auto
+"""
+_SPLIT = "# One dataset is split by speaker into train, dev and test, and trial lists are made.\n"
+_TRIALS = """
+# Pairs to score. dev also chooses the layer and back end, and calibrates the system.
+# Where there is no 'list', a balanced one is made.
+"""
+_SOUNDS_HEADING = "\n# Recordings that are mixed into copies of the training audio.\n"
+_NO_SOUNDS = "# augment: {noise: musan/noise, music: musan/music, rirs: RIRS_NOISES}\n"
+_END = """
+# To change the preset's choices, remove a '#'. `xvecflow network NAME` shows a network.
+# network: etdnn
+# train: {epochs: 10}
+# features: {sample_rate: 8000}    # for telephone speech
+
+# Several models, compared in one table.
+# models: {first: {network: small}, second: {network: resnet6}}
+"""
+
 
 @dataclass(frozen=True)
-class Dataset:
+class FoundDataset:
     path: Path
     utterances: Sequence[Utterance]
     part: Part | None = None
@@ -43,7 +72,7 @@ class Dataset:
 
 @dataclass
 class FolderContents:
-    datasets: dict[str, Dataset]
+    datasets: dict[str, FoundDataset]
     trials: dict[str, Path | None] = field(default_factory=dict)
     """None for a list that is to be made."""
     sounds: dict[str, Path] = field(default_factory=dict)
@@ -72,12 +101,12 @@ def _subfolders(root: Path, wanted: dict[str, tuple[str, ...]]) -> dict[str, Pat
     return {key: paths[0] for key, paths in found.items() if paths}
 
 
-def _dataset(path: Path) -> Dataset:
+def _dataset(path: Path) -> FoundDataset:
     """Listing runs no command."""
-    return Dataset(path, list_dataset(path, allow_commands=True).utterances)
+    return FoundDataset(path, list_dataset(path, allow_commands=True).utterances)
 
 
-def _labelled(path: Path) -> Dataset:
+def _labelled(path: Path) -> FoundDataset:
     """Go down through folders like wav/, which would otherwise be the only speaker."""
     dataset = _dataset(path)
     if len(dataset.speakers) == 1 and not os.path.lexists(path / "wav.scp"):
@@ -172,10 +201,31 @@ def _hold_out_dev(layout: FolderContents) -> None:
     except InputError:
         return
     held: tuple[Part, ...] = ("train", "dev")
-    layout.datasets |= {part: Dataset(whole.path, parts[part], part) for part in held}
+    layout.datasets |= {part: FoundDataset(whole.path, parts[part], part) for part in held}
     layout.trials = {"dev": None} | layout.trials
     unused = len({each.speaker for each in parts["test"]})
     layout.remarks.append(
         f"There is no dev folder, so {whole.path} is split by speaker to have one for calibration. "
         f"That leaves {unused} of its speakers unused."
     )
+
+
+def config_text(layout: FolderContents) -> str:
+    text = f"{_START}\n{_SPLIT * (len(layout.datasets) == 1)}datasets:\n"
+    for name, dataset in layout.datasets.items():
+        path = _quoted(dataset.path)
+        value = f"{{path: {path}, part: {dataset.part}}}" if dataset.part else path
+        text += f"  {name}: {value}    # {dataset.summary}\n"
+    if layout.has_commands:
+        text += "allow_commands: true    # the commands in wav.scp are run\n"
+    if layout.trials:
+        text += f"{_TRIALS}trials:\n"
+    for name, listed in layout.trials.items():
+        source = f"list: {_quoted(listed)}, " if listed else ""
+        text += f"  {name}: {{{source}enroll: {name}, test: {name}}}\n"
+    sounds = "".join(f"  {name}: {_quoted(path)}\n" for name, path in layout.sounds.items())
+    return text + _SOUNDS_HEADING + (f"augment:\n{sounds}" if sounds else _NO_SOUNDS) + _END
+
+
+def _quoted(path: Path) -> str:
+    return yaml.safe_dump(str(path), default_style='"', allow_unicode=True, width=math.inf).strip()

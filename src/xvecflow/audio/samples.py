@@ -1,14 +1,40 @@
-"""Samples that are read in slices, so that hours of audio need not be held in memory."""
+"""Mono samples: resampling them with soxr, and reading hours of them without holding them all."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 import numpy as np
+import soxr
+from numpy.typing import NDArray
 
-from xvecflow.audio.resample import Samples, resample, resample_blocks
 from xvecflow.audio.source import UnusableAudio
 
+Samples = NDArray[np.float32]
+
+_QUALITY = "HQ"
+
 _BLOCK = 1 << 18
+
+
+def resample(samples: Samples, from_rate: float, to_rate: float) -> Samples:
+    """Resample one channel. With equal rates the input itself is returned."""
+    if from_rate == to_rate:
+        return samples
+    result: Samples = soxr.resample(samples, from_rate, to_rate, _QUALITY)
+    return result
+
+
+def resample_blocks(
+    blocks: Iterable[Samples], from_rate: float, to_rate: float
+) -> Iterator[Samples]:
+    """Resample one channel that arrives in pieces, as if it were whole."""
+    if from_rate == to_rate:
+        yield from blocks
+        return
+    stream = soxr.ResampleStream(from_rate, to_rate, 1, "float32", _QUALITY)
+    for block in blocks:
+        yield stream.resample_chunk(block)
+    yield stream.resample_chunk(np.empty(0, np.float32), last=True)
 
 
 class Signal(Protocol):

@@ -8,10 +8,8 @@ import numpy as np
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
-from xvecflow.diarization.clustering.labels import Vectors, blocks, directions
-from xvecflow.diarization.clustering.stages import MOST_AT_ONCE, link_vectors
-from xvecflow.diarization.count import SpeakerCount
-from xvecflow.diarization.tree import Tree
+from xvecflow.diarization.clustering.labels import SpeakerCount, Vectors, blocks, directions
+from xvecflow.diarization.clustering.linkage import MOST_AT_ONCE, Tree, link_vectors
 
 # Chosen on development conversations: see docs/diarization.md.
 _SHARE_OF_NEIGHBOURS, _NEIGHBOUR_QUANTILE = 0.6, 0.75
@@ -19,7 +17,7 @@ _STRANGER_QUANTILE, _SAMPLED_WINDOWS = 0.1, 500
 
 
 @dataclass(frozen=True)
-class Task:
+class ClusteringInput:
     """The arguments of `cluster_vectors`. There are more rows than `count.least`."""
 
     vectors: Vectors
