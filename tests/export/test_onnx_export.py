@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import numpy as np
@@ -19,17 +20,11 @@ from models.test_every_layer_type import LINES
 from xvecflow.config.features import FeatureSettings
 from xvecflow.errors import InputError
 from xvecflow.export.onnx import export_onnx
-from xvecflow.models.xconfig.onnx import layers as onnx_layers
+from xvecflow.models.embedder import Embedder
 
 POOLING = "stats-layer name=stats config=mean+stddev(0:1:1:60)"
 NETWORKS = {path.stem: narrowed(path.stem) for path in sorted(SHIPPED.glob("*.xconfig"))}
 NETWORKS["tangled"] = TANGLED
-NETWORKS |= {
-    line: "input name=input\ntanh-layer name=first dim=12 input=Append(-2,0,1)\n"
-    f"{line}\n{'' if 'stats' in line else POOLING}\naffine-layer name=embedding dim=6\n"
-    "output-layer name=output"
-    for line in LINES
-}
 
 
 def session_of(path):
@@ -38,20 +33,37 @@ def session_of(path):
     return onnxruntime.InferenceSession(path, options)
 
 
+def assert_export_agrees(model, path, layer=None, splits=()):
+    """Compare the x-vectors of padded, whole and chunked input, in parts cut at `splits`."""
+    export_onnx(model, path, layer)
+    onnx.checker.check_model(path, full_check=True)
+    layer = json.loads(path.with_suffix(".onnx.json").read_text())["layer"]
+    session = session_of(path)
+    for length in (1, 2, 24, 61, 100, 101, 258):
+        batch = np.stack(random_features(*[length] * (1 + length % 3)))
+        (theirs,) = session.run(["xvector"], {"features": batch})
+        ours = our_xvectors(model, layer, batch)
+        for parts in zip(np.hsplit(theirs, splits), np.hsplit(ours, splits), strict=True):
+            np.testing.assert_array_less(relative_errors(*parts), 5e-5)
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 def test_onnxruntime_gives_our_xvectors_at_any_length(tmp_path, name):
-    model = our_model(tmp_path / "model", NETWORKS[name])
-    export_onnx(model, path := tmp_path / "model.onnx")
-    onnx.checker.check_model(path, full_check=True)
-    layer, session = (
-        json.loads(path.with_suffix(".onnx.json").read_text())["layer"],
-        session_of(path),
-    )
-    for length in (2, 24, 61, 100, 101, 258):
-        batch = np.stack(random_features(length, length))
-        (theirs,) = session.run(["xvector"], {"features": batch})
-        errors = relative_errors(theirs, our_xvectors(model, layer, batch))
-        np.testing.assert_array_less(errors, 1e-4)
+    assert_export_agrees(our_model(tmp_path / "model", NETWORKS[name]), tmp_path / "model.onnx")
+
+
+def test_every_layer_type_is_exported(tmp_path):
+    """An export takes seconds, so each layer is a branch of one network, compared on its own."""
+    lines = ["input name=input", "tanh-layer name=first dim=12 input=Append(-2,0,1)"]
+    for n, line in enumerate(LINES):
+        first, *rest = [line] if "stats" in line else [line, POOLING]
+        first += "" if "input=" in first else " input=first"
+        branch = "\n".join([first, *rest, "affine-layer name=embedding dim=6"])
+        lines.append(re.sub(r"name=\w+", rf"\g<0>{n}", branch))
+    branches = ",".join(f"embedding{n}" for n in range(len(LINES)))
+    lines += [f"no-op-component name=all input=Append({branches})", "output-layer name=output"]
+    model = our_model(tmp_path / "model", "\n".join(lines))
+    assert_export_agrees(model, tmp_path / "model.onnx", "all", range(6, 6 * len(LINES), 6))
 
 
 def test_the_settings_are_in_the_model_and_beside_it(tmp_path):
@@ -62,10 +74,14 @@ def test_the_settings_are_in_the_model_and_beside_it(tmp_path):
     assert settings == json.loads((tmp_path / "model.onnx.json").read_text())
     assert FeatureSettings(**settings["features"]) == FEATURES
     assert (settings["layer"], session.get_outputs()[0].shape) == ("last", ["batch", 8])
+    (given,) = session.get_inputs()
+    assert (given.name, given.shape) == ("features", ["batch", "frames", FEATURES.dim])
+    assert b".py" not in (tmp_path / "model.onnx").read_bytes()
 
 
 def test_a_model_that_differs_is_not_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_layers, "KALDI_EPSILON", 0.1)
+    right = Embedder.embed_for_export
+    monkeypatch.setattr(Embedder, "embed_for_export", lambda *given: 1.01 * right(*given))
     with pytest.raises(InputError, match="differs from ours"):
         export_onnx(our_model(tmp_path / "model", TANGLED), tmp_path / "model.onnx")
     assert list(tmp_path.iterdir()) == [tmp_path / "model"]

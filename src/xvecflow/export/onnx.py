@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.model_card import MODULE
 from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.atomic import write_bytes
 from xvecflow.formats.versioned import write_json
+from xvecflow.models.modules.spec import ModuleSpec
 from xvecflow.models.pretrained.onnx import METADATA_KEY, ONNX_FORMAT
 from xvecflow.models.pretrained.registry import describe_import
 from xvecflow.system.importing import network_of
@@ -35,7 +35,7 @@ def _require_packages(*names: str) -> None:
 
 
 def check_onnx_output(path: Path) -> None:
-    _require_packages("onnx", "onnxruntime")
+    _require_packages("onnx", "onnxruntime", "onnxscript")
     if path.is_dir():
         raise InputError(f"{path}: is a folder. Name a file, such as {path / 'model.onnx'}.")
     # It and its .json replace what is there, which must not be a file of the model itself.
@@ -55,8 +55,8 @@ def export_onnx(
 
     described = describe_import(system_or_model)
     spec, card = described.spec, described.card
-    if spec.file_name == MODULE:
-        _require_packages("onnxscript")
+    if isinstance(spec, ModuleSpec) and spec.definition.network == "onnx":
+        raise InputError(f"{spec.origin}: was imported from an ONNX file. Use that file.")
     for warning in described.warnings:
         logger.warning("%s", warning)
     if spec.parameters - spec.classes * spec.classifier_input > _MAX_PARAMETERS:

@@ -175,11 +175,11 @@ class Int8Extractor(Extractor):
         self, network: Embedder, layers: Sequence[str], min_chunk: int = 25, max_chunk: int = 10000
     ) -> None:
         super().__init__(network, layers, torch.device("cpu"), min_chunk, max_chunk)
-        self._rounded = network.in_int8(layers)
+        self._embed_int8 = network.in_int8(layers)
 
     def _run(self, longest_first: Sequence[Float32s]) -> list[torch.Tensor]:
-        found = map(self._rounded, longest_first)
-        return [torch.from_numpy(np.concatenate(layer)) for layer in zip(*found, strict=True)]
+        found = map(self._embed_int8, longest_first)
+        return [torch.cat(layer) for layer in zip(*found, strict=True)]
 
 
 class PieceExtractor:

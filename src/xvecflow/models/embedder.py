@@ -4,7 +4,8 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Protocol, Self
+from pathlib import Path
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +14,8 @@ from torch import Tensor, nn
 from xvecflow.arrays import Float32s
 from xvecflow.models.spec import NetworkSpec
 
-if TYPE_CHECKING:
-    import onnx
-
 Indexes = NDArray[np.int64]
 
-ONNX_INPUT = "features"
 
 # oneDNN's cache, and that of ideep, through which torch calls it.
 _CAPACITIES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
@@ -38,6 +35,8 @@ class Embedder(nn.Module, ABC):
     """A network up to its classifier, whose weights are in `classifier` for a loss to use."""
 
     classifier: nn.Linear
+    code: Path | None = None
+    """The folder of the user's Python files that define the network, if there are any."""
     replayable = False
     """Whether a step is known to run the same kernels each time, as a CUDA graph needs."""
 
@@ -60,9 +59,9 @@ class Embedder(nn.Module, ABC):
     def modules_of(self, part: str) -> list[nn.Module]:
         """Return what holds the weights of one of the spec's `parts`."""
 
-    @abstractmethod
-    def to_onnx(self, layer: str) -> "onnx.ModelProto":
-        """Return a model from unpadded [batch, frames, features] to one layer's x-vectors."""
+    def embed_for_export(self, inputs: Tensor, layer: str) -> Tensor:
+        """Return one layer's x-vectors for a batch with no padding. ONNX export traces this."""
+        return self.forward(inputs, None, [layer])[0]
 
     def freeze(self, parts: Sequence[str], batch_norms: bool = False) -> None:
         """Keep these layers as they are in training, and perhaps all batch-norm statistics."""
@@ -85,7 +84,7 @@ class Embedder(nn.Module, ABC):
         """Evaluate faster on a CPU, for as long as no weight changes and no gradient is needed."""
         return nullcontext()
 
-    def in_int8(self, layers: Sequence[str]) -> Callable[[Float32s], list[Float32s]]:
+    def in_int8(self, layers: Sequence[str]) -> Callable[[Float32s], list[Tensor]]:
         """Return a function from one chunk to [1, size] for each layer. See `spec.int8_share`."""
         raise NotImplementedError
 

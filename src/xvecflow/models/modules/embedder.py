@@ -2,18 +2,16 @@
 
 import importlib
 import inspect
-import logging
 import math
 import re
 import sys
 import threading
 import traceback
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -21,14 +19,9 @@ from torch import Tensor, nn
 from xvecflow.config.model_card import CODE
 from xvecflow.errors import InputError, did_you_mean
 from xvecflow.features.waveform import MU
-from xvecflow.models.embedder import ONNX_INPUT, Embedder
+from xvecflow.models.embedder import Embedder
 from xvecflow.models.modules.built_in import BUILT_IN, build_built_in
 from xvecflow.models.modules.spec import Definition, ModuleSpec, python_files
-
-if TYPE_CHECKING:
-    import onnx
-
-_ONNX_OPSET = 18
 
 _MOST_CHARACTERS = 300
 _IMPORTING = threading.RLock()
@@ -53,9 +46,9 @@ class ModuleEmbedder(Embedder):
     def __init__(self, spec: ModuleSpec, module: nn.Module | None = None) -> None:
         """Without `module`, one is built with random weights."""
         super().__init__(spec)
-        self._code = spec.folder / CODE if spec.folder else None
+        self.code = spec.folder / CODE if spec.folder else None
         if module is None:
-            module = build_module(spec.definition, self._code, spec.origin)
+            module = build_module(spec.definition, self.code, spec.origin)
         self.module, self._masks = module, takes_lengths(module)
         self._add_classifier()
         if any(map(nn.parameter.is_lazy, module.parameters())):
@@ -69,7 +62,7 @@ class ModuleEmbedder(Embedder):
         layers = layers or [self.spec.default_layer]
         if self.training or self.spec.definition.network in BUILT_IN:
             return self._unpadded(features, lengths, layers)
-        with blaming(self.spec.origin, self._code, f"fails on {features.shape[1]} frames"):
+        with blaming(self.spec.origin, self.code, f"fails on {features.shape[1]} frames"):
             return self._unpadded(features, lengths, layers)
 
     def _unpadded(
@@ -101,27 +94,9 @@ class ModuleEmbedder(Embedder):
     def modules_of(self, part: str) -> list[nn.Module]:
         return [self.module.get_submodule(part)]
 
-    def to_onnx(self, layer: str) -> "onnx.ModelProto":
+    def embed_for_export(self, inputs: Tensor, layer: str) -> Tensor:
         """A waveform model's input is [batch, samples]."""
-        spec = self.spec
-        if spec.definition.network == "onnx":
-            raise InputError(f"{spec.origin}: was imported from an ONNX file. Use that file.")
-        frames = min(max(spec.min_frames, 333), spec.max_frames or 333)
-        example = torch.randn(2, frames, spec.feature_dim)
-        axes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
-        fix = "torch.onnx.export must be able to follow it for any batch size and length."
-        with _quietly(), blaming(spec.origin, self._code, "cannot be exported to ONNX", fix):
-            program = torch.onnx.export(
-                _OneLayer(self, layer).eval(),
-                (example.flatten(1) if spec.definition.waveform else example,),
-                input_names=[ONNX_INPUT],
-                dynamic_shapes=(axes,),
-                opset_version=_ONNX_OPSET,
-                verbose=False,
-            )
-        assert program is not None
-        model: onnx.ModelProto = program.model_proto
-        return model
+        return self.run(inputs, None, [layer])[0]
 
     def _samples(self, rows: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Undo `WaveformRows`. In training the few samples of padding count as silence."""
@@ -148,27 +123,6 @@ class ModuleEmbedder(Embedder):
 
                 hooks.enter_context(self.module.get_submodule(name).register_forward_hook(record))
             yield outputs
-
-
-class _OneLayer(nn.Module):
-    def __init__(self, embedder: ModuleEmbedder, layer: str) -> None:
-        super().__init__()
-        self.embedder, self._layer = embedder, layer
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.embedder.run(inputs, None, [self._layer])[0]
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter's warnings are about its own workings."""
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)
 
 
 def build_module(definition: Definition, code: Path | None, origin: str) -> nn.Module:

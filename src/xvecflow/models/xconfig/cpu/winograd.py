@@ -41,6 +41,7 @@ class Splice(NamedTuple):
         batch, time, _ = frames.shape
         return (
             frames.device.type == "cpu"
+            and not torch.compiler.is_exporting()
             and frames.dtype == torch.float32
             and not torch.is_autocast_enabled("cpu")
             and batch * time >= _LEAST_FRAMES

@@ -282,10 +282,10 @@ class Lstm(nn.Module):
         # The cell sums hundreds of steps, and not every CPU has a bfloat16 kernel for it.
         with without_autocast(frames.device):
             frames = frames.to(next(self.parameters()).dtype)
-            ahead: Tensor = self.forwards(frames)[0]
+            ahead = _run_lstm(self.forwards, frames)
             if self.backwards is None:
                 return ahead
-            behind = _reversed(self.backwards(_reversed(frames, lengths))[0], lengths)
+            behind = _reversed(_run_lstm(self.backwards, _reversed(frames, lengths)), lengths)
         return torch.cat([ahead, behind], dim=2)
 
 
@@ -306,6 +306,24 @@ class SelfAttention(nn.Module):
         attended = functional.scaled_dot_product_attention(query, key, value, real)
         combined: Tensor = self.combine(attended.transpose(1, 2).flatten(2))
         return combined
+
+
+def _run_lstm(lstm: nn.LSTM, frames: Tensor) -> Tensor:
+    if not torch.compiler.is_exporting():
+        outputs: Tensor = lstm(frames)[0]
+        return outputs
+    # torch 2.11 exports an LSTM only for the example's length, so ONNX's operator is named here.
+    # torch orders the gates input, forget, cell, output, and ONNX input, output, forget, cell.
+    weight, recurrent, *biases = (
+        torch.cat([each.chunk(4)[gate] for gate in (0, 3, 1, 2)])[None]
+        for each in lstm.parameters()
+    )
+    inputs = [frames.transpose(0, 1), weight, recurrent, torch.cat(biases, dim=1)]
+    (batch, time, _), size = frames.shape, lstm.hidden_size
+    outputs = torch.onnx.ops.symbolic(
+        "LSTM", inputs, {"hidden_size": size}, dtype=frames.dtype, shape=(time, 1, batch, size)
+    )
+    return outputs.squeeze(1).transpose(0, 1)
 
 
 def _reversed(frames: Tensor, lengths: Tensor | None) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -21,9 +21,6 @@ from xvecflow.models.xconfig.nodes import Node, needed_for
 from xvecflow.models.xconfig.operations import FLOATING, Affine, Pooling
 from xvecflow.models.xconfig.spec import XconfigSpec
 
-if TYPE_CHECKING:
-    import onnx
-
 # A node to compute, and the values that no later node needs.
 _Step = tuple[Node, list[str]]
 
@@ -39,6 +36,15 @@ def module_name(node: str) -> str:
     return "nodes/" + node.replace(".", "/")
 
 
+class FastPath(Protocol):
+    """Computes some of the graph's nodes in place of their modules."""
+
+    def __contains__(self, node: Node) -> bool: ...
+
+    def compute(self, node: Node, frames: Tensor, spliced: Callable[[], Tensor]) -> Tensor:
+        """`frames` is the value of the node's first source; `spliced` returns its whole input."""
+
+
 class Network(Embedder):
     replayable = True
 
@@ -52,7 +58,7 @@ class Network(Embedder):
         self._add_classifier()
         self._plans: dict[tuple[tuple[str, ...], ...], list[_Step]] = {}
         self._splices = {name: even_splice(node) for name, node in graph.nodes.items()}
-        self._folding: Folding | None = None
+        self._folding: FastPath | None = None
         self._constraints = {
             f"{module_name(node.name)}.weight": node.operation.orthonormal
             for node in graph.nodes.values()
@@ -110,20 +116,23 @@ class Network(Embedder):
     def modules_of(self, part: str) -> list[nn.Module]:
         return [self._module(n) for n in self.graph.nodes.values() if part in (n.layer, n.name)]
 
-    # These three import what they need only when called: each imports this module in turn.
-    def to_onnx(self, layer: str) -> "onnx.ModelProto":
-        from xvecflow.models.xconfig.onnx.network import onnx_model
+    def in_int8(self, layers: Sequence[str]) -> Callable[[Float32s], list[Tensor]]:
+        # Imported here, since it needs an optional package.
+        from xvecflow.models.xconfig.cpu.int8 import Int8Layers
 
-        return onnx_model(self, [layer])
+        fast, wanted = Int8Layers(self.graph, self._module), list(map(self._segment_node, layers))
 
-    def in_int8(self, layers: Sequence[str]) -> Callable[[Float32s], list[Float32s]]:
-        from xvecflow.models.xconfig.cpu.int8 import int8_network
+        def embed(frames: Float32s) -> list[Tensor]:
+            features = {self.graph.input.name: torch.from_numpy(frames[None])}
+            values = self._continue(features, wanted, fast=fast)
+            return [values[name] for name in wanted]
 
-        return int8_network(self, layers)
+        return embed
 
     def pool_pieces(
         self, layers: Sequence[str], frames: Float32s, cuts: Indexes, mean_frames: int, block: int
     ) -> PooledPieces:
+        # Imported here, since it imports this module.
         from xvecflow.models.xconfig.cpu.shared_frames import SharedFrames
 
         return SharedFrames(self, layers, frames, cuts, mean_frames, block)
@@ -146,14 +155,18 @@ class Network(Embedder):
         return self.get_submodule(module_name(node.name))
 
     def _continue(
-        self, known: Mapping[str, Tensor], wanted: Sequence[str], lengths: Tensor | None = None
+        self,
+        known: Mapping[str, Tensor],
+        wanted: Sequence[str],
+        lengths: Tensor | None = None,
+        fast: FastPath | None = None,
     ) -> dict[str, Tensor]:
         # Read once, since another thread may begin or end its own folding meanwhile.
-        values, folding = dict(known), self._folding
+        values, fast = dict(known), fast or self._folding
         for node, spent in self._plan(tuple(wanted), tuple(known)):
-            if folding is not None and node in folding:
+            if fast is not None and node in fast:
                 spliced = partial(self._gather, node, values)
-                values[node.name] = folding.compute(node, values[node.terms[0].node], spliced)
+                values[node.name] = fast.compute(node, values[node.terms[0].node], spliced)
             else:
                 values[node.name] = self._compute(node, values, lengths)
             for name in spent:

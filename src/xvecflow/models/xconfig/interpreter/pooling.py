@@ -36,7 +36,8 @@ class _Moments(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
         wide = frames.to(torch.promote_types(frames.dtype, torch.float32))
-        if wide.device.type == "cpu" and wide[0].numel() >= _LEAST_VALUES_OF_A_ROW:
+        on_cpu = wide.device.type == "cpu" and not torch.compiler.is_exporting()
+        if on_cpu and wide[0].numel() >= _LEAST_VALUES_OF_A_ROW:
             mean, variance = _row_by_row(wide, lengths)
         elif lengths is None:
             mean = wide.mean(1)

@@ -1,1 +1,0 @@
-"""An xconfig network as an ONNX graph."""
