@@ -1,10 +1,12 @@
 """Calibration, fusion and their costs, against scikit-learn and closed forms."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn.isotonic import IsotonicRegression
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from xvecflow.backend.calibration import (
@@ -51,19 +53,27 @@ def test_actual_dcf_and_unscored_trials():
     assert costs(np.where(labels, UNSCORED, llrs), labels) is None
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("prior", [0.5, 0.01, 0.9])
-@pytest.mark.parametrize("gap", [1, 12])
-def test_the_regression_is_scikit_learns(prior, gap):
+@pytest.mark.parametrize("gap", [1, 12, 100])
+def test_the_regression_minimises_its_cost_even_on_separable_scores(prior, gap):
     (first, labels), (second, _) = trials(0, 500, gap), trials(1, 500, gap / 2)
-    columns, entropy = (
-        np.column_stack([first, second]),
-        log_loss([1, 0], [prior] * 2, sample_weight=[prior, 1 - prior]),
+    columns, penalties = np.column_stack([first, second]), np.array([0.002, 0.03])
+    weights, offset = fit_logistic(columns, labels, prior, penalties)
+    entropy = log_loss([1, 0], [prior] * 2, sample_weight=[prior, 1 - prior])
+    posteriors = expit(columns @ weights + offset + np.log(prior / (1 - prior)))
+    residuals = balanced(labels, prior) * (posteriors - labels) / entropy
+    gradient = [*(residuals @ columns + penalties * weights), residuals.sum()]
+    np.testing.assert_allclose(gradient, 0, atol=1e-9)
+
+
+def test_applying_a_calibration_does_not_import_scikit_learn():
+    code = (
+        "import sys; from xvecflow.backend.calibration import Calibration; "
+        "Calibration(fitted_on='dev', slopes=[2], offset=1).llrs([0.5]); "
+        "sys.exit('sklearn' in sys.modules)"
     )
-    theirs = LogisticRegression(C=1 / (0.002 * entropy), solver="newton-cholesky", tol=1e-12)
-    theirs.fit(columns, labels, sample_weight=balanced(labels, prior))
-    weights, offset = fit_logistic(columns, labels, prior, np.full(2, 0.002))
-    np.testing.assert_allclose(weights, theirs.coef_[0], atol=1e-4)
-    assert offset == pytest.approx(theirs.intercept_[0] - np.log(prior / (1 - prior)), abs=1e-3)
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize(("scale", "prior"), [(1e-3, 0.5), (300, 0.05)])

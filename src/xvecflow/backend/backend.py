@@ -1,8 +1,8 @@
-"""A back end turns pairs of x-vectors into scores."""
+"""A trained back end: scoring pairs of x-vectors with it, training it, and its file."""
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -10,14 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from xvecflow.arrays import Float64s
-from xvecflow.backend.adaptation import adapted
-from xvecflow.backend.cohort import Cohort, Spread, gather_cohort
-from xvecflow.backend.fitting import fit
+from xvecflow.backend.cohort import Cohort, CohortScores, gather_cohort
+from xvecflow.backend.fitting import adapt_to_domain, fit
 from xvecflow.backend.products import Index, pair_products
+from xvecflow.backend.scorer import Scorer, kind_of, scorer_class
 from xvecflow.backend.statistics import Batches, Counts, checked, mean_of
-from xvecflow.backend.steps import Step, Subtract, apply_steps
-from xvecflow.backend.storage import Scorer, read_backend, write_backend
-from xvecflow.config.backends import BackendSettings
+from xvecflow.backend.steps import NormalizeLength, Project, Step, Subtract, apply_steps
+from xvecflow.config.backends import KINDS, BackendSettings
+from xvecflow.errors import InputError
+from xvecflow.formats.arrays import Arrays, read_arrays, write_arrays
+from xvecflow.formats.versioned import Format, damaged
 
 log = logging.getLogger(__name__)
 
@@ -25,24 +27,40 @@ _CELLS_PER_BLOCK = 1 << 21
 # Few enough that a block's intermediate results stay in the processor's cache.
 _ROWS_PER_BLOCK = 256
 
+# The file holds a list of named parts: the steps, a scorer named by its kind, and perhaps a cohort.
+_FORMAT = Format("backend", 1)
+_PARTS: dict[str, type[Step | Cohort]] = {
+    "subtract": Subtract,
+    "project": Project,
+    "normalize_length": NormalizeLength,
+    "cohort": Cohort,
+}
+_NAMES = {part: name for name, part in _PARTS.items()}
+
 
 class _Side(NamedTuple):
+    """The enrollment or the test side of the trials, ready to be scored."""
+
     factors: Float64s
     zero: NDArray[np.bool_]
     """Which rows were zero before or after the steps."""
-    spread: Spread | None = None
+    cohort_scores: CohortScores | None = None
 
 
 class _Request(NamedTuple):
+    """Some rows of an array of x-vectors, and how to turn them into the scorer's factors."""
+
     rows: Index
     """In ascending order."""
     factorize: Callable[[Float64s, slice], Float64s]
-    """Takes prepared vectors, and says which of `rows` they are."""
+    """Takes transformed vectors, and their positions in `rows`."""
 
 
 @dataclass(frozen=True, eq=False)
 class Backend:
-    """In scoring, a row of `enroll` is the mean of `counts` raw x-vectors. A zero vector has no
+    """Transforms x-vectors by `steps`, scores them with `scorer`, and applies any S-norm.
+
+    In scoring, a row of `enroll` is the mean of `counts` raw x-vectors. A zero vector has no
     direction, and scores 0 against anything. No score depends on the other trials.
     """
 
@@ -51,15 +69,37 @@ class Backend:
     steps: tuple[Step, ...]
     scorer: Scorer
     notes: tuple[str, ...] = ()
-    """A sentence for each fallback that training took."""
+    """A warning for each fallback that training had to use."""
     cohort: Cohort | None = None
 
     def save(self, path: Path) -> None:
-        write_backend(path, (self.dim, self.steps, self.scorer, self.notes, self.cohort))
+        parts = (*self.steps, self.scorer, *([self.cohort] if self.cohort else []))
+        arrays = {
+            f"{position}.{field.name}": getattr(part, field.name)
+            for position, part in enumerate(parts)
+            for field in fields(part)
+        }
+        names = [kind_of(p) if isinstance(p, Scorer) else _NAMES[type(p)] for p in parts]
+        write_arrays(path, _FORMAT, arrays, {"dim": self.dim, "parts": names, "notes": self.notes})
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls(*read_backend(path))
+        arrays, description = read_arrays(path, _FORMAT)
+        try:
+            *rest, scorer = (
+                _read_part(path, name, position, arrays)
+                for position, name in enumerate(description["parts"])
+            )
+            cohort = None
+            if isinstance(scorer, Cohort):
+                cohort, (*rest, scorer) = scorer, rest
+            dim, notes = int(description["dim"]), tuple(map(str, description["notes"]))
+        except (KeyError, TypeError, ValueError) as error:
+            raise damaged(path, f"{type(error).__name__}: {error}") from error
+        steps = tuple(part for part in rest if isinstance(part, Step))
+        if len(steps) < len(rest) or not isinstance(scorer, Scorer):
+            raise damaged(path, "its parts are out of order")
+        return cls(dim, steps, scorer, notes, cohort)
 
     def without_cohort(self) -> Self:
         """Return the same back end, with scores that are not normalised."""
@@ -85,7 +125,7 @@ class Backend:
             return np.zeros(0)
         left, right = self._sides(enroll, counts, enroll_rows, test, test_rows)
         scores = pair_products(left.factors, right.factors, enroll_at, test_at)
-        return _finished(scores, left, enroll_at, right, test_at)
+        return _normalise(scores, left, enroll_at, right, test_at)
 
     def score_matrix(self, enroll: NDArray[Any], counts: ArrayLike, test: NDArray[Any]) -> Float64s:
         """Score every row of `enroll` against every row of `test`."""
@@ -96,7 +136,7 @@ class Backend:
             # In blocks, so that only the result is ever of full size.
             for block in np.array_split(rows, 1 + scores.size // _CELLS_PER_BLOCK):
                 products = left.factors[block] @ right.factors.T
-                scores[block] = _finished(products, left, block[:, None], right, columns)
+                scores[block] = _normalise(products, left, block[:, None], right, columns)
         return scores
 
     def _sides(
@@ -131,8 +171,12 @@ class Backend:
             models, tests = self._factors(
                 members, as_models(rows, np.ones_like(rows)), as_tests(rows)
             )
-            left = left._replace(spread=self.cohort.spread(left.factors, tests.factors))
-            right = right._replace(spread=self.cohort.spread(right.factors, models.factors))
+            left = left._replace(
+                cohort_scores=self.cohort.score_statistics(left.factors, tests.factors)
+            )
+            right = right._replace(
+                cohort_scores=self.cohort.score_statistics(right.factors, models.factors)
+            )
         return left, right
 
     def _factors(self, vectors: NDArray[Any], *requests: _Request) -> list[_Side]:
@@ -175,23 +219,29 @@ def train_backend(
     elif adapt:
         fitted = fitted._replace(mean=mean_of(adapt, dim))
     if adapt:
-        fitted = adapted(settings, fitted, batches, adapt)
-    members, remarks = gather_cohort(settings, cohort, dim) if cohort else (None, ())
-    notes = (*fitted.notes, *remarks)
+        fitted = adapt_to_domain(settings, fitted, batches, adapt)
+    members, cohort_notes = gather_cohort(settings, cohort, dim) if cohort else (None, ())
+    notes = (*fitted.notes, *cohort_notes)
     for note in notes:
         log.warning("%s", note)
     return Backend(dim, (Subtract(fitted.mean), *fitted.steps), fitted.scorer, notes, members)
 
 
-def _finished(scores: Float64s, left: _Side, rows: Index, right: _Side, columns: Index) -> Float64s:
-    if left.spread and right.spread:
-        scores = left.spread.standardise(scores, rows) + right.spread.standardise(scores, columns)
+def _normalise(
+    scores: Float64s, left: _Side, rows: Index, right: _Side, columns: Index
+) -> Float64s:
+    """Apply S-norm if there is a cohort, and give trials with a zero vector the score 0."""
+    if left.cohort_scores and right.cohort_scores:
+        scores = left.cohort_scores.standardise(scores, rows) + right.cohort_scores.standardise(
+            scores, columns
+        )
         scores /= 2
     if left.zero.any() or right.zero.any():
-        void = left.zero[rows] | right.zero[columns]
-        scores[void] = 0
+        has_zero = left.zero[rows] | right.zero[columns]
+        scores[has_zero] = 0
         log.warning(
-            "%d trials have an x-vector that is zero or equals the mean, and score 0.", void.sum()
+            "%d trials have an x-vector that is zero or equals the mean, and score 0.",
+            has_zero.sum(),
         )
     return scores
 
@@ -204,3 +254,10 @@ def _rows_in_use(index: ArrayLike, rows: int) -> tuple[Index, Index]:
     used = np.zeros(rows, dtype=bool)
     used[index] = True
     return np.flatnonzero(used), index if used.all() else (np.cumsum(used) - 1)[index]
+
+
+def _read_part(path: Path, name: str, position: int, arrays: Arrays) -> Step | Scorer | Cohort:
+    part = scorer_class(name) if name in KINDS else _PARTS.get(name)
+    if part is None:
+        raise InputError(f"{path}: has a step '{name}' that this release lacks. Upgrade xvecflow.")
+    return part(**{field.name: arrays[f"{position}.{field.name}"] for field in fields(part)})

@@ -9,16 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from xvecflow.arrays import Float64s
 from xvecflow.formats.scores import UNSCORED
 
-# Penalties on weights, for one speaker's worth of trials: a list tells about as much as it has
-# speakers, however many trials it makes of them. Without a penalty, a list with no errors
-# would give infinite ratios.
+# L2 penalties, which are divided by the number of speakers: that, more than the number of trials,
+# limits what a list can show. Without a penalty, a list with no errors would give infinite ratios.
 _SCORE_PENALTY, _DURATION_PENALTY = 0.03, 0.2
-# Weights are penalised per standard deviation, which must not be taken as smaller than these:
-# a share of the gap between the two kinds of score, and a spread of the logarithms of seconds.
-_LEAST_SHARE_OF_GAP, _LEAST_LOG_DEVIATION = 1 / 8, 0.5
-
-_MOST_STEPS = 100
-_TOLERANCE = 1e-13
+# Columns are standardised before the fit, with these floors on their standard deviations: for
+# scores, a share of the gap between the target and non-target means; for log durations, a constant.
+_MIN_SHARE_OF_GAP, _MIN_LOG_DEVIATION = 1 / 8, 0.5
 
 
 class Durations(NamedTuple):
@@ -32,18 +28,20 @@ class DurationTerms(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     weights: tuple[float, float]
-    """Of the logarithms of the shorter and of the longer side's seconds."""
+    """The weights of the log durations of a trial's shorter and longer side."""
     bounds: tuple[float, float]
-    """The seconds met in the fit. Others count as the nearest of these."""
+    """The range of seconds seen in the fit. Other durations are clipped to it."""
 
 
 class Calibration(BaseModel):
+    """A linear map from scores, and perhaps log durations, to log-likelihood ratios."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     fitted_on: str
     """The name of the trial list."""
     slopes: tuple[float, ...] = Field(min_length=1)
-    """One for each system. None is negative."""
+    """One for each system. They are never negative."""
     offset: float
     duration: DurationTerms | None = None
 
@@ -70,7 +68,7 @@ def fit_calibration(
     prior: float = 0.5,
     durations: Durations | None = None,
 ) -> Calibration | None:
-    """Fit on the scored trials of the list `name`, or return None if they are of one kind.
+    """Fit on the scored trials of the list `name`. Return None without targets or non-targets.
 
     `scores` may have a column for each of several systems. The fewer `speakers` the list has,
     the less confident are the ratios.
@@ -82,14 +80,14 @@ def fit_calibration(
         return None
     within = np.sqrt((columns[labels].var(axis=0) + columns[~labels].var(axis=0)) / 2)
     gap = columns[labels].mean(axis=0) - columns[~labels].mean(axis=0)
-    units = np.maximum(within, _LEAST_SHARE_OF_GAP * np.abs(gap))
+    units = np.maximum(within, _MIN_SHARE_OF_GAP * np.abs(gap))
     penalties = np.full(systems, _SCORE_PENALTY)
     if durations:
         seconds = np.array(durations, dtype=np.float64)[:, scored]
         bounds = (float(seconds.min()), float(seconds.max()))
         logs = _log_seconds(Durations(*seconds), bounds)
         columns = np.hstack([columns, logs])
-        units = np.append(units, np.maximum(logs.std(axis=0), _LEAST_LOG_DEVIATION))
+        units = np.append(units, np.maximum(logs.std(axis=0), _MIN_LOG_DEVIATION))
         penalties = np.append(penalties, [_DURATION_PENALTY] * 2)
 
     centres, weights = columns.mean(axis=0), np.zeros(len(units))
@@ -98,7 +96,7 @@ def fit_calibration(
         standard = (columns[:, used] - centres[used]) / units[used]
         found, offset = fit_logistic(standard, labels, prior, penalties[used] / speakers)
         weights[used] = found / units[used]
-        # A better score must never speak against a match, whatever a small list suggests.
+        # A small list may give a system a negative slope. That system is left out.
         worst = np.argmin((weights * units)[:systems])
         if weights[worst] >= 0:
             break
@@ -106,6 +104,28 @@ def fit_calibration(
     terms = DurationTerms(weights=(weights[-2], weights[-1]), bounds=bounds) if durations else None
     slopes, offset = tuple(weights[:systems].tolist()), offset - float(weights @ centres)
     return Calibration(fitted_on=name, slopes=slopes, offset=offset, duration=terms)
+
+
+def fit_logistic(
+    columns: Float64s, labels: NDArray[np.bool_], prior: float, penalties: Float64s
+) -> tuple[Float64s, float]:
+    """Return the weights and offset of a logistic regression that gives log-likelihood ratios.
+
+    They minimise the prior-weighted cross entropy, divided by the entropy of `prior`, plus
+    `penalties @ weights**2 / 2`.
+    """
+    if not len(penalties):
+        return np.zeros(0), 0.0
+    # Imported here: it takes a second, and applying a calibration does not need it.
+    from sklearn.linear_model import LogisticRegression
+
+    entropy = -prior * np.log(prior) - (1 - prior) * np.log1p(-prior)
+    trial_weights = np.where(labels, prior / labels.sum(), (1 - prior) / (~labels).sum()) / entropy
+    # scikit-learn has one penalty for all columns, so each column is scaled to fit its own.
+    scales = penalties**-0.5
+    model = LogisticRegression(C=1, solver="newton-cholesky", tol=1e-10)
+    model.fit(columns * scales, labels, sample_weight=trial_weights)
+    return model.coef_[0] * scales, float(model.intercept_[0] - np.log(prior / (1 - prior)))
 
 
 def average_standardised(scores: Float64s) -> Float64s:
@@ -124,33 +144,3 @@ def _log_seconds(durations: Durations, bounds: tuple[float, float]) -> Float64s:
     sides = np.stack(np.broadcast_arrays(*durations), axis=-1)
     logs: Float64s = np.log(np.sort(sides, axis=-1).clip(*bounds))
     return logs
-
-
-def fit_logistic(
-    columns: Float64s, labels: NDArray[np.bool_], prior: float, penalties: Float64s
-) -> tuple[Float64s, float]:
-    """Return the weights and offset that give log-likelihood ratios.
-
-    They minimise the cross entropy at `prior`, as a share of the prior's own entropy, plus
-    `penalties @ weights**2 / 2`.
-    """
-    entropy = -prior * np.log(prior) - (1 - prior) * np.log1p(-prior)
-    shares = np.where(labels, prior / labels.sum(), (1 - prior) / (~labels).sum()) / entropy
-    signed = np.column_stack([columns, np.ones(len(labels))]) * np.where(labels, 1, -1)[:, None]
-    ridge, log_odds = np.append(penalties, 0), np.log(prior / (1 - prior))
-
-    def cost(weights: Float64s) -> float:
-        return float(shares @ np.logaddexp(0, -signed @ weights) + ridge @ weights**2 / 2)
-
-    weights = np.append(np.zeros(len(penalties)), log_odds)
-    for _ in range(_MOST_STEPS):
-        wrong = np.exp(-np.logaddexp(0, signed @ weights))
-        gradient = ridge * weights - (shares * wrong) @ signed
-        hessian = signed.T * (shares * wrong * (1 - wrong)) @ signed + np.diag(ridge)
-        step, before = np.linalg.solve(hessian, gradient), cost(weights)
-        while gradient @ step > _TOLERANCE and cost(weights - step) >= before:
-            step /= 2
-        if gradient @ step <= _TOLERANCE:
-            break
-        weights = weights - step
-    return weights[:-1], float(weights[-1] - log_odds)

@@ -1,4 +1,4 @@
-"""S-norm: a score in standard deviations of each side's scores against a cohort."""
+"""S-norm: standardising a score by how each side of the trial scores against a cohort."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ from xvecflow.arrays import Float64s
 from xvecflow.backend.statistics import Batches, Counts, blocks
 from xvecflow.config.backends import BackendSettings
 
-FEWEST_MEMBERS = 10
+MIN_MEMBERS = 10
 
 _CELLS_PER_BLOCK = 1 << 21
-# Members that all score alike must not divide a score by zero.
-_LEAST_DEVIATION = 1e-6
+# Avoids a division by zero when all members get the same score.
+_MIN_DEVIATION = 1e-6
 
 
-class Spread(NamedTuple):
-    """Of each vector's scores against the cohort."""
+class CohortScores(NamedTuple):
+    """The mean and standard deviation of each vector's scores against the cohort."""
 
     mean: Float64s
     deviation: Float64s
@@ -33,10 +33,10 @@ class Cohort:
     vectors: NDArray[np.float32]
     """A raw x-vector for each member."""
     top: Counts
-    """One number: how many of a vector's best scores count."""
+    """One number: how many of a vector's best cohort scores are used (adaptive S-norm)."""
 
-    def spread(self, factors: Float64s, members: Float64s) -> Spread:
-        """`members` holds the cohort's factors for the other side of a trial."""
+    def score_statistics(self, factors: Float64s, members: Float64s) -> CohortScores:
+        """Score `factors` against `members`, the cohort's factors for the other side of a trial."""
         mean, deviation = np.empty((2, len(factors)))
         rows, others = max(1, _CELLS_PER_BLOCK // len(members)), len(members) - self.top.item()
         for start in range(0, len(factors), rows):
@@ -45,17 +45,17 @@ class Cohort:
             scores.partition(others, axis=1)
             best = scores[:, others:]
             mean[block], deviation[block] = best.mean(axis=1), best.std(axis=1)
-        return Spread(mean, np.maximum(deviation, _LEAST_DEVIATION))
+        return CohortScores(mean, np.maximum(deviation, _MIN_DEVIATION))
 
 
 def gather_cohort(
     settings: BackendSettings, batches: Batches, dim: int
 ) -> tuple[Cohort | None, tuple[str, ...]]:
-    """Return the cohort, if it is large enough to use, and a sentence for any fallback."""
+    """Return the cohort, or None and a warning if it is too small to use."""
     by_speaker = settings.cohort_of == "speakers"
     names = sorted({name for name, _ in _members(batches, dim, by_speaker)})
-    # A few speakers' utterances are no substitute: so few directions make S-norm add errors.
-    if len(names) < FEWEST_MEMBERS:
+    # Falling back to these few speakers' utterances would make S-norm add errors.
+    if len(names) < MIN_MEMBERS:
         kind = "speakers" if by_speaker and any(speaker for speaker, _ in names) else "utterances"
         return None, (f"The cohort has only {len(names)} {kind}, so scores are not normalised.",)
 

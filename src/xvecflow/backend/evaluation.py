@@ -40,7 +40,7 @@ class ErrorRates(BaseModel):
 
 
 class Costs(BaseModel):
-    """Of log-likelihood ratios."""
+    """The costs of calibrated log-likelihood ratios."""
 
     act_dcf: float
     cllr: float
@@ -54,6 +54,8 @@ class Histogram(BaseModel):
 
 
 class Evaluation(BaseModel):
+    """Everything that is reported about one system's scores on one trial list."""
+
     model: str
     layer: str
     backend: str
@@ -62,14 +64,14 @@ class Evaluation(BaseModel):
     targets: int | None
     unscored: int
     speakers: int | None
-    """On the enrollment side."""
+    """The number of enrolled speakers."""
     rates: ErrorRates | None
     """None unless the list has both targets and non-targets."""
     histogram: Histogram
     calibration: Calibration | None = None
     costs: Costs | None = None
     members: list[str] = []
-    """Of a fusion, as model/layer/backend."""
+    """For a fusion, the systems that were fused, as model/layer/backend."""
 
 
 def error_rates(
@@ -93,7 +95,10 @@ def error_rates(
 
 
 def costs(llrs: NDArray[np.float64], labels: NDArray[np.bool_]) -> Costs | None:
-    """An unscored trial is a rejection, but has no ratio whose Cllr could be taken."""
+    """Return the costs, or None unless both targets and non-targets were scored.
+
+    An unscored trial counts as a rejection in the DCF, and is left out of Cllr.
+    """
     scored = llrs != UNSCORED
     known = llrs[scored], labels[scored]
     if known[1].all() or not known[1].any():
@@ -120,7 +125,10 @@ def read_evaluation(path: Path) -> Evaluation:
 
 
 def number_speakers(side: Side, numbers: dict[str, int]) -> NDArray[np.int64] | None:
-    """Return each trial's speaker, or None for a side that is mostly unlabelled."""
+    """Return a number for each trial's speaker, or None if the side is mostly unlabelled.
+
+    `numbers` is extended in place, so that both sides of a list can share one numbering.
+    """
     if 2 * side.speakers.count("") > len(side.speakers):
         return None
     numbered = [numbers.setdefault(speaker, len(numbers)) for speaker in side.speakers]
@@ -128,6 +136,8 @@ def number_speakers(side: Side, numbers: dict[str, int]) -> NDArray[np.int64] | 
 
 
 class Choice(BaseModel):
+    """Which layer and back end a system folder holds, and how they were chosen."""
+
     model: str
     layer: str
     backend: str

@@ -75,6 +75,7 @@ def measure(
     scores: NDArray[np.float64],
     llrs: NDArray[np.float64] | None,
 ) -> Evaluation:
+    """Evaluate the scores of `system`, which is a model, a layer and a back end."""
     labels, rates = resolved.labels, None
     numbers: dict[str, int] = {}
     enroll_speakers = number_speakers(resolved.enroll, numbers)
@@ -127,17 +128,21 @@ def fuse_scores(
     chosen = {c.model: f"{c.model}/{c.layer}/{c.backend}" for c in map(read_choice, systems)}
     fused = [chosen.get(member, member) for member in members]
 
-    def own(files: Sequence[Path]) -> list[Path]:
+    def of_members(files: Sequence[Path]) -> list[Path]:
         return [files[candidates.index(each)] for each in fused] if files else []
 
     resolved, fitted = ResolvedTrials.load(trials), None
-    columns = score_columns(own(scores), resolved)
+    columns = score_columns(of_members(scores), resolved)
     if tune_on and tuning_trials:
         fitted = tune(
-            tune_on, tuning_trials, own(tuning_scores), own(tuning_durations), calibration
+            tune_on,
+            tuning_trials,
+            of_members(tuning_scores),
+            of_members(tuning_durations),
+            calibration,
         )
     if fitted:
-        values = fitted.llrs(columns, first_durations(own(durations)))
+        values = fitted.llrs(columns, first_durations(of_members(durations)))
     else:
         values = average_standardised(columns)
     write_scores(output, resolved.enroll.name_per_trial(), resolved.test.name_per_trial(), values)
@@ -153,7 +158,7 @@ def tune(
     durations: Sequence[Path],
     settings: CalibrationSettings | None,
 ) -> Calibration | None:
-    """Fit on the list called `name`, with a score file for each system to combine."""
+    """Fit a calibration on the list called `name`, with a score file for each system to fuse."""
     resolved, fitted = ResolvedTrials.load(trials), None
     if resolved.labels is not None:
         columns, prior = score_columns(scores, resolved), (settings or CalibrationSettings()).prior
@@ -168,6 +173,7 @@ def tune(
 
 
 def score_columns(files: Sequence[Path], resolved: ResolvedTrials) -> NDArray[np.float64]:
+    """Read score files into a [trials, files] array."""
     columns, count = [read_scores(path) for path in files], len(resolved.test.of_trial)
     for path, values in zip(files, columns, strict=True):
         if len(values) != count:
@@ -176,7 +182,7 @@ def score_columns(files: Sequence[Path], resolved: ResolvedTrials) -> NDArray[np
 
 
 def first_durations(files: Sequence[Path]) -> Durations | None:
-    """Systems that are fused heard the same audio, so the first one's durations serve."""
+    """Read the first file's durations, since systems that are fused score the same audio."""
     return Durations(*read_durations(files[0])) if files else None
 
 

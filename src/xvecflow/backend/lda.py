@@ -17,12 +17,12 @@ _NO_VARIANCE = 1e-11
 SAMPLES_PER_DIMENSION = 2
 # LDA is reduced to fit the speakers only if it keeps this share of its size, and has this many
 # samples to choose by. Otherwise it throws away most of what tells unseen speakers apart.
-_LEAST_LDA_SHARE = 0.5
+_MIN_LDA_SHARE = 0.5
 _SAMPLES_PER_DIMENSION_TO_REDUCE = 4
 
 
 def train_lda(statistics: SpeakerStatistics, span: Float64s, size: int) -> Float64s:
-    """Return the `size` rows that best separate speakers, from the space of `span`'s rows."""
+    """Return the LDA matrix with `size` rows, within the space spanned by the rows of `span`."""
     total = span @ statistics.total_scatter() @ span.T / statistics.utterances
     within = span @ statistics.within_scatter() @ span.T / statistics.utterances
     transform, _ = diagonalize(within, total - within, _KALDI_FLOOR)
@@ -30,9 +30,10 @@ def train_lda(statistics: SpeakerStatistics, span: Float64s, size: int) -> Float
 
 
 def diagonalize(within: Float64s, between: Float64s, floor: float) -> tuple[Float64s, Float64s]:
-    """Return the rows that make `within` unit and `between` diagonal, and that falling diagonal.
+    """Return a transform that whitens `within` and diagonalises `between`, and that diagonal.
 
-    Within-speaker variances are first raised to `floor` times the largest.
+    The diagonal is in descending order. Within-speaker variances are floored at `floor` times the
+    largest.
     """
     variances, axes = np.linalg.eigh(within)
     whiten = (axes / np.sqrt(np.maximum(variances, floor * variances[-1]))).T
@@ -42,17 +43,20 @@ def diagonalize(within: Float64s, between: Float64s, floor: float) -> tuple[Floa
 
 @dataclass(frozen=True, eq=False)
 class Method:
+    """How a back end is trained: as in Kaldi, with shrinkage, or not at all (plain cosine)."""
+
     name: Literal["kaldi", "shrinkage", "cosine"]
     notes: tuple[str, ...]
-    """A sentence for each departure from what was asked."""
+    """A warning for each departure from the settings."""
     span: Float64s
     """Orthonormal rows that span the directions in which the data varies."""
     lda_dim: int = 0
     samples: int = 0
-    """The number of independent differences between utterances of one speaker."""
+    """The within-speaker degrees of freedom: independent differences within speakers."""
 
 
 def choose_method(statistics: SpeakerStatistics, lda_dim: int) -> Method:
+    """Choose the method that the amount and the rank of the training data can support."""
     variances, axes = np.linalg.eigh(statistics.total_scatter())
     least = _NO_VARIANCE * variances[-1]
     span = axes.T[variances > least]
@@ -97,7 +101,7 @@ def _why_shrink(
     if within_rank < rank:
         return "The within-speaker covariance is singular"
     may_reduce = utterances - speakers >= _SAMPLES_PER_DIMENSION_TO_REDUCE * rank
-    if speakers - 1 < (_LEAST_LDA_SHARE * wanted if may_reduce else wanted):
+    if speakers - 1 < (_MIN_LDA_SHARE * wanted if may_reduce else wanted):
         return f"{speakers} speakers are too few for LDA and PLDA of size {wanted}"
     return None
 
@@ -105,6 +109,7 @@ def _why_shrink(
 def _reductions(
     statistics: SpeakerStatistics, rank: int, lda_dim: int, size: int
 ) -> tuple[str, ...]:
+    """Return warnings about dimensions that were dropped."""
     notes = []
     if rank < statistics.dim:
         notes.append(

@@ -12,37 +12,43 @@ import numpy as np
 
 from xvecflow.arrays import Float64s
 from xvecflow.backend.lda import diagonalize
-from xvecflow.backend.statistics import Counts, SpeakerStatistics
+from xvecflow.backend.scorer import Scorer
+from xvecflow.backend.statistics import Batches, Counts, SpeakerStatistics, gather
 from xvecflow.backend.steps import scale_to_unit_variance
+from xvecflow.config.backends import BackendSettings
 
 # Length normalisation can remove all variation within speakers, as it does in one dimension.
 # Its output has unit variance, against which this is far below anything real.
-_LEAST_VARIANCE = 1e-10
+_MIN_VARIANCE = 1e-10
 
-# Speakers that look no further apart than chance must still leave scores that vary.
-_LEAST_PSI = 0.01
-# Less would magnify the faint directions that a margin loss leaves unused, and lose to cosine.
-_LEAST_SHRINKAGE = 0.75
+# A floor on between-speaker variances, so that scores vary even if the speakers look identical.
+_MIN_PSI = 0.01
+# With less, the low-variance directions that a margin loss leaves are magnified, and cosine wins.
+_MIN_SHRINKAGE = 0.75
 # Keeps a singular covariance invertible.
-_LEAST_ASKED_SHRINKAGE = 1e-6
+_MIN_REQUESTED_SHRINKAGE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Plda:
-    """After `transform @ (x - mean)`, variance is 1 within a speaker and `psi` between them.
+class Plda(Scorer):
+    """After `transform @ (x - mean)`, variance is 1 within a speaker and `psi` between speakers.
 
-    A score is the log ratio of the test vector's density given a speaker's utterances to its
-    density given nothing. It equals the dot product of an enroll factor and a test factor that
-    were made with the same `all_counts`: the distinct numbers of enrollment utterances.
+    A score is the log-likelihood ratio of the test vector given the enrolled speaker's utterances,
+    against the same vector from an unknown speaker.
     """
 
     mean: Float64s
     transform: Float64s
     psi: Float64s
 
+    needs_length_norm = True
+
+    @classmethod
+    def train(cls, settings: BackendSettings, batches: Batches) -> "Plda":
+        return train_plda(gather(batches), settings.plda_iterations)
+
     def enroll_factors(self, vectors: Float64s, counts: Counts, all_counts: Counts) -> Float64s:
-        """Return a row for each model, which is the mean of `counts` utterances."""
-        # Where all have one count, as is usual, its terms are worked out once.
+        # Usually all enrollments have the same count, and its terms are computed only once.
         column = counts[:1, None] if len(all_counts) == 1 else counts[:, None]
         uncertainty = _uncertainty(self.psi, column)
         speaker = column * uncertainty * self._normalize(vectors, self.psi + 1 / column)
@@ -81,7 +87,7 @@ def train_plda(statistics: SpeakerStatistics, iterations: int) -> Plda:
         back = np.linalg.inv(transform)
         between = back @ between @ back.T / statistics.speakers
         within = (back @ within @ back.T + scatter) / statistics.utterances
-        transform, psi = diagonalize(within + _LEAST_VARIANCE * unit, between, _LEAST_VARIANCE)
+        transform, psi = diagonalize(within + _MIN_VARIANCE * unit, between, _MIN_VARIANCE)
     return Plda(mean, transform, psi)
 
 
@@ -91,7 +97,7 @@ def _uncertainty(psi: Float64s, counts: Counts) -> Float64s:
 
 
 def train_shrunk_plda(statistics: SpeakerStatistics, samples: int) -> Plda:
-    """Fit a model of centred vectors. `samples` independent ones make up the within scatter."""
+    """Fit PLDA to centred vectors. `samples` is the within-speaker degrees of freedom."""
     within = statistics.within_scatter() / (statistics.utterances - statistics.speakers)
     variances, axes = np.linalg.eigh(within)
     shrunk = _shrink(variances, samples)
@@ -101,10 +107,10 @@ def train_shrunk_plda(statistics: SpeakerStatistics, samples: int) -> Plda:
     means -= means.mean(axis=0)
     spreads, rotation = np.linalg.eigh(means.T @ means / (statistics.speakers - 1))
     # A direction in which the means spread may be a channel that the within scatter missed.
-    psi = np.maximum(_shrink(spreads, min(statistics.speakers - 1, samples)), _LEAST_PSI)
+    psi = np.maximum(_shrink(spreads, min(statistics.speakers - 1, samples)), _MIN_PSI)
     # Part of the spread is only the noise of averaging few utterances.
     noise = np.mean(variances / shrunk) * np.mean(1 / statistics.counts)
-    psi *= max(psi.mean() - noise, _LEAST_PSI) / psi.mean()
+    psi *= max(psi.mean() - noise, _MIN_PSI) / psi.mean()
     return Plda(np.zeros(statistics.dim), rotation.T[::-1] @ whiten, psi[::-1])
 
 
@@ -115,7 +121,7 @@ def whitening(statistics: SpeakerStatistics, samples: int, shrinkage: float | No
     if shrinkage is None:
         shrunk = _shrink(variances, samples)
     else:
-        weight = max(shrinkage, _LEAST_ASKED_SHRINKAGE)
+        weight = max(shrinkage, _MIN_REQUESTED_SHRINKAGE)
         shrunk = (1 - weight) * variances + weight * variances.mean()
     matrix: Float64s = (axes / np.sqrt(shrunk)).T
     return matrix
@@ -129,7 +135,7 @@ def _shrink(variances: Float64s, samples: int) -> Float64s:
     square = np.mean(variances**2) / dim
     excess = (samples + 1) * (square - mean**2 / dim)
     by_chance = (square + mean**2) / excess if excess > square + mean**2 else 1.0
-    # That suits a covariance, and is too little for one that will be inverted.
-    weight = max(by_chance, dim / (dim + samples), _LEAST_SHRINKAGE)
+    # That is enough to estimate a covariance, but too little for one that will be inverted.
+    weight = max(by_chance, dim / (dim + samples), _MIN_SHRINKAGE)
     shrunk: Float64s = (1 - weight) * variances + weight * mean
     return shrunk

@@ -30,6 +30,7 @@ def pair_products(
 
 
 def _band(left: Float64s, right: Float64s, left_index: Index, right_index: Index) -> Float64s:
+    """Use a matrix product for tiles that hold many pairs, and single dot products for the rest."""
     products = np.empty(len(left_index))
     sparse = [np.zeros(0, np.intp)]
     for number, pairs in enumerate(_groups(right_index // _COLUMNS_PER_TILE)):

@@ -13,7 +13,7 @@ from xvecflow.errors import InputError
 Counts = NDArray[np.int64]
 
 Batches = Callable[[], Iterable[tuple[NDArray[Any], Sequence[str]]]]
-"""Gives (x-vectors, speakers) pairs, afresh on each call. "" is no speaker."""
+"""Returns a new iterator of (x-vectors, speakers) on each call. An unknown speaker is ""."""
 
 ROWS_PER_BLOCK = 4096
 
@@ -81,26 +81,29 @@ class SpeakerStatistics:
             self._sums = np.pad(self._sums, ((0, more), (0, 0)))
 
 
-def gather(batches: Batches, steps: tuple[Step, ...] = ()) -> SpeakerStatistics:
+def transformed(batches: Batches, steps: tuple[Step, ...], dim: int = 0) -> Batches:
+    """Return the batches after `steps`. If `dim` is given, the x-vectors must have that size."""
+    return lambda: ((apply_steps(steps, raw), speakers) for raw, speakers in blocks(batches, dim))
+
+
+def gather(batches: Batches) -> SpeakerStatistics:
+    """Accumulate the statistics of labelled x-vectors."""
     statistics = None
-    for raw, speakers in blocks(batches):
+    for vectors, speakers in blocks(batches):
         if "" in speakers:
             raise InputError(
                 "LDA, PLDA and whitening need a speaker for every training utterance. Name only "
                 "labelled datasets in the back end's 'data'; unlabelled audio can be its 'center'."
             )
-        vectors = apply_steps(steps, raw)
         statistics = statistics or SpeakerStatistics(vectors.shape[1])
         statistics.add(vectors, speakers)
     assert statistics is not None
     return statistics
 
 
-def gather_unlabelled(
-    batches: Batches, steps: tuple[Step, ...] = (), dim: int = 0
-) -> SpeakerStatistics:
-    """Return statistics in which all is one speaker. `dim` is the size to insist on."""
-    return gather(lambda: ((raw, ["all"] * len(raw)) for raw, _ in blocks(batches, dim)), steps)
+def gather_unlabelled(batches: Batches, dim: int = 0) -> SpeakerStatistics:
+    """Accumulate statistics as if all x-vectors were of one speaker."""
+    return gather(lambda: ((raw, ["all"] * len(raw)) for raw, _ in blocks(batches, dim)))
 
 
 def mean_of(batches: Batches, dim: int = 0) -> Float64s:
@@ -111,7 +114,7 @@ def mean_of(batches: Batches, dim: int = 0) -> Float64s:
 
 
 def blocks(batches: Batches, dim: int = 0) -> Iterator[tuple[Float64s, Sequence[str]]]:
-    """Yield at least one block of checked rows, none so large that its copies matter."""
+    """Yield the x-vectors in small blocks of float64, after checking their size and values."""
     empty = True
     for vectors, speakers in batches():
         for start in range(0, len(vectors), ROWS_PER_BLOCK):
@@ -126,6 +129,7 @@ def blocks(batches: Batches, dim: int = 0) -> Iterator[tuple[Float64s, Sequence[
 
 
 def checked(vectors: NDArray[Any], dim: int) -> Float64s:
+    """Return the x-vectors as float64, if they are finite and of size `dim`."""
     if vectors.shape[1] != dim:
         raise InputError(
             f"The back end takes x-vectors of size {dim}, and was given size {vectors.shape[1]}. "

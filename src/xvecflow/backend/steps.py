@@ -1,4 +1,4 @@
-"""Steps that x-vectors go through before they are compared. Each maps rows to rows."""
+"""The transforms that x-vectors go through before they are scored. Each maps rows to rows."""
 
 from dataclasses import dataclass
 
@@ -26,7 +26,7 @@ class Project:
 
 @dataclass(frozen=True, eq=False)
 class NormalizeLength:
-    """Scale each vector to the root of its size."""
+    """Scale each vector to the length sqrt(dim), as Kaldi does."""
 
     def apply(self, vectors: Float64s) -> Float64s:
         return scale_to_unit_variance(vectors, np.ones(vectors.shape[1]))
@@ -42,6 +42,6 @@ def apply_steps(steps: tuple[Step, ...], vectors: Float64s) -> Float64s:
 
 
 def scale_to_unit_variance(vectors: Float64s, variances: Float64s) -> Float64s:
-    """Give each row the length that a draw with these variances has on average. Zero stays."""
+    """Scale each non-zero row so that the mean of its squares over `variances` is 1."""
     lengths = np.sqrt(np.vecdot(vectors**2, 1 / variances) / vectors.shape[1])
     return vectors / np.where(lengths > 0, lengths, 1)[:, None]

@@ -30,6 +30,8 @@ class Xvectors(NamedTuple):
 
 
 class XvectorSet:
+    """The x-vectors of one layer for a dataset, read from the shards that hold them."""
+
     def __init__(self, shards: Sequence[Path], dataset: Selection, layer: str) -> None:
         opened = [XvectorShard(path) for path in shards]
         masks = selected_rows(dataset, opened)
@@ -71,6 +73,8 @@ class XvectorSet:
 
 
 class Averages(NamedTuple):
+    """For each name on one side of a list: its mean x-vector, utterance count and duration."""
+
     vectors: NDArray[np.float32]
     counts: Counts
     seconds: Float64s
@@ -87,6 +91,7 @@ class SideRows(NamedTuple):
 
 
 def average_side(side: Side, xvectors: Xvectors) -> Averages:
+    """Average the x-vectors of each enrollment, or each test, of a trial list."""
     return _averages(xvectors, *_members(side, xvectors))
 
 

@@ -1,10 +1,33 @@
 """Settings of back ends, calibration and fusion."""
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from xvecflow.config.base import Names, Settings
+
+
+class Kind(NamedTuple):
+    """What the config needs to know about a kind of back end."""
+
+    scorer: str
+    """A file of `xvecflow.backend`, and the subclass of `Scorer` in it."""
+    lda_dim: int = 0
+    """The default of the setting."""
+    needs_speakers: bool = False
+    """Whether the scorer is trained on speaker labels."""
+
+
+# The registry of back ends. Stored back ends refer to these names, so they never change.
+KINDS = {
+    "plda": Kind("plda:Plda", lda_dim=200, needs_speakers=True),
+    "cosine": Kind("cosine:Cosine"),
+}
+
+if TYPE_CHECKING:
+    KindName = str
+else:
+    KindName = Literal[*KINDS]
 
 _NEEDS = {"whiten_shrinkage": "whiten", "adapt_method": "adapt"}
 
@@ -18,7 +41,7 @@ def _name_or_flag(value: object) -> object:
 class BackendSettings(Settings):
     """A way to score pairs of x-vectors."""
 
-    kind: Literal["plda", "cosine"]
+    kind: KindName
     """`plda`: centring, LDA, length normalisation and PLDA. `cosine`: centring and cosine."""
     data: Names = ()
     """Datasets to train on. By default the model's."""
@@ -68,7 +91,9 @@ class BackendSettings(Settings):
         if self.copies_per_utterance and self.copies == "none":
             raise ValueError("'copies_per_utterance' needs 'copies: corrupted' or 'copies: all'")
         if self.adapt_method == "plda" and self.kind != "plda":
-            raise ValueError("a cosine back end has no PLDA to adapt; use 'adapt_method: coral'")
+            raise ValueError(
+                f"a {self.kind} back end has no PLDA to adapt; use 'adapt_method: coral'"
+            )
         if 0 < self.cohort_top < 5:
             raise ValueError(
                 "'cohort_top' is too few for a standard deviation; give 5 or more, or 0 for all"
@@ -80,12 +105,12 @@ class BackendSettings(Settings):
         """`lda_dim`, or the default of this kind."""
         if self.lda_dim is not None:
             return self.lda_dim
-        return 200 if self.kind == "plda" else 0
+        return KINDS[self.kind].lda_dim
 
     @property
     def needs_speakers(self) -> bool:
         """Whether `data` must be labelled."""
-        return self.kind == "plda" or self.lda_size > 0 or self.whiten
+        return KINDS[self.kind].needs_speakers or self.lda_size > 0 or self.whiten
 
     @property
     def other_datasets(self) -> dict[str, str]:

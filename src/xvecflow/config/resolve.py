@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, get_args
 
-from xvecflow.config.backends import BackendSettings
+from xvecflow.config.backends import KINDS, BackendSettings
 from xvecflow.config.corpora import expand_corpora
 from xvecflow.config.datasets import Part, TrialSettings
 from xvecflow.config.presets import Preset, choose_preset
@@ -107,12 +107,12 @@ def _model_over(preset: Preset, values: dict[str, Any], model: Any) -> Any:
 
 
 def _name_kinds(backends: Any) -> Any:
-    """Let a back end called `plda` or `cosine` omit its `kind`."""
+    """Let a back end that is named after a kind, such as `plda`, omit `kind`."""
     if not isinstance(backends, dict):
         return backends
     return {
         name: {"kind": name} | (backend or {})
-        if name in ("plda", "cosine") and isinstance(backend, dict | None)
+        if name in KINDS and isinstance(backend, dict | None)
         else backend
         for name, backend in backends.items()
     }

@@ -94,6 +94,11 @@ def _check(system: Path, described: ImportDescription) -> None:
             f"{system}: its network is a torch module, and only an xconfig can be written for "
             "Kaldi. Export to ONNX."
         )
+    if described.backend_kind not in (None, "plda", "cosine"):
+        raise InputError(
+            f"{system}: Kaldi has no {described.backend_kind} back end. "
+            "To export the network alone, name its folder of results/models."
+        )
     if described.features.sample_scale != FeatureSettings().sample_scale:
         raise InputError(f"{system}: Kaldi has nothing like its sample_scale. Export to ONNX.")
     if not described.features.is_kaldi:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
-from xvecflow.backend.plda import Plda
+from xvecflow.backend.scorer import kind_of
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.model_card import ModelCard
 from xvecflow.errors import InputError
@@ -48,10 +48,8 @@ class ImportDescription:
     """What the user said of the front end, for a file that says nothing itself."""
 
     @property
-    def backend_kind(self) -> Literal["plda", "cosine"] | None:
-        if self.backend is None:
-            return None
-        return "plda" if isinstance(self.backend.scorer, Plda) else "cosine"
+    def backend_kind(self) -> str | None:
+        return kind_of(self.backend.scorer) if self.backend else None
 
     @cached_property
     def model_key(self) -> str:

@@ -81,7 +81,7 @@ def read_kaldi_backend(files: Mapping[str, Path], dim: int) -> Backend:
 
 
 def write_kaldi_backend(folder: Path, backend: Backend) -> list[str]:
-    """Write all but the cohort, and return the files' names."""
+    """Write a PLDA or cosine back end without its cohort, and return the files' names."""
     steps, mean, scorer = backend.steps, np.zeros(backend.dim), backend.scorer
     if steps and isinstance(steps[0], Subtract):
         mean, steps = steps[0].mean, steps[1:]
@@ -97,7 +97,7 @@ def write_kaldi_backend(folder: Path, backend: Backend) -> list[str]:
     arrays = {MEAN: mean, **dict(zip((WHITEN, TRANSFORM)[-len(matrices) :], matrices, strict=True))}
     for name, array in arrays.items():
         kaldi_io.write_array(folder / name, array)
-    if isinstance(scorer, Cosine):
+    if not isinstance(scorer, Plda):
         return list(arrays)
     kaldi_io.write_plda(folder / PLDA, scorer.mean, scorer.transform, scorer.psi)
     return [*arrays, PLDA]
