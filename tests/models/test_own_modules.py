@@ -29,7 +29,9 @@ SAMPLES = FeatureSettings(kind="waveform", vad=VadSettings(enabled=False))
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # In this process, which has torch already. The workflow's tests use the real one.
-    monkeypatch.setattr(definitions, "call_apart", lambda _, __, **given: probe_into(**given))
+    monkeypatch.setattr(
+        definitions, "call_in_subprocess", lambda _, __, **given: probe_into(**given)
+    )
 
 
 def describe(code=EXAMPLE, network="my_net.py:MyNet", waveform=False, **args):

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 def calls(monkeypatch):
     made, convolution = [], torch.mkldnn_convolution
     monkeypatch.setattr(products, "_PREFER_ONEDNN", True)
-    monkeypatch.setattr(products, "_LEAST_WORK", 1)
+    monkeypatch.setattr(products, "_MIN_WORK", 1)
     monkeypatch.setattr(torch, "mkldnn_convolution", lambda *a: made.append(1) or convolution(*a))
     return made
 

@@ -57,7 +57,7 @@ def test_parameters_and_work_are_what_torch_counts(name, monkeypatch):
     if name == "tdnn-lstm":
         # A meta LSTM is unrolled in Python, frame by frame.
         network = Network(graph).eval()
-        monkeypatch.setattr(Splice, "pays_for", lambda *_: False)
+        monkeypatch.setattr(Splice, "is_worthwhile", lambda *_: False)
     # The counter cannot see into oneDNN's LSTM.
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     with FlopCounterMode(display=False) as counter:

@@ -103,8 +103,8 @@ def adapt_to_domain(
     if not _is_scarce(in_domain):
         return result
     note = (
-        f"{in_domain.utterances} adaptation x-vectors are few for {in_domain.dim} dimensions, so their "
-        "covariance is drawn towards that of the training data."
+        f"{in_domain.utterances} adaptation x-vectors are few for {in_domain.dim} dimensions, "
+        "so their covariance is drawn towards that of the training data."
     )
     return result._replace(notes=(*result.notes, note))
 

@@ -1,1 +1,1 @@
-"""Our models in other programs' formats: ONNX and Kaldi's."""
+"""Exporting a model or system to ONNX or to Kaldi."""

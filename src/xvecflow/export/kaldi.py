@@ -180,7 +180,10 @@ def _scoring(files: Sequence[str]) -> list[str]:
 
 
 def write_network(path: Path, graph: Graph, weights: Mapping[str, Weights]) -> None:
-    """`weights` holds each node's, by its name."""
+    """Write an nnet3 model with the nodes that Kaldi's scripts would make of the xconfig.
+
+    `weights` is keyed by node name.
+    """
     wiring = [f"input-node name=input dim={graph.input.dim}"]
     components: dict[str, tuple[str, Fields]] = {}
 

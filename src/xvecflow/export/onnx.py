@@ -1,4 +1,4 @@
-"""A network as an ONNX file that is checked before it is written."""
+"""Exporting a network to an ONNX file, which is checked against the extractor first."""
 
 import json
 import logging
@@ -90,7 +90,7 @@ def export_onnx(
 
 
 def _errors(content: bytes, extractor: Extractor, features: FeatureSettings) -> dict[int, float]:
-    """For padded input, whole input of odd and even length, and input that is cut into chunks."""
+    """Return the relative error by length, for padded, odd, even and chunked input."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.models.embedder import Embedder
-from xvecflow.models.modules.embedder import blaming
+from xvecflow.models.modules.embedder import reporting_errors
 
 _OPSET = 18
 # The oldest that has this opset, so that older runtimes can load the file.
@@ -111,7 +111,7 @@ def _trace(
     fix = "torch.onnx.export must be able to follow it for any batch size and length."
     with (
         _without_warnings(),
-        blaming(network.spec.origin, network.code, "cannot be exported to ONNX", fix),
+        reporting_errors(network.spec.origin, network.code, "cannot be exported to ONNX", fix),
     ):
         program = torch.onnx.export(
             _OneLayer(network, layer).eval(),

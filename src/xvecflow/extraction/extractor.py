@@ -17,8 +17,8 @@ from xvecflow.models.embedder import Embedder, Indexes, PooledPieces
 CPU_BATCH_FRAMES = 2_048
 GPU_BATCH_FRAMES = 65_536
 WINDOW_BATCHES = 16
-# The shortest chunk of a batch against its longest, which bounds the work spent on padding.
-SIMILAR = 0.9
+# A batch's shortest chunk is at least this share of its longest, which limits the padding.
+MIN_LENGTH_RATIO = 0.9
 
 Embed = Callable[[Sequence[Indexes]], dict[str, Float32s]]
 
@@ -71,16 +71,17 @@ class Extractor:
                 totals = {}
 
     def _embedded(self, utterances: Iterable[Float32s]) -> Iterator[_Embedded]:
-        """A GPU works on one window while the next is read."""
-        under_way: Iterator[_Embedded] = iter(())
+        """Yield each chunk with its x-vectors. A GPU works on one window while the next is read."""
+        pending: Iterator[_Embedded] = iter(())
         for window in self._windows(utterances):
-            yield from under_way
-            under_way = self._embed(window)
+            yield from pending
+            pending = self._embed(window)
             if self.device.type == "cpu":
-                yield from under_way
-        yield from under_way
+                yield from pending
+        yield from pending
 
     def _windows(self, utterances: Iterable[Float32s]) -> Iterator[list[_Chunk]]:
+        """Group chunks into windows, within which they are sorted by length and batched."""
         window: list[_Chunk] = []
         frames = 0
         for utterance in utterances:
@@ -108,7 +109,7 @@ class Extractor:
             yield _Chunk(frames, share, ends_utterance=start + self.max_chunk >= length)
 
     def _embed(self, window: Sequence[_Chunk]) -> Iterator[_Embedded]:
-        """Start the work at once, and wait for it only when a result is asked for."""
+        """Launch the computation now, and synchronise only when the first result is read."""
         order = sorted(range(len(window)), key=lambda index: -len(window[index].frames))
         with evaluating(self.network, self.device):
             outputs = [self._run(batch) for batch in self._batches(window[i].frames for i in order)]
@@ -126,7 +127,9 @@ class Extractor:
         batch: list[Float32s] = []
         for frames in longest_first:
             longest = len(batch[0]) if batch else 0
-            if (len(batch) + 1) * longest > self.batch_frames or len(frames) < SIMILAR * longest:
+            if (len(batch) + 1) * longest > self.batch_frames or len(
+                frames
+            ) < MIN_LENGTH_RATIO * longest:
                 yield batch
                 batch = []
             batch.append(frames)
@@ -134,7 +137,7 @@ class Extractor:
 
     def _run(self, longest_first: Sequence[Float32s]) -> list[torch.Tensor]:
         counts = [len(frames) for frames in longest_first]
-        # A copy from pageable memory would wait for the batch before.
+        # A copy from pageable memory would wait for the previous batch.
         shape, pinned = (len(counts), *longest_first[0].shape), self.device.type == "cuda"
         batch = torch.empty(shape, dtype=torch.float32, pin_memory=pinned)
         for row, frames in zip(batch.numpy(), longest_first, strict=True):
@@ -147,7 +150,7 @@ class Extractor:
 
 @contextmanager
 def evaluating(network: Embedder, device: torch.device) -> Iterator[None]:
-    """Evaluation mode and true float32, leaving a trainer's settings as they were."""
+    """Run the network in evaluation mode and full float32, then restore training's settings."""
     backends: Any = torch.backends
     kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     kernels += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
@@ -169,7 +172,10 @@ def evaluating(network: Embedder, device: torch.device) -> Iterator[None]:
 
 
 class Int8Extractor(Extractor):
-    """A layer's input is scaled by its own range, so each chunk runs alone."""
+    """Extracts on a CPU, with the frame-level matrix products in 8-bit integers.
+
+    A layer's input is quantised by its own range, so each chunk runs alone.
+    """
 
     def __init__(
         self, network: Embedder, layers: Sequence[str], min_chunk: int = 25, max_chunk: int = 10000
@@ -183,9 +189,10 @@ class Int8Extractor(Extractor):
 
 
 class PieceExtractor:
-    """Runs the frame layers once for all groups where the network allows it, and else for each.
+    """Extracts x-vectors for many overlapping groups of the pieces of one recording.
 
-    `mean_frames` is as for `Embedder.pool_pieces`.
+    Where the network allows it, the frame-level layers run only once for all groups. `mean_frames`
+    is as for `Embedder.pool_pieces`.
     """
 
     def __init__(self, extractor: Extractor, mean_frames: int, share: bool = True) -> None:
@@ -193,8 +200,10 @@ class PieceExtractor:
         self.shares = share and extractor.network.spec.shares_frames(extractor.layers)
 
     def prepare(self, frames: Float32s, cuts: Indexes) -> Embed:
-        """Piece n runs from cut n to the next. The result turns groups of pieces into x-vectors,
-        a row each for every layer."""
+        """Return a function from groups of pieces to each layer's [groups, size] x-vectors.
+
+        Piece n holds the frames from `cuts[n]` to `cuts[n + 1]`.
+        """
         extractor = self._extractor
         if not self.shares or len(frames) < extractor.min_chunk:
             return partial(self._alone, frames, cuts)

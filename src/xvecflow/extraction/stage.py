@@ -66,7 +66,7 @@ def extract_xvectors(
 
 
 def choose_copies(shard: Shard, choice: CopyChoice, clean: Sequence[Path]) -> dict[int, str]:
-    """Return the entries to extract, each with its speaker, in order.
+    """Choose the augmented copies that a back end is trained on: each entry with its speaker.
 
     `clean` names the clean shards of `choice.within`, which decide what is in it.
     """
@@ -79,7 +79,7 @@ def choose_copies(shard: Shard, choice: CopyChoice, clean: Sequence[Path]) -> di
     chosen = {}
     for (utterance, speed), entries in groups.items():
         if choice.per_utterance:
-            # Drawn by name, so that sharding changes nothing.
+            # Ordered by a hash of the names, so that the choice does not depend on the shards.
             entries.sort(key=lambda entry: digest(utterance, speed, corruptions[entry]))
         for entry in entries[: choice.per_utterance]:
             chosen[entry] = speakers[entry] if speed == 1 else f"sp{speed:g}-{speakers[entry]}"

@@ -1,1 +1,1 @@
-"""Error rates of verification scores, and their uncertainty."""
+"""Metrics of speaker verification and diarization, and their confidence intervals."""

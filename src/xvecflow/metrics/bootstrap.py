@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from xvecflow.metrics.detection import P_TARGET, Ranking, Rates, crossing, lowest_cost, rank_trials
 
-# Of target trials and of non-target trials each. With fewer, a 95% interval means little.
+# The target and the non-target trials each need this many speakers for a meaningful interval.
 FEWEST_SPEAKERS = 5
 
 _TRIALS_PER_BLOCK = 32768
@@ -50,8 +50,8 @@ def speaker_intervals(
         if rates is not None:
             eers.append(crossing(*rates))
             costs.append(lowest_cost(*rates, P_TARGET))
-    # A minimum over thresholds flatters the list it was taken on, and a resample more so. The
-    # interval therefore reaches at least as far above the list's own cost as below it.
+    # A minimum over thresholds is biased low, and more so on a resample. The interval therefore
+    # reaches at least as far above the list's own cost as below it.
     low, high = _central_95(costs)
     mirrored = 2 * lowest_cost(*ranking.error_rates(), P_TARGET) - low
     return Intervals(_central_95(eers), (low, min(max(high, mirrored), 1.0)))

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from xvecflow.formats.rttm import Span, Turn
 
-# Whose DER: that of pyannote.metrics, or that of NIST's md-eval.pl, version 22.
+# Which tool's DER to reproduce: pyannote.metrics, or NIST's md-eval.pl, version 22.
 Definition = Literal["pyannote", "md-eval"]
 
 
 class Errors(NamedTuple):
-    """In seconds. Where two people speak at once, both count."""
+    """The parts of the DER, in seconds. Where two people speak at once, both count."""
 
     speech: float = 0.0
     missed: float = 0.0
@@ -30,11 +30,11 @@ class Errors(NamedTuple):
 
 
 class JaccardErrors(NamedTuple):
-    """Every speaker of the reference weighs the same, however long they talk."""
+    """The parts of the JER, in which every reference speaker has the same weight."""
 
     speakers: int = 0
     summed: float = 0.0
-    """Each speaker's error is from 0 to 1."""
+    """The sum of the speakers' errors, each from 0 to 1."""
 
     @property
     def rate(self) -> float | None:
@@ -44,7 +44,7 @@ class JaccardErrors(NamedTuple):
 class Comparison(NamedTuple):
     errors: Errors
     names: dict[str, str]
-    """The reference's name for each of our speakers who was matched to one."""
+    """The reference speaker for each hypothesis speaker that was matched to one."""
 
 
 def total_errors(errors: Iterable[Errors]) -> Errors:
@@ -63,10 +63,10 @@ def compare(
     overlap: bool = True,
     definition: Definition = "pyannote",
 ) -> Comparison:
-    """Match speakers one to one so that most time agrees, and count the errors within `scored`.
+    """Return the DER's parts within `scored`, under the best one-to-one mapping of speakers.
 
     `collar` seconds on each side of every reference boundary are left out; pyannote.metrics
-    calls twice this the collar. Without `overlap`, so is all where the reference has several.
+    calls twice this the collar. Without `overlap`, overlapping speech is left out too.
     """
     is_md_eval = definition == "md-eval"
     if not is_md_eval:
@@ -78,25 +78,25 @@ def compare(
         scored = [(min(turn.start for turn in reference), max(turn.end for turn in reference))]
     collars = [(time - collar, time + collar) for turn in reference for time in turn[:2]]
     times = _boundaries([*reference, *found], [*collars, *(scored or ())])
-    theirs, ours = _activity(times, reference), _activity(times, found)
-    wanted, given = theirs.active.sum(axis=0), ours.active.sum(axis=0)
+    ref, hyp = _activity(times, reference), _activity(times, found)
+    ref_count, hyp_count = ref.active.sum(axis=0), hyp.active.sum(axis=0)
     # To md-eval, two turns at once are overlap even if one person speaks both.
-    at_once = _depth(times, [turn[:2] for turn in reference]) if is_md_eval else wanted
+    at_once = _depth(times, [turn[:2] for turn in reference]) if is_md_eval else ref_count
     evaluated = _seconds_within(times, scored)
     seconds = evaluated * (_depth(times, collars) == 0) * (overlap | (at_once < 2))
 
-    agreement = _shared_seconds(theirs, ours, seconds)
+    agreement = _shared_seconds(ref, hyp, seconds)
     # md-eval matches speakers before it removes collars and overlap.
-    matched_by = _shared_seconds(theirs, ours, evaluated) if is_md_eval else agreement
+    matched_by = _shared_seconds(ref, hyp, evaluated) if is_md_eval else agreement
     pairs = _best_pairs(matched_by)
-    paired = seconds @ np.minimum(wanted, given)
+    paired = seconds @ np.minimum(ref_count, hyp_count)
     errors = Errors(
-        speech=float(seconds @ wanted),
-        missed=float(seconds @ np.maximum(wanted - given, 0)),
-        false_alarm=float(seconds @ np.maximum(given - wanted, 0)),
+        speech=float(seconds @ ref_count),
+        missed=float(seconds @ np.maximum(ref_count - hyp_count, 0)),
+        false_alarm=float(seconds @ np.maximum(hyp_count - ref_count, 0)),
         confusion=max(0.0, float(paired - sum(agreement[pair] for pair in pairs))),
     )
-    return Comparison(errors, {ours.names[column]: theirs.names[row] for row, column in pairs})
+    return Comparison(errors, {hyp.names[column]: ref.names[row] for row, column in pairs})
 
 
 def jaccard_errors(
@@ -104,14 +104,14 @@ def jaccard_errors(
 ) -> JaccardErrors:
     """As DIHARD's dscore: no collar, overlap scored, and the matching with the lowest JER."""
     times = _boundaries([*reference, *found], scored or ())
-    theirs, ours = _activity(times, reference), _activity(times, found)
+    ref, hyp = _activity(times, reference), _activity(times, found)
     seconds = _seconds_within(times, scored)
-    their_seconds, our_seconds = (
-        np.array([seconds[row].sum() for row in side.active]) for side in (theirs, ours)
+    ref_seconds, hyp_seconds = (
+        np.array([seconds[row].sum() for row in side.active]) for side in (ref, hyp)
     )
-    heard = their_seconds > 0
-    shared = _shared_seconds(theirs, ours, seconds)[heard]
-    indices = shared / (their_seconds[heard, None] + our_seconds - shared)
+    speaks = ref_seconds > 0
+    shared = _shared_seconds(ref, hyp, seconds)[speaks]
+    indices = shared / (ref_seconds[speaks, None] + hyp_seconds - shared)
     right = sum(indices[pair] for pair in _best_pairs(indices))
     return JaccardErrors(len(indices), max(0.0, float(len(indices) - right)))
 
@@ -123,7 +123,7 @@ class _Activity(NamedTuple):
 
 
 def _boundaries(turns: Iterable[Turn], spans: Iterable[Span]) -> NDArray[np.float64]:
-    """Between neighbouring ones, nothing changes."""
+    """Return every time at which a turn or span starts or ends, in order."""
     return np.unique(np.array([*(turn[:2] for turn in turns), *spans, (0.0, 0.0)]))
 
 
@@ -138,7 +138,7 @@ def _activity(times: NDArray[np.float64], turns: Iterable[Turn]) -> _Activity:
 
 
 def _depth(times: NDArray[np.float64], spans: Sequence[Span]) -> NDArray[np.intp]:
-    """How many of the spans cover each stretch."""
+    """Count the spans that cover each interval between neighbouring `times`."""
     starts, ends = np.searchsorted(times, np.reshape(spans, (-1, 2))).T
     opened = np.bincount(starts, minlength=len(times)) - np.bincount(ends, minlength=len(times))
     return np.cumsum(opened)[:-1]
@@ -151,16 +151,16 @@ def _seconds_within(
 
 
 def _shared_seconds(
-    theirs: _Activity, ours: _Activity, seconds: NDArray[np.float64]
+    ref: _Activity, hyp: _Activity, seconds: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    shared = np.zeros((len(theirs.names), len(ours.names)))
-    for column, active in enumerate(ours.active):
-        shared[:, column] = theirs.active[:, active] @ seconds[active]
+    shared = np.zeros((len(ref.names), len(hyp.names)))
+    for column, active in enumerate(hyp.active):
+        shared[:, column] = ref.active[:, active] @ seconds[active]
     return shared
 
 
 def _best_pairs(gains: NDArray[np.float64]) -> list[tuple[int, int]]:
-    """Rows and columns, one to one, with the highest sum. A pair that gains nothing is left out."""
+    """Match rows to columns one to one for the highest sum, leaving out pairs that gain nothing."""
     # Imported here: it takes most of a second, and audio with no reference is not scored.
     from scipy.optimize import linear_sum_assignment
 

@@ -21,7 +21,10 @@ Labels = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Ranking:
-    """Thresholds fall from above every score to the lowest, and accept tied trials together."""
+    """Trials sorted by score, and how many of each kind every threshold accepts.
+
+    Thresholds fall from above every score to the lowest, and accept tied trials together.
+    """
 
     targets: NDArray[np.intp]
     """Positions of the target trials in the list, best score first."""
@@ -77,7 +80,7 @@ def equal_error_rate(scores: ArrayLike, labels: ArrayLike) -> float:
 
 
 def min_dcf(scores: ArrayLike, labels: ArrayLike, p_target: float = P_TARGET) -> float:
-    """Return the lowest detection cost, as a share of the cost of the best fixed answer."""
+    """Return minDCF, normalised by the cost of always accepting or always rejecting."""
     return lowest_cost(*rank_trials(scores, labels).error_rates(), p_target)
 
 
@@ -109,7 +112,7 @@ def det_points(scores: ArrayLike, labels: ArrayLike, most: int = 400) -> tuple[R
 
 
 def crossing(false_alarm: Rates, miss: Rates) -> float:
-    """Return the equal error rate of a curve that starts by rejecting everything."""
+    """Return the EER of a curve of error rates that starts by rejecting everything."""
     gap = miss - false_alarm
     if gap[-1] > 0:
         # So many trials are unscored that no threshold brings the misses down far enough.
@@ -120,6 +123,7 @@ def crossing(false_alarm: Rates, miss: Rates) -> float:
 
 
 def lowest_cost(false_alarm: Rates, miss: Rates, p_target: float) -> float:
+    """Return the lowest normalised detection cost among the given operating points."""
     if not 0 < p_target < 1:
         raise ValueError("p_target must lie between 0 and 1.")
     cost = p_target * miss + (1 - p_target) * false_alarm
@@ -127,25 +131,25 @@ def lowest_cost(false_alarm: Rates, miss: Rates, p_target: float) -> float:
 
 
 def bayes_threshold(p_target: float) -> float:
-    """Return the log-likelihood ratio above which a match is the likelier answer."""
+    """Return the log-likelihood ratio above which a target is more probable than a non-target."""
     return float(np.log((1 - p_target) / p_target))
 
 
 def actual_dcf(llrs: Llrs, labels: Labels, p_target: float = P_TARGET) -> float:
-    """Return the detection cost at the threshold that the prior dictates, scaled as minDCF is."""
+    """Return the normalised detection cost at the Bayes threshold."""
     accepted = llrs > bayes_threshold(p_target)
     false_alarm, hit = (accepted[kind].mean(keepdims=True) for kind in (~labels, labels))
     return lowest_cost(false_alarm, 1 - hit, p_target)
 
 
 def cllr(llrs: Llrs, labels: Labels) -> float:
-    """Return the cross entropy at even odds, in bits. Always answering 0 costs 1."""
+    """Return Cllr: the cross entropy at a prior of 0.5, in bits. Always answering 0 costs 1."""
     nats = np.logaddexp(0, -llrs[labels]).mean() + np.logaddexp(0, llrs[~labels]).mean()
     return float(nats / (2 * np.log(2)))
 
 
 def min_cllr(scores: Llrs, labels: Labels) -> float:
-    """Return the Cllr after the best mapping that keeps the scores' order."""
+    """Return Cllr after the best monotonic calibration."""
     false_alarm, miss = rank_trials(scores, labels).corners().error_rates()
     # Pool adjacent violators: from the best score down, the share of targets must fall.
     pools: list[tuple[float, float]] = []

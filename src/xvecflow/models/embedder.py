@@ -18,27 +18,27 @@ Indexes = NDArray[np.int64]
 
 
 # oneDNN's cache, and that of ideep, through which torch calls it.
-_CAPACITIES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
+_KERNEL_CACHE_SIZES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
 
 
 class PooledPieces(Protocol):
-    """A recording whose frame layers have been run, kept as sums over its pieces."""
+    """The sums of a recording's frame-level outputs over each of its pieces."""
 
     def has_frames(self, group: Indexes) -> bool:
-        """A short group at the recording's edge may lie wholly in the network's context."""
+        """Return False for a group so near the recording's edge that it has no output frame."""
 
     def embed(self, groups: Sequence[Indexes]) -> list[Tensor]:
-        """Return [groups, size] for each layer."""
+        """Return [groups, size] x-vectors for each layer."""
 
 
 class Embedder(nn.Module, ABC):
-    """A network up to its classifier, whose weights are in `classifier` for a loss to use."""
+    """A network that computes embeddings. The loss applies its output layer, `classifier`."""
 
     classifier: nn.Linear
     code: Path | None = None
     """The folder of the user's Python files that define the network, if there are any."""
     replayable = False
-    """Whether a step is known to run the same kernels each time, as a CUDA graph needs."""
+    """Whether every training step runs the same kernels, so that a CUDA graph can replay it."""
 
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
@@ -57,14 +57,14 @@ class Embedder(nn.Module, ABC):
 
     @abstractmethod
     def modules_of(self, part: str) -> list[nn.Module]:
-        """Return what holds the weights of one of the spec's `parts`."""
+        """Return the modules that hold the weights of one of the spec's `parts`."""
 
     def embed_for_export(self, inputs: Tensor, layer: str) -> Tensor:
         """Return one layer's x-vectors for a batch with no padding. ONNX export traces this."""
         return self.forward(inputs, None, [layer])[0]
 
     def freeze(self, parts: Sequence[str], batch_norms: bool = False) -> None:
-        """Keep these layers as they are in training, and perhaps all batch-norm statistics."""
+        """Stop training these layers. With `batch_norms`, also freeze all batch-norm statistics."""
         for module in (each for part in parts for each in self.modules_of(part)):
             self.frozen.update(module.requires_grad_(False).modules())
         if batch_norms:
@@ -78,10 +78,10 @@ class Embedder(nn.Module, ABC):
         return self
 
     def constrain(self) -> None:
-        """Move the weights towards their constraints, if any. Training calls it now and then."""
+        """Move the weights towards their constraints, if any. Training calls it every few steps."""
 
     def folded(self) -> AbstractContextManager[None]:
-        """Evaluate faster on a CPU, for as long as no weight changes and no gradient is needed."""
+        """Return a context for faster inference on a CPU, in which the weights must not change."""
         return nullcontext()
 
     def in_int8(self, layers: Sequence[str]) -> Callable[[Float32s], list[Tensor]]:
@@ -107,10 +107,10 @@ class Embedder(nn.Module, ABC):
 
 
 def limit_kernel_caches() -> None:
-    """Call before the process's first such kernel runs, which is when the limits are read.
+    """Limit oneDNN's kernel caches. The limits are read when the first kernel runs.
 
-    Each cache keeps 1,024 kernels, compiled for one input length each. Strewn among the
-    activations, they fragment the heap: a ResNet grows by 3 MB with every new length.
+    By default each cache keeps 1,024 kernels, each compiled for one input length. They fragment the
+    heap, so that a ResNet grows by 3 MB with every new length.
     """
-    for name in _CAPACITIES:
+    for name in _KERNEL_CACHE_SIZES:
         os.environ.setdefault(name, "32")

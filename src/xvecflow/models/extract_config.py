@@ -7,7 +7,7 @@ from xvecflow.models.spec import NetworkSpec
 from xvecflow.models.xconfig.lines import read_lines, shorten
 
 LAYER_NAME = re.compile(r"\w[\w.-]*")
-"""Wider than Kaldi's names, as a submodule's may begin with a digit."""
+"""Allows more than Kaldi does, since a submodule's name may begin with a digit."""
 
 _LONGEST_NAME = 200
 _EXAMPLE = "output-node name=output input=tdnn6.affine"

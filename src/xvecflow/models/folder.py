@@ -1,4 +1,4 @@
-"""The network in a model's folder, read without torch."""
+"""Reading and copying model folders, without torch."""
 
 import os
 from pathlib import Path
@@ -25,7 +25,7 @@ from xvecflow.models.xconfig.spec import XconfigSpec
 
 
 def model_files(folder: Path) -> list[str]:
-    """Return the names of the files that a whole model of this folder's kind has."""
+    """Return the names of the files that a complete model of this folder's kind has."""
     network = [XCONFIG]
     if os.path.lexists(folder / MODULE):
         network = [MODULE, *(f"{CODE}/{name}" for name in python_files(folder / CODE))]
@@ -33,7 +33,7 @@ def model_files(folder: Path) -> list[str]:
 
 
 def copy_model(source: Path, folder: Path) -> None:
-    """Leave nothing in `folder` of a network of another kind that was there before."""
+    """Copy a model into `folder`, and remove any network of another kind that was there."""
     for name in (XCONFIG, MODULE, CODE):
         remove(folder / name)
     for name in model_files(source):
@@ -65,6 +65,7 @@ def read_spec(folder: Path) -> NetworkSpec:
 def require_trust(
     folder: Path, spec: NetworkSpec, trusted: bool, consent: str = "pass --trust-code"
 ) -> None:
+    """Refuse a network whose Python code would run without the user's consent."""
     if spec.foreign_code and not trusted:
         raise InputError(
             f"{folder}: its network is Python code ({spec.foreign_code}), which would run with "

@@ -1,4 +1,7 @@
-"""From a config's `network` to a network's description, of whatever kind."""
+"""Resolving the config's `network` (a built-in name, an xconfig or a class) to a `NetworkSpec`.
+
+A built-in network is either a file in `config/networks/`, or listed in `modules.built_in`.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,8 +15,8 @@ from xvecflow.models.modules.spec import ModuleSpec
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.models.xconfig.spec import XconfigSpec
 
-# The text travels as one argument of a command, which Linux limits to 128 KiB.
-_MOST_XCONFIG_BYTES = 100_000
+# The text is passed as one argument of a command, which Linux limits to 128 KiB.
+_MAX_XCONFIG_BYTES = 100_000
 
 
 def built_in_names(shipped: Path) -> list[str]:
@@ -29,7 +32,7 @@ def describe_network(
     shipped: Path,
     cache: Path,
 ) -> NetworkSpec:
-    """`shipped` holds the built-in xconfig files, and `cache` what probes of modules found."""
+    """`shipped` is the folder of built-in xconfigs, and `cache` that of probed torch modules."""
     xconfigs = {path.stem: path for path in shipped.glob("*.xconfig")}
     path = xconfigs.get(network) or Path(network).expanduser().absolute()
     if path.suffix == ".py":
@@ -46,16 +49,16 @@ def describe_network(
         raise InputError(f"'{network}' is an xconfig, which takes no network_args. Remove them.")
     if waveform:
         raise InputError(f"'{network}' is an xconfig, which takes no waveform. Use other features.")
-    text = read_text(path, max_bytes=100 * _MOST_XCONFIG_BYTES)
-    if len(text.encode()) > _MOST_XCONFIG_BYTES:
-        raise InputError(f"{path}: is over {_MOST_XCONFIG_BYTES:,} bytes. Is it an xconfig?")
+    text = read_text(path, max_bytes=100 * _MAX_XCONFIG_BYTES)
+    if len(text.encode()) > _MAX_XCONFIG_BYTES:
+        raise InputError(f"{path}: is over {_MAX_XCONFIG_BYTES:,} bytes. Is it an xconfig?")
     return XconfigSpec.parse(text, network, feature_dim)
 
 
 def spec_from_flags(
     xconfig: str, module: Path | None, origin: str, feature_dim: int, classes: int
 ) -> NetworkSpec:
-    """Return the network whose `training_flags` these are."""
+    """Rebuild a spec in a training job, from the values of its `training_flags`."""
     if module:
         return ModuleSpec.read(module, origin).with_classes(classes)
     return XconfigSpec.parse(xconfig, origin, feature_dim, classes)

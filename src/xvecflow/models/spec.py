@@ -1,4 +1,4 @@
-"""What the plan needs to know of a network, of whatever kind. Needs no torch."""
+"""`NetworkSpec`: the sizes and layers of a network of any kind, known without importing torch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 
 from xvecflow.errors import InputError, did_you_mean
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 class LayerRow(NamedTuple):
@@ -21,9 +21,9 @@ class LayerRow(NamedTuple):
     parameters: int
     pooled: bool
     context: tuple[int, int] | None
-    """The first and last frame of the features that reach a frame, where that is known."""
+    """The offsets of the first and last input frame that an output frame depends on, if known."""
     sees_all: bool
-    """Whether the whole input counts as well, as through a mean or an LSTM."""
+    """Whether it also depends on the whole input, as after a mean or an LSTM."""
     stride: int
     extractable: bool
     chosen: bool
@@ -35,11 +35,11 @@ class NetworkSpec(ABC):
     """The file that describes this kind of network in a model's folder."""
 
     origin: str
-    """What messages call the network."""
+    """The network's name or path, for messages."""
     warnings: tuple[str, ...] = ()
     feature_dim: int
     classes: int
-    """The training speakers, or 0 while they are not known."""
+    """The number of training speakers, or 0 while it is not known."""
     classifier_input: int
     embedding_layers: Mapping[str, int]
     """The layers that can give an x-vector, with their sizes."""
@@ -47,19 +47,19 @@ class NetworkSpec(ABC):
     parts: tuple[str, ...]
     """The layers that hold weights, which can be frozen."""
     parameters: int
-    """With the classifier's, once its size is known."""
+    """The number of weights, including the classifier's once its size is known."""
     multiply_adds: int
     """In a forward pass, for each frame of the features."""
     values_per_frame: int
-    """What the layers hold for each frame of the features, which decides training's memory."""
+    """The activations for each input frame, which decide how much memory training needs."""
     min_frames: int
     """The fewest frames that give an x-vector."""
     max_frames: int | None = None
-    """The most that it takes in at once, if it has a limit."""
+    """The most frames that it can take at once, if it has a limit."""
 
     @abstractmethod
     def canonical(self) -> str:
-        """Only what affects the trained weights, in a form that later releases keep."""
+        """Return the cache key's text: only what affects the weights, stable across releases."""
 
     @abstractmethod
     def with_classes(self, classes: int) -> Self:
@@ -67,11 +67,11 @@ class NetworkSpec(ABC):
 
     @abstractmethod
     def as_initial(self, origin: str, folder: Path) -> Self:
-        """Return the network for a training that starts from this model, once it is in `folder`."""
+        """Return the spec for fine-tuning this model, whose files will be in `folder`."""
 
     @abstractmethod
     def find(self, name: str) -> str | None:
-        """Return the one name by which extract.config knows a layer, or None if there is none."""
+        """Return a layer's name as extract.config writes it, or None if there is no such layer."""
 
     @abstractmethod
     def size_of(self, layer: str) -> int:
@@ -87,15 +87,15 @@ class NetworkSpec(ABC):
 
     @abstractmethod
     def training_flags(self) -> dict[str, object]:
-        """Tell a training job this network, so that later edits to its file cannot reach it."""
+        """Return the arguments that give a training job this network, unaffected by later edits."""
 
     @abstractmethod
-    def _unfit(self, layer: str) -> str:
+    def _why_not_extractable(self, layer: str) -> str:
         """Say why an existing layer gives no x-vector, or nothing if it does."""
 
     @property
     def foreign_code(self) -> str | None:
-        """Where the Python is that building the network would run, unless it is xvecflow's."""
+        """Say where the user's Python code is that building the network would run, if any."""
         return None
 
     @property
@@ -113,8 +113,12 @@ class NetworkSpec(ABC):
             raise InputError(f"{origin}: no layer is named.\n{self._choices()}")
         chosen = [self.default_layer if name == "auto" else name for name in names]
         for name in chosen:
-            if fault := self._unknown(name) if self.find(name) is None else self._unfit(name):
-                raise InputError(f"{origin}: {fault}\n{self._choices()}")
+            if (
+                problem := self._unknown(name)
+                if self.find(name) is None
+                else self._why_not_extractable(name)
+            ):
+                raise InputError(f"{origin}: {problem}\n{self._choices()}")
         return list(dict.fromkeys(chosen))
 
     def choose_parts(self, patterns: Sequence[str], origin: str) -> list[str]:
@@ -143,7 +147,7 @@ class NetworkSpec(ABC):
 
     def _choices(self) -> str:
         sizes = [f"{name} ({size})" for name, size in self.embedding_layers.items()]
-        listed = ["..."] * (len(sizes) > _MOST_LISTED) + sizes[-_MOST_LISTED:]
+        listed = ["..."] * (len(sizes) > _MAX_LISTED) + sizes[-_MAX_LISTED:]
         return (
             f"Use {self.default_layer}, which is what 'auto' chooses, or another layer after the "
             f"pooling.\nValid layers and their sizes: {', '.join(listed)}."

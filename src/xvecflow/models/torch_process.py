@@ -1,4 +1,4 @@
-"""Calling a function that needs torch, from code that must not import it."""
+"""Calling a function that needs torch in a subprocess, from code that must not import torch."""
 
 import json
 import pkgutil
@@ -11,22 +11,22 @@ from typing import Any
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest
 
-_MOST_SECONDS = 600
-_REFUSED = 3
+_TIMEOUT_SECONDS = 600
+_INPUT_ERROR_STATUS = 3
 _MARK = "\0"
 
 
 @cache
 def library_stamp() -> str:
-    """Part of the key of a cached answer, which another version of this package might not give."""
+    """Return a hash of this package's files, so that cached results are renewed on an upgrade."""
     files = sorted(Path(__file__).parent.rglob("*.py"))
     return digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
 
 
-def call_apart(function: str, subject: str, **arguments: Any) -> None:
-    """Call `module:function` in a process of its own, with arguments that JSON can hold.
+def call_in_subprocess(function: str, subject: str, **arguments: Any) -> None:
+    """Call `module:function` in a subprocess, with arguments that are serialisable as JSON.
 
-    Its InputError is raised here. `subject` is what other failures are blamed on.
+    Its InputError is raised here. The messages of other failures start with `subject`.
     """
     command = [sys.executable, "-P", "-m", __name__, function]
     try:
@@ -35,15 +35,15 @@ def call_apart(function: str, subject: str, **arguments: Any) -> None:
             input=json.dumps(arguments),
             capture_output=True,
             errors="replace",
-            timeout=_MOST_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             check=False,
         )
     except subprocess.TimeoutExpired as error:
         raise InputError(
-            f"{subject}: was still being tried out after {_MOST_SECONDS // 60} minutes. "
+            f"{subject}: was still being tried out after {_TIMEOUT_SECONDS // 60} minutes. "
             "Look for work that is done on import, or for an endless loop."
         ) from error
-    if done.returncode == _REFUSED and _MARK in done.stderr:
+    if done.returncode == _INPUT_ERROR_STATUS and _MARK in done.stderr:
         raise InputError(done.stderr.split(_MARK)[-2])
     if done.returncode:
         last = done.stderr.strip().rpartition("\n")[2] or "perhaps it ran out of memory"
@@ -55,4 +55,4 @@ if __name__ == "__main__":
         pkgutil.resolve_name(sys.argv[1])(**json.load(sys.stdin))
     except InputError as refusal:
         print(f"{_MARK}{refusal}{_MARK}", file=sys.stderr)
-        sys.exit(_REFUSED)
+        sys.exit(_INPUT_ERROR_STATUS)

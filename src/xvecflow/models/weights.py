@@ -21,7 +21,7 @@ WEIGHTS_FORMAT = Format("weights", 1)
 
 
 def build_network(spec: NetworkSpec) -> Embedder:
-    """Return it with random weights. Any code of the user's is run: see `require_trust`."""
+    """Build a network with random weights. This runs any user's code: see `require_trust`."""
     if isinstance(spec, ModuleSpec):
         return ModuleEmbedder(spec)
     assert isinstance(spec, XconfigSpec)
@@ -41,7 +41,10 @@ def save_weights(folder: Path, network: Embedder) -> None:
 
 
 def load_network(folder: Path, trust_code: bool = False) -> Embedder:
-    """Jobs trust the folders under results/: the plan has refused whatever may not be run."""
+    """Load a model folder's network, in evaluation mode.
+
+    Jobs pass `trust_code` for folders under results/, since the plan has checked those.
+    """
     spec = read_spec(folder)
     require_trust(folder, spec, trust_code)
     network = build_network(spec)

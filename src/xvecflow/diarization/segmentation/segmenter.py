@@ -30,6 +30,7 @@ from xvecflow.diarization.segmentation.source import (
 from xvecflow.errors import InputError
 from xvecflow.formats.versioned import read_stored
 from xvecflow.models.modules.onnx_network import open_session
+from xvecflow.models.pretrained.source import refuse_lfs_pointer
 
 Classify = Callable[[Float32s], Float32s]
 """From [chunks, 1, samples] to [chunks, frames, classes], as logits or log probabilities."""
@@ -64,7 +65,7 @@ class Segmenter:
 def load_segmenter(source: str | Path, device: torch.device | str = "cpu") -> Segmenter:
     """`source` is a folder, a checkpoint, an ONNX file or `hf://owner/name`. ONNX uses the CPU."""
     file, _ = locate_segmentation(source)
-    _refuse_pointer(file)
+    refuse_lfs_pointer(file)
     if stored_name(file) == STORED_ONNX:
         return _onnx_segmenter(file)
     network = read_network(file).to(device)
@@ -75,11 +76,6 @@ def load_segmenter(source: str | Path, device: torch.device | str = "cpu") -> Se
         return logits
 
     return Segmenter(classify, _CPU_BATCH if torch.device(device).type == "cpu" else _GPU_BATCH)
-
-
-def _refuse_pointer(file: Path) -> None:
-    if file.stat().st_size < 1024 and read_stored(file).startswith(b"version https://git-lfs"):
-        raise InputError(f"{file}: is a Git LFS pointer, not the model. Run: git lfs pull")
 
 
 def _onnx_segmenter(file: Path) -> Segmenter:

@@ -8,7 +8,7 @@ from xvecflow.config.pretrained import initial_folder, is_on_hub
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
 from xvecflow.formats.digests import file_digest
-from xvecflow.models.torch_process import call_apart
+from xvecflow.models.torch_process import call_in_subprocess
 
 STORED_WEIGHTS, STORED_ONNX = "segmentation.safetensors", "segmentation.onnx"
 """The names of our copy, as a system folder holds it."""
@@ -50,7 +50,7 @@ def check_segmentation(file: Path, cache: Path) -> str:
     except OSError as error:
         raise InputError(f"{file}: cannot be read: {error.strerror}. Check the path.") from error
     if not (passed := cache / f"{content}-{stored_name(file)}.checked").exists():
-        call_apart(_CHECK, str(file), source=str(file), device="cpu")
+        call_in_subprocess(_CHECK, str(file), source=str(file), device="cpu")
         write_text(passed, "")
     return content
 

@@ -14,9 +14,9 @@ class BuiltIn(NamedTuple):
     location: str
     """A file of this package, and a class in it."""
     args: Mapping[str, Any] = {}
-    """What `network_args` is laid over. Stored models rely on these, so they never change."""
+    """Defaults for `network_args`. Stored models rely on these, so they never change."""
     from_scratch: bool = True
-    """False where only an import can supply the arguments."""
+    """False for a network that can only be imported, not trained from random weights."""
 
 
 BUILT_IN = {
@@ -45,13 +45,13 @@ def check_sizes(**sizes: Any) -> None:
             raise ValueError(f"{name} must be a whole number above zero, not {size!r}.")
 
 
-def check_size_lists(least_length: int, **lists: Any) -> None:
+def check_size_lists(min_length: int, **lists: Any) -> None:
     """Each list has a value for each layer or block, so all are equally long."""
     for name, sizes in lists.items():
         if not (isinstance(sizes, Sequence) and all(map(_is_size, sizes))):
             raise ValueError(f"{name} must be a list of whole numbers above zero, not {sizes!r}.")
-        if len(sizes) < least_length:
-            raise ValueError(f"{name} must have at least {least_length} values, not {len(sizes)}.")
+        if len(sizes) < min_length:
+            raise ValueError(f"{name} must have at least {min_length} values, not {len(sizes)}.")
     if len({len(sizes) for sizes in lists.values()}) > 1:
         lengths = ", ".join(f"{name} has {len(sizes)}" for name, sizes in lists.items())
         raise ValueError(f"These lists must be equally long: {lengths}.")

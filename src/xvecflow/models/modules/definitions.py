@@ -1,4 +1,4 @@
-"""From a config's `network` to a probed description, without torch in this process."""
+"""Finding the code of a torch module that a config names, and probing it in a subprocess."""
 
 import modulefinder
 import re
@@ -16,7 +16,7 @@ from xvecflow.formats.atomic import atomic_path, copy_file
 from xvecflow.formats.digests import digest, file_digest
 from xvecflow.models.modules.built_in import BUILT_IN
 from xvecflow.models.modules.spec import Definition, ModuleSpec
-from xvecflow.models.torch_process import call_apart, library_stamp
+from xvecflow.models.torch_process import call_in_subprocess, library_stamp
 
 _BARE_PACKAGE = -1
 _IN_FILE = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
@@ -45,7 +45,7 @@ def describe_module(
         with atomic_path(folder) as scratch:
             for name, path in code.items():
                 copy_file(path, scratch / CODE / name)
-            call_apart(
+            call_in_subprocess(
                 "xvecflow.models.modules.probe:probe_into",
                 network,
                 folder=str(scratch),
@@ -56,8 +56,7 @@ def describe_module(
 
 
 def _locate(network: str) -> tuple[str, dict[str, Path], str | None]:
-    """Return `module:Class`, the user's files by their names in code/, and any installed one's
-    checksum."""
+    """Return `module:Class`, the user's files by name, and an installed module's checksum."""
     if network in BUILT_IN:
         if not BUILT_IN[network].from_scratch:
             raise InputError(f"'{network}' is made only by importing. Use 'import' or 'init'.")
@@ -68,10 +67,10 @@ def _locate(network: str) -> tuple[str, dict[str, Path], str | None]:
             raise InputError(f"there is no file {file}. Check the path.")
         # Under a name that can be imported, whatever the file is called.
         module = re.sub(r"\W", "_", file.stem)
-        return f"{module}:{found['name']}", _with_neighbours(file, module, file.parent), None
+        return f"{module}:{found['name']}", _with_local_imports(file, module, file.parent), None
     module = network.partition(":")[0]
     if own := _module_file(module, [str(Path.cwd())]):
-        return network, _with_neighbours(own, module, Path.cwd()), None
+        return network, _with_local_imports(own, module, Path.cwd()), None
     if installed := _module_file(module, None):
         return network, {}, file_digest(installed)
     raise InputError(
@@ -105,7 +104,7 @@ class _Finder(modulefinder.ModuleFinder):
             return package
         try:
             return super().load_module(fqname, fp, pathname, file_info)
-        # It would pass over such a file, which would then seem to be missing.
+        # modulefinder would skip such a file, which would then seem to be missing.
         except SyntaxError as error:
             where = pathname + f", line {error.lineno}" * bool(error.lineno)
             raise InputError(f"{where}: is not valid Python: {error.msg}. Correct it.") from error
@@ -117,7 +116,7 @@ class _Finder(modulefinder.ModuleFinder):
             super()._safe_import_hook(name, caller, fromlist, level)  # type: ignore[misc]
 
 
-def _with_neighbours(file: Path, module: str, root: Path) -> dict[str, Path]:
+def _with_local_imports(file: Path, module: str, root: Path) -> dict[str, Path]:
     """Return a module's file, and those under `root` that it imports, however indirectly."""
     finder = _Finder([str(root)])
     try:

@@ -23,7 +23,7 @@ from xvecflow.models.embedder import Embedder
 from xvecflow.models.modules.built_in import BUILT_IN, build_built_in
 from xvecflow.models.modules.spec import Definition, ModuleSpec, python_files
 
-_MOST_CHARACTERS = 300
+_MAX_CAUSE_LENGTH = 300
 _IMPORTING = threading.RLock()
 
 
@@ -32,7 +32,7 @@ def takes_lengths(module: nn.Module) -> bool:
 
 
 def call_module(module: nn.Module, inputs: Tensor, lengths: Tensor | None, masks: bool) -> Any:
-    """A module that `masks` is always given lengths, so that it needs no second path."""
+    """Call the module. One that `masks` padding is always given lengths, even without padding."""
     if not masks:
         return module(inputs)
     if lengths is None:
@@ -62,7 +62,7 @@ class ModuleEmbedder(Embedder):
         layers = layers or [self.spec.default_layer]
         if self.training or self.spec.definition.network in BUILT_IN:
             return self._unpadded(features, lengths, layers)
-        with blaming(self.spec.origin, self.code, f"fails on {features.shape[1]} frames"):
+        with reporting_errors(self.spec.origin, self.code, f"fails on {features.shape[1]} frames"):
             return self._unpadded(features, lengths, layers)
 
     def _unpadded(
@@ -75,7 +75,7 @@ class ModuleEmbedder(Embedder):
             return self.run(inputs, None, layers)
         if self._masks:
             return self.run(inputs[:, : int(lengths.max())], lengths.to(inputs.device), layers)
-        # A module that knows nothing of padding is never shown any.
+        # This module cannot mask padding, so utterances of each length run separately.
         counts = lengths.cpu()
         groups = {n: torch.where(counts == n)[0] for n in set(counts.tolist())}
         found = [self.run(inputs[rows, :n], None, layers) for n, rows in groups.items()]
@@ -83,7 +83,7 @@ class ModuleEmbedder(Embedder):
         return [torch.cat(layer)[order] for layer in zip(*found, strict=True)]
 
     def run(self, inputs: Tensor, lengths: Tensor | None, layers: Sequence[str]) -> list[Tensor]:
-        """Call the module once, on what it takes."""
+        """Call the module once on its own kind of input, and return the layers' outputs."""
         whole = self.spec.default_layer
         if list(layers) == [whole]:
             return [call_module(self.module, inputs, lengths, self._masks).flatten(1)]
@@ -99,7 +99,7 @@ class ModuleEmbedder(Embedder):
         return self.run(inputs, None, [layer])[0]
 
     def _samples(self, rows: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """Undo `WaveformRows`. In training the few samples of padding count as silence."""
+        """Turn `WaveformRows` back into samples. In training, their padding counts as silence."""
         samples = rows.sign() * torch.expm1(rows.abs() * math.log1p(MU)) / MU
         if self.training or torch.is_grad_enabled():
             return samples.flatten(1), None if lengths is None else lengths * rows.shape[2]
@@ -111,13 +111,14 @@ class ModuleEmbedder(Embedder):
 
     @contextmanager
     def _recording(self, names: Sequence[str]) -> Iterator[dict[str, Tensor]]:
+        """Record the outputs of the named submodules."""
         outputs: dict[str, Tensor] = {}
         thread = threading.get_ident()
         with ExitStack() as hooks:
             for name in names:
 
                 def record(_: object, __: object, output: Tensor, name: str = name) -> None:
-                    # Other threads may be using the module. A copy outlasts an in-place ReLU.
+                    # Other threads may be using the module. Copy it before any in-place ReLU.
                     if threading.get_ident() == thread:
                         outputs[name] = output.clone()
 
@@ -129,23 +130,23 @@ def build_module(definition: Definition, code: Path | None, origin: str) -> nn.M
     """`code` is the folder of the user's files. The caller has made sure that they are trusted."""
     network, size = definition.network, definition.feature_dim
     if network in BUILT_IN:
-        with blaming(origin, code, "cannot be built", "Check network_args."):
+        with reporting_errors(origin, code, "cannot be built", "Check network_args."):
             return cast(nn.Module, build_built_in(network, size, definition.args))
     module_name, _, class_name = network.partition(":")
     with _importable(code):
-        with blaming(origin, code, "cannot be imported"):
+        with reporting_errors(origin, code, "cannot be imported"):
             file = importlib.import_module(module_name)
         classes = [name for name, each in vars(file).items() if _is_network_class(each)]
         if class_name not in classes:
             hint = did_you_mean(class_name, classes) or f" It has: {', '.join(classes) or 'none'}."
             raise InputError(f"{origin}: there is no torch.nn.Module called {class_name}.{hint}")
         fix = "It is given the feature size and then network_args, by name."
-        with blaming(origin, code, f"cannot be built for {size} features", fix):
+        with reporting_errors(origin, code, f"cannot be built for {size} features", fix):
             return cast(nn.Module, getattr(file, class_name)(size, **definition.args))
 
 
 @contextmanager
-def blaming(origin: str, code: Path | None, fault: str, fix: str = "") -> Iterator[None]:
+def reporting_errors(origin: str, code: Path | None, fault: str, fix: str = "") -> Iterator[None]:
     """Turn whatever the module raises into a short message, with the line of the user's file."""
     try:
         yield
@@ -161,8 +162,8 @@ def blaming(origin: str, code: Path | None, fault: str, fix: str = "") -> Iterat
         where = ""
         if own:
             where = f"\n  {Path(own[-1].filename).name}, line {own[-1].lineno}: {own[-1].line}"
-        said = re.sub(r"\x1b\[[0-9;]*m", "", f"{type(chain[-1]).__name__}: {chain[-1]}")
-        cause = said.partition("\n")[0][:_MOST_CHARACTERS]
+        message = re.sub(r"\x1b\[[0-9;]*m", "", f"{type(chain[-1]).__name__}: {chain[-1]}")
+        cause = message.partition("\n")[0][:_MAX_CAUSE_LENGTH]
         if "relative import" in cause:
             fix = "Name a file of a package as package.module:Class."
         raise InputError(f"{origin}: {fault}.{where}\n  {cause}\n{fix}".rstrip()) from error
@@ -174,7 +175,7 @@ def _is_network_class(value: object) -> bool:
 
 @contextmanager
 def _importable(code: Path | None) -> Iterator[None]:
-    """Put the user's files first for a while. Two systems may each have a blocks.py."""
+    """Make the user's files importable, and then forget them: two systems may share a file name."""
     names = {name.removesuffix(".py").split("/")[0] for name in python_files(code)} if code else ()
 
     def take_out() -> dict[str, ModuleType]:

@@ -75,12 +75,12 @@ def mean_and_variance(frames: Tensor, *, unbiased: bool = True) -> tuple[Tensor,
     return mean.squeeze(2), squares / ((count - 1).clamp(min=1) if unbiased else count)
 
 
-def attended_statistics(frames: Tensor, logits: Tensor, least_variance: float) -> Tensor:
+def attended_statistics(frames: Tensor, logits: Tensor, min_variance: float) -> Tensor:
     """Return the mean and the standard deviation, with frames weighted by a softmax."""
     frames, weights = frames.float(), logits.float().softmax(dim=2)
     mean = (weights * frames).sum(dim=2, keepdim=True)
     variance = (weights * (frames - mean).square()).sum(dim=2)
-    return torch.cat([mean.squeeze(2), variance.clamp(min=least_variance).sqrt()], dim=1)
+    return torch.cat([mean.squeeze(2), variance.clamp(min=min_variance).sqrt()], dim=1)
 
 
 def project_with_context(

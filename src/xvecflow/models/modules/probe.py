@@ -15,10 +15,15 @@ from xvecflow.config.model_card import CODE
 from xvecflow.errors import InputError
 from xvecflow.models.extract_config import LAYER_NAME
 from xvecflow.models.modules.built_in import BUILT_IN
-from xvecflow.models.modules.embedder import blaming, build_module, call_module, takes_lengths
+from xvecflow.models.modules.embedder import (
+    build_module,
+    call_module,
+    reporting_errors,
+    takes_lengths,
+)
 from xvecflow.models.modules.spec import Definition, ModuleSpec, Probe, ProbedLayer
 
-# The batch size and the frames of two runs. What is the same in both is segment-level.
+# The batch size and the frames of two runs. Segment-level outputs have one size in both.
 _SHORT, _LONG = (2, 200), (1, 263)
 _LONGER = (400, 500, 1000, 2000, 5000, 10_000)
 _TOLERANCE = 1e-3
@@ -28,23 +33,25 @@ _Shapes = dict[str, list[torch.Size | None]]
 
 
 def probe_into(folder: str, definition: dict[str, Any], origin: str) -> None:
-    """Build a network that is to be trained, try it out, and describe it in `folder`."""
+    """Build a network that is to be trained, test it, and save its description in `folder`."""
     defined, code = Definition(**definition), Path(folder, CODE)
-    trial = _Trial(build_module(defined, code, origin), defined, code, origin)
-    probe = trial.probe()
-    trial.check_batches()
+    prober = _Prober(build_module(defined, code, origin), defined, code, origin)
+    probe = prober.probe()
+    prober.check_batches()
     if defined.network not in BUILT_IN:
-        probe = probe.model_copy(update={"max_frames": trial.most_frames()})
-    trial.check_training(probe.layers[-1].size)
+        probe = probe.model_copy(update={"max_frames": prober.find_max_frames()})
+    prober.check_training(probe.layers[-1].size)
     ModuleSpec.of(defined, probe, origin, None).save(Path(folder))
 
 
 def probe_module(module: nn.Module, definition: Definition, origin: str) -> ModuleSpec:
-    """Describe a built-in network that has its weights, and leave those as they are."""
-    return ModuleSpec.of(definition, _Trial(module, definition, None, origin).probe(), origin, None)
+    """Describe a built-in network that has been loaded, without changing its weights."""
+    return ModuleSpec.of(
+        definition, _Prober(module, definition, None, origin).probe(), origin, None
+    )
 
 
-class _Trial:
+class _Prober:
     def __init__(
         self, module: nn.Module, definition: Definition, code: Path | None, origin: str
     ) -> None:
@@ -68,7 +75,7 @@ class _Trial:
                 f"{_SHORT[0]} utterances of {_SHORT[1]} frames and {_LONG[0]} of {_LONG[1]}. "
                 "Pool over the frames, and keep the batch axis."
             )
-        whole = whole.model_copy(update={"name": self._name_of_whole(modules.get(_EMBEDDING))})
+        whole = whole.model_copy(update={"name": self._name_of_output(modules.get(_EMBEDDING))})
         stored = sum(each.numel() * each.element_size() for each in self._module.buffers()) // 4
         return Probe(
             layers=(*layers, whole),
@@ -76,7 +83,7 @@ class _Trial:
             multiply_adds=self._multiply_adds // frames or whole.parameters or stored,
             values_per_frame=self._values // frames,
             # The last row of a waveform may hold a single sample.
-            min_frames=self._fewest_frames() + self._definition.waveform,
+            min_frames=self._find_min_frames() + self._definition.waveform,
         )
 
     @torch.no_grad()
@@ -109,8 +116,8 @@ class _Trial:
             )
 
     @torch.no_grad()
-    def most_frames(self) -> int | None:
-        """A table of positions, for one, ends somewhere."""
+    def find_max_frames(self) -> int | None:
+        """Return the longest input that works, if there is a limit, as with learnt positions."""
         declared = getattr(self._module, "max_frames", None)
         if isinstance(declared, int) and declared >= 1:
             return declared
@@ -141,7 +148,7 @@ class _Trial:
                 f"{self._origin}: its embedding depends on no parameter, so it cannot learn. "
                 "Create the layers in __init__, and keep any list of them in an nn.ModuleList."
             )
-        with blaming(self._origin, self._code, "fails in the backward pass"):
+        with reporting_errors(self._origin, self._code, "fails in the backward pass"):
             torch.autograd.backward(embeddings, torch.randn_like(embeddings))
         for name, parameter in self._module.named_parameters():
             if parameter.grad is not None and not parameter.grad.isfinite().all():
@@ -149,12 +156,14 @@ class _Trial:
                     f"{self._origin}: the gradient of {name} is not finite on a sample batch. "
                     "Look for a square root or a division that can meet zero."
                 )
-        with blaming(self._origin, self._code, "has a state that cannot be stored as arrays"):
+        with reporting_errors(
+            self._origin, self._code, "has a state that cannot be stored as arrays"
+        ):
             for tensor in self._module.state_dict().values():
                 tensor.numpy()
 
-    def _name_of_whole(self, namesake: nn.Module | None) -> str:
-        """What the module returns is `embedding`, unless such a submodule gives something else."""
+    def _name_of_output(self, namesake: nn.Module | None) -> str:
+        """Name the module's output `embedding`, unless a submodule of that name gives another."""
         if namesake is None:
             return _EMBEDDING
         outputs: list[object] = []
@@ -169,7 +178,7 @@ class _Trial:
     def _call(self, inputs: Tensor, lengths: Tensor | None = None, doing: str = "") -> Tensor:
         axes = "[batch, samples]" if self._definition.waveform else "[batch, frames, features]"
         fault = f"fails{doing} on a sample batch of {axes} = {list(inputs.shape)}"
-        with blaming(self._origin, self._code, fault):
+        with reporting_errors(self._origin, self._code, fault):
             output = call_module(self._module, inputs, lengths, self._masks)
         if not (isinstance(output, Tensor) and output.is_floating_point()):
             kind = output.dtype if isinstance(output, Tensor) else type(output).__name__
@@ -201,7 +210,7 @@ class _Trial:
             self._call(self._sample(batch, frames))
         return shapes
 
-    def _fewest_frames(self) -> int:
+    def _find_min_frames(self) -> int:
         # Short inputs first, since they cost least.
         enough = next((n for n in (1, 4, 16, 64) if self._works(n)), _SHORT[1])
         return bisect_left(range(enough), True, lo=1, key=self._works)

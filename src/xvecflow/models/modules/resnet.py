@@ -15,7 +15,7 @@ BLOCKS_BY_DEPTH = {
     221: (6, 16, 48, 3),
     293: (10, 20, 64, 3),
 }
-_LEAST_BOTTLENECK_DEPTH = 50
+_MIN_BOTTLENECK_DEPTH = 50
 _WIDEST_REGISTER = 16
 
 Stride = int | tuple[int, int]
@@ -37,7 +37,7 @@ class ResNet(nn.Module):
         check_choice("depth", depth, BLOCKS_BY_DEPTH)
         check_sizes(channels=channels, embedding_size=embedding_size)
         check_switches(two_embedding_layers=two_embedding_layers)
-        block = Bottleneck if depth >= _LEAST_BOTTLENECK_DEPTH else BasicBlock
+        block = Bottleneck if depth >= _MIN_BOTTLENECK_DEPTH else BasicBlock
         self.conv1, self.bn1 = conv_and_norm(1, channels, 3)
         stages, inputs = [], channels
         for index, count in enumerate(BLOCKS_BY_DEPTH[depth]):
@@ -100,7 +100,7 @@ def conv_and_norm(
 
 
 def channels_last(maps: Tensor) -> Tensor:
-    """Later convolutions keep this layout, which spares them a reordering each."""
+    """Switch to channels-last memory, which later convolutions keep and need not reorder."""
     # In this layout, oneDNN's gradient of a strided 1x1 convolution crashes if the channels do
     # not fill a vector register.
     if maps.shape[1] % _WIDEST_REGISTER or torch.compiler.is_exporting():

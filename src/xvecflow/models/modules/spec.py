@@ -1,4 +1,4 @@
-"""The description of a network that is a torch module: what builds it, and what a probe found."""
+"""The `NetworkSpec` of a torch module: how to build it, and what probing it found."""
 
 import json
 from dataclasses import dataclass, replace
@@ -19,11 +19,11 @@ from xvecflow.models.spec import LayerRow, NetworkSpec
 
 MODULE_FORMAT = Format("network", 1)
 
-_MOST_ROWS = 60
+_MAX_ROWS = 60
 
 
 class Definition(Settings):
-    """All that builds a module."""
+    """Everything that is needed to build a module."""
 
     network: str
     """A built-in name, or `package.module:Class`. The module is in code/, or else installed."""
@@ -37,7 +37,7 @@ class Definition(Settings):
 class ProbedLayer(Settings):
     name: str = Field(pattern=f"^{LAYER_NAME.pattern}$")
     level: Literal["frame", "segment", "unfit"]
-    """An `unfit` submodule runs never or several times, or gives no row for each utterance."""
+    """`unfit` means that it does not run exactly once, or gives no row for each utterance."""
     size: int = 0
     parameters: int = 0
 
@@ -127,7 +127,7 @@ class ModuleSpec(NetworkSpec):
         """Large networks have hundreds of submodules, so the deepest are left out."""
         shown = [each for each in self.probe.layers if each.level != "unfit" or each.parameters]
         by_name = {each.name: each for each in self.probe.layers}
-        while len(shown) > _MOST_ROWS and (depth := max(each.name.count(".") for each in shown)):
+        while len(shown) > _MAX_ROWS and (depth := max(each.name.count(".") for each in shown)):
             shown = [each for each in shown if each.name.count(".") < depth]
         return [
             LayerRow(
@@ -154,7 +154,7 @@ class ModuleSpec(NetworkSpec):
     def training_flags(self) -> dict[str, object]:
         return {"xconfig": "", "module": self.folder_of_job or self.folder}
 
-    def _unfit(self, layer: str) -> str:
+    def _why_not_extractable(self, layer: str) -> str:
         if layer in self.embedding_layers:
             return ""
         if any(each.name == layer and each.level == "frame" for each in self.probe.layers):

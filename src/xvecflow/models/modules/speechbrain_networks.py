@@ -22,7 +22,7 @@ from xvecflow.models.modules.poolings import (
 )
 
 _ACTIVATIONS = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU}
-_LEAST_VARIANCE = 1e-12
+_MIN_VARIANCE = 1e-12
 _DEVIATION_OFFSET = 1e-5
 # SpeechBrain adds noise of 1e-5 to 9e-5 to the x-vector's means, even in evaluation.
 _MEAN_OFFSET = 5e-5
@@ -46,7 +46,7 @@ class SpeechBrainEcapa(nn.Module):
         activation: str = "relu",
     ) -> None:
         super().__init__()
-        self.least_frames = _check_layers(3, channels, kernel_sizes, dilations, activation)
+        self.min_frames = _check_layers(3, channels, kernel_sizes, dilations, activation)
         groups = [1] * len(channels) if groups is None else groups
         check_size_lists(3, channels=channels, groups=groups)
         check_sizes(
@@ -71,7 +71,7 @@ class SpeechBrainEcapa(nn.Module):
         self.fc = VectorConv(2 * channels[-1], embedding_size, 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        outputs = [_lengthened(features, self.least_frames).transpose(1, 2)]
+        outputs = [_lengthened(features, self.min_frames).transpose(1, 2)]
         for block in self.blocks:
             outputs.append(block(outputs[-1]))
         embedding: Tensor = self.fc(self.asp_bn(self.asp(self.mfa(torch.cat(outputs[2:], dim=1)))))
@@ -91,7 +91,7 @@ class SpeechBrainXvector(nn.Module):
         activation: str = "leaky_relu",
     ) -> None:
         super().__init__()
-        self.least_frames = _check_layers(1, channels, kernel_sizes, dilations, activation)
+        self.min_frames = _check_layers(1, channels, kernel_sizes, dilations, activation)
         check_sizes(embedding_size=embedding_size)
         layers = zip([feature_dim, *channels], channels, kernel_sizes, dilations, strict=False)
         for number, layer in enumerate(layers, start=1):
@@ -100,7 +100,7 @@ class SpeechBrainXvector(nn.Module):
         self.embedding = nn.Linear(2 * channels[-1], embedding_size)
 
     def forward(self, features: Tensor) -> Tensor:
-        values = _lengthened(features, self.least_frames).transpose(1, 2)
+        values = _lengthened(features, self.min_frames).transpose(1, 2)
         for layer in self.children():
             values = layer(values)
         return values
@@ -194,41 +194,39 @@ class _AttentivePooling(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         if self.global_context:
             mean, variance = mean_and_variance(frames, unbiased=False)
-            deviation = variance.clamp(min=_LEAST_VARIANCE).sqrt()
+            deviation = variance.clamp(min=_MIN_VARIANCE).sqrt()
             projected = project_with_context(self.tdnn.conv, frames, mean, deviation)
             hidden = self.tdnn.norm(projected.relu())
         else:
             hidden = self.tdnn(frames)
-        return attended_statistics(frames, self.conv(hidden.tanh()), _LEAST_VARIANCE)
+        return attended_statistics(frames, self.conv(hidden.tanh()), _MIN_VARIANCE)
 
 
 class _StatisticsPooling(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         mean, variance = mean_and_variance(frames)
-        deviation = variance.clamp(min=_LEAST_VARIANCE).sqrt()
+        deviation = variance.clamp(min=_MIN_VARIANCE).sqrt()
         return torch.cat([mean + _MEAN_OFFSET, deviation + _DEVIATION_OFFSET], dim=1)
 
 
 def _check_layers(
-    least_layers: int,
+    min_layers: int,
     channels: Sequence[int],
     kernel_sizes: Sequence[int],
     dilations: Sequence[int],
     activation: str,
 ) -> int:
     """Return the fewest frames that every layer can mirror."""
-    check_size_lists(
-        least_layers, channels=channels, kernel_sizes=kernel_sizes, dilations=dilations
-    )
+    check_size_lists(min_layers, channels=channels, kernel_sizes=kernel_sizes, dilations=dilations)
     check_choice("activation", activation, _ACTIVATIONS)
     if not all(size % 2 for size in kernel_sizes):
         raise ValueError(f"kernel_sizes must be odd, not {list(kernel_sizes)}.")
     return 1 + max(size // 2 * step for size, step in zip(kernel_sizes, dilations, strict=True))
 
 
-def _lengthened(features: Tensor, least_frames: int) -> Tensor:
+def _lengthened(features: Tensor, min_frames: int) -> Tensor:
     """Repeat the last frame of an input that is too short to be mirrored."""
     frames = features.shape[1]
-    length = torch.sym_max(frames, least_frames)  # type: ignore[no-untyped-call]
+    length = torch.sym_max(frames, min_frames)  # type: ignore[no-untyped-call]
     rows = torch.arange(length, device=features.device)
     return features.index_select(1, rows.clamp(max=frames - 1))

@@ -13,7 +13,7 @@ from xvecflow.models.modules.poolings import StatisticsPooling
 
 _FAMILIES = {"wavlm": "WavLM", "wav2vec2": "Wav2Vec2", "unispeech-sat": "UniSpeechSat"}
 
-# A config is a stranger's data, and other keys of it can make transformers fetch and run code.
+# A downloaded config is untrusted, and its other keys can make transformers fetch and run code.
 _ARCHITECTURE_KEYS = """
     activation_dropout adapter_attn_dim adapter_kernel_size adapter_stride add_adapter
     attention_dropout conv_bias conv_dim conv_kernel conv_stride do_stable_layer_norm

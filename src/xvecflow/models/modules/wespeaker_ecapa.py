@@ -1,4 +1,8 @@
-"""ECAPA-TDNN (Desplanques et al., 2020) as WeSpeaker builds it. Submodules keep its names."""
+"""ECAPA-TDNN (Desplanques et al., 2020) as WeSpeaker builds it, with its submodule names.
+
+SpeechBrain's, in `speechbrain_networks`, is a different function: it pads by reflection, passes the
+first Res2 group through rather than the last, and normalises inside the attention.
+"""
 
 import torch
 from torch import Tensor, nn

@@ -19,9 +19,8 @@ from xvecflow.models.modules.embedder import ModuleEmbedder
 from xvecflow.models.modules.probe import probe_module
 from xvecflow.models.modules.spec import Definition, ModuleSpec
 from xvecflow.models.pretrained.registry import WARNINGS, find_source
-from xvecflow.models.pretrained.source import Published
+from xvecflow.models.pretrained.source import Published, first_bytes, refuse_lfs_pointer
 
-_LFS_POINTER = b"version https://git-lfs"
 # torch saves a zip archive, and before version 1.6 saved a pickle.
 _TORCH_MARKS = (b"PK", b"\x80")
 
@@ -35,7 +34,7 @@ def describe_into(folder: str, path: str, features: Mapping[str, Any]) -> None:
         feature_dim=published.features.dim,
         waveform=published.features.kind == "waveform",
     )
-    # Building a network draws its first weights, which must not move the caller's generator.
+    # Building a network draws random weights, which must not change the caller's random state.
     with torch.random.fork_rng(devices=[]):
         probe_module(load_published(published), definition, path).save(Path(folder))
     write_features(Path(folder), published.features)
@@ -43,6 +42,7 @@ def describe_into(folder: str, path: str, features: Mapping[str, Any]) -> None:
 
 
 def load_pretrained(path: Path, features: Mapping[str, Any], spec: ModuleSpec) -> ModuleEmbedder:
+    """Return the published model at `path` as an embedder, in evaluation mode."""
     network = ModuleEmbedder(spec, load_published(_read(path, features)))
     # The model has no speakers, and its stored weights should not vary from import to import.
     for parameter in network.classifier.parameters():
@@ -53,15 +53,12 @@ def load_pretrained(path: Path, features: Mapping[str, Any], spec: ModuleSpec) -
 def _read(path: Path, features: Mapping[str, Any]) -> Published:
     found = find_source(path)
     assert found is not None
-    published: Published = found[0].read(path, features)
-    return published
+    return found[0].read(path, features)
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """Read a state dict from a torch or safetensors file. Nothing in the file is run."""
-    start = _first_bytes(path)
-    if start.startswith(_LFS_POINTER):
-        raise InputError(f"{path}: is a Git LFS pointer, not the weights. Run: git lfs pull")
+    refuse_lfs_pointer(path)
     damaged = InputError(f"{path}: is truncated or no checkpoint. Download it again.")
     try:
         if path.suffix == ".safetensors":
@@ -69,7 +66,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         with warnings.catch_warnings(action="ignore"):
             found = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        if not start.startswith(_TORCH_MARKS):
+        if not first_bytes(path).startswith(_TORCH_MARKS):
             raise damaged from error
         raise InputError(
             f"{path}: is not a plain checkpoint of tensors, and is not loaded, since a pickle of "
@@ -114,14 +111,6 @@ def load_published(published: Published) -> nn.Module:
             )
     module.load_state_dict({ours: tensors[theirs] for theirs, ours in names.items()})
     return module.eval()
-
-
-def _first_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(len(_LFS_POINTER))
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
 
 
 def _first_of(names: Collection[str]) -> str:

@@ -1,7 +1,7 @@
-"""Models on the Hugging Face hub, fetched into its usual cache.
+"""Downloading models from the Hugging Face hub into its usual cache.
 
-Beside each snapshot we keep the repository's list of files. It tells, with no network, which
-files a model needs and so whether all of them have arrived.
+The repository's list of files is stored beside each snapshot. It tells, without the network, which
+files a model needs, and so whether the download is complete.
 """
 
 import json
@@ -61,12 +61,12 @@ def download(address: str, patterns: Sequence[str], commit: str | None = None) -
         parsed = parsed._replace(revision=commit)
     cache = _Cache(parsed.repository)
     known = cache.commit_of(parsed.revision)
-    cached = cache.whole_snapshot(parsed, patterns, known, cache.listed_files(known))
+    cached = cache.complete_snapshot(parsed, patterns, known, cache.listed_files(known))
     if cached and known == parsed.revision:
         return cached
-    # What another program fetched has no list of ours. The model's reader names what it lacks.
+    # A snapshot that another program fetched has no file list. Its source reports missing files.
     if known and not cache.listed_files(known):
-        cached = cache.whole_snapshot(parsed, patterns, known, cache.present_files(known))
+        cached = cache.complete_snapshot(parsed, patterns, known, cache.present_files(known))
     try:
         latest, names = _ask_hub(parsed, _TIMEOUT_SECONDS_IF_CACHED if cached else _TIMEOUT_SECONDS)
     except InputError:
@@ -101,7 +101,7 @@ def _is_relative(name: str) -> bool:
 
 
 def _select(address: _Address, patterns: Sequence[str], names: Sequence[str]) -> _Selection:
-    """Choose the fewest of a repository's files that make up the model."""
+    """Choose the files of a repository that make up the model, and no others."""
     paths = [PurePosixPath(name) for name in sorted(names) if not name.endswith(".py")]
     named = PurePosixPath(address.file)
     folder = named.parent if named in paths else named
@@ -143,7 +143,7 @@ def _ask_hub(address: _Address, timeout: float) -> tuple[str, list[str]]:
     """Return the revision's commit, and the names of its files."""
     from huggingface_hub import HfApi
 
-    with _plain_errors(address):
+    with _readable_errors(address):
         info = HfApi().model_info(address.repository, revision=address.revision, timeout=timeout)
         if not (info.sha and _COMMIT.fullmatch(info.sha)):
             raise ValueError("the answer names no commit")
@@ -156,14 +156,14 @@ def _fetch(address: _Address, commit: str, selection: _Selection) -> None:
 
     is_transformers = transformers.preferred_weights([Path(name).name for name in selection.files])
     for name in selection.files:
-        with _plain_errors(address):
+        with _readable_errors(address):
             path = Path(hf_hub_download(address.repository, name, revision=commit))
         if is_transformers and path.name == transformers.CONFIG:
             transformers.check_architecture(path, address.text)
 
 
 @contextmanager
-def _plain_errors(address: _Address) -> Iterator[None]:
+def _readable_errors(address: _Address) -> Iterator[None]:
     library = logging.getLogger("huggingface_hub")
     level = library.level
     library.setLevel(logging.ERROR)
@@ -252,7 +252,7 @@ class _Cache:
         folder = self.snapshot(commit)
         return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
 
-    def whole_snapshot(
+    def complete_snapshot(
         self, address: _Address, patterns: Sequence[str], commit: str | None, names: Sequence[str]
     ) -> Snapshot | None:
         if commit is None:

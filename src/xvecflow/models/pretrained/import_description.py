@@ -1,4 +1,4 @@
-"""What a model to import holds, found without torch."""
+"""The description of a trained model that is to be imported. Making one needs no torch."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -27,25 +27,27 @@ SMALL_FILE = 1 << 20
 
 @dataclass(frozen=True)
 class ImportDescription:
+    """A model's front end, network, embedding layer and back end, and the files they came from."""
+
     kind: Literal["kaldi", "xvecflow", "published"]
     source: Path
     features: FeatureSettings
     spec: NetworkSpec
     layer: str
-    """Where x-vectors are taken, which is also what the back end is for."""
+    """The layer that x-vectors are taken from, and that the back end was trained for."""
     card: ModelCard
     """Holds the chunk sizes, and the speakers."""
     model_files: tuple[Path, ...]
     """Every file on which the model and `layer` depend."""
     weight_files: tuple[Path, ...]
-    """Those of them whose content no other field stands for."""
+    """The model files whose content no other field reflects, and that are therefore hashed."""
     backend: Backend | None = None
     backend_files: tuple[Path, ...] = ()
     warnings: tuple[str, ...] = ()
     components: Mapping[str, Component] = field(default_factory=dict)
-    """Of a Kaldi model, by node."""
+    """For a Kaldi model, the nnet3 component of each node."""
     given_features: Mapping[str, Any] = field(default_factory=dict)
-    """What the user said of the front end, for a file that says nothing itself."""
+    """The feature settings that the user gave, for a model that does not state its own."""
 
     @property
     def backend_kind(self) -> str | None:
@@ -53,7 +55,7 @@ class ImportDescription:
 
     @cached_property
     def model_key(self) -> str:
-        """Stands for the model: for what its settings say, wherever and however they are kept."""
+        """A hash of the weights and the settings, independent of their paths and formatting."""
         checksums = list(map(file_digest, self.weight_files))
         return digest(
             checksums, self.spec.canonical(), self.features.changed(), self.card.changed()
@@ -68,7 +70,10 @@ class ImportDescription:
 
     @property
     def scoring_warnings(self) -> tuple[str, ...]:
-        """For use as a system. Other toolkits train their models for plain cosines."""
+        """The warnings to show when the model is used for scoring.
+
+        A published model needs no back end: other toolkits train theirs for cosine scoring.
+        """
         if self.backend or self.kind == "published":
             return self.warnings
         poor = f"{self.source}: has no back end, so scores are plain cosines, which are poor."
@@ -77,7 +82,7 @@ class ImportDescription:
 
 @contextmanager
 def reading_a_copy() -> Iterator[None]:
-    """No rule would make a damaged file of the folder again, so never advise deleting it."""
+    """Replace the advice to delete a damaged file: no rule could make this one again."""
     try:
         yield
     except InputError as error:
@@ -86,17 +91,19 @@ def reading_a_copy() -> Iterator[None]:
 
 
 def present(folder: Path, *names: str) -> tuple[Path, ...]:
+    """Return the paths of those of `names` that exist in the folder."""
     return tuple(folder / name for name in names if os.path.lexists(folder / name))
 
 
 def extracted_layer(folder: Path) -> str | None:
+    """Return the node named in the folder's extract.config, if it has one."""
     for path in present(folder, EXTRACT_CONFIG):
         return parse_extract_config(read_text(path, max_bytes=SMALL_FILE), str(path))
     return None
 
 
 def known_name(spec: NetworkSpec, layer: str, origin: str) -> str:
-    """By the name that users know: `stats` for Kaldi's node `stats-pooling-0-10000`."""
+    """Return the name that users know a layer by: `stats` for `stats-pooling-0-10000`."""
     (name,) = spec.choose_layers([layer], origin)
     if name in spec.embedding_layers or "." in name:
         return name

@@ -9,7 +9,12 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.validation import validate
 from xvecflow.errors import InputError
 from xvecflow.formats.versioned import Format, read_stored
-from xvecflow.models.pretrained.source import KALDI_FBANK, WHOLE_UTTERANCE, Published
+from xvecflow.models.pretrained.source import (
+    KALDI_FBANK,
+    WHOLE_UTTERANCE,
+    Published,
+    refuse_lfs_pointer,
+)
 
 HUB_FILES = ("*.onnx",)
 
@@ -17,8 +22,8 @@ ONNX_FORMAT = Format("onnx-settings", 1)
 METADATA_KEY = "xvecflow"
 """Under this key, our own export holds its settings as JSON."""
 
-# By sherpa-onnx's `framework`. Its own front end is the same for both; these are the ones that
-# the toolkits train with.
+# Keyed by sherpa-onnx's `framework` metadata. sherpa-onnx uses one front end for both toolkits,
+# but these are the settings that they train with.
 _TOOLKITS: dict[str, dict[str, Any]] = {
     "wespeaker": {"window_type": "hamming"},
     "3d-speaker": {"sample_scale": 1},
@@ -39,10 +44,10 @@ def read(path: Path, features: Mapping[str, Any]) -> Published:
     metadata = session.get_modelmeta().custom_metadata_map
     _check_framework(path, metadata)
     shape = _input_shape(path, session.get_inputs())
-    settings = _front_end_in(path, metadata, shape)
-    warnings = () if settings is None else _overruled(path, features, settings)
+    settings = _front_end_from_metadata(path, metadata, shape)
+    warnings = () if settings is None else _warn_of_ignored(path, features, settings)
     if settings is None:
-        settings = _front_end_given(path, features, shape)
+        settings = _front_end_from_user(path, features, shape)
     _check_fit(path, settings, shape)
     args = {"size": len(content), "output": _embedding_name(path, session.get_outputs())}
     tensors = {"content": torch.frombuffer(bytearray(content), dtype=torch.uint8)}
@@ -52,8 +57,7 @@ def read(path: Path, features: Mapping[str, Any]) -> Published:
 def _open(path: Path, content: bytes) -> Any:
     from xvecflow.models.modules.onnx_network import open_session
 
-    if content.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path}: is a Git LFS pointer, not the model. Run: git lfs pull")
+    refuse_lfs_pointer(path)
     try:
         return open_session(content)
     except InputError as error:
@@ -107,7 +111,7 @@ def _embedding_name(path: Path, outputs: list[Any]) -> str:
     return likely[0]
 
 
-def _front_end_in(
+def _front_end_from_metadata(
     path: Path, metadata: Mapping[str, str], shape: list[int | None]
 ) -> FeatureSettings | None:
     origin = f"{path}: metadata"
@@ -130,10 +134,10 @@ def _front_end_in(
         values["sample_rate"] = metadata["sample_rate"]
     if "normalize_samples" in metadata:
         values["sample_scale"] = 32768 if metadata["normalize_samples"] == "0" else 1
-    return _laid_over(KALDI_FBANK, values, origin)
+    return _with_overrides(KALDI_FBANK, values, origin)
 
 
-def _front_end_given(
+def _front_end_from_user(
     path: Path, features: Mapping[str, Any], shape: list[int | None]
 ) -> FeatureSettings:
     if not features:
@@ -148,10 +152,12 @@ def _front_end_given(
             "On the command line, run: xvecflow import FILE FOLDER --features '{...}'"
         )
     base = WHOLE_UTTERANCE if features.get("kind") == "waveform" else KALDI_FBANK
-    return _laid_over(base, features, f"{path}: features")
+    return _with_overrides(base, features, f"{path}: features")
 
 
-def _laid_over(base: FeatureSettings, values: Mapping[str, Any], origin: str) -> FeatureSettings:
+def _with_overrides(
+    base: FeatureSettings, values: Mapping[str, Any], origin: str
+) -> FeatureSettings:
     merged = base.changed() | dict(values)
     if "cmn_window" in values and "cmn" not in values and base.cmn == "utterance":
         merged["cmn"] = "each"
@@ -160,8 +166,10 @@ def _laid_over(base: FeatureSettings, values: Mapping[str, Any], origin: str) ->
     return validate(FeatureSettings, merged, origin)
 
 
-def _overruled(path: Path, features: Mapping[str, Any], own: FeatureSettings) -> tuple[str, ...]:
-    asked = _laid_over(own, features, f"{path}: features")
+def _warn_of_ignored(
+    path: Path, features: Mapping[str, Any], own: FeatureSettings
+) -> tuple[str, ...]:
+    asked = _with_overrides(own, features, f"{path}: features")
     keys = [key for key in features if getattr(asked, key) != getattr(own, key)]
     if not keys:
         return ()

@@ -12,8 +12,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from xvecflow.backend.backend import Backend
 from xvecflow.config import model_card
@@ -37,10 +36,11 @@ from xvecflow.models.pretrained.import_description import (
     reading_a_copy,
 )
 from xvecflow.models.pretrained.kaldi.folder import describe_kaldi
-from xvecflow.models.torch_process import call_apart, library_stamp
+from xvecflow.models.pretrained.source import Source
+from xvecflow.models.torch_process import call_in_subprocess, library_stamp
 
 SOURCES = ("onnx", "transformers", "speechbrain", "wespeaker", "three_d_speaker")
-"""Files of this package, tried in turn. Each has `files`, `read` and `HUB_FILES`."""
+"""The files of this package that implement `source.Source`, in the order they are tried."""
 
 WARNINGS = "warnings.json"
 _DESCRIBE = "xvecflow.models.pretrained.checkpoints:describe_into"
@@ -49,23 +49,25 @@ _SETTINGS_SUFFIXES = (".json", ".yaml", ".yml")
 
 
 class Pretrained(NamedTuple):
+    """What loading and probing a published model found."""
+
     spec: ModuleSpec
     features: FeatureSettings
     files: tuple[Path, ...]
-    """Every file on which it depends."""
+    """Every file that the model depends on."""
     warnings: tuple[str, ...]
 
 
 def locate(source: str | Path, commit: str | None = None) -> tuple[Path, str | None]:
-    """Return where a source's files are, and for one on the hub the commit that they are of."""
+    """Return a model's local path, and its commit if it had to be fetched from the hub."""
     if is_on_hub(source):
         patterns = [each for name in SOURCES for each in _source(name).HUB_FILES]
         return hub.download(re.sub("^hf:/+", hub.PREFIX, str(source)), patterns, commit)
     return Path(source), None
 
 
-def find_source(path: Path) -> tuple[ModuleType, tuple[Path, ...]] | None:
-    """Return the first source that knows this file or folder, with the model's files."""
+def find_source(path: Path) -> tuple[Source, tuple[Path, ...]] | None:
+    """Return the first source that recognises this file or folder, and the model's files."""
     for source in map(_source, SOURCES):
         if (files := source.files(path)) is not None:
             return source, files
@@ -75,9 +77,10 @@ def find_source(path: Path) -> tuple[ModuleType, tuple[Path, ...]] | None:
 def describe_pretrained(
     path: Path, features: Mapping[str, Any], cache: Path | None
 ) -> Pretrained | None:
-    """Return None if no source knows `path`. `features` is for a file that names no front end.
+    """Describe a published model, or return None if no source recognises `path`.
 
-    With a `cache`, the checkpoint is checked only once, and in another process.
+    `features` gives the front end of a model that does not state its own. With a `cache`, the
+    checkpoint is loaded only once, and in a subprocess.
     """
     if (found := find_source(path)) is None:
         return None
@@ -89,12 +92,12 @@ def describe_pretrained(
     folder = cache / digest(list(map(file_digest, files)), asked, library_stamp())
     if not (folder / MODULE).exists():
         with atomic_path(folder) as fresh:
-            call_apart(_DESCRIBE, str(path), folder=str(fresh), **asked)
+            call_in_subprocess(_DESCRIBE, str(path), folder=str(fresh), **asked)
     return _read(folder, path, files)
 
 
-def _source(name: str) -> ModuleType:
-    return import_module(f"{__package__}.{name}")
+def _source(name: str) -> Source:
+    return cast(Source, import_module(f"{__package__}.{name}"))
 
 
 def _read(folder: Path, path: Path, files: tuple[Path, ...]) -> Pretrained:
@@ -105,7 +108,10 @@ def _read(folder: Path, path: Path, files: tuple[Path, ...]) -> Pretrained:
 def describe_import(
     path: Path, features: Mapping[str, Any] | None = None, cache: Path | None = None
 ) -> ImportDescription:
-    """`features` and `cache` are as for `describe_pretrained`."""
+    """Describe the model at `path`, whichever kind it is.
+
+    `features` and `cache` are as for `describe_pretrained`.
+    """
     if not os.path.exists(path):  # noqa: PTH110 (never raises)
         raise InputError(
             f"{path}: there is no such folder or file. Name the one that holds the model, or a "
@@ -124,7 +130,7 @@ def describe_import(
             features=found.features,
             spec=found.spec,
             layer=found.spec.default_layer,
-            # The toolkits pad nothing.
+            # These toolkits do not pad short input.
             card=model_card.ModelCard(speakers=(), train=TrainSettings(epochs=0), min_chunk_size=1),
             model_files=found.files,
             weight_files=tuple(f for f in found.files if f.suffix not in _SETTINGS_SUFFIXES),

@@ -1,21 +1,28 @@
-"""What every source of published models gives. Needs no torch."""
+"""The interface of an import source: a file of this package that reads one toolkit's models.
+
+To add a source, write a file with the three names of `Source`, and list it in `registry.SOURCES`.
+It must import torch only inside `read`. `wespeaker.py` is a typical example.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from xvecflow.config.features import FeatureSettings, VadSettings
+from xvecflow.errors import InputError
+
+_LFS_POINTER = b"version https://git-lfs"
 
 WHOLE_UTTERANCE = FeatureSettings(
     cmn="utterance", vad=VadSettings(enabled=False, kind="silero", in_diarization=True)
 )
-"""Toolkits other than Kaldi embed every frame, less the utterance's mean."""
+"""Toolkits other than Kaldi use no VAD, and subtract the mean of the whole utterance."""
 
 KALDI_FBANK = FeatureSettings(
     **WHOLE_UTTERANCE.changed(), kind="fbank", num_mel_bins=80, high_freq=0, snip_edges=True
 )
-"""The defaults of `compute-fbank-feats` with 80 bins and no dither, which toolkits vary."""
+"""`compute-fbank-feats` with 80 bins and no dither. Each toolkit changes a few settings."""
 
 
 def _same_name(name: str) -> str:
@@ -24,15 +31,45 @@ def _same_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class Published:
+    """A published model, translated into one of the built-in networks and its weights."""
+
     network: str
-    """A name in `BUILT_IN`."""
+    """The network's name in `modules.built_in.BUILT_IN`."""
     args: Mapping[str, Any]
-    """For that network, as JSON can hold them."""
+    """The network's arguments. They must be serialisable as JSON."""
     features: FeatureSettings
     checkpoint: Path
-    """The file that messages about tensors name."""
+    """The file that error messages about the tensors name."""
     tensors: Mapping[str, Any]
     """The network's torch tensors, under the checkpoint's names and without its classifier."""
     name_in_checkpoint: Callable[[str], str] = _same_name
-    """From a key of the built-in network's state dict to one of `tensors`."""
+    """Maps a key of the built-in network's state dict to a key of `tensors`."""
     warnings: tuple[str, ...] = ()
+
+
+class Source(Protocol):
+    """What the file of an import source defines, at its top level."""
+
+    HUB_FILES: tuple[str, ...]
+    """Shell patterns for the files to download from a repository on the Hugging Face hub."""
+
+    def files(self, path: Path) -> tuple[Path, ...] | None:
+        """Return all the files of the model at `path`, or None if it is not this toolkit's."""
+
+    def read(self, path: Path, features: Mapping[str, Any]) -> Published:
+        """Read the model. `features` is what the user gave, for a model that does not say."""
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """Raise an error if a model's file is the stub that `git clone` leaves without Git LFS."""
+    if first_bytes(path) == _LFS_POINTER:
+        raise InputError(f"{path}: is a Git LFS pointer, not the model. Run: git lfs pull")
+
+
+def first_bytes(path: Path) -> bytes:
+    """Return enough of a file's start to tell its format."""
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_LFS_POINTER))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from error

@@ -33,7 +33,7 @@ _OTHER_TOOLKITS = {
     "projection.": "WeSpeaker's. Put its config.yaml",
     "layer2.se_res2block.": "WeSpeaker's. Put its config.yaml",
 }
-"""By the start of a tensor's name."""
+"""Advice for another toolkit's checkpoint, keyed by the start of a tensor's name."""
 
 
 def files(path: Path) -> tuple[Path, ...] | None:
@@ -124,7 +124,7 @@ def _read_modelscope(settings: Section) -> dict[str, Any]:
 
 
 def _read_config(settings: Section) -> dict[str, Any]:
-    """Do the same for a training run's config, or the one that is published for FunASR."""
+    """Return the front-end settings of a training run's config, or of FunASR's."""
     if "embedding_model" not in settings.values:
         settings.choice("model", ["CAMPPlus"])
         settings.section("frontend_conf").choice("fs", [_SAMPLE_RATE], _SAMPLE_RATE, _OTHER_MODEL)

@@ -19,7 +19,7 @@ CHECKPOINT_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
 YAML_SUFFIXES = (".yaml", ".yml")
 USE_ONNX = "Export the model to ONNX and import that."
 
-_MOST_BYTES = 1 << 20
+_MAX_BYTES = 1 << 20
 _LARGEST_SIZE = 1 << 14
 _REFERENCE = re.compile(r"<([\w.-]+)>")
 _REFERENCE_TAGS = ("!ref", "!copy")
@@ -29,7 +29,7 @@ _SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 2, 100, 100
 
 @dataclass(frozen=True)
 class Tagged:
-    """What the toolkit would import or call, such as `!new:package.Class` and its arguments."""
+    """A YAML value with a tag, such as `!new:package.Class`. It is kept as data and never run."""
 
     tag: str
     value: Any
@@ -52,7 +52,7 @@ _DataLoader.add_multi_constructor("", _DataLoader.construct_tagged)
 
 @dataclass(frozen=True)
 class Section:
-    """A mapping in such a file. References are followed only in the values that are asked for."""
+    """A mapping in a settings file, with typed getters that resolve references."""
 
     path: Path
     values: Mapping[Any, Any]
@@ -108,7 +108,7 @@ class Section:
         return value
 
     def refuse_others(self, *known: str) -> None:
-        """An unknown setting may change the embedding, so it is never ignored."""
+        """Refuse keys other than `known`, since an unknown setting may change the embedding."""
         for key in self.values:
             if key not in known:
                 raise self.fault(
@@ -144,7 +144,7 @@ class Section:
 
 def read_settings(path: Path) -> Section:
     """Read a YAML or JSON file. Nothing that it names is imported or run."""
-    text = read_text(path, max_bytes=_MOST_BYTES)
+    text = read_text(path, max_bytes=_MAX_BYTES)
     fix = "Use the file that came with the checkpoint."
     try:
         values = json.loads(text) if path.suffix == ".json" else yaml.load(text, _DataLoader)
@@ -162,6 +162,7 @@ def read_settings(path: Path) -> Section:
 
 
 def changed_features(origin: Path, base: FeatureSettings, **changes: Any) -> FeatureSettings:
+    """Return `base` with `changes`, reporting_errors the file `origin` if they are invalid."""
     try:
         return FeatureSettings(**base.changed() | changes)
     except ValidationError as error:
@@ -171,9 +172,9 @@ def changed_features(origin: Path, base: FeatureSettings, **changes: Any) -> Fea
 
 
 def mentions(path: Path, pattern: str) -> bool:
-    """Whether this is a short text file with the pattern in it, even if it cannot be parsed."""
+    """Return whether this is a short text file that matches `pattern`, without parsing it."""
     try:
-        return re.search(pattern, read_text(path, max_bytes=_MOST_BYTES)) is not None
+        return re.search(pattern, read_text(path, max_bytes=_MAX_BYTES)) is not None
     except InputError:
         return False
 

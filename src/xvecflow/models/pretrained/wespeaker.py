@@ -21,7 +21,7 @@ HUB_FILES = ("config.yaml", "avg_model.pt", "avg_model", "*celeb*.pt", "*celeb*.
 
 _CONFIG = "config.yaml"
 _AVERAGED = ("avg_model.pt", "avg_model", "models/avg_model.pt")
-"""As its command line, its hub repositories and its recipes keep the weights."""
+"""Where WeSpeaker's command line, hub repositories and recipes keep the weights."""
 _RESNETS = {f"ResNet{depth}": depth for depth in (18, 34, 50, 101, 152, 221, 293)}
 _ECAPAS = {
     f"ECAPA_TDNN{'_GLOB' * context}_c{channels}": {"channels": channels, "global_context": context}

@@ -58,7 +58,7 @@ class Graph:
 
     @property
     def parameters(self) -> int:
-        """The trained values, with the output layer's once its size is known."""
+        """The number of weights, including the output layer's once its size is known."""
         return sum(node.parameters for node in self.nodes.values())
 
     @property
@@ -68,7 +68,7 @@ class Graph:
 
     @property
     def values_per_frame(self) -> int:
-        """What the frame-level nodes hold for each frame of the features: training's memory."""
+        """The activations for each input frame, which decide how much memory training needs."""
         nodes = self.nodes.values()
         return round(sum(node.dim / node.stride for node in nodes if node.level == "frame"))
 
@@ -85,7 +85,7 @@ class Graph:
         return min(each.last_frame for each in operations if isinstance(each, Pooling))
 
     def canonical(self) -> str:
-        """Only what affects the trained weights, in a form that later releases keep."""
+        """The text for the cache key: only what affects the weights, stable across releases."""
         return "".join(f"{node.canonical()}\n" for node in self.nodes.values())
 
     def resolved_text(self) -> str:

@@ -13,10 +13,11 @@ MAX_CONTEXT = 5_000
 
 @dataclass(frozen=True)
 class Node:
-    """One operation. Given frames 0 to T-1, a frame-level node has values at the times
-    `left` to T-1-`right`. A segment-level node has the context of the frames it pools.
+    """One operation, with its inputs.
 
-    Of those times, its input has one in every `input_stride`, beginning with the first.
+    Given frames 0 to T-1, a frame-level node has values at the times `left` to T-1-`right`. A
+    segment-level node has the context of the frames it pools. Of those times, its input has one in
+    every `input_stride`, beginning with the first.
     """
 
     name: str
@@ -44,7 +45,7 @@ class Node:
 
     @property
     def multiply_adds(self) -> float:
-        """For each frame of the features. What is done once for a segment counts as nothing."""
+        """For each input frame. Work that is done once per segment is not counted."""
         each_frame = self.level == "frame" or isinstance(self.operation, Pooling)
         return each_frame * self.operation.multiply_adds(self.input_dim) / self.stride
 
@@ -69,7 +70,7 @@ def descriptor_dim(inputs: Descriptor, nodes: Mapping[str, Node], line: Line) ->
 
 
 def descriptor_channels(inputs: Descriptor, nodes: Mapping[str, Node]) -> int:
-    """Where the sources disagree, every value is a band of its own."""
+    """Return the sources' number of channels, or 1 if they disagree."""
     channels, *others = {nodes[term.node].channels for part in inputs for term in part}
     return 1 if others else channels
 
@@ -120,7 +121,7 @@ def needed_for(wanted: Iterable[str], nodes: Mapping[str, Node]) -> list[Node]:
 
 
 def _input_stride(sources: list[tuple[Node, int]], line: Line) -> int:
-    """Once frames have been skipped, only values at the very same times can be combined."""
+    """Return the sources' subsampling factor. Subsampled sources must have the same times."""
     coarse = max((source for source, _ in sources), key=lambda source: source.stride)
     if coarse.stride == 1:
         return 1

@@ -26,14 +26,14 @@ class Operation:
         return input_channels
 
     def output_stride(self, input_stride: int) -> int:
-        """How many frames of the features there are to one of the output."""
+        """The subsampling factor of the output, relative to the features."""
         return input_stride
 
     def parameters(self, input_dim: int) -> int:
         return 0
 
     def multiply_adds(self, input_dim: int) -> int:
-        """In the matrix products for one frame."""
+        """The multiply-adds of its matrix products, for one frame."""
         return 0
 
     def canonical(self) -> str:
@@ -76,7 +76,7 @@ class Affine(Operation):
 
 @dataclass(frozen=True)
 class Classifier(Operation):
-    """The output layer. Its size is 0 until the speakers are known, and no part of the key."""
+    """The output layer. Its size is 0 until the speakers are known, and not in the cache key."""
 
     dim: int
 
@@ -97,7 +97,10 @@ class Activation(Operation):
 
 @dataclass(frozen=True)
 class BatchNorm(Operation):
-    """Kaldi's, or if `learnt` torch's. Values `block_dim` apart share their statistics."""
+    """Kaldi's batch norm, or with `learnt` one that has a trained scale and offset.
+
+    With `block_dim`, values that far apart share their statistics.
+    """
 
     target_rms: float = 1.0
     learnt: bool = False
@@ -165,7 +168,7 @@ class AttentivePooling(Pooling):
 
 @dataclass(frozen=True)
 class AcrossFrames(Operation):
-    """Has a value wherever its input has one, and needs no context beyond its input's."""
+    """An operation that combines frames, yet has an output for every frame of its input."""
 
     needs_frames: ClassVar[bool] = True
 

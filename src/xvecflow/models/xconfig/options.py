@@ -39,9 +39,9 @@ _CONSEQUENTIAL = {
 
 
 class Options:
-    """Reading an option declares it; `finish` refuses those that no one read.
+    """Typed access to a line's options. `finish` refuses any option that was never read.
 
-    The line is edited as it is read, into one that gives no warnings.
+    The line is edited as it is read, so that writing it out again gives no warnings.
     """
 
     def __init__(self, line: Line, warnings: list[str]) -> None:
@@ -154,7 +154,7 @@ def _to_number(value: str) -> float | None:
 
 
 class Step(NamedTuple):
-    """A node: what it adds to the layer's name, and its input if that is not the step before."""
+    """A node of a layer. `suffix` extends the layer's name; `inputs` defaults to the last step."""
 
     suffix: str
     operation: op.Operation
@@ -179,7 +179,7 @@ class Layer:
         return self.options.size("dim") or self.input_dim
 
     def same_dim(self, reason: str, fix: str = "Leave dim out.") -> int:
-        """The size of a layer that cannot change it."""
+        """Return the input's size, and refuse a different `dim`, for the given reason."""
         if (dim := self.dim()) != self.input_dim:
             raise self.options.line.error(
                 f"{self.name} has {dim} values and its input {self.source} has {self.input_dim}, "
@@ -198,7 +198,7 @@ class Layer:
         return groups
 
     def bypassed(self, steps: list[Step], scale: float = 1.0) -> list[Step]:
-        """The steps, and then the sum of the last and `scale` times the layer's input."""
+        """Add a residual connection: `scale` times the layer's input is added to the last step."""
         before, (kept, *others) = [], self.inputs
         if others:
             # A sum takes its terms whole, so appended parts need a node of their own.

@@ -85,7 +85,7 @@ class XconfigSpec(NetworkSpec):
     def shares_frames(self, layers: Sequence[str]) -> bool:
         return locality(self.graph, layers) is not None
 
-    def _unfit(self, layer: str) -> str:
+    def _why_not_extractable(self, layer: str) -> str:
         if self.node(layer).level == "frame":
             return self._frame_level(layer)
         if self.node(layer) is self.graph.output:
@@ -110,6 +110,7 @@ class Context(NamedTuple):
 
 
 def layer_rows(graph: Graph, chosen: Node) -> list[LayerRow]:
+    """Return a row for each layer, and for each node that x-vectors can be taken from."""
     names = {node.name: name for name, node in graph.extractable.items()}
     contexts, rows, parameters = _contexts(graph), [], 0
     for node in graph.nodes.values():
@@ -135,7 +136,7 @@ def layer_rows(graph: Graph, chosen: Node) -> list[LayerRow]:
 
 
 def _contexts(graph: Graph) -> dict[str, Context]:
-    """A node's own `left` and `right` leave out convolutions, which pad their input."""
+    """Return each node's context, including that of convolutions, which `Node.left` omits."""
     contexts = {graph.input.name: Context()}
     for node in list(graph.nodes.values())[1:]:
         own = own_reach(node)
@@ -150,13 +151,15 @@ def _contexts(graph: Graph) -> dict[str, Context]:
 
 
 class Locality(NamedTuple):
+    """What is needed to run the frame-level layers once over a recording, for all its windows."""
+
     poolings: list[Node]
     mean_norms: list[Node]
-    """Those that subtract the mean of the features themselves."""
+    """The nodes that subtract the mean from the input features."""
     reach: int
-    """No pooled frame depends on features further away, but through `mean_norms`."""
+    """The context on each side that a pooled frame depends on, apart from `mean_norms`."""
     stride: int
-    """Input that begins at a multiple of this keeps the same frames. It divides `reach`."""
+    """Blocks must start at a multiple of this to subsample the same frames. It divides `reach`."""
 
 
 def locality(graph: Graph, layers: Sequence[str]) -> Locality | None:
@@ -195,9 +198,9 @@ def own_reach(node: Node) -> int | None:
 
 
 def dense_nodes(graph: Graph) -> list[Node]:
-    """Return the plain matrix products of each frame.
+    """Return the frame-level matrix products that int8 extraction quantises.
 
-    Not those of the features, whose ranges differ too much to share one scale.
+    Those that read the features are left out: their ranges differ too much to share one scale.
     """
     return [
         node

@@ -1,1 +1,1 @@
-"""Reading a model that Kaldi trained: its nnet3 network, features and back end."""
+"""Kaldi's model folders: the nnet3 network, the feature configs and the back end."""

@@ -1,4 +1,4 @@
-"""Our back ends as Kaldi's files, in both directions.
+"""Reading and writing a back end as Kaldi's files.
 
 Kaldi's recipes subtract mean.vec, apply transform.mat, normalise the length and score with plda.
 A back end that normalises the length twice has whiten.mat, and a normalisation, after the mean.
@@ -104,7 +104,7 @@ def write_kaldi_backend(folder: Path, backend: Backend) -> list[str]:
 
 
 def _affine_stages(steps: tuple[Step, ...], dim: int) -> list[Float64s]:
-    """What lies before, between and after the length normalisations, each with an offset column."""
+    """Multiply the steps between length normalisations into matrices with an offset column."""
     stages = [np.eye(dim, dim + 1)]
     for step in steps:
         if isinstance(step, Subtract):

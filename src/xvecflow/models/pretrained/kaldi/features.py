@@ -1,4 +1,4 @@
-"""Our feature settings as Kaldi's conf files, in both directions."""
+"""Reading and writing feature settings as Kaldi's conf files."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -131,9 +131,10 @@ def starts_with_energy(settings: FeatureSettings) -> bool:
 
 
 def _level_matrix(dim: int) -> NDArray[np.float64]:
-    """Takes a frame, followed by the same frame less each bin's sliding mean.
+    """Return the transform-feats matrix that implements `cmn: level`.
 
-    Their difference is those means, whose average it subtracts from the first.
+    Its input is a frame, followed by the same frame less each bin's sliding mean. Their difference
+    is those means, whose average it subtracts from the frame.
     """
     average = np.full((dim, dim), 1 / dim)
     return np.hstack([np.eye(dim) - average, average])
@@ -160,7 +161,7 @@ def _find(folder: Path, name: str) -> Path | None:
 
 
 def _features_that_fit(folder: Path, dim: int) -> tuple[Path, FeatureSettings]:
-    """Recipes for filterbanks often keep an mfcc.conf as well, to detect speech."""
+    """Find the conf file that gives `dim` features. Fbank recipes may have an mfcc.conf for VAD."""
     for place in _places(folder):
         paths = [path for kind in _SETTINGS if (path := place / f"{kind}.conf").exists()]
         found = {path: _read_features(path) for path in paths}
@@ -188,7 +189,7 @@ def _read_features(path: Path) -> FeatureSettings:
     own = _SETTINGS[path.stem]
     options = _read_checked(path, {**own, **_FIXED, **_IGNORED, "sample-frequency": 16e3}, _FIXED)
     values: dict[str, Option | None] = {_setting(key): options[key] for key in own}
-    # What follows from other settings is left unsaid, as it is in our own models.
+    # Settings that follow from others are left unset, as they are in xvecflow's own models.
     if values.get("num_ceps") == values["num_mel_bins"]:
         values["num_ceps"] = None
     if values["use_energy"] == own["use-energy"]:

@@ -1,4 +1,4 @@
-"""What a Kaldi model's folder holds, found without torch."""
+"""Describing the model in a Kaldi folder, without torch."""
 
 import os
 from pathlib import Path
@@ -86,7 +86,10 @@ def _chunk_size(path: Path, default: int) -> int:
 
 
 def _speakers(folder: Path, classes: int) -> tuple[tuple[str, ...], tuple[Path, ...]]:
-    """Fine-tuning keeps the classes of speakers that it knows, if a list names them all."""
+    """Return the output layer's speakers and the file that names them, or else invented names.
+
+    Fine-tuning keeps the classifier's rows for the speakers that it knows by name.
+    """
     for path in present(folder, SPEAKERS, f"egs/temp/{SPEAKERS}"):
         rows = [line.split() for line in read_text(path).split("\n") if line.strip()]
         if [row[1:] for row in rows] == [[str(number)] for number in range(classes)]:

@@ -1,4 +1,4 @@
-"""Each of Kaldi's components as an xconfig's stage and weights, and each operation as one."""
+"""Converting between Kaldi's nnet3 components and the operations and weights of an xconfig."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -90,7 +90,7 @@ def lacks_statistics(component: Component) -> bool:
 
 
 def read_weights(component: Component) -> Weights:
-    """By the names of the torch module's parameters and buffers."""
+    """Return a component's weights, named as in the state dict of its torch module."""
     weights = {key: array.values() for key, array in _stored(component).items()}
     if lacks_statistics(component):
         weights["running_var"] = np.ones_like(weights["running_var"])

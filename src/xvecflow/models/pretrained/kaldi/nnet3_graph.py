@@ -44,11 +44,13 @@ class WiredNode:
 
 @dataclass(frozen=True)
 class Wiring:
+    """The nodes of an nnet3 model, and how they are connected."""
+
     input_name: str
     input_dim: int
     nodes: Mapping[str, WiredNode]
     output: str
-    """The node that the model puts out."""
+    """The name of the model's output node."""
 
 
 def read_wiring(path: Path) -> Wiring:
@@ -84,7 +86,7 @@ def only_node(inputs: Descriptor) -> str | None:
 
 
 def format_descriptor(inputs: Descriptor, rename: Callable[[str], str]) -> str:
-    """In the notation that nnet3 and xconfig share."""
+    """Write a descriptor in the notation that nnet3 and xconfig share."""
 
     def term(each: Term) -> str:
         text = rename(each.node)
@@ -108,17 +110,22 @@ def _known(line: Line, earlier: set[str], name: str) -> str:
 
 @dataclass(frozen=True)
 class Translation:
+    """An nnet3 model as an xconfig graph."""
+
     graph: Graph
     components: Mapping[str, Component]
-    """By our nodes' names. The output layer's is absent if the model was cut short."""
+    """Keyed by the graph's node names. A model without an output layer has none for it."""
     names: Mapping[str, str]
     """Our name for each of Kaldi's nodes. They differ only in models wired by hand."""
     output: str
-    """The node of ours that Kaldi's model puts out."""
+    """The graph's name for the node that is the output of Kaldi's model."""
 
 
 def translate_nnet3(path: Path, extracted: str | None) -> Translation:
-    """`extracted` is the node that extract.config names, which is thus no output layer."""
+    """Group a model's nodes into xconfig layers.
+
+    `extracted` is the node that extract.config names, which cannot be the output layer.
+    """
     wiring = read_wiring(path)
     classifier = _classifier(wiring, extracted)
     layers = _Layers(wiring, classifier)
@@ -140,7 +147,7 @@ def translate_nnet3(path: Path, extracted: str | None) -> Translation:
 
 
 def _classifier(wiring: Wiring, extracted: str | None) -> WiredNode | None:
-    """The affine node before a log-softmax, or one that is put out but not extracted."""
+    """Find the output layer: the affine node before a log-softmax, or an output not extracted."""
     nodes = [wiring.nodes[wiring.output], *wiring.nodes.values()]
     softmaxes = [node.source for node in nodes if node.stage == "log-softmax"]
     plain = extracted not in (None, wiring.output) or wiring.output == "output.affine"
@@ -151,7 +158,7 @@ def _classifier(wiring: Wiring, extracted: str | None) -> WiredNode | None:
 
 
 class _Layers:
-    """The lines of the input and the hidden layers."""
+    """Writes the xconfig lines of the input and the hidden layers."""
 
     def __init__(self, wiring: Wiring, classifier: WiredNode | None) -> None:
         self.lines = [f"input name={wiring.input_name} dim={wiring.input_dim}"]
@@ -201,7 +208,7 @@ class _Layers:
         return next((each for each in self._nodes if each.source == node.name), None)
 
     def _chain(self, first: WiredNode) -> list[WiredNode]:
-        """The most nodes from `first` on that make one layer of an affine and further stages."""
+        """Return the longest run of nodes from `first` that one layer type can express."""
         after = self._after(first)
         if after and first.name == f"{after.name.removesuffix('.affine')}.linear":
             rest = self._chain(after) if first.stage == "linear" else []
@@ -230,7 +237,7 @@ class _Layers:
         self.add(_layer_type(chain[narrowed:]), name, chain[0].inputs, options, suffixes)
 
     def _input(self, inputs: Descriptor) -> str:
-        """As briefly as a person would write it."""
+        """Return the shortest `input=` value for a descriptor, or nothing for the default."""
         previous = next(reversed(self._ends))
         offsets = [part[0].offset for part in inputs]
         if inputs == tuple((Term(previous, offset),) for offset in offsets):

@@ -1,4 +1,4 @@
-"""A Kaldi model's components as the weights of one of our networks."""
+"""Loading the weights of a Kaldi model into a torch network."""
 
 import torch
 

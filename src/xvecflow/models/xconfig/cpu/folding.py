@@ -1,7 +1,7 @@
-"""Frame layers made ready for extraction on a CPU, where each pass over the values counts.
+"""Folding batch norms into the affine layers before them, for faster extraction on a CPU.
 
 A batch norm with a positive scale turns relu(z) into max(scale * z + offset, offset). So it can
-move into the affine layer before it, and a single pass, in place, is left of both.
+move into the affine layer, and ReLU and batch norm together become one in-place clamp.
 """
 
 from collections import defaultdict
@@ -21,7 +21,7 @@ from xvecflow.models.xconfig.nodes import Node
 
 
 class Folding:
-    """Computes the nodes that it contains, from the weights as they are at first use."""
+    """A `FastPath` for affine, ReLU and batch-norm chains. Weights are read at first use."""
 
     def __init__(self, graph: Graph, module_of: Callable[[Node], Any]) -> None:
         self._module_of, self._chains = module_of, _chains(graph)
@@ -32,7 +32,6 @@ class Folding:
         return node.name in self._chains or node.name in self._absorbed
 
     def compute(self, node: Node, frames: Tensor, spliced: Callable[[], Tensor]) -> Tensor:
-        """`frames` are the first node's that this one reads; `spliced` gives its whole input."""
         if node.name in self._absorbed:
             return frames
         if node.name not in self._layers:
@@ -73,7 +72,7 @@ class _Layer:
         self._transformed: Tensor | None = None
 
     def __call__(self, frames: Tensor, spliced: Callable[[], Tensor]) -> Tensor:
-        if self._splice and self._splice.pays_for(frames):
+        if self._splice and self._splice.is_worthwhile(frames):
             if self._transformed is None:
                 # Stored as a linear layer's are, or oneDNN would copy them at every call.
                 self._transformed = transform_weights(self._weight, self._splice).mT.contiguous().mT

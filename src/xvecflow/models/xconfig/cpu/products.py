@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 # oneDNN compiles a kernel for each new shape, which fewer multiply-adds would not repay.
-_LEAST_WORK = 1 << 26
+_MIN_WORK = 1 << 26
 
 
 def _is_amd_with_avx512() -> bool:
@@ -58,5 +58,5 @@ def _suits_onednn(values: Tensor, dim: int) -> bool:
         and values.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
         and values.dim() == 3
-        and values.numel() * dim >= _LEAST_WORK
+        and values.numel() * dim >= _MIN_WORK
     )

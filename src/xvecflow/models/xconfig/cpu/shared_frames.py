@@ -19,13 +19,13 @@ from xvecflow.models.xconfig.nodes import Node
 from xvecflow.models.xconfig.spec import Locality, locality
 
 # Sums of weights within this range of exponents fit float32.
-_MOST_LOG_WEIGHT = 50.0
+_MAX_LOG_WEIGHT = 50.0
 # A block is at least this many times the context that is computed again on each side of it.
 _BLOCK_TO_REACH = 16
 
 
 class SharedFrames:
-    """Frames have the recording's own neighbours as context, which a window alone would lack."""
+    """Implements `PooledPieces`. A window's edge frames get their context from the recording."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class SharedFrames:
 def _blocks(local: Locality, frames: int, least: int) -> Iterator[tuple[int, int]]:
     size = max(least, _BLOCK_TO_REACH * local.reach)
     size -= size % local.stride
-    # The last takes what is left over, and any values beyond the last frame.
+    # The last block takes the remainder, and any outputs beyond the last input frame.
     starts = range(0, max(1, frames - size // 2), size)
     return zip(starts, [*starts[1:], frames + local.reach], strict=True)
 
@@ -95,9 +95,7 @@ class PieceSums:
         if scores is None or self._score_origin is None:
             weights = frames.new_ones(len(frames), 1)
         else:
-            weights = (
-                (scores - self._score_origin).clamp_(-_MOST_LOG_WEIGHT, _MOST_LOG_WEIGHT).exp_()
-            )
+            weights = (scores - self._score_origin).clamp_(-_MAX_LOG_WEIGHT, _MAX_LOG_WEIGHT).exp_()
             weighted = (
                 torch.unflatten(centred, 1, (self._heads, -1)) * weights[:, :, None]
             ).flatten(1)

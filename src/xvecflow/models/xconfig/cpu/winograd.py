@@ -15,18 +15,19 @@ from xvecflow.models.xconfig.cpu.products import batched_matmul
 from xvecflow.models.xconfig.nodes import Node
 from xvecflow.models.xconfig.operations import Affine
 
-# With infinity. These round about twice as coarsely as the plain sum; whole numbers do worse.
+# Interpolation points; infinity is the sixth. Their rounding error is about twice that of the
+# plain product, and whole numbers would be worse.
 _POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)
 PRODUCTS = len(_POINTS) + 1
 
-# Below these, transforming costs more than it saves.
-_LEAST_DIM = 128
-_LEAST_FRAMES = 192
-_LEAST_TILES = 3
+# Below these sizes, the transforms cost more than they save.
+_MIN_DIM = 128
+_MIN_FRAMES = 192
+_MIN_TILES = 3
 
 
 class Splice(NamedTuple):
-    """Frames of one node, `step` apart."""
+    """A layer's input of `taps` frames of one node, `step` frames apart."""
 
     taps: int
     step: int
@@ -36,16 +37,19 @@ class Splice(NamedTuple):
         """How many frames one run of tiles gives."""
         return (PRODUCTS - self.taps + 1) * self.step
 
-    def pays_for(self, frames: Tensor) -> bool:
-        """Not on a GPU, whose products are cheap, nor in half precision, which is too coarse."""
+    def is_worthwhile(self, frames: Tensor) -> bool:
+        """Whether this method helps: only for long float32 input on a CPU.
+
+        On a GPU products are cheap, and in half precision the rounding error is too large.
+        """
         batch, time, _ = frames.shape
         return (
             frames.device.type == "cpu"
             and not torch.compiler.is_exporting()
             and frames.dtype == torch.float32
             and not torch.is_autocast_enabled("cpu")
-            and batch * time >= _LEAST_FRAMES
-            and time >= _LEAST_TILES * self.span
+            and batch * time >= _MIN_FRAMES
+            and time >= _MIN_TILES * self.span
         )
 
 
@@ -56,7 +60,7 @@ def even_splice(node: Node) -> Splice | None:
         return None
     step, *other_steps = set(np.diff([term.offset for term in terms]).tolist())
     alike = all(term.node == terms[0].node and term.scale == 1 for term in terms)
-    wide = min(node.dim, node.input_dim // taps) >= _LEAST_DIM
+    wide = min(node.dim, node.input_dim // taps) >= _MIN_DIM
     return Splice(taps, step) if alike and wide and step > 0 and not other_steps else None
 
 
@@ -93,7 +97,10 @@ def _rows(batch: int, time: int, splice: Splice) -> tuple[NDArray[np.int64], NDA
 @cache
 @torch.inference_mode(False)
 def _transforms(taps: int) -> list[Tensor]:
-    """Filtering is the transpose of multiplying polynomials, which is done at the points."""
+    """Return the matrices that transform the frames, the weights and the products.
+
+    Filtering is the transpose of polynomial multiplication, which is done at `_POINTS`.
+    """
 
     def at_points(terms: int) -> NDArray[np.float64]:
         return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])

@@ -23,7 +23,7 @@ MEAN_SQUARE_FLOOR = 2.0**-66
 
 
 class Affine(nn.Linear):
-    """Applied to spliced frames, so the weights have Kaldi's layout."""
+    """A linear layer on spliced frames, whose weights therefore have Kaldi's layout."""
 
     def __init__(self, input_dim: int, operation: op.Affine) -> None:
         super().__init__(input_dim, operation.dim, operation.bias)
@@ -201,7 +201,7 @@ class Renorm(nn.Module):
 
 
 class Conv1d(nn.Linear):
-    """The weights are those of an affine layer on spliced frames."""
+    """A zero-padded convolution, with its weights stored as an affine layer's on spliced frames."""
 
     def __init__(self, input_dim: int, dim: int, kernel: int, dilation: int) -> None:
         super().__init__(kernel * input_dim, dim)
@@ -271,7 +271,7 @@ class SqueezeExcite(nn.Module):
 
 
 class Lstm(nn.Module):
-    """The second direction reads each row reversed: packing would need the lengths on the host."""
+    """The backward direction reads reversed rows, since packing needs the lengths on the CPU."""
 
     def __init__(self, input_dim: int, cell_dim: int, directions: int) -> None:
         super().__init__()
@@ -290,7 +290,7 @@ class Lstm(nn.Module):
 
 
 class SelfAttention(nn.Module):
-    """Every frame attends to all real frames. Their order plays no part."""
+    """Every frame attends to all unpadded frames. There is no positional encoding."""
 
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
@@ -327,7 +327,7 @@ def _run_lstm(lstm: nn.LSTM, frames: Tensor) -> Tensor:
 
 
 def _reversed(frames: Tensor, lengths: Tensor | None) -> Tensor:
-    """Each row's real frames backwards, with its padding still after them."""
+    """Reverse each row's real frames, leaving its padding at the end."""
     if lengths is None:
         return frames.flip(1)
     times = torch.arange(frames.shape[1], device=frames.device)

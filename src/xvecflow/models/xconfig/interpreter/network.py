@@ -24,7 +24,7 @@ from xvecflow.models.xconfig.spec import XconfigSpec
 # A node to compute, and the values that no later node needs.
 _Step = tuple[Node, list[str]]
 
-# The step at which the error shrinks quadratically.
+# The step size at which the semi-orthogonal constraint converges quadratically.
 FULL_SPEED = 1 / 8
 
 
@@ -72,7 +72,7 @@ class Network(Embedder):
 
         `features` is [batch, time, dim]. `lengths` may also be a boolean or integer [batch, time]
         mask of the real frames, which come first. Each length must reach the receptive field.
-        Neither is checked, as that would wait for the GPU.
+        Neither is checked, since that would synchronise the GPU.
         """
         self._check(features)
         if layers is None:
@@ -82,20 +82,20 @@ class Network(Embedder):
         if lengths is not None:
             lengths = to_lengths(lengths, features)
             features = zero_padding(features, lengths)
-        values = self._continue({self.graph.input.name: features}, wanted, lengths)
+        values = self._evaluate({self.graph.input.name: features}, wanted, lengths)
         if layers is None:
             return [self._gather(self.graph.output, values)]
         return [values[name] for name in wanted]
 
     def frames_to_pool(self, known: Mapping[str, Tensor], poolings: Sequence[Node]) -> list[Tensor]:
         """Return each pooling's input, given the unpadded features and perhaps later nodes."""
-        values = self._continue(known, [term.node for node in poolings for term in node.terms])
+        values = self._evaluate(known, [term.node for node in poolings for term in node.terms])
         return [self._gather(node, values) for node in poolings]
 
     def after_pooling(self, pooled: Mapping[str, Tensor], nodes: Sequence[str]) -> list[Tensor]:
         """Return the named segment-level nodes, given the values of the poolings before them."""
         wanted = list(map(self._segment_node, nodes))
-        values = self._continue(pooled, wanted)
+        values = self._evaluate(pooled, wanted)
         return [values[name] for name in wanted]
 
     @contextmanager
@@ -124,7 +124,7 @@ class Network(Embedder):
 
         def embed(frames: Float32s) -> list[Tensor]:
             features = {self.graph.input.name: torch.from_numpy(frames[None])}
-            values = self._continue(features, wanted, fast=fast)
+            values = self._evaluate(features, wanted, fast=fast)
             return [values[name] for name in wanted]
 
         return embed
@@ -154,22 +154,23 @@ class Network(Embedder):
     def _module(self, node: Node) -> nn.Module:
         return self.get_submodule(module_name(node.name))
 
-    def _continue(
+    def _evaluate(
         self,
         known: Mapping[str, Tensor],
         wanted: Sequence[str],
         lengths: Tensor | None = None,
         fast: FastPath | None = None,
     ) -> dict[str, Tensor]:
+        """Compute `wanted` from the `known` nodes, freeing each value after its last use."""
         # Read once, since another thread may begin or end its own folding meanwhile.
         values, fast = dict(known), fast or self._folding
-        for node, spent in self._plan(tuple(wanted), tuple(known)):
+        for node, unneeded in self._plan(tuple(wanted), tuple(known)):
             if fast is not None and node in fast:
                 spliced = partial(self._gather, node, values)
                 values[node.name] = fast.compute(node, values[node.terms[0].node], spliced)
             else:
                 values[node.name] = self._compute(node, values, lengths)
-            for name in spent:
+            for name in unneeded:
                 del values[name]
         return values
 
@@ -179,16 +180,16 @@ class Network(Embedder):
             unknown = {name: node for name, node in self.graph.nodes.items() if name not in given}
             nodes = needed_for(wanted, unknown)
             last_user = {term.node: node.name for node in nodes for term in node.terms}
-            spent: dict[str, list[str]] = {node.name: [] for node in nodes}
+            unneeded: dict[str, list[str]] = {node.name: [] for node in nodes}
             for name, user in last_user.items():
                 if name not in wanted:
-                    spent[user].append(name)
-            self._plans[wanted, known] = [(node, spent[node.name]) for node in nodes]
+                    unneeded[user].append(name)
+            self._plans[wanted, known] = [(node, unneeded[node.name]) for node in nodes]
         return self._plans[wanted, known]
 
     def _compute(self, node: Node, values: Mapping[str, Tensor], lengths: Tensor | None) -> Tensor:
         module, splice = self._module(node), self._splices[node.name]
-        if splice and splice.pays_for(frames := values[node.terms[0].node]):
+        if splice and splice.is_worthwhile(frames := values[node.terms[0].node]):
             assert isinstance(module, nn.Linear)
             return convolve(frames, transform_weights(module.weight, splice), module.bias, splice)
         inputs = self._gather(node, values)
@@ -239,7 +240,10 @@ def weights_by_node(network: Network) -> dict[str, Arrays]:
 
 
 def orthonormalise(weight: Tensor, scale: float) -> None:
-    """Move the matrix a step, in place, towards singular values that all equal `scale`."""
+    """Move the matrix one step, in place, towards singular values that all equal `scale`.
+
+    This is the semi-orthogonal constraint of Povey and others (2018), for factorised TDNNs.
+    """
     wide = weight if weight.shape[0] <= weight.shape[1] else weight.T
     products = wide @ wide.T
     if scale == FLOATING:

@@ -9,8 +9,8 @@ from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.interpreter.padding import padding_mask
 
 VARIANCE_FLOOR = 1e-10
-# With fewer, a call for each row costs more than it saves.
-_LEAST_VALUES_OF_A_ROW = 1 << 16
+# For smaller rows, `_row_by_row` is slower than one call for the whole batch.
+_MIN_VALUES_PER_ROW = 1 << 16
 # Batch norm's kernel adds frame after frame, so its rounding grows with their number.
 _BLOCK_FRAMES = 400
 
@@ -37,7 +37,7 @@ class _Moments(torch.autograd.Function):
     def forward(ctx: Any, frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
         wide = frames.to(torch.promote_types(frames.dtype, torch.float32))
         on_cpu = wide.device.type == "cpu" and not torch.compiler.is_exporting()
-        if on_cpu and wide[0].numel() >= _LEAST_VALUES_OF_A_ROW:
+        if on_cpu and wide[0].numel() >= _MIN_VALUES_PER_ROW:
             mean, variance = _row_by_row(wide, lengths)
         elif lengths is None:
             mean = wide.mean(1)
@@ -51,11 +51,11 @@ class _Moments(torch.autograd.Function):
         return mean, variance
 
     @staticmethod
-    def backward(ctx: Any, by_mean: Tensor, by_variance: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, grad_mean: Tensor, grad_variance: Tensor) -> tuple[Tensor, None]:
         frames, lengths, mean = ctx.saved_tensors
         count = frames.shape[1] if lengths is None else lengths[:, None]
-        slope = 2 * by_variance / count
-        intercept = by_mean / count - slope * mean
+        slope = 2 * grad_variance / count
+        intercept = grad_mean / count - slope * mean
         gradient = torch.addcmul(intercept[:, None], frames, slope[:, None])
         if lengths is not None:
             gradient.masked_fill_(padding_mask(frames, lengths), 0)
@@ -63,14 +63,14 @@ class _Moments(torch.autograd.Function):
 
 
 def _row_by_row(frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Batch norm's kernel reads the frames twice and writes nothing, which halves the time."""
+    """Compute moments with batch norm's kernel, which makes no copies and is twice as fast."""
     counts = [frames.shape[1]] * len(frames) if lengths is None else lengths.tolist()
-    moments = (_of_row(row[:count]) for row, count in zip(frames, counts, strict=True))
+    moments = (_row_moments(row[:count]) for row, count in zip(frames, counts, strict=True))
     means, variances = map(torch.stack, zip(*moments, strict=True))
     return means, variances
 
 
-def _of_row(row: Tensor) -> tuple[Tensor, Tensor]:
+def _row_moments(row: Tensor) -> tuple[Tensor, Tensor]:
     blocks = torch.split(row, _BLOCK_FRAMES)
     moments = (torch.batch_norm_update_stats(block, None, None, 0.0) for block in blocks)
     means, variances = map(torch.stack, zip(*moments, strict=True))
@@ -109,7 +109,7 @@ class AttentivePooling(nn.Module):
 
 
 class _WeightedMoments(torch.autograd.Function):
-    """Of [batch, time, head, value] under the softmax of scores, in float32 or wider.
+    """Mean and variance of [batch, time, head, value], weighted by the softmax of the scores.
 
     Autograd would keep several copies of the widest layer, and pass over it twice as often.
     """
@@ -124,12 +124,12 @@ class _WeightedMoments(torch.autograd.Function):
         return mean, variance
 
     @staticmethod
-    def backward(ctx: Any, by_mean: Tensor, by_variance: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, grad_mean: Tensor, grad_variance: Tensor) -> tuple[Tensor, Tensor]:
         frames, weights, mean, variance = ctx.saved_tensors
         centred = frames - mean
-        slope = torch.addcmul(by_mean, centred, by_variance)
-        by_weight = torch.addcmul(-by_variance * variance, centred, slope)
-        if by_weight.shape[3] > 1:
-            by_weight = by_weight.sum(3, keepdim=True)
-        by_frames = slope.addcmul_(centred, by_variance).mul_(weights)
-        return by_frames.to(frames.dtype), by_weight.mul_(weights).squeeze(3)
+        slope = torch.addcmul(grad_mean, centred, grad_variance)
+        grad_weights = torch.addcmul(-grad_variance * variance, centred, slope)
+        if grad_weights.shape[3] > 1:
+            grad_weights = grad_weights.sum(3, keepdim=True)
+        grad_frames = slope.addcmul_(centred, grad_variance).mul_(weights)
+        return grad_frames.to(frames.dtype), grad_weights.mul_(weights).squeeze(3)
