@@ -56,9 +56,10 @@ def test_every_layer_type_is_exported(tmp_path):
     """An export takes seconds, so each layer is a branch of one network, compared on its own."""
     lines = ["input name=input", "tanh-layer name=first dim=12 input=Append(-2,0,1)"]
     for n, line in enumerate(LINES):
-        first, *rest = [line] if "stats" in line else [line, POOLING]
-        first += "" if "input=" in first else " input=first"
-        branch = "\n".join([first, *rest, "affine-layer name=embedding dim=6"])
+        branch = (
+            f"no-op-component name=start input=first\n{line}\n"
+            f"{'' if 'stats' in line else POOLING}\naffine-layer name=embedding dim=6"
+        )
         lines.append(re.sub(r"name=\w+", rf"\g<0>{n}", branch))
     branches = ",".join(f"embedding{n}" for n in range(len(LINES)))
     lines += [f"no-op-component name=all input=Append({branches})", "output-layer name=output"]

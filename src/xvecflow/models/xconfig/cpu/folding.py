@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from xvecflow.models.xconfig import operations as op
@@ -65,8 +64,7 @@ def _chains(graph: Graph) -> dict[str, tuple[Node, Node]]:
 
 class _Layer:
     def __init__(self, affine: nn.Linear, norm: BatchNorm, splice: Splice | None) -> None:
-        scale = norm.target_rms * torch.rsqrt(norm.running_var + norm.epsilon)
-        self._floor = -norm.running_mean * scale
+        scale, self._floor = norm.scale_and_offset(norm.dim)
         self._bias = self._floor if affine.bias is None else self._floor + scale * affine.bias
         self._weight, self._splice = affine.weight * scale[:, None], splice
         self._transformed: Tensor | None = None

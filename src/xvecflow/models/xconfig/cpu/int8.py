@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from xvecflow.arrays import Float64s
 from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.graph import Graph
-from xvecflow.models.xconfig.interpreter.layers import BatchNorm
 from xvecflow.models.xconfig.nodes import Node
 from xvecflow.models.xconfig.spec import dense_nodes
 
@@ -47,8 +46,8 @@ class Int8Layers:
         for node in others:
             is_norm = isinstance(node.operation, op.BatchNorm) and node.level == "frame"
             if is_norm and node.name not in needs_offset:
-                scale, offsets[node.name] = _scale_and_offset(module_of(node), node.dim)
-                self._layers[node.name] = torch.from_numpy(scale).float().mul
+                scale, offset = module_of(node).scale_and_offset(node.dim)
+                self._layers[node.name], offsets[node.name] = scale.mul, offset.detach().numpy()
         for node in dense:
             parts = [np.zeros(graph.nodes[part[0].node].dim) for part in node.inputs]
             for total, part in zip(parts, node.inputs, strict=True):
@@ -60,14 +59,6 @@ class Int8Layers:
 
     def compute(self, node: Node, frames: Tensor, spliced: Callable[[], Tensor]) -> Tensor:
         return self._layers[node.name](spliced())
-
-
-def _scale_and_offset(norm: BatchNorm, dim: int) -> list[Float64s]:
-    """Return the affine map that a batch norm is in evaluation mode, for each of `dim` values."""
-    weights = {name: each.numpy() for name, each in norm.state_dict().items()}
-    scale = weights.get("scale", 1) / np.sqrt(weights["running_var"].astype(float) + norm.epsilon)
-    offset = weights.get("offset", 0) - scale * weights["running_mean"]
-    return [np.tile(norm.target_rms * each, dim // len(each)) for each in (scale, offset)]
 
 
 def _quantised(layer: nn.Linear, input_offset: Float64s) -> Callable[[Tensor], Tensor]:

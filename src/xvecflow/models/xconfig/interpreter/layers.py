@@ -135,6 +135,10 @@ class BatchNorm(nn.Module):
         self.register_buffer("running_var", torch.ones(dim))
 
     def forward(self, values: Tensor, lengths: Tensor | None) -> Tensor:
+        if torch.compiler.is_exporting():
+            # onnxruntime's own batch norm is slow over the last axis.
+            scale, offset = self.scale_and_offset(values.shape[-1])
+            return values * scale + offset
         if self.training and lengths is not None:
             normalised = self._train_without_padding(values, lengths)
         else:
@@ -151,6 +155,14 @@ class BatchNorm(nn.Module):
                 eps=self.epsilon,
             ).view(values.shape)
         return normalised if self.target_rms == 1 else normalised * self.target_rms
+
+    def scale_and_offset(self, size: int) -> tuple[Tensor, Tensor]:
+        """Return the affine map that this is in evaluation mode, for an input of `size` values."""
+        scale = self.target_rms * torch.rsqrt(self.running_var + self.epsilon)
+        offset = -self.running_mean * scale
+        if self.scale is not None and self.offset is not None:
+            scale, offset = scale * self.scale, offset * self.scale + self.target_rms * self.offset
+        return scale.repeat(size // self.dim), offset.repeat(size // self.dim)
 
     def _train_without_padding(self, frames: Tensor, lengths: Tensor) -> Tensor:
         blocks = frames.view(*frames.shape[:2], -1, self.dim)
