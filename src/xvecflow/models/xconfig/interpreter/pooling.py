@@ -119,7 +119,9 @@ class _WeightedMoments(torch.autograd.Function):
         weights = scores.softmax(1, dtype=torch.promote_types(frames.dtype, torch.float32))
         weights = weights.unsqueeze(3)
         mean = (weights * frames).sum(1, keepdim=True)
-        variance = (frames - mean).square_().mul_(weights).sum(1, keepdim=True)
+        centred = frames - mean
+        # Not `square_`, which is exported as a power that onnxruntime computes slowly.
+        variance = centred.mul_(centred).mul_(weights).sum(1, keepdim=True)
         ctx.save_for_backward(frames, weights, mean, variance)
         return mean, variance
 
