@@ -94,6 +94,17 @@ def test_swapping_a_lists_sides_is_a_change(ids):
     assert len({plan({"list": "list.txt", **each}).trials["t"].key for each in sides}) == 2
 
 
+def test_prune_keeps_a_whole_folder_of_which_one_file_is_also_an_input(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    talks, other = Path("results/synthetic/talks"), Path("results/synthetic/other")
+    for folder in (talks, other):
+        folder.mkdir(parents=True)
+        for name in ("talk.wav", "reference.rttm"):
+            (folder / name).touch()
+    record_in_use([str(talks)], [str(talks / "reference.rttm")])
+    assert find_unused(Path()) == [other]
+
+
 def test_prune_spares_a_made_list_that_the_user_has_adopted(ids):
     voices(Path("b"), 2, 5)
     Path("results/trials").mkdir(parents=True)

@@ -63,8 +63,9 @@ def _published_trainings(directory: Path) -> Iterator[Path]:
 
 
 def _unused_in(folder: Path, used: set[Path], ancestors: set[Path]) -> Iterator[Path]:
-    for entry in folder.glob("*"):
+    # A folder in use is kept whole, even if one of its files is also named on its own.
+    for entry in set(folder.glob("*")) - used:
         if entry in ancestors:
             yield from _unused_in(entry, used, ancestors)
-        elif entry not in used:
+        else:
             yield entry
