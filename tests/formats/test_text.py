@@ -76,7 +76,6 @@ def test_our_own_files_keep_the_bytes_of_a_file_name_in_another_encoding(tmp_pat
         (b"RIFF\x24\x00\x00\x00WAVEfmt \x10\x00\x00\x00", "not a text file"),
         (b"a b\n" * 5000 + b"\0" * 512, "not a text file"),
         (TEXT.encode("utf-16")[:-1], "cut short"),
-        (TEXT.encode("utf-32"), "save the file as UTF-8"),
         (b"a b\nc \0d e\n\n", "not a text file"),
     ],
     ids=range(8),

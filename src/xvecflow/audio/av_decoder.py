@@ -34,7 +34,7 @@ class AvDecoder:
             self.close()
             raise UnusableAudio("unreadable: no audio track that can be decoded")
         self._stream = streams[0]
-        # FFmpeg would size its pool by the machine, whatever the job was given.
+        # FFmpeg would otherwise start a thread for every core, however few the job was given.
         self._stream.codec_context.thread_count = 1
         self.rate: int = self._stream.rate
         self.channels: int = self._stream.channels

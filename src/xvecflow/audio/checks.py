@@ -1,4 +1,4 @@
-"""What the samples themselves show to be wrong."""
+"""Checks on decoded samples: silence, non-finite values, level and bandwidth."""
 
 import math
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""What the loader needs from a decoding library."""
+"""The interface that the loader needs from a decoding library."""
 
 from collections.abc import Iterator
 from typing import Protocol

@@ -23,9 +23,9 @@ class DecodedAudio:
 
     samples: Samples
     offset: int
-    """Where `samples` starts."""
+    """The position of the first of `samples` in the recording."""
     length: int
-    """Of the whole recording."""
+    """The length of the whole recording."""
     original_rate: int
     warnings: tuple[str, ...]
 

@@ -30,7 +30,7 @@ class Audio:
     samples: Samples
     """One channel on the scale [-1, 1], at the loader's rate. The caller may change it."""
     warnings: tuple[str, ...] = ()
-    """Sentences that name no file, so that they can be counted."""
+    """The warnings name no file, so that equal ones can be counted."""
 
 
 class AudioLoader:

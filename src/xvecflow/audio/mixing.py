@@ -12,7 +12,8 @@ SIDES_MIXED = (
     "the channels differ like the two sides of a call, and were mixed; choose a channel, or 'each'"
 )
 
-# The mix of unrelated channels keeps 1 / channels of their power. A tenth of that is cancelling.
+# The mix of unrelated channels keeps 1 / channels of their power. Below a tenth of that, the
+# channels cancel each other.
 _CANCELLED_SHARE = 0.1
 
 _FRAME_SECONDS = 0.1
@@ -89,7 +90,7 @@ class _ChannelContrast:
 
     @property
     def decibels(self) -> float:
-        """Of the pair of channels that differ most, leaving out idle ones."""
+        """The contrast of the two channels that differ most, leaving out idle ones."""
         if self._frames < _FEWEST_FRAMES or not np.isfinite(self._power).all():
             return 0.0
         variation = self._frames * self._squared_power / self._power**2 - 1

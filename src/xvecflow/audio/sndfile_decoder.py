@@ -11,7 +11,7 @@ from xvecflow.audio.decoder import BLOCK_VALUES
 from xvecflow.audio.samples import Samples
 from xvecflow.audio.source import UnusableAudio
 
-# Not Vorbis, in which libsndfile sometimes lands in the wrong place.
+# Vorbis is left out, because libsndfile sometimes seeks to the wrong place in it.
 _SEEKABLE_CODINGS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 # Opus lands in the right place, but its decoder's state differs and so, slightly, do the samples.
 # That is accepted only where decoding from the start would be slow.

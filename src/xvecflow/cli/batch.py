@@ -161,7 +161,7 @@ def answer_each(
     channel: "Channel",
     speech: "SpeechMarks | None",
 ) -> FileResults[Answer]:
-    """`answer` is a method of a system, which is given each path, and how it is to be heard."""
+    """`answer` is a method of a system, which is given each path, and its channel and marks."""
     outcomes: list[tuple[File, Answer | InputError]] = []
     with showing_progress(doing) as progress:
 

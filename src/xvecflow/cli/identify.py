@@ -66,8 +66,8 @@ def identify(
             )
         batch.warn_if_uncalibrated(system, threshold)
 
-        def search(path: str, **hearing: Any) -> "Identification":
-            answer = system.identify(voices, path, prior=prior, threshold=threshold, **hearing)
+        def search(path: str, **choices: Any) -> "Identification":
+            answer = system.identify(voices, path, prior=prior, threshold=threshold, **choices)
             return replace(answer, candidates=answer.candidates[:top])
 
         found = batch.answer_each(

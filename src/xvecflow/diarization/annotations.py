@@ -1,4 +1,4 @@
-"""What a user's files say of a dataset's recordings: who speaks when, what to score, how many."""
+"""Matching a dataset's recordings to the user's reference RTTM, UEM and speaker counts."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -22,7 +22,8 @@ Timed = TypeVar("Timed", Turn, Span)
 
 
 class Annotations(NamedTuple):
-    """Each by the recording's name in that file. Empty if there is no such file."""
+    """The content of the three files, by the recording's name. A missing file gives an empty
+    one."""
 
     turns: dict[str, list[Turn]]
     scored: dict[str, list[Span]]
@@ -111,7 +112,10 @@ def annotate(
     settings: RttmSettings,
     by_channel: bool = False,
 ) -> list[Recording]:
-    """`by_channel` is for a dataset with `channel: each`, and annotations that were read so."""
+    """Give each recording its reference, scored regions and speaker count.
+
+    `by_channel` is for a dataset with `channel: each`, whose annotations were read by channel.
+    """
     grouped = group_recordings(utterances, by_channel)
     recordings = [recording for recording, _ in grouped]
     places = {normalize_accents(name): n for n, (_, names) in enumerate(grouped) for name in names}

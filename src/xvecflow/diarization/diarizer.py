@@ -27,16 +27,16 @@ from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.speech_times import SpeechTimes
 from xvecflow.formats.rttm import Turn
 
-# An hour of speech, and ten minutes. The context is a multiple of any likely stride.
+# An hour of speech and ten minutes of it. The context is a multiple of any likely network stride.
 _MOST_FRAMES_AT_ONCE, _BLOCK_FRAMES, _CONTEXT_FRAMES = 360_000, 60_000, 480
 
 
 class EmbeddedBlock(NamedTuple):
-    """What clustering needs of a block of audio."""
+    """The x-vectors of a block of audio, with their times."""
 
     stretch: Embedded
     seconds: float
-    """Of speech."""
+    """The length of its speech."""
 
 
 class Analysis(NamedTuple):
@@ -56,7 +56,7 @@ class Diarizer:
         """Whether overlap is found depends on `segmenter`, not on `settings.segmentation`."""
         given = {"segmentation": "given" if segmenter else None}
         self.features = settings.model_copy(update=given).front_end(features)
-        """The front end, whose frames `embed_block` takes decisions for."""
+        """The settings of the front end. Speech decisions for `embed_block` are for its frames."""
         self._settings, self._segmenter, self._extractor = settings, segmenter, extractor
         self.spacing = Spacing.of(settings, features)
         self.pieces = PieceExtractor(extractor, self.spacing.length, settings.share_frames)
@@ -167,7 +167,7 @@ def _embed_in_blocks(
 def _candidates(
     clusters: Mapping[SystemKey, Sequence[Cluster]], parts: Windows | LocalFrames, embed: Embed
 ) -> dict[SystemKey, Candidates]:
-    # Systems often find the same clusters, and always the whole.
+    # Back ends often find the same clusters, so each distinct one is embedded only once.
     distinct = {c.members.tobytes(): c.members for own in clusters.values() for c in own}
     rows = {members: row for row, members in enumerate(distinct)}
     pooled = embed(list(map(parts.pieces_of_cluster, distinct.values()))) if rows else {}

@@ -1,4 +1,4 @@
-"""A recording's turns from its stretches, whether those hold windows or local speakers."""
+"""One interface to a recording's embedded audio, whether that is windows or local speakers."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ def turns_of(
     count: SpeakerCount,
     threshold: float | None,
 ) -> list[Turn]:
-    """All `stretches` are of one kind."""
+    """Cluster the embedded segments or blocks of one recording, which are all of one kind."""
     if local := [each for each in stretches if isinstance(each, LocalSpeakers)]:
         return find_overlapping_turns(local, backend, settings, count, threshold)
     segments = [each for each in stretches if isinstance(each, Segment)]

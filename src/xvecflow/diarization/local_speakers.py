@@ -1,6 +1,6 @@
-"""The speakers of each chunk of a segmentation, and the speech frames that stand for each.
+"""The local speakers that a segmentation model finds in each chunk, and their feature frames.
 
-The model may take two people for one local speaker, so each is embedded in parts.
+The model may take two people for one local speaker, so each is embedded in several parts.
 """
 
 from collections.abc import Iterator
@@ -28,22 +28,23 @@ _LEAST_SECONDS = 0.1
 # A part that is only partly inside a marked stretch may hold someone else.
 _INSIDE_POWER = 4
 
-TRUST = 0.1 + np.hanning(CHUNK_FRAMES).astype(np.float32)
+FRAME_WEIGHTS = 0.1 + np.hanning(CHUNK_FRAMES).astype(np.float32)
 """The weight of each frame of a chunk. Those near its ends have little context."""
 
 
 @dataclass(frozen=True)
 class LocalSpeakers:
-    """Of a recording, or of one of several stretches that are clustered together."""
+    """The embedded local speakers of a recording, or of one segment or block of it."""
 
     activity: Activity
     parts: Indexes
-    """A row for each, in order: its slot, and where in the chunk it begins and ends, in frames."""
+    """A row for each part, in order: its slot, and its first and last frame within the chunk."""
     vectors: Float32s
 
     @property
     def slots(self) -> Indexes:
-        """A slot is a chunk x `LOCAL_SPEAKERS` + a speaker's number there."""
+        """Each part's local speaker, as chunk x `LOCAL_SPEAKERS` + the speaker's number in the
+        chunk."""
         return self.parts[:, 0]
 
     @property
@@ -52,7 +53,7 @@ class LocalSpeakers:
 
     @property
     def talking(self) -> NDArray[np.bool_]:
-        """[parts, frames of the chunk]."""
+        """Whether each part's speaker talks, as [parts, frames of the chunk]."""
         return self._own(_talking(self.activity))
 
     @cached_property
@@ -105,9 +106,9 @@ class LocalFrames:
             chosen = own[inside]
             if chosen.sum() * times.frame_seconds < _LEAST_SECONDS:
                 continue
-            trust = TRUST[inside] * alone[slot, inside]
-            owners[first:last][trust > best[first:last]] = len(parts)
-            best[first:last] = np.maximum(best[first:last], trust)
+            centrality = FRAME_WEIGHTS[inside] * alone[slot, inside]
+            owners[first:last][centrality > best[first:last]] = len(parts)
+            best[first:last] = np.maximum(best[first:last], centrality)
             self.kept[first:last] |= chosen
             runs.append(first + np.flatnonzero(np.diff(chosen, prepend=False, append=False)))
             parts.append((slot, begin, end))
@@ -117,7 +118,8 @@ class LocalFrames:
         changes = np.flatnonzero(np.diff(owners)) + 1
         self.cuts: Indexes = np.unique(np.concatenate([changes, *self._runs]))
         self.owners: Indexes = owners[self.cuts[:-1]]
-        """For each piece, the part that has it most centrally; or -1 if it is overlap."""
+        """For each piece, the part in whose chunk it lies most centrally, or -1 for overlapped
+        speech."""
 
     def speakers(self, vectors: Float32s) -> LocalSpeakers:
         return LocalSpeakers(self.activity, self.parts, vectors)
@@ -127,12 +129,12 @@ class LocalFrames:
         return [np.concatenate([np.arange(*run) for run in each]) for each in bounds]
 
     def pieces_of_cluster(self, members: NDArray[np.bool_]) -> Indexes:
-        """Leaves out overlap, unless the cluster has nothing else."""
+        """Return a cluster's pieces without overlapped speech, unless it has no others."""
         pieces = np.flatnonzero((self.owners >= 0) & members[self.owners])
         return pieces if len(pieces) else self.pieces_of_parts()[members.argmax()]
 
     def share_of(self, members: NDArray[np.bool_]) -> float:
-        """Of the speech that is not overlapped."""
+        """Return a cluster's share of the speech that is not overlapped."""
         lengths = np.diff(self.cuts)
         own = lengths[self.pieces_of_cluster(members)].sum()
         return float(own / max(own, lengths[self.owners >= 0].sum()))
@@ -143,8 +145,8 @@ def _parts(
 ) -> Iterator[tuple[int, int, int, NDArray[np.bool_]]]:
     """Yield each part's slot and bounds, with the frames on which its speaker is embedded."""
     for slot in np.flatnonzero(talking.any(axis=1)).tolist():
-        is_heard_alone = alone[slot].sum() * FRAME_SECONDS >= _LEAST_ALONE_SECONDS
-        own = alone[slot] if is_heard_alone else talking[slot]
+        talks_alone = alone[slot].sum() * FRAME_SECONDS >= _LEAST_ALONE_SECONDS
+        own = alone[slot] if talks_alone else talking[slot]
         bounds = [0, *_cuts(np.flatnonzero(own), length), CHUNK_FRAMES]
         yield from ((slot, begin, end, own) for begin, end in pairwise(bounds))
 
@@ -162,7 +164,7 @@ def _cuts(frames: Indexes, length: float) -> list[int]:
 
 
 def _talking(activity: Activity) -> NDArray[np.bool_]:
-    """[slots, frames]."""
+    """Return whether each local speaker talks, as [slots, frames]."""
     return (activity.levels > CERTAIN // 2).reshape(-1, CHUNK_FRAMES)
 
 

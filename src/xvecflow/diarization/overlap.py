@@ -13,7 +13,7 @@ from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.diarization.clustering import cluster_vectors, link_vectors
 from xvecflow.diarization.clustering.labels import SpeakerCount, directions, means_of
 from xvecflow.diarization.clustering.linkage import Cluster, Tree
-from xvecflow.diarization.local_speakers import TRUST, LocalSpeakers
+from xvecflow.diarization.local_speakers import FRAME_WEIGHTS, LocalSpeakers
 from xvecflow.diarization.segmentation.activity import (
     CERTAIN,
     CHUNK_FRAMES,
@@ -46,7 +46,7 @@ def find_overlapping_turns(
     count: SpeakerCount,
     threshold: float | None,
 ) -> list[Turn]:
-    """Cluster into a known `count`, or else down to `threshold`, or else as the audio suggests."""
+    """Cluster into a known `count`, or else down to `threshold`, or else by an estimated one."""
     if not stretches:
         return []
     vectors, seconds = _joined(stretches)
@@ -54,14 +54,14 @@ def find_overlapping_turns(
     cosine = replace(backend, scorer=Cosine(), cohort=None)
     if threshold is None and count.known is None and method == "ahc":
         backend, threshold = cosine, _SHARE_OF_SAME_VOICE * _same_voice_cosine(stretches, cosine)
-    # Each row mostly follows another part of the same local speaker.
+    # Consecutive rows are mostly parts of one local speaker, and share no audio.
     clusters = cluster_vectors(vectors[rows], backend, method, count, threshold, apart=1)
-    kept = _lasting(clusters, seconds[rows], settings.min_speaker, count.least)
+    kept = _large_enough(clusters, seconds[rows], settings.min_speaker, count.least)
     means = means_of(vectors[rows], clusters)[kept]
     labels = kept[np.concatenate([_assign(each, means, cosine) for each in stretches])]
     weights = np.ones(len(labels))
     spans = _spans(stretches, labels, weights)
-    # A speaker who must be found keeps the parts of its cluster, against any other chunk.
+    # If voting lost a speaker that the count requires, let that speaker's parts outvote the rest.
     while (heard := {each[2] for each in spans}) and len(heard) < count.least:
         lost = np.isin(clusters, np.setdiff1d(kept, list(heard))) & (weights[rows] == 1)
         if not lost.any():
@@ -100,9 +100,9 @@ def _clustered(seconds: NDArray[np.float64], least: int = 1) -> Indexes:
 
 
 def _same_voice_cosine(stretches: Sequence[LocalSpeakers], backend: Backend) -> float:
-    """Consecutive parts of a local speaker share no audio, and are mostly one person's.
+    """Estimate the cosine within a speaker from consecutive parts of each local speaker.
 
-    Strangers' cosines lie around 0, so a threshold between the two suits any model.
+    Different speakers' cosines lie around 0, so a threshold between the two suits any model.
     """
     cosines = []
     for each in stretches:
@@ -112,26 +112,27 @@ def _same_voice_cosine(stretches: Sequence[LocalSpeakers], backend: Backend) -> 
     return float(np.quantile(every, _SAME_VOICE_QUANTILE)) if len(every) else _USUAL_SAME_VOICE
 
 
-def _lasting(
+def _large_enough(
     clusters: Indexes, seconds: NDArray[np.float64], min_speaker: float, least: int
 ) -> Indexes:
-    """Return the clusters that stay. In a short recording, `min_speaker` would leave too few."""
-    # This counts a second once for each chunk over it.
+    """Return the clusters with enough speech. A short recording needs less than `min_speaker`."""
+    # Chunks overlap, so this counts each second once for every chunk that covers it.
     embedded = np.bincount(clusters, seconds)
     enough = min(min_speaker * CHUNKS_PER_FRAME, _BRIEF_SHARE * embedded.sum())
     return np.flatnonzero(embedded >= min(enough, np.sort(embedded)[-least:][0]))
 
 
 def _assign(local: LocalSpeakers, means: Float32s, backend: Backend) -> Indexes:
-    """Give each part the most similar speaker, but not one whom a surer part has at that time."""
+    """Give each part its most similar speaker. Of two parts that talk at once, the one with the
+    lower score must take another speaker."""
     own = backend.score_matrix(means, np.ones(len(means)), local.vectors).T
     scores, weights = own.copy(), _NEIGHBOUR_WEIGHT * (np.diff(local.slots) == 0)[:, None]
     scores[1:] += weights * own[:-1]
     scores[:-1] += weights * own[1:]
     labels: Indexes = scores.argmax(axis=1)
-    talking, sureness = local.talking, own[np.arange(len(own)), labels]
+    talking, confidence = local.talking, own[np.arange(len(own)), labels]
     for rows in np.split(np.arange(len(labels)), np.flatnonzero(np.diff(local.chunks)) + 1):
-        ranked = rows[np.argsort(-sureness[rows], kind="stable")]
+        ranked = rows[np.argsort(-confidence[rows], kind="stable")]
         frames = talking[ranked].astype(np.float32)
         together = frames @ frames.T > _CONCURRENT_SHARE * frames.sum(axis=1, keepdims=True)
         for rank in np.flatnonzero(np.tril(together, -1).any(axis=1)):
@@ -157,26 +158,27 @@ def _spans(
 def _vote(
     local: LocalSpeakers, labels: Indexes, weights: NDArray[np.float64], first: int, last: int
 ) -> Iterator[Span]:
-    """In each of these frames, the chunks over it decide how many talk, and then who."""
+    """For each frame, the chunks that cover it vote on how many people talk, and on who they
+    are."""
     activity = local.activity
     chunks = np.searchsorted(activity.firsts, [first - CHUNK_FRAMES + 1, last])
     rows = slice(*np.searchsorted(local.chunks, chunks))
     speakers, numbers = np.unique(labels[rows], return_inverse=True)
     origin, length = first - CHUNK_FRAMES, last - first + 2 * CHUNK_FRAMES
     votes = np.zeros((len(speakers), length), np.float32)
-    trust, voices = np.zeros((2, length), np.float32)
+    weight_sums, voices = np.zeros((2, length), np.float32)
     for chunk in range(*chunks):
         at = activity.firsts[chunk] - origin
-        trust[at : at + CHUNK_FRAMES] += CERTAIN * TRUST
-        voices[at : at + CHUNK_FRAMES] += activity.levels[chunk].sum(axis=0) * TRUST
+        weight_sums[at : at + CHUNK_FRAMES] += CERTAIN * FRAME_WEIGHTS
+        voices[at : at + CHUNK_FRAMES] += activity.levels[chunk].sum(axis=0) * FRAME_WEIGHTS
     parts = zip(local.parts[rows].tolist(), numbers, weights[rows], strict=True)
     for (slot, begin, end), number, weight in parts:
         chunk, speaker = divmod(slot, LOCAL_SPEAKERS)
         at, levels = activity.firsts[chunk] - origin, activity.levels[chunk, speaker, begin:end]
         boost = np.where(levels > CERTAIN // 2, weight, 1)
-        votes[number, at + begin : at + end] += boost * levels * TRUST[begin:end]
+        votes[number, at + begin : at + end] += boost * levels * FRAME_WEIGHTS[begin:end]
     inside = slice(CHUNK_FRAMES, -CHUNK_FRAMES)
-    votes, how_many = votes[:, inside], np.rint(voices[inside] / trust[inside])
+    votes, how_many = votes[:, inside], np.rint(voices[inside] / weight_sums[inside])
     ranks = np.argsort(-votes, axis=0, kind="stable").argsort(axis=0)
     for speaker, talks in zip(speakers.tolist(), (ranks < how_many) & (votes > 0), strict=True):
         edges = first + np.flatnonzero(np.diff(talks, prepend=False, append=False))

@@ -18,14 +18,14 @@ from xvecflow.errors import InputError
 
 EmbeddedRecording = tuple[Recording, list[Embedded]]
 
-# A threshold is looked for among each recording's last merges: this many for each speaker.
+# The threshold is searched for among each recording's last merges, this many for each speaker.
 _MERGES_PER_SPEAKER = 3
 
 
 def with_segments(
     recordings: Sequence[Recording], windows: Sequence[Path], speech: Sequence[Path], layer: str
 ) -> Iterator[EmbeddedRecording]:
-    """Yield each recording once its segments have been read. Skipped ones have none to read."""
+    """Yield each recording with its embedded segments. Skipped audio comes last, with none."""
     place = {utterance: n for n, each in enumerate(recordings) for utterance in each.utterances}
     waiting: dict[int, list[Embedded]] = {n: [] for n in range(len(recordings))}
 
@@ -49,7 +49,7 @@ def tune_threshold(
     """Return the threshold with the lowest DER, or None if no scored recording has speech."""
     scored = [(each, segments) for each, segments in embedded if each.reference and segments]
     trees = [tree_of(segments, backend) for _, segments in scored]
-    # By recording and number of clusters: thresholds that cut its tree alike give the same turns.
+    # Cached by recording and cluster count, since many thresholds cut a tree in the same place.
     known: dict[tuple[int, int], float] = {}
 
     def wrong_seconds(n: int, threshold: float) -> float:

@@ -37,10 +37,10 @@ _LONGEST_NAME_BYTES = 200
 class Example(BaseModel):
     recording: str
     role: str
-    """Why it is shown."""
+    """Why the report shows it: as the best, the median or the worst recording."""
     reference: list[Turn] | None
     found: list[Turn]
-    """A speaker who was matched to one of the reference has that one's name."""
+    """Our turns. A speaker who was matched to one in the reference has that speaker's name."""
     errors: Errors | None
     """None unless some of the reference's speech was scored."""
     jaccard: JaccardErrors | None = None
@@ -87,7 +87,7 @@ class _Result(NamedTuple):
 
     @property
     def counts(self) -> tuple[int, int | None]:
-        """Of our speakers, and of the reference's."""
+        """The number of speakers that were found, and the number in the reference."""
         reference = self.recording.reference
         theirs = None if reference is None else len({turn.speaker for turn in reference})
         return len({turn.speaker for turn in self.turns}), theirs
@@ -167,7 +167,7 @@ def _stop(settings: RttmSettings, threshold: float | None) -> str:
 
 
 def _file_name(recording: Recording) -> str:
-    """A name may hold slashes, and be longer than a file's may."""
+    """Return a file name for the recording, whose own name may hold slashes or be too long."""
     name = encode_key(recording.name).replace("%2F", "%252F").replace("/", "%2F")
     if len(name.encode("utf-8", "surrogateescape")) > _LONGEST_NAME_BYTES:
         name = f"{name[: _LONGEST_NAME_BYTES // 4]}-{digest(name)}"

@@ -1,5 +1,5 @@
-"""What diarizing a shard of features leaves: the x-vectors of windows or of local speakers,
-and of candidates."""
+"""The files of a diarized shard: the x-vectors of its windows or local speakers, and of its
+candidates."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -37,16 +37,16 @@ class SystemKey(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """The clusters that may each be one of a recording's speakers. See `tree.Cluster`."""
+    """The clusters that may each be one of a recording's speakers. See `linkage.Cluster`."""
 
     vectors: NDArray[np.float32]
     shares: NDArray[np.float64]
-    """Of the recording's speech."""
+    """Each cluster's share of the recording's speech."""
     formed: NDArray[np.float64]
     absorbed: NDArray[np.float64]
 
     def at(self, threshold: float | None) -> "Candidates":
-        """Keep those that a threshold leaves standing, or with None all."""
+        """Return the clusters that exist at a threshold, or with None all of them."""
         if threshold is None:
             return self
         kept = (self.absorbed < threshold) & (threshold <= self.formed)
@@ -76,7 +76,7 @@ def write_local_speakers(
 def read_segments(
     windows: Sequence[Path], speech: Sequence[Path], layer: str
 ) -> Iterator[tuple[str, Embedded]]:
-    """Yield each utterance, a shard at a time. The two lists of files are in step."""
+    """Yield each utterance's embedded audio. `windows` and `speech` list the same shards."""
     for vectors_file, times_file in zip(windows, speech, strict=True):
         content = read_stored(vectors_file)
         if _holds_local_speakers(content):
@@ -129,7 +129,7 @@ def _write_rows(
     description: dict[str, Any],
     others: Arrays | None = None,
 ) -> None:
-    """Store arrays of which all that belong to an utterance have as many rows."""
+    """Store each utterance's arrays, which must all have the same number of rows."""
     parts = list(utterances.values())
     counts = [max(map(len, each.values()), default=0) for each in parts]
     arrays: Arrays = {

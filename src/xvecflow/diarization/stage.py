@@ -44,10 +44,11 @@ def diarize_shard(
     activity: Path | None = None,
     speech: Path | None = None,
 ) -> None:
-    """`backend_files` runs through the `backends` of each layer in turn.
+    """Embed a shard's windows, and find each back end's candidates for trials.
 
-    With none, nothing is clustered and `candidates` stays empty. Given a segmentation's `activity`
-    and the times of the frames in `speech`, local speakers take the place of windows.
+    `backend_files` runs through the `backends` of each layer in turn. With none, nothing is
+    clustered and `candidates` stays empty. Given a segmentation's `activity` and the times of the
+    frames in `speech`, local speakers take the place of windows.
     """
     model, shard = weights.parent, Shard(features)
     keys = (SystemKey(*pair) for pair in product(layers, backends))
@@ -81,7 +82,7 @@ def diarize_shard(
 def _entries(
     shard: Shard, activity: Path | None, speech: Path | None, window: float
 ) -> Iterator[tuple[int, str, LocalFrames | None]]:
-    """Leaves out the utterances in which a segmentation finds nobody."""
+    """Yield the shard's utterances, except those in which a segmentation model finds nobody."""
     if activity is None:
         yield from ((entry, utterance, None) for entry, utterance in enumerate(shard.utterances))
         return

@@ -53,7 +53,7 @@ class SystemDiarization(Settings):
 
 
 FOR_PUBLISHED = SystemDiarization(settings=DiarizationSettings(clustering="auto", max_pause=1.25))
-"""What the presets have, for a model that is used with no config."""
+"""The presets' settings, for a published model that is used without a config."""
 
 
 def write_diarization(system: Path, diarization: SystemDiarization) -> None:

@@ -25,7 +25,7 @@ from xvecflow.metrics.detection import equal_error_rate
 
 Indexes = NDArray[np.int64]
 CandidatesById = Mapping[str, tuple[Candidates, float]]
-"""By utterance: its candidates, and its seconds of audio."""
+"""For each utterance, its candidates and its length in seconds."""
 
 _PAIRS_PER_BLOCK = 1 << 22
 # A window that is only partly inside a marked stretch may hold someone else.
@@ -35,7 +35,10 @@ logger = logging.getLogger(__name__)
 
 
 class SideCandidates(NamedTuple):
-    """Who each enrollment, or each test, of a list may be: a run of rows for each, or none."""
+    """The candidate speaker embeddings for one side of a trial list.
+
+    Each enrollment or test has a run of rows, whose length is in `sizes` and may be 0.
+    """
 
     vectors: Float32s
     counts: Indexes
@@ -58,7 +61,7 @@ class Scores(NamedTuple):
     scores: NDArray[np.float64]
     enroll_seconds: NDArray[np.float64]
     test_seconds: NDArray[np.float64]
-    """Of the pair that scored best."""
+    """Both durations are those of the pair of candidates that scored best."""
 
 
 def any_candidate(
@@ -117,7 +120,7 @@ def best_scores(
     model_of: Indexes,
     test_of: Indexes,
 ) -> Scores:
-    """Give each trial the score of its best pair of options, after any normalisation."""
+    """Give each trial the score of its best pair of candidates, after any score normalisation."""
     found = Scores(np.full(len(model_of), UNSCORED), *np.zeros((2, len(model_of))))
     pairs = models.sizes[model_of] * tests.sizes[test_of]
     first_model, first_test = (np.cumsum(each.sizes) - each.sizes for each in (models, tests))

@@ -34,7 +34,7 @@ _WINDOWS_PER_BLOCK = 1024
 
 
 class Spacing(NamedTuple):
-    """In frames."""
+    """The length of a window and the shift between windows, in frames."""
 
     length: int
     shift: int
@@ -46,7 +46,8 @@ class Spacing(NamedTuple):
 
 
 class Windows:
-    """The last window ends with the speech, and speech shorter than a window is one."""
+    """Overlapping windows over speech frames. The last ends with the speech, and speech that is
+    shorter than a window gets one window."""
 
     def __init__(self, frames: int, spacing: Spacing) -> None:
         last = max(0, frames - spacing.length)
@@ -57,7 +58,7 @@ class Windows:
         self.ends: Indexes = np.minimum(self.starts + spacing.length, frames)
         middles = (self.starts[1:] + self.ends[:-1] + 1) // 2
         self.edges: Indexes = np.concatenate([[0], middles, [frames]])
-        """Window n speaks for the frames from edge n to the next: those nearest its centre."""
+        """The frames from edge n to the next are nearest to window n, and take its label."""
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -79,14 +80,14 @@ class Windows:
 
 @dataclass(frozen=True)
 class Segment:
-    """A recording with speech in it, or one of several stretches that are clustered together."""
+    """The embedded windows of a recording, or of one segment or block of it."""
 
     vectors: NDArray[np.float32]
     """A row for each window."""
     times: SpeechTimes
     spacing: Spacing
     continues: bool = False
-    """Whether its audio follows the last segment's without a cut, so a pause may span both."""
+    """Whether it is a block that follows the one before directly, so that a pause may span both."""
 
     @property
     def windows(self) -> Windows:
@@ -100,7 +101,7 @@ def find_turns(
     count: SpeakerCount = _ANY_NUMBER,
     threshold: float | None = None,
 ) -> list[Turn]:
-    """Cluster into a known `count`, or else down to `threshold`, or else as the audio suggests."""
+    """Cluster into a known `count`, or else down to `threshold`, or else by an estimated one."""
     if not segments:
         return []
     length, shift = segments[0].spacing
@@ -120,14 +121,16 @@ def to_turns(
     settings: DiarizationSettings,
     count: SpeakerCount = _ANY_NUMBER,
 ) -> list[Turn]:
-    """`labels` runs through the windows of each segment in turn. If it has `count.least`
-    speakers, so have the turns."""
+    """Turn the windows' labels, which run through the segments in order, into turns.
+
+    If the labels have `count.least` speakers, so have the turns.
+    """
     fewest, least = math.ceil(settings.min_speaker / settings.shift), count.least
     least = min(least, len(np.unique(labels)))
     labels = _reassign(_vectors(segments), labels, backend, fewest, least)
     turns = _joined(_turns(segments, labels, settings.max_pause, _SNAP_SHIFTS))
     if len({turn.speaker for turn in turns}) < least:
-        # Both changes around a speaker's only window moved to one pause.
+        # A speaker with one window was lost when both its boundaries moved to the same pause.
         return _joined(_turns(segments, labels, settings.max_pause, 0))
     return turns
 
@@ -137,7 +140,7 @@ def _vectors(segments: Sequence[Segment]) -> Vectors:
 
 
 def _joined(turns: Iterable[Turn]) -> list[Turn]:
-    """Make one of a speaker's turns that meet or overlap, as those of two segments may."""
+    """Merge a speaker's turns where they touch or overlap, as those of two segments may."""
     joined: list[Turn] = []
     latest: dict[str, int] = {}
     for turn in sorted(turns):
@@ -153,10 +156,10 @@ def _joined(turns: Iterable[Turn]) -> list[Turn]:
 def _reassign(
     vectors: Vectors, labels: Labels, backend: Backend, fewest: int, least: int
 ) -> Labels:
-    """Give each window to the nearest mean of a cluster of `fewest` windows, or of the `least`
-    largest.
+    """Give each window to the nearest centroid among the clusters that have `fewest` windows.
 
-    Early merges are never undone, and windows that span a change form small clusters of their own.
+    At least the `least` largest clusters are kept. This corrects early merges, and dissolves the
+    small clusters formed by windows that span a speaker change.
     """
     sizes, members = np.bincount(labels), members_of(labels)
     kept = np.flatnonzero(sizes >= min(fewest, np.sort(sizes)[-least]))
@@ -206,7 +209,8 @@ def _turns_within(
 def _change_times(
     segment: Segment, changes: NDArray[np.int64], snap_shifts: float
 ) -> NDArray[np.float64]:
-    """Windows place a change only to within their shift, so it goes to the longest pause nearby."""
+    """Return the times of speaker changes. Windows locate a change only to within their shift, so
+    it is moved to the longest pause nearby."""
     times, frames = segment.times, segment.windows.edges[changes]
     pause_at, pause_starts = np.cumsum(times.frames)[:-1], times.ends[:-1]
     pauses, reach = times.starts[1:] - pause_starts, snap_shifts * segment.spacing.shift

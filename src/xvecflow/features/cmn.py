@@ -17,7 +17,7 @@ def normalise_and_select(
     The result overwrites `values`, so that a long recording is held only once.
     """
     step = max(_BLOCK_FRAMES, window)
-    # A block's windows reach into the block before it, which is therefore written one turn late.
+    # A block's windows reach into the block before it, so each block is written one iteration late.
     waiting, written = values[:0], 0
     for first in range(0, len(values), step):
         rows = first + np.flatnonzero(keep[first : first + step])

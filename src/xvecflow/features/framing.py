@@ -26,9 +26,9 @@ class Block:
     rows: slice
     """Which of the recording's frames these are."""
     samples: Float32s
-    """Those under the frames, contiguous."""
+    """The samples that those frames cover, contiguous in memory."""
     offsets: Float32s
-    """What is to be taken off each frame: its mean, or zero if the settings say so."""
+    """The DC offset to subtract from each frame, or zero if the settings keep it."""
     log_energy: Float32s
 
 

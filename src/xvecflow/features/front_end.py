@@ -44,7 +44,7 @@ class FrontEnd:
     def __init__(self, settings: FeatureSettings) -> None:
         self.settings = settings
         self._framing = Framing(settings)
-        self._listens = settings.vad.enabled and settings.vad.kind in DETECTORS
+        self._has_own_detector = settings.vad.enabled and settings.vad.kind in DETECTORS
         self._compute = _KINDS[settings.kind](settings)
 
     def frames(self, samples: Signal) -> Float32s:
@@ -58,7 +58,7 @@ class FrontEnd:
         Given `regions` replace the detector's.
         """
         vad = self.settings.vad
-        if regions is None and self._listens:
+        if regions is None and self._has_own_detector:
             regions = DETECTORS[vad.kind](_mono(samples), self.settings.sample_rate, vad)
         if regions is None:
             return detect_speech(self._framing.log_energies(_mono(samples)), vad)
@@ -67,7 +67,7 @@ class FrontEnd:
     def __call__(self, samples: Signal, speech: NDArray[np.bool_] | None = None) -> Features:
         """Return the normalised speech frames. A given `speech` replaces the detector's."""
         values, log_energy = self._compute(_mono(samples))
-        if speech is None and self._listens:
+        if speech is None and self._has_own_detector:
             speech = self.speech(samples)
         elif speech is None:
             speech = detect_speech(log_energy, self.settings.vad)

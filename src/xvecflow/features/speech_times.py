@@ -1,4 +1,4 @@
-"""When a recording's speech frames were spoken. The feature store keeps only their order."""
+"""The times of a recording's speech frames, which the feature store does not keep."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ SPEECH_FORMAT = Format("speech-times", 1)
 
 @dataclass(frozen=True)
 class SpeechTimes:
-    """The unbroken runs of speech."""
+    """The start and length of each unbroken run of speech frames."""
 
     starts: NDArray[np.float64]
     """In seconds from the start of the recording, of which the audio may be a segment."""

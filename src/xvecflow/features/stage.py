@@ -22,8 +22,15 @@ from xvecflow.speech.regions import Regions, joined, read_regions, write_regions
 
 logger = logging.getLogger(__name__)
 
-# Faults of the machine, which say nothing about the audio.
-_PASSING = (errno.EIO, errno.ESTALE, errno.ENOSPC, errno.EMFILE, errno.ENOTCONN, errno.ETIMEDOUT)
+# These errors come from the disk or the mount, so the audio must not be skipped for them.
+_DISK_ERRORS = (
+    errno.EIO,
+    errno.ESTALE,
+    errno.ENOSPC,
+    errno.EMFILE,
+    errno.ENOTCONN,
+    errno.ETIMEDOUT,
+)
 
 
 def compute_features(
@@ -58,7 +65,7 @@ def compute_features(
                 computed = front_end(samples, decisions)
                 _require_speech(len(computed.values), len(computed.speech), min_speech_frames)
             except UnusableAudio as reason:
-                refuse_passing_fault(utterance, reason)
+                refuse_disk_error(utterance, reason)
                 logger.info("skipped %s: %s", utterance.id, reason)
                 writer.skipped[utterance.id] = str(reason)
                 continue
@@ -70,8 +77,8 @@ def compute_features(
     logger.info("stored %d utterances and skipped %d", len(writer.entries), len(writer.skipped))
 
 
-def refuse_passing_fault(utterance: Utterance, reason: UnusableAudio) -> None:
-    if isinstance(reason.__cause__, OSError) and reason.__cause__.errno in _PASSING:
+def refuse_disk_error(utterance: Utterance, reason: UnusableAudio) -> None:
+    if isinstance(reason.__cause__, OSError) and reason.__cause__.errno in _DISK_ERRORS:
         raise InputError(
             f"{utterance.audio.location}: {reason}. Check the disk or the mount, and repeat the "
             "command."
@@ -134,7 +141,7 @@ def detect_speech(
             found[utterance.id] = DETECTORS[vad.kind](samples, sample_rate, vad)
         # The job that computes features lists it as skipped, with the reason.
         except UnusableAudio as reason:
-            refuse_passing_fault(utterance, reason)
+            refuse_disk_error(utterance, reason)
             found[utterance.id] = joined([])
         finally:
             unchanged.check(utterance.audio)

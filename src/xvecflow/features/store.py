@@ -39,7 +39,7 @@ _LONG_FRAMES = 100_000
 _MARKER = b"xvfshard"
 _TRAILER = struct.Struct("<Q8s")
 
-_ABREAST = 16
+_ROWS_SIDE_BY_SIDE = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,7 +163,8 @@ class Shard:
         return mapped.view(self._dtype).reshape(-1, self.dim)
 
     def _names(self, kind: str) -> list[str]:
-        """Read them afresh: a trainer has no use for millions of names, nor room."""
+        """Read the names from the file each time, since training has no use for millions of
+        them."""
         arrays, _ = decode_arrays(self.path, SHARD_FORMAT, _read_index(self.path)[1])
         return unpack_strings(arrays[kind])
 
@@ -192,10 +193,10 @@ def quantise(values: NDArray[np.float32]) -> tuple[NDArray[np.uint8], NDArray[np
 
 
 def _extremes(values: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    # numpy is slow down narrow columns, so rows are first laid side by side.
-    dim, whole = values.shape[1], len(values) // _ABREAST * _ABREAST
+    # numpy reduces narrow columns slowly, so several rows are first laid side by side.
+    dim, whole = values.shape[1], len(values) // _ROWS_SIDE_BY_SIDE * _ROWS_SIDE_BY_SIDE
     if whole:
-        wide = values[:whole].reshape(-1, _ABREAST * dim)
+        wide = values[:whole].reshape(-1, _ROWS_SIDE_BY_SIDE * dim)
         folded = (each.reshape(-1, dim) for each in (wide.min(axis=0), wide.max(axis=0)))
         values = np.concatenate([*folded, values[whole:]])
     return values.min(axis=0), values.max(axis=0)

@@ -11,7 +11,7 @@ MAX_TEXT_BYTES = 2 << 30
 """About 30 million trials; VoxCeleb's longest list has under a million."""
 
 _SAMPLE_BYTES = 4096
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be"]
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _SAVE_AS_CSV = "Save the sheet as CSV and name that file."
 _BINARY_SIGNATURES = {
     b"PK\x03\x04": f"is a workbook (.xlsx, .ods) or a zip archive, not text. {_SAVE_AS_CSV}",
@@ -20,7 +20,7 @@ _BINARY_SIGNATURES = {
     b"{\\rtf": "is rich text (RTF). Save it as plain text.",
 }
 _NOT_TEXT = (
-    "is not a text file in UTF-8, UTF-16 or Windows-1252, or is cut short. "
+    "is not a text file in UTF-8, UTF-16, UTF-32 or Windows-1252, or is cut short. "
     "Check the path, or save the file as UTF-8 text."
 )
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")

@@ -1,4 +1,4 @@
-"""What a system answers, and how scores become decisions."""
+"""The results that a system returns, and the rule that turns scores into decisions."""
 
 import math
 from collections.abc import Sequence
@@ -14,29 +14,29 @@ DEFAULT_PRIOR = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Voice:
-    """One speaker, as the system that enrolled them has heard them."""
+    """An enrolled speaker. It can be used only with the system that enrolled it."""
 
     xvector: NDArray[np.float32]
-    """The mean over the recordings."""
+    """The mean of the recordings' x-vectors."""
     recordings: int
     seconds: float
-    """Of audio, in all."""
+    """The total length of the recordings."""
 
 
 @dataclass(frozen=True)
 class Verification:
-    """Whatever needs calibration is None without it."""
+    """The result of `System.verify`. The fields that need a calibration are None without one."""
 
     score: float
     llr: float | None
     """The natural logarithm of the likelihood ratio."""
     prior: float | None
     probability: float | None
-    """That it is one speaker, given the prior."""
+    """The posterior probability of the same speaker, given the prior."""
     threshold: float | None
-    """On the score, if that decided."""
+    """The threshold on the score, if one was given."""
     same: bool | None
-    """None if there is neither a calibration nor a threshold."""
+    """The decision, or None if there is neither a calibration nor a threshold."""
 
     def __bool__(self) -> bool:
         raise TypeError("A Verification is neither true nor false. Test its 'same'.")
@@ -44,6 +44,8 @@ class Verification:
 
 @dataclass(frozen=True)
 class Candidate:
+    """One enrolled speaker's result in an `Identification`."""
+
     speaker: str
     score: float
     llr: float | None
@@ -52,10 +54,10 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Identification:
-    """Whatever needs calibration is None without it."""
+    """The result of `System.identify`. The fields that need a calibration are None without one."""
 
     speaker: str | None
-    """None for none of them, and where nothing was decided."""
+    """The speaker's name. It is None for a stranger, and also when `decided` is false."""
     decided: bool
     """False if there is neither a calibration nor a threshold."""
     prior: float | None
@@ -70,7 +72,8 @@ class Identification:
 
 @dataclass(frozen=True)
 class DecisionRule:
-    """A threshold on the score decides if there is one, and otherwise the likeliest answer."""
+    """Decides by a threshold on the score if there is one, and otherwise by the largest
+    posterior."""
 
     prior: float = DEFAULT_PRIOR
     threshold: float | None = None

@@ -35,7 +35,7 @@ class Engine:
         )
 
     def embed(self, speech: Iterable[SpeechBlock], name: str) -> NDArray[np.float32]:
-        """The blocks of long audio are averaged by their speech, as a block's chunks are."""
+        """Return the x-vector of the speech. Blocks of long audio are averaged by their length."""
         xvectors: list[NDArray[np.float32]] = []
         lengths = []
         for block, frames in speech:
@@ -61,16 +61,17 @@ class Engine:
         if count.known is None and threshold is None:
             threshold = self._stored.diarization.threshold
         diarizer = self.diarizer
-        heard = (
+        embedded = (
             diarizer.embed_block(block.samples, block.offset, frames) for block, frames in speech
         )
         return diarizer.turns(
-            [each for each in heard if each], self._stored.backend, count, threshold
+            [each for each in embedded if each], self._stored.backend, count, threshold
         )
 
 
 def _choose_device(wanted: str) -> torch.device:
-    """Unlike a job, this claims no GPU: it must neither wait nor write to the working directory."""
+    """Return the device. Unlike a job, the API takes no lock on a GPU: it must neither wait nor
+    write to the working directory."""
     if wanted == "auto":
         wanted = "cuda" if torch.cuda.is_available() else "cpu"
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", str(wanted)):

@@ -28,7 +28,7 @@ Audio = FilePath | NDArray[Any] | tuple[NDArray[Any], int] | tuple[int, NDArray[
 """A file, samples whose `sample_rate` is given beside them, or a pair of samples and their rate."""
 
 BLOCK_SECONDS = 600
-"""Audio of over twice this length is heard in blocks of about this length."""
+"""Audio of over twice this length is processed in blocks of about this length."""
 
 _MOST_CHANNELS = 64
 _QUIET_FRAMES = 20
@@ -48,7 +48,7 @@ def is_pair(audio: object) -> bool:
 
 
 class AudioInput:
-    """A file and a pair have rates of their own, so `sample_rate` is only for a bare array."""
+    """A file or an array that the caller gave. `sample_rate` is used only for a bare array."""
 
     def __init__(self, audio: Audio, sample_rate: int | None) -> None:
         if isinstance(audio, str | os.PathLike):
@@ -56,7 +56,7 @@ class AudioInput:
         self._audio, self._sample_rate = audio, sample_rate
         self.name = audio.location if isinstance(audio, AudioSource) else "the array"
         self.warnings: list[str] = []
-        """Of the latest pass over the blocks."""
+        """The warnings of the latest pass over the blocks."""
         self.seconds: float | None = None
         """Known from the start of a pass if the header tells, and otherwise at its end."""
 
@@ -109,7 +109,7 @@ class AudioInput:
 
 
 def _cut(pieces: Iterable[Samples], features: FeatureSettings) -> Iterator[AudioBlock]:
-    """A block ends at a quiet moment, and only where as much again is left for the next."""
+    """Yield blocks that end at quiet moments. The last is never shorter than the others."""
     rate, shift = features.sample_rate, features.shift_samples
     size = BLOCK_SECONDS * rate // shift * shift
     held: list[Samples] = []
@@ -189,7 +189,7 @@ def list_enrolled(folder: Path) -> dict[str, list[AudioSource]]:
     for utterance in sorted(listing.utterances, key=lambda each: each.id):
         speakers.setdefault(_speaker_of(utterance.id), []).append(utterance.audio)
     for name, path, reason in listing.left_out:
-        # Without them, their own voice would be answered with "none of them".
+        # If they were left out, this speaker would later be identified as "none of them".
         if _speaker_of(name) not in speakers:
             raise InputError(f"{path}: {reason}. That leaves a speaker with no audio.")
         logger.warning("%s: left out: %s.", path, reason)

@@ -22,16 +22,16 @@ from xvecflow.recognition.inputs import AudioBlock, AudioInput, FilePath
 from xvecflow.speech.marks import SpeechMarks
 from xvecflow.speech.regions import Regions, joined
 
-# For a system that detects no speech: all but digital silence.
+# For a system without a VAD, this accepts everything but digital silence.
 _ANY_SOUND = VadSettings(energy_threshold=0, energy_mean_scale=0)
 
-# Over this long and in bands this wide, steady noise strays by about 1 dB.
+# With probes this long and bands this wide, the level of steady noise varies by about 1 dB.
 _PROBE_SECONDS, _PROBE_STEP_SECONDS = 0.128, 0.05
 _BAND_EDGES = (200, 600, 1100, 1900, 3400)
 _RISE_DB = 4
-# A click raises three probes. Short audio need only rise in a share of its own.
+# A click raises three probes, so more are needed. In short audio, a share of the probes is enough.
 _RISING_PROBES, _RISING_SHARE = 5, 0.1
-# Of all the power. Below it, a tone's leakage would seem to come and go.
+# A floor, as a share of the total power. Without it, a tone's leakage would seem to come and go.
 _FLOOR = 1e-4
 _PROBES_PER_BLOCK = 256
 
@@ -49,11 +49,11 @@ Channel = OneChannel | Literal["each"]
 Marks = FilePath | SpeechMarks | Sequence[Sequence[float]] | None
 """An RTTM or segments file, or the start and end of each stretch of speech, in seconds."""
 Progress = Callable[[int, int], None]
-"""Is told how many recordings, speakers or seconds are done, and of how many."""
+"""Called with how many recordings, speakers or seconds are done, and how many there are in all."""
 
 
 class SpeechCheck:
-    """Follows one recording through its blocks."""
+    """Finds the speech in each block of one recording, and checks that there is enough in all."""
 
     def __init__(self, settings: FeatureSettings, min_speech: float, marks: Regions | None) -> None:
         self._marks, self._min_speech, self._selects = marks, min_speech, settings.vad.enabled
@@ -98,7 +98,8 @@ class SpeechCheck:
 
 
 def _is_steady(samples: Samples, centres: NDArray[np.intp], rate: int) -> bool:
-    """Speech keeps rising above its usual level in one band or another."""
+    """Return whether the sound is stationary, like noise or a tone. Speech keeps rising above its
+    median level in one band or another."""
     size = min(len(samples), round(_PROBE_SECONDS * rate))
     probes = np.lib.stride_tricks.sliding_window_view(samples, size)
     starts = np.clip(centres - size // 2, 0, len(probes) - 1)
@@ -120,7 +121,7 @@ def _is_steady(samples: Samples, centres: NDArray[np.intp], rate: int) -> bool:
 class SpeechBlock(NamedTuple):
     block: AudioBlock
     frames: NDArray[np.bool_]
-    """Those that the network is to be given."""
+    """Which frames the network is to be given."""
 
 
 class AudioSide(NamedTuple):
@@ -179,7 +180,10 @@ def for_channels(
     progress: Progress | None,
     answer: Callable[[AudioSide], Answer],
 ) -> Answer | list[Answer | None]:
-    """With `each`, a side that cannot be used has None and a warning, unless none can be."""
+    """Return the `answer` for one channel, or with `each` a list of them.
+
+    A channel that cannot be used gets None and a warning. If none can be used, that is an error.
+    """
     check_channel(channel)
     given = read_marks(marks)
     if channel != "each":

@@ -1,4 +1,4 @@
-"""Reading a system, or any model that can be imported as one. Ours need no torch for that."""
+"""Reading a system, or any model that can be imported as one. Our own are read without torch."""
 
 import logging
 import os
@@ -44,9 +44,10 @@ class StoredSystem:
 
     @property
     def diarization_features(self) -> FeatureSettings:
-        """A segmentation model is given every frame, once a detector has found any speech.
+        """The front end for diarization. With a segmentation model it keeps every frame.
 
-        That is Silero by default, as such a model hears speakers in barks and chainsaws.
+        The VAD then only checks that there is any speech, because such a model finds speakers in
+        barking and chainsaws too. That VAD is Silero by default.
         """
         settings = self.diarization.settings
         if settings.segmentation:

@@ -1,4 +1,4 @@
-"""A trained system, ready to answer."""
+"""`System`, the Python API of a trained speaker recognition system."""
 
 import logging
 import math
@@ -49,21 +49,24 @@ from xvecflow.speech.marks import SpeechMarks
 logger = logging.getLogger(__name__)
 
 Enrollment = Voice | Audio | Sequence[Audio]
-"""One speaker: a recording, a list of them, a folder of them, or what `enroll` made of those."""
+"""One speaker: a recording, a list or folder of recordings, or the `Voice` from `enroll`."""
 
 
 class System:
-    """A folder of results/systems, a Kaldi model's, or a published model, as a path or as
-    `hf://owner/name[@revision]`. Whatever is wrong raises `InputError`.
+    """A trained system that embeds, verifies, identifies and diarizes recordings.
+
+    `folder` is a folder under results/systems, a Kaldi model's folder, or a published model, as a
+    path or as `hf://owner/name[@revision]`. Any fault in the input raises `InputError`.
 
     `device` is `auto`, `cpu`, `cuda` or `cuda:N`. Audio with under `min_speech` seconds of speech
-    is refused. `sample_rate` is always that of bare arrays. A system whose network is the user's
-    own Python is opened only with `trust_code`. `vad`, `clustering` and `segmentation` replace the
-    system's own.
+    is refused. A system whose network is the user's own Python is opened only with `trust_code`.
+    `vad`, `clustering` and `segmentation` replace the system's own settings.
 
-    `channel` is a number from 1, `mix`, or `each`, which gives a list with an answer for each
-    channel, and None for one without speech. `speech` marks the speech, in the place of the
-    detector. `progress` is told the seconds of long audio that are done.
+    The methods share four keywords. `sample_rate` is the rate of audio that is given as a bare
+    array. `channel` is a number from 1, `mix` or `each`; with `each` the result is a list with an
+    answer for each channel, and None for a channel without speech. `speech` marks the speech
+    instead of the VAD, as an RTTM or segments file or as (start, end) pairs in seconds. `progress`
+    is called with the work done so far and the total.
     """
 
     def __init__(
@@ -84,16 +87,19 @@ class System:
         source = os.fspath(segmentation) if segmentation else None
         self._stored = stored.using(vad, clustering, source)
         self._speech_reader = SpeechReader(min_speech)
-        # Only now, as torch takes seconds to import.
+        # Imported only now, so that a wrong path is reported before torch takes its seconds to
+        # load.
         from xvecflow.recognition.engine import Engine
 
         self._engine = Engine(self.folder, self._stored, device, trust_code)
         if segmentation:
-            # A fault in it is the system's, and not that of the first recording.
+            # Load the segmentation model now, so that a fault in it is not blamed on the first
+            # recording.
             _ = self._engine.diarizer
 
     @property
     def calibrated(self) -> bool:
+        """Whether the results have likelihood ratios and probabilities, besides scores."""
         return self._stored.calibration is not None
 
     def embed(
@@ -123,7 +129,11 @@ class System:
         speech: Marks = None,
         progress: Progress | None = None,
     ) -> Verification | Any:
-        """Say whether both are one speaker, which beforehand has the probability `prior`."""
+        """Decide whether `audio` is of the `enrolled` speaker.
+
+        `prior` is the probability of the same speaker before listening. With `threshold`, the raw
+        score decides instead of the calibrated probability.
+        """
         rule = DecisionRule(prior, threshold)
         voice = self.enroll(
             enrolled,
@@ -150,10 +160,14 @@ class System:
         speech: Marks = None,
         progress: Progress | None = None,
     ) -> Identification | Any:
-        """Say which of the enrolled speaks, if any. `prior` is the probability that one does."""
+        """Decide which of the `enrolled` speakers is in `audio`, if any.
+
+        `enrolled` is a folder or a mapping, as for `enroll_speakers`. `prior` is the probability
+        that the speaker is one of them. With `threshold`, the raw score decides.
+        """
         rule = DecisionRule(prior, threshold)
-        # Bad audio is named before many speakers are enrolled.
-        heard = for_channels(
+        # The test audio comes first, so that a fault in it is reported before a long enrollment.
+        embedded = for_channels(
             AudioInput(audio, sample_rate), channel, speech, progress, self._embed_side
         )
         voices = self.enroll_speakers(
@@ -167,7 +181,9 @@ class System:
             return rule.identify(list(voices), *self._compare(list(voices.values()), voice))
 
         return (
-            [each and answer(each) for each in heard] if isinstance(heard, list) else answer(heard)
+            [each and answer(each) for each in embedded]
+            if isinstance(embedded, list)
+            else answer(embedded)
         )
 
     def diarize(
@@ -183,12 +199,16 @@ class System:
         speech: Marks = None,
         progress: Progress | None = None,
     ) -> list[Turn] | Any:
-        """Say who speaks when. With neither `speakers` nor `threshold`, they are counted."""
+        """Return the speaker turns of a recording, with their times in seconds.
+
+        Give the number of `speakers` if it is known. Otherwise it is estimated, within
+        `min_speakers` and `max_speakers`; `threshold` sets the score at which clustering stops.
+        """
         count = check_stopping(speakers, threshold, min_speakers, max_speakers)
 
         def answer(side: AudioSide) -> list[Turn]:
-            heard = self._speech_reader.speech(side, self._stored.diarization_features)
-            if not (turns := self._engine.diarize(heard, count, threshold)):
+            embedded = self._speech_reader.speech(side, self._stored.diarization_features)
+            if not (turns := self._engine.diarize(embedded, count, threshold)):
                 raise InputError(f"{side.name}: no speech: the segmentation model found none.")
             if (found := len({turn.speaker for turn in turns})) < count.least:
                 logger.warning(
@@ -207,10 +227,10 @@ class System:
         speech: Marks = None,
         progress: Progress | None = None,
     ) -> Voice:
-        """Embed one speaker once, for many comparisons.
+        """Embed one speaker's recordings once, for use in many comparisons.
 
-        Of several recordings, those that cannot be used are left out with a warning. `channel` is
-        for those that have several. A file of `speech` is for those that it names.
+        Among several recordings, those that cannot be used are left out with a warning. `channel`
+        applies to those with several channels, and a `speech` file to those that it names.
         """
         check_channel(channel)
         if channel != enrolled_channel_of(channel):
@@ -219,7 +239,7 @@ class System:
             if audio.xvector.shape != (self._stored.backend.dim,):
                 raise InputError(f"{self.folder}: did not enroll this voice. Enroll it again.")
             return audio
-        recordings, heard, faults = _recordings(audio), [], []
+        recordings, embedded, faults = _recordings(audio), [], []
         if len(recordings) > 1 and speech is not None and _file_of(speech) is None:
             raise InputError("Start and end times mark one recording. For several, give a file.")
         marks = read_marks(speech)
@@ -228,17 +248,17 @@ class System:
                 given = AudioInput(recording, sample_rate)
                 own = channel if channel and given.channels > 1 else None
                 side = marked(AudioSide(given, own, is_enrolled=True), marks, required=False)
-                heard.append(self._embed_side(side))
+                embedded.append(self._embed_side(side))
             except InputError as fault:
                 faults.append(fault)
             if progress:
                 progress(done, len(recordings))
-        if not heard:
+        if not embedded:
             raise faults[0] if faults else InputError("There is no recording to enroll. Give one.")
         for each in faults:
             logger.warning("%s The speaker is enrolled without it.", each)
-        mean = np.mean([each.xvector for each in heard], axis=0)
-        return Voice(mean, len(heard), sum(each.seconds for each in heard))
+        mean = np.mean([each.xvector for each in embedded], axis=0)
+        return Voice(mean, len(embedded), sum(each.seconds for each in embedded))
 
     def enroll_speakers(
         self,
@@ -249,7 +269,8 @@ class System:
         speech: FilePath | SpeechMarks | None = None,
         progress: Progress | None = None,
     ) -> dict[str, Voice]:
-        """Enroll by name, from a mapping or from a folder with a file or a folder for each."""
+        """Enroll several speakers, from a mapping of names to audio, or from a folder that has a
+        file or a subfolder for each."""
         if not isinstance(speakers, Mapping | str | os.PathLike):
             raise InputError(
                 'Enroll a folder, or speakers by name: {"ann": "a.wav", "bo": "b.wav"}.'
@@ -275,12 +296,14 @@ class System:
         )
         return Voice(xvector, 1, side.audio.seconds or 0.0)
 
-    def _compare(self, voices: list[Voice], heard: Voice) -> tuple[list[float], list[float] | None]:
+    def _compare(
+        self, voices: list[Voice], embedded: Voice
+    ) -> tuple[list[float], list[float] | None]:
         models = np.array([voice.xvector for voice in voices])
         counts = [voice.recordings for voice in voices]
-        scores = self._stored.backend.score_matrix(models, counts, heard.xvector[None])[:, 0]
+        scores = self._stored.backend.score_matrix(models, counts, embedded.xvector[None])[:, 0]
         calibration = self._stored.calibration
-        durations = Durations([voice.seconds for voice in voices], heard.seconds)
+        durations = Durations([voice.seconds for voice in voices], embedded.seconds)
         return scores.tolist(), calibration.llrs(
             scores, durations
         ).tolist() if calibration else None
@@ -303,12 +326,13 @@ def check_stopping(
 
 
 def enrolled_channel_of(channel: Channel) -> OneChannel:
-    """`each` is for the audio that is asked about."""
+    """Return the channel for enrolled audio, to which `each` does not apply."""
     return None if channel == "each" else channel
 
 
 def _file_of(speech: Marks) -> SpeechMarks | None:
-    """A file of marks may also name enrolled recordings. Bare times are the test audio's."""
+    """Return the marks if they come from a file, which may also name enrolled recordings. Bare
+    times apply to the test audio alone."""
     marks = read_marks(speech)
     return marks if isinstance(marks, SpeechMarks) else None
 

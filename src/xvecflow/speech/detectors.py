@@ -1,4 +1,4 @@
-"""The speech detectors that listen to the samples. Kaldi's works on the front end's own frames."""
+"""The registry of VADs that work on samples. The energy VAD works on the front end's frames."""
 
 from collections.abc import Callable, Mapping
 
@@ -8,4 +8,4 @@ from xvecflow.speech import silero
 from xvecflow.speech.regions import Regions
 
 DETECTORS: Mapping[str, Callable[[Signal, int, VadSettings], Regions]] = {"silero": silero.detect}
-"""By `vad.kind`. Each takes the samples, their rate and the settings."""
+"""The VAD of each `vad.kind`. It takes the samples, their rate and the settings."""

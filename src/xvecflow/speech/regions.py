@@ -1,4 +1,4 @@
-"""Stretches of speech in seconds, which suit any front end, and the file that holds a shard's."""
+"""Speech regions in seconds, which suit any front end, and the file that stores a shard's."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,11 +12,11 @@ from xvecflow.formats.versioned import Format
 REGIONS_FORMAT = Format("speech-regions", 1)
 
 Regions = NDArray[np.float64]
-"""[stretches, 2]: each one's start and end, in order and apart."""
+"""The start and end of each region, as [regions, 2]. They are sorted and do not overlap."""
 
 
 def joined(spans: ArrayLike, gap: float = 0.0) -> Regions:
-    """Sort any spans, and make one of those that overlap or lie within `gap` of each other."""
+    """Sort the spans, and merge those that overlap or lie within `gap` of each other."""
     rows = np.reshape(np.asarray(spans, dtype=np.float64), (-1, 2))
     rows = rows[rows[:, 1] > rows[:, 0]]
     if not len(rows):

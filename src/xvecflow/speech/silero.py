@@ -15,22 +15,22 @@ from xvecflow.errors import InputError
 from xvecflow.speech.regions import Regions, joined
 
 RATE = 16000
-# The network decides every 32 ms, and also hears the end of the step before.
+# The network decides every 32 ms, and also takes the last samples of the step before.
 _STEP, _CONTEXT = 512, 64
 _STEPS_PER_CALL = 512
 _STATE = (1, 1, 128)
 
-# In log odds: how far speech may begin below a recording's usual speech, the most that is ever
-# asked for, and how far it may fall once it has begun.
+# In log odds: how far below a recording's median speech the onset threshold lies, that threshold's
+# upper limit, and how far the probability may fall before speech ends.
 _BELOW_USUAL, _STRICTEST, _HYSTERESIS = 5.0, 3.0, 0.8
 _LONGEST_GAP, _SHORTEST_SPEECH, _PADDING = 0.1, 0.25, 0.15
-# Audio has speech only if it reaches this multiple of the probability for so long in all.
+# Audio has speech only if its probability reaches this multiple of the threshold, for this long.
 _SURE, _LEAST_SURE_SECONDS = 1.8, 0.5
 
 
 def detect(samples: Signal, rate: int, settings: VadSettings) -> Regions:
     found, seconds = probabilities(at_rate(samples, rate, RATE)), len(samples) / rate
-    # A bark or a sneeze passes the threshold too, but leaves the network sure only for a moment.
+    # A bark or a sneeze passes the threshold too, but its probability is high only for a moment.
     sure = (
         np.count_nonzero(
             found >= min(_SURE * settings.probability, max(0.99, settings.probability))
@@ -59,8 +59,8 @@ def probabilities(samples: Signal) -> NDArray[np.float32]:
 
 
 def _threshold(probabilities: NDArray[np.float32], least: float) -> float:
-    """Where speech is clear, what is less clear is mostly noise or music. Distant speech is never
-    clear, so there the threshold stays low."""
+    """Raise the threshold where speech is clear, since less probable frames are then mostly noise
+    or music. Distant speech is never clear, so there the threshold stays low."""
     usual = float(np.median(probabilities[probabilities >= least]))
     return max(least, min(_lowered(usual, _BELOW_USUAL), _lowered(0.5, -_STRICTEST)))
 
@@ -73,7 +73,7 @@ def to_regions(probabilities: NDArray[np.float32], threshold: float) -> Regions:
     going = probabilities >= _lowered(threshold, _HYSTERESIS)
     runs = np.flatnonzero(np.diff(going, prepend=False, append=False)).reshape(-1, 2)
     onsets = np.append(np.flatnonzero(probabilities >= threshold), len(probabilities))
-    # A run with no onset of its own is left with no length.
+    # A run that never reaches the onset threshold gets no length, and is dropped.
     runs[:, 0] = onsets[np.searchsorted(onsets, runs[:, 0])]
     regions = joined(runs * (_STEP / RATE), _LONGEST_GAP)
     regions = regions[regions[:, 1] - regions[:, 0] >= _SHORTEST_SPEECH]

@@ -20,11 +20,12 @@ def import_network(
     from xvecflow.system.importing import write_model
 
     described = describe_import(source, features.model_dump() if features else None)
-    # The plan has refused code that is not trusted, so it must be that same code.
+    # The plan checked that the user trusts any code in the model, so it must not have changed
+    # since.
     _require_unchanged(source, described.model_key, content)
     with atomic_path(finished.with_name("model")) as folder:
         write_model(described, folder, trust_code=True)
-        # A copy of the description reads the weights afresh.
+        # A copy of the description has no cached checksum, and so reads the weights again.
         _require_unchanged(source, replace(described).model_key, content)
     write_text(finished, "")
 

@@ -1,4 +1,4 @@
-"""A trained model of any kind as one of our model or system folders."""
+"""Writing a trained model of any kind as one of our model or system folders."""
 
 import logging
 from collections.abc import Mapping

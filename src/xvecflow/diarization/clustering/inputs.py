@@ -1,4 +1,4 @@
-"""What a clustering method is given."""
+"""The input of every clustering method, and the thresholds that a recording sets for itself."""
 
 import math
 from dataclasses import dataclass, replace
@@ -28,9 +28,10 @@ class ClusteringInput:
 
     @cached_property
     def same_voice_cosine(self) -> float | None:
-        """How alike one voice is in this recording, or None if no two rows are apart.
+        """The usual cosine between two windows of one speaker, or None if all windows overlap.
 
-        Windows that follow each other without overlap are mostly one person's.
+        It is estimated from neighbouring windows that share no audio, which mostly have one
+        speaker.
         """
         earlier, later = self.vectors[: -self.apart], self.vectors[self.apart :]
         cosines = [
@@ -45,8 +46,10 @@ class ClusteringInput:
 
     @cached_property
     def stranger_cosine(self) -> float:
-        """How alike two voices are in this recording: near 0, unless they share a room or a
-        microphone that colours every x-vector. The least similar pairs of windows tell."""
+        """The usual cosine between different speakers, estimated from the least similar windows.
+
+        It is near 0, unless a shared room or microphone makes all x-vectors alike.
+        """
         sample = self.vectors[:: max(1, len(self.vectors) // _SAMPLED_WINDOWS)]
         units = directions(self.backend, sample)
         cosines = (units @ units.T)[np.triu_indices(len(units), 1)]

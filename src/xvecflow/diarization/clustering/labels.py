@@ -15,7 +15,7 @@ Labels = NDArray[np.int64]
 
 
 class SpeakerCount(NamedTuple):
-    """Known, bounded, or with the defaults left to the estimate."""
+    """Bounds on the number of speakers. If they are equal, the number is known."""
 
     least: int = 1
     most: int | None = None
@@ -55,7 +55,7 @@ def blocks(size: int, most: int) -> Iterator[slice]:
 
 
 def directions(backend: Backend, vectors: Vectors) -> Float64s:
-    """Return unit vectors, after the back end's steps. Zero stays."""
+    """Apply the back end's steps, and scale to unit length. A zero vector stays zero."""
     prepared = apply_steps(backend.steps, vectors.astype(np.float64))
     units: Float64s = NormalizeLength().apply(prepared) / np.sqrt(prepared.shape[1])
     return units

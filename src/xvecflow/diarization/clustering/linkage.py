@@ -29,7 +29,8 @@ from xvecflow.diarization.clustering.labels import (
 _ROWS_PER_BLOCK = 1024
 
 MOST_AT_ONCE = 4000
-"""Windows, which are 50 minutes of speech by default. Their pairs' scores take 64 MB."""
+"""The most windows that are clustered in one stage, which by default is 50 minutes of speech. Their
+score matrix takes 64 MB."""
 
 _ROWS_PER_BLOCK = 1500
 # A block keeps far more groups than it has speakers. If that leaves too many, another pass follows.
@@ -37,7 +38,8 @@ _MOST_ROWS_PER_GROUP = 16
 
 
 class Cluster(NamedTuple):
-    """A threshold leaves this cluster standing if `absorbed < threshold <= formed`."""
+    """A node of the tree. It is a cluster at any threshold where `absorbed < threshold <=
+    formed`."""
 
     members: NDArray[np.bool_]
     formed: float
@@ -62,8 +64,11 @@ class Tree:
         return np.unique(self._first_members(count), return_inverse=True)[1]
 
     def candidates(self, most: int) -> list[Cluster]:
-        """Return each distinct cluster of the cuts into 1 to `most`, of which there are 2 x most
-        - 1. The whole comes last. Those of the finest cut count as formed at any threshold."""
+        """Return the distinct clusters of all cuts of the tree into 1 to `most` clusters.
+
+        There are 2 x most - 1 of them, and the whole recording comes last. The clusters of the
+        finest cut count as formed at any threshold.
+        """
         count = min(most, len(self))
         firsts, done = self._first_members(count), len(self) - count
         standing = {int(first): (firsts == first, np.inf) for first in np.unique(firsts)}
@@ -139,7 +144,7 @@ def link_vectors(backend: Backend, vectors: Vectors, most: int = MOST_AT_ONCE) -
     above, members = link_groups(backend, vectors, groups), members_of(groups)
     first_merge = np.full(len(members), -np.inf)
     np.maximum.at(first_merge, above.pairs, above.scores[:, None])
-    # Stray windows make a group too. It must fall apart at a threshold, or pass for a speaker.
+    # Outliers also end up in a group. A threshold must split that, or it would become a speaker.
     joins = np.empty(len(vectors))
     for rows, floor in zip(members, first_merge, strict=True):
         joins[rows] = np.maximum(_scores_within(backend, vectors, rows), floor)
@@ -180,8 +185,8 @@ def group_similar(backend: Backend, vectors: Vectors, most: int) -> Labels:
 
 
 def _ward(backend: Backend, vectors: Vectors, count: int) -> Labels:
-    """Ward's groups are even in size. Average linkage would keep a group for every stray window,
-    and join speakers to make room."""
+    """Group by Ward's method, whose groups are of similar size. Average linkage would keep a group
+    for every outlier, and merge speakers to make room."""
     # Imported here: it is slow to load, and most recordings are short.
     from scipy.cluster.hierarchy import linkage
     from scipy.spatial.distance import squareform

@@ -25,11 +25,11 @@ def cluster_vectors(
     *,
     apart: int = 2,
 ) -> Labels:
-    """Label each row with a speaker, numbered from 0 in order of appearance. Their number is
-    within `count`, unless there are too few rows.
+    """Label each row with a speaker, numbered from 0 in order of appearance.
 
-    `threshold` is the back end's score at which average linkage stops. Without it or a known
-    count, one is set from the cosines of rows that are `apart`: the nearest that share no audio.
+    The number of speakers is within `count`, unless there are too few rows. `threshold` is the back
+    end's score at which average linkage stops. Without it or a known count, a threshold is
+    estimated from rows that lie `apart` rows from each other, and so share no audio.
     """
     if len(vectors) <= count.least:
         return np.arange(len(vectors))

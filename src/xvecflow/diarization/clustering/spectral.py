@@ -10,7 +10,7 @@ from xvecflow.diarization.clustering.inputs import ClusteringInput
 from xvecflow.diarization.clustering.labels import Labels, means_of
 from xvecflow.diarization.clustering.linkage import group_similar, link_groups, pair_scores
 
-# Eigenvectors take cubic time, so this goes in stages sooner than average linkage does.
+# The eigendecomposition takes cubic time, so windows are grouped sooner than for average linkage.
 _MOST_AT_ONCE = 2000
 # WeSpeaker's values, but short recordings have fewer neighbours, and long ones more speakers.
 _NEIGHBOURS, _NEIGHBOURS_SHARE = 10, 0.01
@@ -19,7 +19,7 @@ _LEAST_COUNTED = 4
 
 
 def cluster(given: ClusteringInput) -> Labels:
-    """A threshold only counts the speakers. Without one, the widest eigenvalue gap does."""
+    """Count the speakers by the threshold or, without one, by the largest eigengap."""
     # Imported here: they are slow to load, and average linkage does without.
     from scipy.linalg import eigh
     from scipy.sparse.csgraph import connected_components, laplacian

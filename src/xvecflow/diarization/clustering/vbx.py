@@ -31,10 +31,10 @@ class Hyperparameters(NamedTuple):
     speaker_penalty: float
     """Fb. More gives fewer speakers."""
     loop_probability: float
-    """That a window keeps the speaker of the last. Otherwise one is drawn from the priors."""
+    """The probability that a window has the same speaker as the one before."""
     initial_leak: float = 0.0
-    """A window's weight at first for each other speaker, where that for its own is 1. In a long
-    recording, any would swamp a brief speaker."""
+    """A window's initial weight for each other speaker, where that for its own speaker is 1. In a
+    long recording, any such weight would swamp a speaker who says little."""
 
 
 class SpeakerSpace(NamedTuple):
@@ -59,7 +59,7 @@ _MOST_ITERATIONS, _LEAST_GAIN, _LEAST_PRIOR = 40, 1e-6, 1e-9
 
 
 def cluster(given: ClusteringInput) -> Labels:
-    """Start from average linkage. This can then lose speakers, but finds no new ones."""
+    """Refine the clusters of average linkage. VBx can drop speakers, but cannot add any."""
     tree, clusters = given.linked(_START_SHARE, given.stranger_cosine)
     start = tree.labels(max(clusters, given.count.least))
     scorer = given.backend.scorer
@@ -101,8 +101,8 @@ def _plda_space(given: ClusteringInput, plda: Plda) -> SpeakerSpace:
 
 
 def _cosine_space(given: ClusteringInput) -> SpeakerSpace:
-    """Take all directions to be alike. One voice's cosine is then the share of the variance that
-    lies between speakers."""
+    """Model unit vectors with an isotropic PLDA, in which the same-voice cosine is the share of the
+    variance that lies between speakers."""
     units = np.concatenate(
         [
             directions(given.backend, given.vectors[rows]).astype(np.float32)
@@ -117,9 +117,10 @@ def _cosine_space(given: ClusteringInput) -> SpeakerSpace:
 def infer(
     space: SpeakerSpace, start: Labels, hyper: Hyperparameters, count: SpeakerCount
 ) -> Labels | None:
-    """Refine the labels `start`. Return the last that were within `count`, if any were.
+    """Refine the labels `start`, and return the last labels whose speaker count was within `count`.
 
-    Where it settles on too many speakers, it goes on with the largest.
+    If it converges on too many speakers, it drops the smallest and goes on. None means that the
+    count was never within bounds.
     """
     statistics = _initial_statistics(space, start, hyper, max(_MOST_STARTED, count.least))
     priors = np.full(len(statistics.sums), 1 / len(statistics.sums))
@@ -146,7 +147,7 @@ def infer(
 def _initial_statistics(
     space: SpeakerSpace, start: Labels, hyper: Hyperparameters, most: int
 ) -> _Statistics:
-    """Stray windows form clusters without end in a long recording, so only the largest start."""
+    """Start from the `most` largest clusters, since a long recording has many of outliers."""
     speakers = np.argsort(-np.bincount(start), kind="stable")[:most]
     occupancy, sums = np.zeros(len(speakers)), np.zeros((len(speakers), len(space.psi)))
     for rows in blocks(len(start), MOST_AT_ONCE):

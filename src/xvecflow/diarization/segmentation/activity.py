@@ -16,13 +16,13 @@ SAMPLE_RATE = 16_000
 CHUNK_SAMPLES, CHUNK_FRAMES, FRAME_SAMPLES = 160_000, 589, 270
 FRAME_SECONDS = FRAME_SAMPLES / SAMPLE_RATE
 STEP_FRAMES = 296
-"""From one chunk to the next: 5 s. Half of that costs twice as much, and was no better."""
+"""The hop between chunks, which is 5 s. Half of that costs twice as much, and is no better."""
 CHUNKS_PER_FRAME = CHUNK_FRAMES / STEP_FRAMES
 LOCAL_SPEAKERS = 3
 CERTAIN = 255
 """A probability of 1, as it is stored."""
 
-# A frame stands for the samples around the centre of its receptive field of 991.
+# A frame is timed at the centre of its receptive field, which is 991 samples wide.
 _FIRST_FRAME_SECONDS = (991 - FRAME_SAMPLES) / 2 / SAMPLE_RATE
 
 Indexes = NDArray[np.int64]
@@ -30,11 +30,14 @@ Indexes = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Activity:
-    """Chunks overlap, and share one grid of frames. Each numbers its speakers in its own way."""
+    """The model's output for overlapping chunks of audio, on one grid of frames.
+
+    Each chunk numbers its speakers independently of the others.
+    """
 
     start: float
     end: float
-    """Of the audio, in seconds from the start of its recording."""
+    """`start` and `end` bound the audio, in seconds from the start of its recording."""
     firsts: Indexes
     """The first frame of each chunk, in ascending order."""
     levels: NDArray[np.uint8]
@@ -42,7 +45,7 @@ class Activity:
 
     @property
     def frames(self) -> int:
-        """Leaves out those for which short audio was padded."""
+        """The number of frames, without those of the padding of short audio."""
         heard = int(np.ceil((self.end - self.start - _FIRST_FRAME_SECONDS) / FRAME_SECONDS))
         return max(1, min(heard, int(self.firsts[-1]) + CHUNK_FRAMES))
 

@@ -44,7 +44,7 @@ class _BandFilters(nn.Module):
         width = SAMPLE_RATE / 2 / (bands + 1)
         self.low_hz_ = nn.Parameter(width * torch.arange(bands)[:, None])
         self.band_hz_ = nn.Parameter(torch.full((bands, 1), width))
-        # Both cover the taps before the centre. `n_` is their time, in radians per hertz.
+        # Both buffers cover the taps left of the centre. `n_` is their time, in radians per hertz.
         window = torch.hamming_window(2 * _HALF_TAPS + 1, periodic=False)
         self.register_buffer("window_", window[:_HALF_TAPS].clone())
         self.register_buffer("n_", 2 * torch.pi * torch.arange(-_HALF_TAPS, 0)[None] / SAMPLE_RATE)
@@ -102,7 +102,7 @@ class SegmentationNetwork(nn.Module):
 
     @classmethod
     def sized_for(cls, tensors: Mapping[str, Tensor]) -> Self:
-        """Raises a KeyError for a tensor that every such network has."""
+        """Build a network that fits these tensors. Raises KeyError if a required one is missing."""
 
         def rows(pattern: str) -> tuple[int, ...]:
             names = (pattern.format(n) for n in range(len(tensors)))
@@ -174,7 +174,7 @@ def _our_tensors(path: Path) -> dict[str, Tensor]:
     try:
         arrays, _ = read_arrays(path, WEIGHTS_FORMAT)
     except InputError as error:
-        # No rule would make a system's copy again.
+        # Do not advise deleting it: no rule would make a system's copy again.
         fault, deleting, _ = str(error).partition(" Delete it")
         raise InputError(fault + " Copy it again." * bool(deleting)) from error
     return {name: torch.tensor(array) for name, array in arrays.items()}

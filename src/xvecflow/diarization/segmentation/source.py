@@ -14,7 +14,7 @@ STORED_WEIGHTS, STORED_ONNX = "segmentation.safetensors", "segmentation.onnx"
 """The names of our copy, as a system folder holds it."""
 WANTED = "Name a model such as hf://pyannote/segmentation-3.0, its folder, or its ONNX file."
 
-# As we, pyannote, sherpa-onnx and onnx-community lay out a folder.
+# The file names that xvecflow, pyannote, sherpa-onnx and onnx-community use.
 _NAMES = (STORED_WEIGHTS, STORED_ONNX, "pytorch_model.bin", "model.onnx", "onnx/model.onnx")
 _CHECK = "xvecflow.diarization.segmentation.segmenter:load_segmenter"
 
@@ -61,7 +61,7 @@ def _download(address: str, commit: str | None) -> tuple[Path, str]:
     try:
         return hub.download(address, _NAMES, commit)
     except InputError as error:
-        # The hub's own advice is to name a speaker embedder.
+        # The hub module's message would advise naming a speaker model instead.
         if "holds no model" in str(error):
             raise InputError(f"{address}: holds no segmentation model. {WANTED}") from error
         raise

@@ -15,7 +15,7 @@ from xvecflow.diarization.segmentation.network import read_network, write_networ
 from xvecflow.diarization.segmentation.segmenter import load_segmenter
 from xvecflow.diarization.segmentation.source import STORED_ONNX, stored_name
 from xvecflow.errors import InputError
-from xvecflow.features.stage import refuse_passing_fault, share_of
+from xvecflow.features.stage import refuse_disk_error, share_of
 from xvecflow.formats.atomic import copy_file
 from xvecflow.formats.digests import file_digest
 from xvecflow.hardware.device import open_device
@@ -61,7 +61,7 @@ def segment_shard(
                     found[utterance.id].levels[:] = 0
             # The job that computes features lists it as skipped, with the reason.
             except UnusableAudio as reason:
-                refuse_passing_fault(utterance, reason)
+                refuse_disk_error(utterance, reason)
             finally:
                 unchanged.check(utterance.audio)
     speed = sum(each.end - each.start for each in found.values()) / (time.perf_counter() - started)
