@@ -15,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from measure import print_beside_target
+from measure import print_beside_target, require_new, run_workflow
 
 from xvecflow.formats.rttm import Span, Turn, read_rttm, read_uem
-from xvecflow.metrics.der import compare, total_errors
+from xvecflow.metrics.der import compare, jaccard_errors, total_errors, total_jaccard
 
 RATE = 16000
 PAUSE_SECONDS, TURNS_BETWEEN_PAUSES, PAUSE_DB = 4, 2, -10
@@ -65,6 +65,16 @@ def meetings(command: Command, corpus: Path, target: float) -> None:
     for label, prefixes in (("tuning", ("trn", "dev")), ("tst", ("tst",))):
         part = {name: turns for name, turns in reference.items() if name.startswith(prefixes)}
         der(f"meetings, {label}", part, found, scored)
+    counts = [
+        [len({turn.speaker for turn in each.get(name, [])}) for each in (found, reference)]
+        for name in reference
+    ]
+    fewer, more = sum(a < b for a, b in counts), sum(a > b for a, b in counts)
+    jer = total_jaccard(
+        jaccard_errors(turns, found.get(name, []), scored[name])
+        for name, turns in reference.items()
+    )
+    print(f"meetings: JER {100 * jer.rate:.1f}%; too few speakers in {fewer}, too many in {more}")
     print_beside_target("meetings, DER %", der("meetings, all", reference, found, scored), target)
 
 
@@ -107,20 +117,42 @@ def conversations(command: Command, corpus: Path, part: str, most: int | None) -
         print_beside_target(f"points lost to {kind}", loss, 2)
 
 
-def long_audio(command: Command, corpus: Path, hours: list[float]) -> None:
+def write_long_recording(path: Path, corpus: Path, hours: float) -> list[Turn]:
     """Eight speakers take turns, each reading their own utterances over and over."""
     speakers = sorted((corpus / "dev").iterdir())[:8]
     read = {
-        s.name: [soundfile.read(f, dtype="int16")[0] for f in s.rglob("*.opus")] for s in speakers
+        s.name: [soundfile.read(f, dtype="int16")[0] for f in sorted(s.rglob("*.opus"))]
+        for s in speakers
     }
+    turns, random = [], np.random.default_rng(0)
+    with soundfile.SoundFile(path, "w", RATE, 1, "PCM_16") as file:
+        while (start := file.frames / RATE) < 3600 * hours:
+            name = str(random.choice(list(read)))
+            # Cut at random, so that no two turns give the very same windows.
+            file.write(read[name][random.integers(len(read[name]))][random.integers(RATE) :])
+            turns.append(Turn(start, file.frames / RATE, name))
+    return turns
+
+
+def long_audio_in_workflow(system: Path, folder: Path, corpus: Path, hours: float) -> None:
+    require_new(folder)
+    (folder / "long").mkdir(parents=True)
+    turns = write_long_recording(folder / "long/long.wav", corpus, hours)
+    config: dict[str, object] = {
+        "preset": "small",
+        "datasets": {"long": {"path": "long", "diarize": True}},
+        "models": {"system": {"import": str(system.absolute())}},
+        "train": {"device": "cpu"},
+    }
+    cost = run_workflow(folder, config, 1)
+    found = read_rttm(folder / "results/diarization/system/long/long.rttm")
+    der(f"{hours:g} hours in the workflow, {cost.minutes:.1f} minutes", {"long": turns}, found, {})
+    print_beside_target("  peak memory of the largest job, GB", cost.largest_process_gb, 2)
+
+
+def long_audio(command: Command, corpus: Path, hours: list[float]) -> None:
     for length in hours:
-        path, turns, random = command.folder / "long.wav", [], np.random.default_rng(0)
-        with soundfile.SoundFile(path, "w", RATE, 1, "PCM_16") as file:
-            while (start := file.frames / RATE) < 3600 * length:
-                name = str(random.choice(list(read)))
-                # Cut at random, so that no two turns give the very same windows.
-                file.write(read[name][random.integers(len(read[name]))][random.integers(RATE) :])
-                turns.append(Turn(start, file.frames / RATE, name))
+        turns = write_long_recording(path := command.folder / "long.wav", corpus, length)
         found = command.diarize([path])
         path.unlink()
         der(f"{length:g} hours", {"long": turns}, found, {})
@@ -135,7 +167,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="for the audio that is made")
     parser.add_argument("options", nargs="*", help="for xvecflow diarize")
     parser.add_argument("--corpus", type=Path, required=True)
-    tables = ("meetings", "conversations", "long")
+    tables = ("meetings", "conversations", "long", "workflow")
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--part", choices=("dev", "test"), default="test", help="conversations")
     parser.add_argument("--most", type=int, help="conversations to take")
@@ -149,3 +181,6 @@ if __name__ == "__main__":
         conversations(diarizing, asked.corpus, asked.part, asked.most)
     if "long" in asked.tables:
         long_audio(diarizing, asked.corpus, asked.hours)
+    if "workflow" in asked.tables:
+        work = asked.folder / "workflow"
+        long_audio_in_workflow(Path(asked.system), work, asked.corpus, max(asked.hours))

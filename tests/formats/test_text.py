@@ -28,6 +28,8 @@ def read(folder, content):
         (b"", "utf-16-be"),
         (codecs.BOM_UTF16_LE, "utf-16-le"),
         (codecs.BOM_UTF16_BE, "utf-16-be"),
+        (codecs.BOM_UTF32_LE, "utf-32-le"),
+        (codecs.BOM_UTF32_BE, "utf-32-be"),
     ],
 )
 def test_encodings_and_line_ends(tmp_path, mark, encoding, line_end):
@@ -78,7 +80,7 @@ def test_our_own_files_keep_the_bytes_of_a_file_name_in_another_encoding(tmp_pat
         (TEXT.encode("utf-16")[:-1], "cut short"),
         (b"a b\nc \0d e\n\n", "not a text file"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_binary_files_are_named(tmp_path, content, cause):
     with pytest.raises(InputError, match=f"list: .*{cause}"):
