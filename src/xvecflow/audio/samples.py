@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 import numpy as np
-import soxr
 from numpy.typing import NDArray
 
 from xvecflow.audio.source import UnusableAudio
@@ -20,6 +19,9 @@ def resample(samples: Samples, from_rate: float, to_rate: float) -> Samples:
     """Resample one channel. With equal rates the input itself is returned."""
     if from_rate == to_rate:
         return samples
+    # Imported here, so that training from stored features does not need it.
+    import soxr
+
     result: Samples = soxr.resample(samples, from_rate, to_rate, _QUALITY)
     return result
 
@@ -31,6 +33,8 @@ def resample_blocks(
     if from_rate == to_rate:
         yield from blocks
         return
+    import soxr
+
     stream = soxr.ResampleStream(from_rate, to_rate, 1, "float32", _QUALITY)
     for block in blocks:
         yield stream.resample_chunk(block)
