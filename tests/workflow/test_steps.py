@@ -43,14 +43,19 @@ def test_following_code_sees_what_a_stage_imports_but_no_comments(tmp_path):
     before = stage_revisions(True, ROOT / "scripts", package)
     assert before.keys() == stage_revisions(False, ROOT / "scripts").keys()
 
-    def stages_changed_by(text):
-        with (package / "training" / "losses.py").open("a") as file:
+    def stages_changed_by(text, module="training/losses.py"):
+        with (package / module).open("a") as file:
             file.write(text)
         after = stage_revisions(True, ROOT / "scripts", package)
         return [stage for stage, now in after.items() if now != before[stage]]
 
     assert stages_changed_by("# a comment\n") == []
     assert stages_changed_by("_LEAST_SQUARED_SINE = 1e-6\n") == ["train_network"]
+    before = stage_revisions(True, ROOT / "scripts", package)
+    # Files that only a registry names.
+    changed = stages_changed_by("NEW = 1\n", "backend/new_kind.py")
+    assert ("train_backend" in changed, "train_network" in changed) == (True, False)
+    assert "train_network" in stages_changed_by("NEW = 1\n", "models/modules/redimnet.py")
 
 
 def test_each_stage_has_one_rule_script_and_entry_that_agree():

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from xvecflow.arrays import Float32s
 from xvecflow.audio.loader import AudioLoader
+from xvecflow.audio.samples import Signal
 from xvecflow.audio.source import UnusableAudio
 from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.utterances import Utterance, from_row
@@ -46,7 +47,7 @@ def example_utterance(table: Path, settings: FeatureSettings) -> Example | None:
     if utterance is None:
         return None
     try:
-        samples = AudioLoader(settings.sample_rate).load(utterance.audio).samples
+        samples, _ = AudioLoader(settings.sample_rate).stream(utterance.audio)
     except (UnusableAudio, InputError) as error:
         logger.warning("The report has no spectrogram: %s: %s", utterance.audio.location, error)
         return Example(utterance.id, None, f"{utterance.audio.location}: {error}")
@@ -61,7 +62,7 @@ def _choose(table: Path) -> Utterance | None:
     return from_row(best) if best else None
 
 
-def _chart(name: str, samples: Float32s, settings: FeatureSettings) -> Chart:
+def _chart(name: str, samples: Signal, settings: FeatureSettings) -> Chart:
     rate, shift = settings.sample_rate, settings.shift_samples
     # The threshold depends on the whole utterance, so the decisions are cut only afterwards.
     speech = FrontEnd(settings).speech(samples)

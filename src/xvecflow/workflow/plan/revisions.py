@@ -53,7 +53,11 @@ def _read_module(package: Path, name: str) -> _Module:
         return _Module({}, [])
     tree = ast.parse(file.read_bytes())
     templates = {each.name: each.read_text() for each in file.parent.glob("templates/*")}
-    return _Module({name: ast.dump(tree)} | templates, _library_imports(tree))
+    imports = _library_imports(tree)
+    # A registry loads the files beside it by name, so no import statement shows them.
+    if any(isinstance(node, ast.Name) and node.id == "__package__" for node in ast.walk(tree)):
+        imports += [f"{name.rpartition('.')[0]}.{each.stem}" for each in file.parent.glob("*.py")]
+    return _Module({name: ast.dump(tree)} | templates, imports)
 
 
 def _library_imports(tree: ast.Module) -> list[str]:
