@@ -46,7 +46,11 @@ def made_list_shards(wildcards):
 
 def made_list_flags(wildcards):
     test = plan.trials[wildcards.trials].test
-    return flags(name=test.name, dataset=test.selection)
+    return flags(name=test.name, dataset=test.selection) + balance_flags()
+
+
+def balance_flags():
+    return flags(unbalanced=not plan.config.balanced_trials or None)
 
 
 def dataset_tables(wildcards):
@@ -332,7 +336,7 @@ def test_recordings(wildcards):
 
 def conversation_list_flags(wildcards):
     trials = plan.trials[wildcards.trials]
-    return flags(name=trials.test.name, enroll=trials.enroll.selection)
+    return flags(name=trials.test.name, enroll=trials.enroll.selection) + balance_flags()
 
 
 def speech_time_flags(wildcards):

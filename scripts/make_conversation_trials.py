@@ -1,4 +1,4 @@
-"""Make a balanced trial list of labelled utterances against conversations with a reference."""
+"""Make a trial list of labelled utterances against conversations with a reference."""
 
 from xvecflow.features.data_stage import make_conversation_list
 from xvecflow.workflow.jobs.step import run
@@ -13,4 +13,5 @@ run(
     text="the same list to write as text",
     name="the name of the dataset of conversations",
     enroll="the enrollment dataset",
+    unbalanced="whether to take more non-targets than targets, where there is room",
 )

@@ -1,4 +1,4 @@
-"""Make a balanced trial list from the usable utterances of a labelled dataset."""
+"""Make a trial list from the usable utterances of a labelled dataset."""
 
 from xvecflow.features.data_stage import make_trial_list
 from xvecflow.workflow.jobs.step import run
@@ -12,4 +12,5 @@ run(
     text="the same list to write as text",
     name="the name of the dataset",
     dataset="which utterances of its sources the dataset holds",
+    unbalanced="whether to take more non-targets than targets, where there is room",
 )

@@ -11,6 +11,7 @@ train:
   lr_decay: linear
   weight_decay: 0.15
 diarization: {vad: silero, clustering: auto, max_pause: 1.25}
+balanced_trials: false
 backends:
   cosine: {kind: cosine, whiten: true, cohort: true, cohort_top: 100}
   plda: {kind: plda}

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xvecflow.audio.source import AudioSource
-from xvecflow.corpus.trials.maker import make_trials
+from xvecflow.corpus.trials.maker import make_conversation_trials, make_trials
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
 
@@ -77,3 +77,27 @@ def test_notes():
 def test_impossible(speakers, cause):
     with pytest.raises(InputError, match=f"'d': .*{cause}"):
         make_trials(corpus(*speakers), "d")
+
+
+def test_an_unbalanced_list_of_a_small_dataset_has_every_pair():
+    utterances = corpus(*["abcdef"] * 20)
+    made = make_trials(utterances, "d", balanced=False)
+    assert Counter(made.labels) == {True: 300, False: 6840}
+    pairs = set(map(frozenset, zip(made.enroll, made.test, strict=True)))
+    assert pairs == {frozenset((a.id, b.id)) for a, b in combinations(utterances, 2)}
+
+
+def test_nontargets_only_fill_the_room_that_the_targets_leave():
+    utterances = corpus(*["abcdef"] * 20)
+    made = make_trials(utterances, "d", most=1000, balanced=False)
+    assert Counter(made.labels) == {True: 300, False: 700}
+    full = make_trials(utterances, "d", most=400, balanced=False)
+    assert full == make_trials(utterances, "d", most=400)
+
+
+def test_an_unbalanced_list_of_conversations_has_every_pair():
+    talks = {"x": {"0", "1"}, "y": {"2"}, "z": {"2", "stranger"}}
+    made = make_conversation_trials(corpus(*["ab"] * 5), talks, "d", balanced=False)
+    trials = set(zip(made.enroll, made.test, made.labels, strict=True))
+    assert len(trials) == 10 * 3
+    assert all(label == (enroll[0] in talks[test]) for enroll, test, label in trials)

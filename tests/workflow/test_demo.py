@@ -49,7 +49,7 @@ def test_training_clearly_beats_an_untrained_network(tmp_path, tmp_path_factory)
         assert eer["talks", backend] < 0.7 * eer["talks-undiarized", backend]
 
 
-def test_a_single_folder_is_split_by_speaker_and_gets_balanced_lists(tmp_path):
+def test_a_single_folder_is_split_by_speaker_and_gets_lists_with_every_nontarget(tmp_path):
     ids = voices(tmp_path / "corpus", 10)
     project = Project(tmp_path, QUICK | {"datasets": {"all": "corpus"}, "backends": {"plda": {}}})
     project.run("results/metrics.tsv")
@@ -58,7 +58,9 @@ def test_a_single_folder_is_split_by_speaker_and_gets_balanced_lists(tmp_path):
     assert sum(len({row["speaker"] for row in rows}) for rows in parts) == 10
     rows = project.table("metrics.tsv")
     assert [row["trials"] for row in rows] == ["dev", "test"]
-    assert all(int(row["count"]) == 2 * int(row["targets"]) for row in rows)
+    for row, part in zip(rows, parts[1:], strict=True):
+        others = sum(a["speaker"] < b["speaker"] for a in part for b in part)
+        assert int(row["count"]) - int(row["targets"]) == others
     for line in (project.results / "trials/test.txt").read_text().splitlines():
         label, enroll, test = (cell.split("/") for cell in line.split())
         assert (enroll[0] == test[0]) == (label == ["1"])

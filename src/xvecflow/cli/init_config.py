@@ -40,7 +40,7 @@ preset: auto
 _SPLIT = "# One dataset is split by speaker into train, dev and test, and trial lists are made.\n"
 _TRIALS = """
 # Pairs to score. dev also chooses the layer and back end, and calibrates the system.
-# Where there is no 'list', a balanced one is made.
+# Where there is no 'list', one is made.
 """
 _SOUNDS_HEADING = "\n# Recordings that are mixed into copies of the training audio.\n"
 _NO_SOUNDS = "# augment: {noise: musan/noise, music: musan/music, rirs: RIRS_NOISES}\n"

@@ -202,7 +202,7 @@ class TrialSettings(Settings):
     """A list of pairs to score. A plain string is short for `{list: ...}`."""
 
     file: str | None = Field(None, alias="list", min_length=1)
-    """A list in VoxCeleb or Kaldi form. Without one, a balanced list is made: within one
+    """A list in VoxCeleb or Kaldi form. Without one, a list is made: within one
     dataset, or against a test dataset that is diarized and has a reference."""
     enroll: str | None = None
     """Dataset of the enrollment side. By default that of the test side."""

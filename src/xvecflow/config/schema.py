@@ -144,6 +144,9 @@ class Config(Recipe):
     """With `false`, a run starts even if its results seem not to fit on the disk."""
     allow_commands: bool = False
     """Run the commands in any dataset's `wav.scp`."""
+    balanced_trials: bool = True
+    """Whether a trial list that is made has as many non-targets as targets. With `false`, as in
+    every preset, it takes all the non-targets that fit in 20,000 trials."""
     min_speech_frames: int = Field(15, ge=1)
     """Audio with fewer speech frames is skipped."""
     max_skipped: float = Field(0.2, ge=0, le=1)

@@ -141,12 +141,19 @@ def check_data(summaries: list[Path], output: Path, max_skipped: float) -> None:
 
 
 def make_trial_list(
-    tables: list[Path], shards: list[Path], output: Path, text: Path, name: str, dataset: Selection
+    tables: list[Path],
+    shards: list[Path],
+    output: Path,
+    text: Path,
+    name: str,
+    dataset: Selection,
+    unbalanced: bool = False,
 ) -> None:
-    """Make a balanced list from the usable utterances of the dataset called `name`."""
+    """Make a list from the usable utterances of the dataset called `name`."""
     utterances = find_usable(dataset, tables, shards).utterances
     roster = DatasetIds(name, {each.id: each.speaker for each in utterances})
-    _write_list(make_trials(utterances, name), roster, roster, output, text)
+    made = make_trials(utterances, name, balanced=not unbalanced)
+    _write_list(made, roster, roster, output, text)
 
 
 def make_conversation_list(
@@ -157,8 +164,9 @@ def make_conversation_list(
     text: Path,
     name: str,
     enroll: Selection,
+    unbalanced: bool = False,
 ) -> None:
-    """Make a balanced list of labelled utterances against the conversations called `name`."""
+    """Make a list of labelled utterances against the conversations called `name`."""
     utterances, talks = find_usable(enroll, tables, shards).utterances, {}
     for each in read_recordings(recordings):
         if len(each.utterances) > 1:
@@ -169,7 +177,7 @@ def make_conversation_list(
         if each.reference is not None:
             talks[each.utterances[0]] = each.reference_speakers
     enrolled = DatasetIds("", {each.id: each.speaker for each in utterances})
-    made = make_conversation_trials(utterances, talks, name)
+    made = make_conversation_trials(utterances, talks, name, balanced=not unbalanced)
     _write_list(made, enrolled, DatasetIds(name, dict.fromkeys(talks, "")), output, text)
 
 

@@ -1,4 +1,4 @@
-"""Generating a balanced trial list for labelled data that comes with none."""
+"""Generating a trial list for labelled data that comes with none."""
 
 import bisect
 import random
@@ -45,9 +45,14 @@ class _PairsAcross:
 
 
 def make_trials(
-    utterances: Sequence[Utterance], dataset: str, *, most: int = 20000, seed: int = 0
+    utterances: Sequence[Utterance],
+    dataset: str,
+    *,
+    most: int = 20000,
+    seed: int = 0,
+    balanced: bool = True,
 ) -> MadeTrials:
-    """Draw up to `most` trials, half of them targets, whatever the order of `utterances`."""
+    """Draw up to `most` trials, whatever the order of `utterances`."""
     labelled = sorted(
         (u for u in utterances if u.speaker), key=lambda u: (u.speaker, u.session, u.id)
     )
@@ -64,7 +69,7 @@ def make_trials(
     ]
     between = _PairsAcross(0, sizes)
     _refuse_impossible(dataset, sizes, most)
-    count = min(most // 2, sum(pairs.count for pairs in within), between.count)
+    count, others = _sizes(sum(pairs.count for pairs in within), between.count, most, balanced)
 
     rng = random.Random(seed)
     shares = _even_shares(count, [pairs.count for pairs in within], rng)
@@ -72,7 +77,7 @@ def make_trials(
         pair for pairs, n in zip(within, shares, strict=True) for pair in pairs.sample(n, rng)
     ]
     trials = []
-    for label, drawn in ((True, targets), (False, _nontargets(count, speakers, between, rng))):
+    for label, drawn in ((True, targets), (False, _nontargets(others, speakers, between, rng))):
         for pair in drawn:
             enroll, test = pair if rng.random() < 0.5 else pair[::-1]
             trials.append((labelled[enroll].id, labelled[test].id, label))
@@ -85,9 +90,17 @@ def make_trials(
     )
 
 
+def _sizes(targets: int, nontargets: int, most: int, balanced: bool) -> tuple[int, int]:
+    """Return how many of the possible targets and non-targets to take."""
+    targets = min(most // 2, targets)
+    if balanced:
+        return min(targets, nontargets), min(targets, nontargets)
+    return targets, min(most - targets, nontargets)
+
+
 def _refuse_impossible(dataset: str, sizes: list[int], most: int) -> None:
     if most < 2:
-        raise InputError(f"{dataset}: a balanced list needs at least 2 trials, not {most}.")
+        raise InputError(f"{dataset}: a list needs at least 2 trials, not {most}.")
     if not sizes:
         cause = "it has no speaker labels. Put each speaker's files in a folder of their own"
     elif len(sizes) == 1:
@@ -147,12 +160,13 @@ def _notes(
 
 
 def make_conversation_trials(
-    enroll: Sequence[Utterance], talks: Mapping[str, set[str]], dataset: str, most: int = 20000
+    enroll: Sequence[Utterance],
+    talks: Mapping[str, set[str]],
+    dataset: str,
+    most: int = 20000,
+    balanced: bool = True,
 ) -> MadeTrials:
-    """Draw up to `most` trials, half of them targets.
-
-    `talks` maps each conversation to the speakers in it.
-    """
+    """Draw up to `most` trials. `talks` maps each conversation to the speakers in it."""
     labelled, rng = sorted((u for u in enroll if u.speaker), key=lambda u: u.id), random.Random(0)
     by_speaker: dict[str, list[str]] = {}
     for utterance in labelled:
@@ -165,20 +179,20 @@ def make_conversation_trials(
         for utterance in by_speaker.get(speaker, ())
     ]
     pairs = len(labelled) * len(names)
-    count = min(most // 2, len(targets), pairs - len(targets))
-    if not count:
+    count, wanted = _sizes(len(targets), pairs - len(targets), most, balanced)
+    if not (count and wanted):
         raise InputError(
             f"datasets.{dataset}: no list can be made, since its reference names "
             f"{'all' if targets else 'none'} of the enrolled speakers in every recording. "
             "Use the same names for speakers on both sides, or add 'list: FILE'."
         )
     drawn = (
-        divmod(number, len(names)) for number in rng.sample(range(pairs), len(targets) + count)
+        divmod(number, len(names)) for number in rng.sample(range(pairs), len(targets) + wanted)
     )
     others = [
         (labelled[u].id, names[t]) for u, t in drawn if labelled[u].speaker not in talks[names[t]]
     ]
     trials = [(*pair, True) for pair in rng.sample(targets, count)]
-    trials += [(*pair, False) for pair in others[:count]]
+    trials += [(*pair, False) for pair in others[:wanted]]
     enrolled, tests, labels = zip(*sorted(trials), strict=True)
     return MadeTrials(list(enrolled), list(tests), list(labels), [])
