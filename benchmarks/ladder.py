@@ -9,6 +9,7 @@ from xvecflow.config.yaml_files import merge, read_yaml
 PRESETS = Path(__file__).resolve().parents[1] / "config" / "presets"
 _SMALL = read_yaml(PRESETS / "small.yaml")
 _BEST = _SMALL["backends"]["cosine"]
+_NOT_OF_A_MODEL = ("backends", "balanced_trials")
 
 _COLOURED = {"features": {"cmn": "level"}, "train": {"colouring": 4}}
 
@@ -113,6 +114,6 @@ def recipes() -> dict[str, dict[str, Any]]:
     models |= {row.model: merge(reached, row.changes) for row in LEFT_OUT}
     models |= {row.model: merge(models["narrow"], row.changes) for row in NETWORKS}
     return {
-        name: {key: value for key, value in model.items() if key != "backends"}
+        name: {key: value for key, value in model.items() if key not in _NOT_OF_A_MODEL}
         for name, model in models.items()
     }
