@@ -54,6 +54,10 @@ _RULES: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
 ]
 
 
+class UnknownId(InputError):
+    """A list names something that the dataset lacks."""
+
+
 class IdResolver:
     """Matches ids, allowing another extension or none, or a bare file name that is unique."""
 
@@ -79,7 +83,7 @@ class IdResolver:
         return position
 
     def unknown(self, written: str, origin: Path, line: int) -> InputError:
-        return InputError(
+        return UnknownId(
             f"{origin}, line {line}: '{written}' is not in the dataset '{self._dataset}'."
             + self._advice(_normal(written), line)
         )
@@ -198,6 +202,11 @@ class UtteranceFinder:
             for each in (name + suffix, name + suffix.lower()):
                 if each in self.dataset.speakers:
                     return each
+        if normalize_accents(name) in self.dataset.speakers.values():
+            raise InputError(
+                f"{origin}, line {line}: '{name}' is a speaker of the dataset "
+                f"'{self.dataset.name}'. Only a trial's first id may be one; name an utterance."
+            )
         raise self._resolver.unknown(name, origin, line)
 
     def _check_side(self, found: str, channel: int, claim: str) -> None:

@@ -1,6 +1,7 @@
 """A trial list whose ids have been matched to utterances."""
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -10,17 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.corpus.channels import pair_up, parse_channel
-from xvecflow.corpus.names import normalize_accents
+from xvecflow.corpus.names import nearest_id, normalize_accents
 from xvecflow.corpus.trials.enrollments import Enrollments
-from xvecflow.corpus.trials.ids import DatasetIds, UtteranceFinder
+from xvecflow.corpus.trials.ids import DatasetIds, UnknownId, UtteranceFinder
 from xvecflow.corpus.trials.lists import TrialList
 from xvecflow.errors import InputError, did_you_mean
 from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
+from xvecflow.formats.keys import decode_key
 from xvecflow.formats.rttm import Span
 from xvecflow.formats.scores import SidedIds
 from xvecflow.formats.table import Column
 from xvecflow.formats.tsv import gc_paused
 from xvecflow.formats.versioned import Format
+
+logger = logging.getLogger(__name__)
 
 TRIALS_FORMAT = Format("trials", 1)
 
@@ -96,11 +100,49 @@ def resolve(
 ) -> ResolvedTrials:
     first = UtteranceFinder(enroll)
     second = first if test is enroll else UtteranceFinder(test)
-    return ResolvedTrials(
-        _resolve_side(trials, trials.enroll, trials.enroll_sides, first, enrollments),
-        _resolve_side(trials, trials.test, trials.test_sides, second, None),
-        None if trials.labels is None else np.array(trials.labels, dtype=np.bool_),
-    )
+    by_speaker: dict[str, list[str]] = {}
+    try:
+        enrolled = _resolve_side(trials, trials.enroll, trials.enroll_sides, first, enrollments)
+    except InputError:
+        # This is decided for the whole list, so that the speaker 7 is never someone's 7.wav.
+        if enrollments or not (by_speaker := _named_speakers(trials.enroll, enroll)):
+            raise
+        enrolled = _resolve_side(
+            trials, trials.enroll, trials.enroll_sides, first, None, by_speaker
+        )
+    tested = _resolve_side(trials, trials.test, trials.test_sides, second, None)
+    if by_speaker and test is enroll:
+        _warn_of_enrolled_tests(trials.path, enrolled, tested, by_speaker)
+    labels = None if trials.labels is None else np.array(trials.labels, dtype=np.bool_)
+    return ResolvedTrials(enrolled, tested, labels)
+
+
+def _named_speakers(written: Sequence[str], dataset: DatasetIds) -> dict[str, list[str]]:
+    """Return the utterances of each id that is a speaker of the dataset, and no utterance's id."""
+    utterances: dict[str, list[str]] = {}
+    for utterance, speaker in dataset.speakers.items():
+        utterances.setdefault(speaker, []).append(utterance)
+    return {
+        name: found
+        for name in Column.of(written).names
+        if name not in dataset.speakers
+        and (found := utterances.get(normalize_accents(name)) or utterances.get(decode_key(name)))
+    }
+
+
+def _warn_of_enrolled_tests(
+    path: Path, enrolled: Side, tested: Side, by_speaker: Mapping[str, list[str]]
+) -> None:
+    numbers = {speaker: n for n, speaker in enumerate(dict.fromkeys(tested.speakers))}
+    named = zip(enrolled.names, enrolled.speakers, strict=True)
+    models = np.array([numbers.get(who, -1) if name in by_speaker else -1 for name, who in named])
+    tests = np.array([numbers[speaker] for speaker in tested.speakers])
+    if count := np.count_nonzero(models[enrolled.of_trial] == tests[tested.of_trial]):
+        logger.warning(
+            "%s: in %d trials the test utterance is among those that its speaker is enrolled on, "
+            "so error rates will be too low. Enroll from another dataset, or set 'enrollments'.",
+            *(path, count),
+        )
 
 
 def _resolve_side(
@@ -109,6 +151,7 @@ def _resolve_side(
     sides: Column | None,
     finder: UtteranceFinder,
     enrollments: Enrollments | None,
+    by_speaker: Mapping[str, list[str]] | None = None,
 ) -> Side:
     column, cells = Column.of(written), None
     channels: list[int | None] = [None] * len(column.names)
@@ -120,6 +163,8 @@ def _resolve_side(
     marks: list[Span] = []
     if enrollments:
         utterances, marks = _enrolled(trials.path, lines, finder, enrollments)
+    elif by_speaker:
+        utterances = [_of_speaker(trials.path, *each, finder, by_speaker) for each in lines]
     else:
         utterances = [[finder.find(name, side, trials.path, line)] for name, side, line in lines]
     return Side(
@@ -130,6 +175,26 @@ def _resolve_side(
         np.array(marks, dtype=np.float64) if marks else None,
         cells if any(channels) else None,
     )
+
+
+def _of_speaker(
+    path: Path,
+    name: str,
+    side: int | None,
+    line: int,
+    finder: UtteranceFinder,
+    by_speaker: Mapping[str, list[str]],
+) -> list[str]:
+    """Find all of a speaker's utterances, or else the one utterance that has this id."""
+    try:
+        return [finder.find(each, side, path, line) for each in by_speaker.get(name, [name])]
+    except UnknownId:
+        speakers = set(finder.dataset.speakers.values()) - {""}
+        raise InputError(
+            f"{path}, line {line}: '{name}' is neither a speaker nor an utterance of the dataset "
+            f"'{finder.dataset.name}'."
+            + (nearest_id(name, speakers) or f" Its speakers look like '{min(speakers)}'.")
+        ) from None
 
 
 def _enrolled(
