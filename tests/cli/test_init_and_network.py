@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import yaml
 from projects import ROOT
 
 from xvecflow.config.resolve import resolve_config
+from xvecflow.corpus.datasets.listing import SourceSettings, list_source
 
 
 def corpus(folder, speakers, first=0):
@@ -23,6 +25,12 @@ def corpus(folder, speakers, first=0):
 def resolved(text=None):
     written = yaml.safe_load(text or Path("my.yaml").read_text())
     return resolve_config(written, "my.yaml", ROOT / "config", Path("pin"))[0]
+
+
+def speakers_of(config, name):
+    return {
+        u.speaker for u in list_source(SourceSettings(**config.datasets[name].changed())).utterances
+    }
 
 
 def test_init_quotes_any_path_and_its_suggestions_are_valid(xvecflow):
@@ -53,10 +61,37 @@ def test_init_holds_out_a_dev_set_where_there_is_none(xvecflow):
     xvecflow("init", "c")
     config = resolved()
     assert [(config.datasets[n].path, config.datasets[n].part) for n in ("train", "dev")] == [
-        (train, "train"),
+        (train, ("train", "test")),
         (train, "dev"),
     ]
+    trained, held_out = speakers_of(config, "train"), speakers_of(config, "dev")
+    assert sorted([*trained, *held_out]) == [f"s{n}" for n in range(8)]
+    assert len(held_out) == 2
     assert list(config.trials) == ["dev", "test"]
+
+
+@pytest.mark.parametrize(
+    ("form", "place", "status"),
+    [
+        ("DR{n}/F{n}{k}/SA{take}.WAV", "2", 0),
+        ("wav/north{n}/F{n}{k}/{take}.wav", "3", 0),
+        ("recordings/{take}_F{n}{k}_0.wav", "'*_{speaker}_*'", 1),
+        ("{n}/{n}_F{n}{k}_{take}.wav", "'*_{speaker}_*'", 0),
+    ],
+)
+def test_init_proposes_the_speakers_place_and_takes_it(xvecflow, form, place, status):
+    for n, k, take in product(range(6), "ab", range(2)):
+        file = Path("c", form.format(n=n, k=k, take=take))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    proposal = f"are F0a, F0b, F1a, F1b, F2a, ..., add --speaker-from {place}."
+    assert proposal in xvecflow("init", "c", status=status).err
+    said = xvecflow("init", "c", "--force", "--speaker-from", place.strip("'"))
+    assert "speakers: F0a, F0b, F1a" in said.out
+    assert not said.err
+    found = [name for part in ("train", "dev", "test") for name in speakers_of(resolved(), part)]
+    assert sorted(found) == [f"F{n}{k}" for n in range(6) for k in "ab"]
+    assert "{speaker} once" in xvecflow("init", "c", "--force", "--speaker-from", "x", status=1).err
 
 
 def test_init_takes_a_kaldi_directory_and_allows_its_commands_only_when_told(xvecflow):

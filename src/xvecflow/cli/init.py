@@ -26,6 +26,14 @@ def init(
     allow_commands: Annotated[
         bool, typer.Option("--allow-commands", help="Let the run execute commands in wav.scp.")
     ] = False,
+    speaker_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PLACE",
+            help="The speaker's place in each path: 2 for region/speaker/file, or a pattern "
+            "such as '*_{speaker}_*'.",
+        ),
+    ] = None,
 ) -> None:
     """Write a commented config for a folder of audio."""
     from xvecflow.cli.init_config import config_text, find_layout
@@ -35,12 +43,14 @@ def init(
         raise InputError(f"{output}: is not a file. Give --output a name such as my.yaml.")
     if os.path.lexists(output) and not force:
         raise InputError(f"{output}: exists. Add --force to replace it, or name another --output.")
-    layout = find_layout(folder, allow_commands)
+    layout = find_layout(folder, allow_commands, speaker_from)
     write_text(output, config_text(layout))
     for remark in layout.remarks:
         note(f"WARNING: {remark}")
     for name, dataset in layout.datasets.items():
         say(f"{name}: {dataset.summary}, in {dataset.path}")
+        if dataset.speakers:
+            say(f"  speakers: {dataset.first_speakers}")
     for name, path in layout.trials.items():
         say(f"{name} trials: {path or 'will be made'}")
     for name, path in layout.sounds.items():

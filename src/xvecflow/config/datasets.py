@@ -20,6 +20,7 @@ from xvecflow.config.base import Names, Settings
 
 FROM_REFERENCE = "reference"
 Part = Literal["train", "dev", "test"]
+Parts = Part | Annotated[tuple[Part, ...], Field(min_length=1)]
 SideName = Literal["enroll", "test"]
 Channel = Annotated[int, Field(ge=1)] | Literal["each", "mix"]
 
@@ -140,6 +141,30 @@ def _one_message_for_channel(value: object, validate: ValidatorFunctionWrapHandl
         raise ValueError(f"should be a number from 1, 'each' or 'mix', not {value!r:.60}") from None
 
 
+def check_speaker_place(value: object) -> object:
+    if isinstance(value, str) and value.isdecimal():
+        value = int(value)
+    is_depth = type(value) is int and 1 <= value <= 100
+    is_pattern = isinstance(value, str) and value.count("{speaker}") == 1 >= value.count(
+        "{session}"
+    )
+    if not (value is None or is_depth or is_pattern):
+        raise ValueError(
+            "should be the depth of the speakers' folders, from 1, or a pattern in quotes that "
+            "has {speaker} once, such as '*_{speaker}_*'"
+        )
+    return value
+
+
+def _one_message_for_parts(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError(
+            f"should be 'train', 'dev' or 'test', or a list of them, not {value!r:.60}"
+        ) from None
+
+
 def _true_means_defaults(value: object) -> object:
     return ({} if value else None) if isinstance(value, bool) else value
 
@@ -166,8 +191,11 @@ class DatasetSettings(Settings):
     """A file of speakers to leave out, one a line."""
     longest: int | None = Field(None, ge=1)
     """Keep only this many of the longest utterances."""
-    part: Part | None = None
-    """Keep one part of a split by speaker, about 80, 10 and 10 percent."""
+    part: Annotated[Parts | None, WrapValidator(_one_message_for_parts)] = None
+    """Keep one part of a split by speaker, about 80, 10 and 10 percent, or a list of parts."""
+    speaker_from: Annotated[int | str | None, BeforeValidator(check_speaker_place)] = None
+    """The [speaker's place in each path](../docs/data.md#speakers-in-paths): the depth of the
+    speakers' folders, or a pattern such as `'*_{speaker}_*'`. By default the first folder."""
     channel: Annotated[Channel | None, WrapValidator(_one_message_for_channel)] = None
     """The [channel](../docs/data.md#channels) to read, counted from 1; `each` for an utterance per
     channel; or `mix`. By default the sides that trial lists name are read, or else the mix."""
@@ -189,6 +217,8 @@ class DatasetSettings(Settings):
                 "'part', 'channel' and 'allow_commands' do not go with 'from'; "
                 "set them on the datasets that it names"
             )
+        if self.speaker_from and not (self.path or self.download):
+            raise ValueError("'speaker_from' goes only with 'path' or 'download'")
         return self
 
 

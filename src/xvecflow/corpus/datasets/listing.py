@@ -8,12 +8,13 @@ from pathlib import Path
 
 from xvecflow.audio.source import AUDIO_SUFFIXES
 from xvecflow.config.base import Settings
-from xvecflow.config.datasets import Channel, Part
+from xvecflow.config.datasets import Channel, Parts
 from xvecflow.corpus import columns
 from xvecflow.corpus.datasets.each_channel import split_channels
 from xvecflow.corpus.datasets.folder import list_folder
 from xvecflow.corpus.datasets.kaldi_dir import list_kaldi_dir, recording_channels
-from xvecflow.corpus.datasets.split import split_speakers
+from xvecflow.corpus.datasets.speaker_paths import with_speakers_from
+from xvecflow.corpus.datasets.split import keep_parts
 from xvecflow.corpus.datasets.table import list_table
 from xvecflow.corpus.names import normalize_accents
 from xvecflow.corpus.recipes.subsets import list_subset, without_subset
@@ -55,6 +56,10 @@ def list_dataset(
     return listing
 
 
+def is_folder_of_audio(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.lexists(path / "wav.scp")  # noqa: PTH112
+
+
 class SourceSettings(Settings):
     """A source is one set of audio, whose features are shared by all datasets that use it."""
 
@@ -67,7 +72,8 @@ class SourceSettings(Settings):
     channel_memory: str | None = None
     """With `each`: a file that caches each recording's number of channels."""
     exclude_speakers: str | None = None
-    part: Part | None = None
+    part: Parts | None = None
+    speaker_from: int | str | None = None
 
 
 def list_source(source: SourceSettings, whole: Listing | None = None) -> Listing:
@@ -77,17 +83,21 @@ def list_source(source: SourceSettings, whole: Listing | None = None) -> Listing
         Path(source.path), allow_commands=source.allow_commands, channel=channel
     )
     utterances, left_out = listing.utterances, listing.left_out
+    if source.speaker_from:
+        in_folder = is_folder_of_audio(Path(source.path))
+        utterances = with_speakers_from(source.speaker_from, utterances, source.path, in_folder)
     if source.exclude_speakers:
         present = {utterance.speaker for utterance in utterances}
         excluded = speakers_to_exclude(Path(source.exclude_speakers), present)
         utterances = [utterance for utterance in utterances if utterance.speaker not in excluded]
     if source.part:
+        parts = (source.part,) if isinstance(source.part, str) else source.part
         try:
-            utterances = split_speakers(utterances)[source.part]
+            utterances = keep_parts(utterances, parts)
         except InputError as error:
             raise InputError(f"{source.path}: {error}") from error
         # Files that could not be listed have no speaker, and are reported once.
-        left_out = left_out if source.part == "train" else []
+        left_out = left_out if "train" in parts else []
     if source.channel == "mix":
         utterances = [
             replace(each, audio=replace(each.audio, mix_is_wanted=True)) for each in utterances

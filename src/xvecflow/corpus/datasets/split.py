@@ -55,6 +55,13 @@ def split_speakers(utterances: Sequence[Utterance]) -> dict[Part, list[Utterance
     return parts
 
 
+def keep_parts(utterances: Sequence[Utterance], parts: Sequence[Part]) -> list[Utterance]:
+    """Return the utterances of some parts of the split, in their order."""
+    split = split_speakers(utterances)
+    speakers = {each.speaker for part in parts for each in split[part]}
+    return [each for each in utterances if each.speaker in speakers]
+
+
 def _held_out_size(counts: Counter[str]) -> int:
     # Only speakers with several utterances count, so that training keeps most of those too.
     tenth = (sum(count > 1 for count in counts.values()) + 5) // 10

@@ -222,6 +222,7 @@ class AudioInventory:
             channel=dataset.channel,
             exclude_speakers=str(lists[0]) if lists else None,
             part=dataset.part,
+            speaker_from=dataset.speaker_from,
         )
         if dataset.channel == "each":
             memory = paths.SCAN_CACHE / f"channels-{digest(settings.changed())}.json"
