@@ -134,3 +134,12 @@ def test_a_damaged_written_table_is_named(tmp_path):
     write_tsv(tmp_path / "cut.tsv", COLUMNS[:2], [["a", "b"]])
     with pytest.raises(InputError, match=r"cut\.tsv.*no column"):
         read_utterances(tmp_path / "cut.tsv")
+
+
+def test_one_file_name_in_another_encoding_leaves_the_other_ids_as_they_are(tmp_path):
+    names = ["Łukasz.wav", "José.wav", "Ren\udce9.wav"]
+    for name in names:
+        (tmp_path / name).touch()
+    rows = "path,speaker\n" + "".join(f"{name},a\n" for name in names)
+    (tmp_path / "list.csv").write_text(rows, errors="surrogateescape")
+    assert {each.id for each in list_dataset(tmp_path / "list.csv").utterances} == set(names)

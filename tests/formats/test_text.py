@@ -103,3 +103,14 @@ def test_any_bytes_give_text_or_a_message(tmp_path_factory, content):
     except InputError:
         return
     assert not {"\r", "\0", "\ufeff"} & set(text)
+
+
+@pytest.mark.parametrize("name", ["José", "Łukasz"])
+def test_utf8_keeps_the_bytes_of_a_file_name_in_another_encoding(tmp_path, name):
+    content = f"{name}.wav\n".encode() + b"Ren\xe9.wav\n"
+    assert read(tmp_path, content).encode("utf-8", "surrogateescape") == content
+
+
+def test_text_in_another_encoding_is_not_taken_for_utf16(tmp_path):
+    with pytest.raises(InputError, match="not a text file in UTF-8"):
+        read(tmp_path, "Müller\r\nann\r\nbob\r\n".encode("cp850"))

@@ -93,7 +93,9 @@ def test_silence_is_not_speech_even_to_a_system_that_detects_none():
 @pytest.mark.parametrize("kind", ["energy", "silero"])
 def test_real_speech_is_accepted_in_noise_as_loud_as_itself(speech, kind):
     settings, random = FeatureSettings(vad={"kind": kind}), np.random.default_rng(0)
-    for path in sorted(speech.glob("dev/*/*/*"))[::40]:
+    paths = sorted(speech.glob("dev/*/*/*"))[::40]
+    assert paths
+    for path in paths:
         clean, _ = soundfile.read(path, dtype="float32")
         noisy = clean + clean.std() * random.standard_normal(len(clean), np.float32)
         (heard,) = listen(noisy, settings)

@@ -73,7 +73,7 @@ class ListResults:
 
     @property
     def most_unscored(self) -> int:
-        """Models with different front ends may skip different audio."""
+        """The most unscored trials of any system. Different front ends may skip different audio."""
         return max(each.evaluation.unscored for each in self.results)
 
     @property

@@ -34,7 +34,7 @@ def check_level(
     peak = max(-low, high)
     edge = round(_RINGING_SECONDS * rate)
     if original_rate != rate and len(samples) > 3 * edge:
-        # Resampling makes even a constant ring at its ends.
+        # The resampler rings at both ends, which would hide that the signal is constant.
         low, high = float(samples[edge:-edge].min()), float(samples[edge:-edge].max())
     return check_range(high - low, peak, warnings_so_far)
 

@@ -131,7 +131,7 @@ class MonoBlocks:
             )
 
     def _at_original_rate(self) -> Iterator[Samples]:
-        # The level is measured here, since resampling makes even a constant ring at its ends.
+        # The level is measured before resampling, whose ringing would hide a constant signal.
         for block in self._mixer.mono(self._decoder.blocks(0, None)):
             if len(block):
                 low, high = finite_range(block)

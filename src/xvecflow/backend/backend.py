@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from xvecflow.arrays import Float64s
+from xvecflow.arrays import Float64s, Indexes
 from xvecflow.backend.cohort import Cohort, CohortScores, gather_cohort
 from xvecflow.backend.fitting import adapt_to_domain, fit
-from xvecflow.backend.products import Index, pair_products
+from xvecflow.backend.products import pair_products
 from xvecflow.backend.scorer import Scorer, kind_of, scorer_class
 from xvecflow.backend.statistics import Batches, Counts, checked, mean_of
 from xvecflow.backend.steps import NormalizeLength, Project, Step, Subtract, apply_steps
@@ -50,7 +50,7 @@ class _Side(NamedTuple):
 class _Request(NamedTuple):
     """Some rows of an array of x-vectors, and how to turn them into the scorer's factors."""
 
-    rows: Index
+    rows: Indexes
     """In ascending order."""
     factorize: Callable[[Float64s, slice], Float64s]
     """Takes transformed vectors, and their positions in `rows`."""
@@ -143,20 +143,20 @@ class Backend:
         self,
         enroll: NDArray[Any],
         counts: ArrayLike,
-        enroll_rows: Index,
+        enroll_rows: Indexes,
         test: NDArray[Any],
-        test_rows: Index,
+        test_rows: Indexes,
     ) -> tuple[_Side, _Side]:
         used_counts = np.asarray(counts, dtype=np.int64)[enroll_rows]
         if used_counts.min() < 1:
             raise ValueError("Every model needs at least one utterance.")
         all_counts = np.unique(np.append(used_counts, 1) if self.cohort else used_counts)
 
-        def as_models(rows: Index, counts: Counts) -> _Request:
+        def as_models(rows: Indexes, counts: Counts) -> _Request:
             factorize = self.scorer.enroll_factors
             return _Request(rows, lambda x, at: factorize(x, counts[at], all_counts))
 
-        def as_tests(rows: Index) -> _Request:
+        def as_tests(rows: Indexes) -> _Request:
             return _Request(rows, lambda x, _: self.scorer.test_factors(x, all_counts))
 
         if enroll is test:
@@ -228,7 +228,7 @@ def train_backend(
 
 
 def _normalise(
-    scores: Float64s, left: _Side, rows: Index, right: _Side, columns: Index
+    scores: Float64s, left: _Side, rows: Indexes, right: _Side, columns: Indexes
 ) -> Float64s:
     """Apply S-norm if there is a cohort, and give trials with a zero vector the score 0."""
     if left.cohort_scores and right.cohort_scores:
@@ -246,7 +246,7 @@ def _normalise(
     return scores
 
 
-def _rows_in_use(index: ArrayLike, rows: int) -> tuple[Index, Index]:
+def _rows_in_use(index: ArrayLike, rows: int) -> tuple[Indexes, Indexes]:
     """Return the rows that `index` names, and `index` renumbered to point into those."""
     index = np.asarray(index, dtype=np.intp)
     if len(index) and not 0 <= index.min() <= index.max() < rows:

@@ -3,9 +3,8 @@
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-from xvecflow.arrays import Float64s
+from xvecflow.arrays import Float64s, Indexes
 
 # A band of the left rows stays in the processor's cache while the right rows pass by in order.
 _ROWS_PER_BAND = 4096
@@ -14,11 +13,9 @@ _PAIRS_PER_GATHER = 128
 # Fetching the two rows of one pair costs about as much as this many cells of a matrix product.
 _CELLS_PER_PAIR = 16
 
-Index = NDArray[np.intp]
-
 
 def pair_products(
-    left: Float64s, right: Float64s, left_index: Index, right_index: Index
+    left: Float64s, right: Float64s, left_index: Indexes, right_index: Indexes
 ) -> Float64s:
     """Return `left[i] @ right[j]` for each pair of indexes, in their order."""
     products = np.empty(len(left_index))
@@ -29,7 +26,7 @@ def pair_products(
     return products
 
 
-def _band(left: Float64s, right: Float64s, left_index: Index, right_index: Index) -> Float64s:
+def _band(left: Float64s, right: Float64s, left_index: Indexes, right_index: Indexes) -> Float64s:
     """Use a matrix product for tiles that hold many pairs, and single dot products for the rest."""
     products = np.empty(len(left_index))
     sparse = [np.zeros(0, np.intp)]
@@ -45,7 +42,7 @@ def _band(left: Float64s, right: Float64s, left_index: Index, right_index: Index
     return products
 
 
-def _groups(numbers: Index) -> list[Index]:
+def _groups(numbers: Indexes) -> list[Indexes]:
     """Return the positions that hold 0, those that hold 1, and so on."""
     counts = np.bincount(numbers)
     # In a small type, the stable sort is a radix sort.
@@ -53,7 +50,9 @@ def _groups(numbers: Index) -> list[Index]:
     return [order[start:end] for start, end in pairwise([0, *np.cumsum(counts).tolist()])]
 
 
-def _one_by_one(left: Float64s, right: Float64s, left_index: Index, right_index: Index) -> Float64s:
+def _one_by_one(
+    left: Float64s, right: Float64s, left_index: Indexes, right_index: Indexes
+) -> Float64s:
     products = np.empty(len(left_index))
     for start in range(0, len(products), _PAIRS_PER_GATHER):
         pairs = slice(start, start + _PAIRS_PER_GATHER)

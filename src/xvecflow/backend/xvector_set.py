@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.arrays import Float64s
-from xvecflow.backend.products import Index
+from xvecflow.arrays import Float64s, Indexes
 from xvecflow.backend.statistics import Counts
 from xvecflow.corpus.selection import Selection, selected_rows
 from xvecflow.corpus.trials.resolved import Side
@@ -84,10 +83,10 @@ class SideRows(NamedTuple):
     vectors: NDArray[np.float32]
     counts: Counts
     """The number of utterances in each row of `vectors`."""
-    rows: Index
+    rows: Indexes
     """Each name's row, or -1 if all its audio was skipped."""
     seconds: Float64s
-    """For each name."""
+    """The seconds of audio for each id."""
 
 
 def average_side(side: Side, xvectors: Xvectors) -> Averages:
@@ -106,7 +105,7 @@ def side_rows(side: Side, xvectors: Xvectors) -> SideRows:
     return SideRows(xvectors.vectors, np.ones(len(xvectors.vectors), np.int64), rows, seconds)
 
 
-def _members(side: Side, xvectors: Xvectors) -> tuple[Index, Counts]:
+def _members(side: Side, xvectors: Xvectors) -> tuple[Indexes, Counts]:
     """Return the rows of each name's utterances, one name after another, and how many it has."""
     rows = dict(zip(xvectors.utterances, range(len(xvectors.utterances)), strict=True))
     wanted = np.fromiter(map(len, side.utterances), np.int64)
@@ -118,7 +117,7 @@ def _members(side: Side, xvectors: Xvectors) -> tuple[Index, Counts]:
     return found[found >= 0], counts
 
 
-def _averages(xvectors: Xvectors, found: Index, counts: Counts) -> Averages:
+def _averages(xvectors: Xvectors, found: Indexes, counts: Counts) -> Averages:
     starts = np.cumsum(counts) - counts
     vectors = np.zeros((len(counts), xvectors.vectors.shape[1]), dtype=np.float32)
     seconds = np.zeros(len(counts))

@@ -143,7 +143,7 @@ def _tables_of_parts(root: Path) -> dict[str, Path]:
 
 
 def _dataset(path: Path) -> FoundDataset:
-    """Listing runs no command."""
+    """It is safe to allow commands here, since listing never runs them."""
     return FoundDataset(path, list_dataset(path, allow_commands=True).utterances)
 
 

@@ -57,7 +57,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str
 
 
 def percent(probability: float) -> str:
-    """Never 0 or 100, which no calibration can vouch for."""
+    """Format as a percentage, but never as 0 or 100, which no calibration can justify."""
     if probability < 0.001:
         return "<0.1%"
     return ">99.9%" if probability > 0.999 else f"{probability:.1%}"

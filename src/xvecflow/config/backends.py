@@ -13,7 +13,7 @@ class Kind(NamedTuple):
     scorer: str
     """A file of `xvecflow.backend`, and the subclass of `Scorer` in it."""
     lda_dim: int = 0
-    """The default of the setting."""
+    """This kind's default for the setting `lda_dim`."""
     needs_speakers: bool = False
     """Whether the scorer is trained on speaker labels."""
 

@@ -56,7 +56,7 @@ def _given(corpora: object, origin: str) -> dict[str, str]:
 
 
 def _is_unset(name: str) -> bool:
-    # A folder may really be called that.
+    # A folder that is literally named $NAME is not an undefined corpus.
     return name in KNOWN_CORPORA and not os.path.lexists(f"${name}")
 
 

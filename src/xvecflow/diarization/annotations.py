@@ -43,7 +43,7 @@ class Annotations(NamedTuple):
         return found
 
     def of_sides(self, names: Collection[str], files: RttmSettings) -> Self:
-        """Rename what was read by channel to the dataset's `names`."""
+        """Map the RTTM and UEM entries to the dataset's `names` for each channel."""
         turns = by_side(self.turns, names, files.reference)
         return self._replace(turns=turns, scored=by_side(self.scored, names, files.uem))
 

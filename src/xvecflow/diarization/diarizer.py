@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.arrays import Float32s
+from xvecflow.arrays import Float32s, Indexes
 from xvecflow.backend.backend import Backend
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
@@ -20,7 +20,7 @@ from xvecflow.diarization.local_speakers import LocalFrames
 from xvecflow.diarization.overlap import find_candidates
 from xvecflow.diarization.segmentation.segmenter import Segmenter
 from xvecflow.diarization.shards import Candidates, SystemKey
-from xvecflow.diarization.turns import Indexes, Segment, Spacing, Windows
+from xvecflow.diarization.turns import Segment, Spacing, Windows
 from xvecflow.extraction.extractor import Embed, Extractor, PieceExtractor
 from xvecflow.features.cmn import normalise_and_select
 from xvecflow.features.front_end import FrontEnd
@@ -148,7 +148,7 @@ def _embed_in_blocks(
         first, last = min(each[0] for each in parts), max(each[-1] for each in parts) + 1
         start = max(0, cuts[first] // _CONTEXT_FRAMES - 1) * _CONTEXT_FRAMES
         block = frames[start : cuts[last] + _CONTEXT_FRAMES]
-        # The context on each side becomes a piece that no group has.
+        # The context frames on each side form extra pieces, which are not pooled.
         block_cuts = np.union1d(cuts[first : last + 1] - start, [0, len(block)])
         renumbered = [each - first + int(cuts[first] > start) for each in parts]
         shares = np.array(

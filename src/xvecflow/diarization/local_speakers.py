@@ -11,14 +11,13 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.arrays import Float32s
+from xvecflow.arrays import Float32s, Indexes
 from xvecflow.diarization.segmentation.activity import (
     CERTAIN,
     CHUNK_FRAMES,
     FRAME_SECONDS,
     LOCAL_SPEAKERS,
     Activity,
-    Indexes,
 )
 from xvecflow.features.speech_times import SpeechTimes
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.arrays import Float32s
+from xvecflow.arrays import Float32s, Indexes
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
 from xvecflow.config.diarization import DiarizationSettings
@@ -19,7 +19,6 @@ from xvecflow.diarization.segmentation.activity import (
     CHUNK_FRAMES,
     CHUNKS_PER_FRAME,
     LOCAL_SPEAKERS,
-    Indexes,
 )
 from xvecflow.formats.rttm import Turn
 
@@ -55,7 +54,7 @@ def find_overlapping_turns(
     if threshold is None and count.known is None and method == "ahc":
         backend, threshold = cosine, _SHARE_OF_SAME_VOICE * _same_voice_cosine(stretches, cosine)
     # Consecutive rows are mostly parts of one local speaker, and share no audio.
-    clusters = cluster_vectors(vectors[rows], backend, method, count, threshold, apart=1)
+    clusters = cluster_vectors(vectors[rows], backend, method, count, threshold, non_overlap_lag=1)
     kept = _large_enough(clusters, seconds[rows], settings.min_speaker, count.least)
     means = means_of(vectors[rows], clusters)[kept]
     labels = kept[np.concatenate([_assign(each, means, cosine) for each in stretches])]

@@ -15,8 +15,8 @@ from xvecflow.formats.rttm import Turn, format_rttm
 from xvecflow.formats.tsv import write_tsv
 from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.metrics.der import (
-    Comparison,
     Definition,
+    DerComparison,
     Errors,
     JaccardErrors,
     compare,
@@ -78,7 +78,7 @@ def read_outcome(path: Path) -> Outcome:
 class _Result(NamedTuple):
     recording: Recording
     turns: list[Turn]
-    comparison: Comparison | None
+    comparison: DerComparison | None
     jaccard: JaccardErrors | None
 
     @property
@@ -93,7 +93,9 @@ class _Result(NamedTuple):
         return len({turn.speaker for turn in self.turns}), theirs
 
 
-def against_reference(recording: Recording, turns: list[Turn], scoring: RttmSettings) -> Comparison:
+def against_reference(
+    recording: Recording, turns: list[Turn], scoring: RttmSettings
+) -> DerComparison:
     reference = recording.reference or []
     return compare(
         reference,

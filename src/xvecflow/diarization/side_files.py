@@ -7,7 +7,7 @@ from xvecflow.corpus.selection import Selection
 
 
 class SideFiles(Settings):
-    """`candidates` if the side is diarized, and else the `shards` of `dataset`."""
+    """One side's embedding files: `candidates` if it is diarized, or else its x-vector `shards`."""
 
     dataset: Selection = Selection()
     shards: tuple[Path, ...] = ()

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.arrays import Float32s
+from xvecflow.arrays import Float32s, Indexes
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.xvector_set import XvectorSet, average_side
 from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
@@ -23,7 +23,6 @@ from xvecflow.errors import InputError
 from xvecflow.formats.scores import UNSCORED, write_durations, write_scores
 from xvecflow.metrics.detection import equal_error_rate
 
-Indexes = NDArray[np.int64]
 CandidatesById = Mapping[str, tuple[Candidates, float]]
 """For each utterance, its candidates and its length in seconds."""
 

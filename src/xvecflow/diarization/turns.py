@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Indexes
 from xvecflow.backend.backend import Backend
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
@@ -24,8 +25,6 @@ from xvecflow.diarization.clustering.labels import (
 from xvecflow.diarization.clustering.linkage import Tree
 from xvecflow.features.speech_times import SpeechTimes
 from xvecflow.formats.rttm import Turn
-
-Indexes = NDArray[np.int64]
 
 # Chosen on development conversations: see docs/diarization.md.
 _SNAP_SHIFTS = 0.6
@@ -105,8 +104,10 @@ def find_turns(
     if not segments:
         return []
     length, shift = segments[0].spacing
-    method, apart = settings.method, math.ceil(length / shift)
-    labels = cluster_vectors(_vectors(segments), backend, method, count, threshold, apart=apart)
+    method, non_overlap_lag = settings.method, math.ceil(length / shift)
+    labels = cluster_vectors(
+        _vectors(segments), backend, method, count, threshold, non_overlap_lag=non_overlap_lag
+    )
     return to_turns(segments, labels, backend, settings, count)
 
 

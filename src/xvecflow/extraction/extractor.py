@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from xvecflow.arrays import Float32s
-from xvecflow.models.embedder import Embedder, Indexes, PooledPieces
+from xvecflow.arrays import Float32s, Indexes
+from xvecflow.models.embedder import Embedder, PooledPieces
 
 # A CPU is fastest while a layer's output fits its cache; a GPU needs enough work to fill it.
 CPU_BATCH_FRAMES = 2_048

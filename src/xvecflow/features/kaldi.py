@@ -4,14 +4,12 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from xvecflow.arrays import Float32s
+from xvecflow.arrays import Float32s, Float64s
 from xvecflow.audio.samples import Signal
 from xvecflow.config.features import FeatureSettings
 from xvecflow.features.framing import EPSILON, FULL_SCALE, Block, Framing
-
-Doubles = NDArray[np.float64]
 
 # Enough to spread the cost of each call, and few enough to stay in the processor's cache.
 _BATCH_VALUES = 1 << 18
@@ -92,9 +90,9 @@ def _bands(filters: Float32s) -> list[tuple[slice, slice, Float32s]]:
     return bands
 
 
-def _window(settings: FeatureSettings) -> Doubles:
+def _window(settings: FeatureSettings) -> Float64s:
     size = settings.frame_samples
-    windows: dict[str, Doubles] = {
+    windows: dict[str, Float64s] = {
         "povey": np.hanning(size) ** 0.85,
         "hamming": np.hamming(size),
         "hanning": np.hanning(size),
@@ -105,28 +103,28 @@ def _window(settings: FeatureSettings) -> Doubles:
     return windows[settings.window_type]
 
 
-def _mel(hertz: ArrayLike) -> Doubles:
+def _mel(hertz: ArrayLike) -> Float64s:
     return 1127 * np.log1p(np.asarray(hertz, np.float64) / 700)
 
 
-def _mel_filters(settings: FeatureSettings) -> Doubles:
+def _mel_filters(settings: FeatureSettings) -> Float64s:
     """Return [FFT bins, filters]: triangles that are evenly spaced, and straight, in mel."""
     edges = np.linspace(
         _mel(settings.low_freq), _mel(settings.highest_frequency), settings.num_mel_bins + 2
     )
     bins = _mel(np.fft.rfftfreq(settings.fft_size, 1 / settings.sample_rate))
-    filters: Doubles = np.maximum(0, 1 - abs(bins[:, None] - edges[1:-1]) / (edges[1] - edges[0]))
+    filters: Float64s = np.maximum(0, 1 - abs(bins[:, None] - edges[1:-1]) / (edges[1] - edges[0]))
     filters[-1] = 0
     return filters
 
 
-def _projection(settings: FeatureSettings) -> Doubles:
+def _projection(settings: FeatureSettings) -> Float64s:
     """Return [filters, features], which takes log mel energies to all features but the energy."""
     bins = settings.num_mel_bins
     if settings.kind == "fbank":
         return np.eye(bins, settings.dim, k=int(settings.has_energy and not settings.htk_compat))
     order = np.arange(settings.dim)
-    cosines: Doubles = np.sqrt(2 / bins) * np.cos(
+    cosines: Float64s = np.sqrt(2 / bins) * np.cos(
         np.outer(np.arange(bins) + 0.5, order) * np.pi / bins
     )
     if lifter := settings.cepstral_lifter:

@@ -35,6 +35,10 @@ from xvecflow.formats.text import read_text
 
 logger = logging.getLogger(__name__)
 
+# pandas cannot hold a file name's bytes that are not UTF-8, so private characters stand in.
+_RAW_BYTE = re.compile("[\udc80-\udcff]")
+_HIDE_RAW_BYTES = {0xDC00 + byte: 0x10FE00 + byte for byte in range(0x80, 0x100)}
+_SHOW_RAW_BYTES = {hidden: raw for raw, hidden in _HIDE_RAW_BYTES.items()}
 _BLOCK_CHARACTERS = 1 << 25
 # A line that starts with a quote may close a cell of several lines, so it is kept.
 _SKIPPED_LINE = re.compile(rf'\n(?![\w"])(?:{NOT_A_ROW.pattern})(?=\n)')
@@ -66,6 +70,8 @@ def _split(path: Path, text: str, dialect: Dialect, layout: Layout) -> Table:
     separator, numbers = dialect.separator, {"": EMPTY}
     line_end = f"{separator}\n{separator}"
     parts, offset, line = [], 0, len(dialect.preamble)
+    if has_raw_bytes := not text.isascii() and _RAW_BYTE.search(text):
+        text = text.translate(_HIDE_RAW_BYTES)
     for block in _blocks(text, dialect, layout):
         if separator != SPACES and '"' in block:
             _check_quotes(path, block, separator, line)
@@ -94,7 +100,8 @@ def _split(path: Path, text: str, dialect: Dialect, layout: Layout) -> Table:
         offset, line = offset + len(codes), lines[-1] - 1
     codes, *rows = map(np.concatenate, zip(*parts, strict=True))
     positions = layout.positions(dialect.header)
-    return Table(path, separator, dialect.header, positions, Column(list(numbers), codes), *rows)
+    names = [name.translate(_SHOW_RAW_BYTES) for name in numbers] if has_raw_bytes else [*numbers]
+    return Table(path, separator, dialect.header, positions, Column(names, codes), *rows)
 
 
 def _blocks(text: str, dialect: Dialect, layout: Layout) -> Iterator[str]:

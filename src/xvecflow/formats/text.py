@@ -23,6 +23,7 @@ _NOT_TEXT = (
     "is not a text file in UTF-8, UTF-16, UTF-32 or Windows-1252, or is cut short. "
     "Check the path, or save the file as UTF-8 text."
 )
+_LINE_END_OR_LATIN = re.compile(r"[\r\n]|[ -~]{3}|^[ -\xff]+$")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
 
@@ -68,24 +69,27 @@ def _decode(path: Path, content: bytes) -> str:
     for signature, complaint in _BINARY_SIGNATURES.items():
         if content.startswith(signature):
             raise InputError(f"{path}: {complaint}")
-    # The library rates how much a decoding looks like prose, which lists of ids are not: `best()`
-    # can take valid UTF-8 for UTF-16. So ask for every valid decoding, and rank them here.
+    # `best()` rates how much a decoding looks like prose, which lists of ids are not: it misreads
+    # about 2% of short lists in valid UTF-8. So ask for every valid decoding, and rank them.
     found = from_bytes(
         content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
-    matches = [each for match in found for each in (match, *match.submatch)]
-    if not matches:
-        raise InputError(f"{path}: {_NOT_TEXT}")
 
-    def preference(match: CharsetMatch) -> tuple[int, ...]:
+    def preference(match: CharsetMatch) -> tuple[bool, ...]:
         start = content[:_SAMPLE_BYTES].decode(match.encoding, "ignore")
+        # Almost any bytes are valid UTF-16, so without a mark it must also look like a list.
+        is_text = "16" not in match.encoding or _LINE_END_OR_LATIN.search(start)
         return (
+            match.bom or bool(is_text and "\0" not in start),
             match.bom,
-            "\n" in start or "\r" in start,
-            "\0" not in start,
             match.encoding == "utf_8",
-            match.encoding == "cp1252",
-            sum(map(str.isascii, start)),
         )
 
-    return str(max(matches, key=preference))
+    matches = (each for match in found for each in (match, *match.submatch))
+    best = max((each for each in matches if preference(each)[0]), key=preference, default=None)
+    # A UTF-8 list may name some files in another encoding, and those bytes must be kept.
+    if (not best or best.encoding == "cp1252") and not content.decode("utf-8", "ignore").isascii():
+        return content.decode("utf-8", "surrogateescape")
+    if not best:
+        raise InputError(f"{path}: {_NOT_TEXT}")
+    return str(best)

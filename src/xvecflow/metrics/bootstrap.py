@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from xvecflow.arrays import Indexes
 from xvecflow.metrics.detection import P_TARGET, Ranking, Rates, crossing, lowest_cost, rank_trials
 
 # The target and the non-target trials each need this many speakers for a meaningful interval.
 FEWEST_SPEAKERS = 5
 
 _TRIALS_PER_BLOCK = 32768
-
-Integers = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class SpeakerTrials:
         nontarget = np.bincount(np.append(self._enroll, self._test))[: self.speakers]
         return int(min(np.count_nonzero(np.bincount(self._target)), np.count_nonzero(nontarget)))
 
-    def error_rates(self, draws: Integers) -> tuple[Rates, Rates] | None:
+    def error_rates(self, draws: Indexes) -> tuple[Rates, Rates] | None:
         """Return the false-alarm and miss rates, or None if one kind of trial was not drawn."""
         weights = np.append(draws, 1)
         hits, targets = _weigh(weights, self._ranking.targets_accepted, self._target)
@@ -92,7 +91,7 @@ class SpeakerTrials:
         return false_alarms / nontargets, (targets - hits) / targets
 
 
-def _weigh(weights: Integers, accepted: Integers, *sides: Integers) -> tuple[Integers, int]:
+def _weigh(weights: Indexes, accepted: Indexes, *sides: Indexes) -> tuple[Indexes, int]:
     """Return the weight of the first `accepted` trials, for each such count, and of all."""
     sums = np.zeros_like(accepted)
     total = 0

@@ -41,7 +41,7 @@ class JaccardErrors(NamedTuple):
         return self.summed / self.speakers if self.speakers else None
 
 
-class Comparison(NamedTuple):
+class DerComparison(NamedTuple):
     errors: Errors
     names: dict[str, str]
     """The reference speaker for each hypothesis speaker that was matched to one."""
@@ -62,7 +62,7 @@ def compare(
     collar: float = 0.25,
     overlap: bool = True,
     definition: Definition = "pyannote",
-) -> Comparison:
+) -> DerComparison:
     """Return the DER's parts within `scored`, under the best one-to-one mapping of speakers.
 
     `collar` seconds on each side of every reference boundary are left out; pyannote.metrics
@@ -73,7 +73,7 @@ def compare(
         reference = [turn for turn in reference if turn.end > turn.start]
     elif not reference:
         # md-eval visits only the recordings that have reference turns.
-        return Comparison(Errors(), {})
+        return DerComparison(Errors(), {})
     elif scored is None:
         scored = [(min(turn.start for turn in reference), max(turn.end for turn in reference))]
     collars = [(time - collar, time + collar) for turn in reference for time in turn[:2]]
@@ -96,7 +96,7 @@ def compare(
         false_alarm=float(seconds @ np.maximum(hyp_count - ref_count, 0)),
         confusion=max(0.0, float(paired - sum(agreement[pair] for pair in pairs))),
     )
-    return Comparison(errors, {hyp.names[column]: ref.names[row] for row, column in pairs})
+    return DerComparison(errors, {hyp.names[column]: ref.names[row] for row, column in pairs})
 
 
 def jaccard_errors(

@@ -7,15 +7,10 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Protocol, Self
 
-import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from xvecflow.arrays import Float32s
+from xvecflow.arrays import Float32s, Indexes
 from xvecflow.models.spec import NetworkSpec
-
-Indexes = NDArray[np.int64]
-
 
 # oneDNN's cache, and that of ideep, through which torch calls it.
 _KERNEL_CACHE_SIZES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")

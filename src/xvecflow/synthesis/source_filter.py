@@ -16,7 +16,7 @@ from xvecflow.synthesis.channel import (
     analyse,
     white_spectra,
 )
-from xvecflow.synthesis.voice import CONSONANTS, PAUSE, PHONES, VOWELS, Voice
+from xvecflow.synthesis.voice import CONSONANTS, PAUSE, PHONES, VOWELS, SyntheticVoice
 
 _SECONDS = np.array([phone.seconds for phone in PHONES])
 _MANNER = np.array([(phone.voicing, phone.friction, phone.nasality) for phone in PHONES])
@@ -38,7 +38,7 @@ class Articulation:
     nasality: NDArray[np.float32]
 
 
-def articulate(voice: Voice, frames: int, random: np.random.Generator) -> Articulation:
+def articulate(voice: SyntheticVoice, frames: int, random: np.random.Generator) -> Articulation:
     phones = _draw_phones(frames // _SHORTEST_PHONE + 1, random)
     seconds = _SECONDS[phones] * random.uniform(0.7, 1.4, len(phones)) / voice.tempo
     seconds[0] /= 2
@@ -89,7 +89,7 @@ def _smooth(steps: NDArray[np.float64], passes: int) -> NDArray[np.float32]:
     return track.astype(np.float32)
 
 
-def speak(voice: Voice, frames: int, random: np.random.Generator) -> NDArray[np.complex64]:
+def speak(voice: SyntheticVoice, frames: int, random: np.random.Generator) -> NDArray[np.complex64]:
     """Return the short-time spectra of random speech, in which a vowel has about unit power."""
     articulation = articulate(voice, frames, random)
     pulses = analyse(_glottal_pulses(voice, articulation.pitch, random))
@@ -103,14 +103,14 @@ def speak(voice: Voice, frames: int, random: np.random.Generator) -> NDArray[np.
 
 
 def _glottal_pulses(
-    voice: Voice, pitch: NDArray[np.float32], random: np.random.Generator
+    voice: SyntheticVoice, pitch: NDArray[np.float32], random: np.random.Generator
 ) -> NDArray[np.float32]:
     per_hop = np.append(pitch, pitch[-1]) * random.lognormal(0, _JITTER, len(pitch) + 1)
     position = np.cumsum(np.repeat(per_hop * (_PERIOD_POINTS / SAMPLE_RATE), HOP))
     return np.asarray(_glottal_period(voice)[position.astype(np.int64) & (_PERIOD_POINTS - 1)])
 
 
-def _glottal_period(voice: Voice) -> NDArray[np.float32]:
+def _glottal_period(voice: SyntheticVoice) -> NDArray[np.float32]:
     """The derivative of a flow t^2 - t^3, without the harmonics that would alias."""
     time = np.arange(_PERIOD_POINTS) / (_PERIOD_POINTS * voice.open_quotient)
     spectrum = np.fft.rfft(np.where(time < 1, time * (2 - 3 * time), 0))
@@ -119,7 +119,7 @@ def _glottal_period(voice: Voice) -> NDArray[np.float32]:
     return np.asarray(period / period.std(), dtype=np.float32)
 
 
-def _vocal_tract(voice: Voice, articulation: Articulation) -> NDArray[np.float32]:
+def _vocal_tract(voice: SyntheticVoice, articulation: Articulation) -> NDArray[np.float32]:
     """The magnitude response in each frame: a cascade of resonances, and the nose's zero."""
     bandwidths = voice.bandwidths.astype(np.float32) * (1 + articulation.nasality[:, None])
     attenuation = np.ones((len(bandwidths), len(FREQUENCIES)), dtype=np.float32)

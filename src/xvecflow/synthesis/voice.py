@@ -48,7 +48,7 @@ BANDWIDTHS = np.array([80.0, 100.0, 150.0, 220.0, 300.0, 400.0])
 
 
 @dataclass(frozen=True)
-class Voice:
+class SyntheticVoice:
     """A speaker's parameters. None is a fixed filter, which mean normalisation would remove."""
 
     pitch: float
@@ -68,14 +68,14 @@ class Voice:
     tempo: float
 
 
-def draw_voice(random: np.random.Generator) -> Voice:
+def draw_voice(random: np.random.Generator) -> SyntheticVoice:
     # Small speakers tend to have both a high pitch and a short vocal tract.
     smallness = random.uniform(-1, 1)
     shortness = 1.08 * np.exp(0.07 * smallness) * _factor(random, 0.04)
     anatomy = _factors(random, 0.04, FORMANTS.shape[1])
     accent = _factors(random, 0.03, FORMANTS.shape)
     peaks = np.array([phone.friction_peak for phone in PHONES])
-    return Voice(
+    return SyntheticVoice(
         pitch=150 * np.exp(0.35 * smallness) * _factor(random, 0.14),
         formants=FORMANTS * shortness * anatomy * accent,
         bandwidths=BANDWIDTHS * _factor(random, 0.2) * _factors(random, 0.15, len(BANDWIDTHS)),
@@ -88,7 +88,7 @@ def draw_voice(random: np.random.Generator) -> Voice:
     )
 
 
-def drift(voice: Voice, random: np.random.Generator, amount: float) -> Voice:
+def drift(voice: SyntheticVoice, random: np.random.Generator, amount: float) -> SyntheticVoice:
     """Return the voice on another occasion. An amount of 1 is the change between sessions."""
     return replace(
         voice,

@@ -4,14 +4,13 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
 
+from xvecflow.config.datasets import Part
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-Part = Literal["train", "dev", "test"]
 PARTS: tuple[Part, ...] = ("train", "dev", "test")
 MIN_SPEAKERS = 2
 """The minimum number of speakers in each part."""

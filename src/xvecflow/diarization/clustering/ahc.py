@@ -8,5 +8,5 @@ from xvecflow.diarization.clustering.linkage import link_vectors
 def cluster(given: ClusteringInput) -> Labels:
     if given.count.known:
         return link_vectors(given.backend, given.vectors).labels(given.count.known)
-    tree, estimate = given.linked()
+    tree, estimate = given.linkage_and_count()
     return tree.labels(given.count.clip(estimate))

@@ -13,7 +13,7 @@ from xvecflow.diarization.clustering.linkage import MOST_AT_ONCE, Tree, link_vec
 
 # Chosen on development conversations: see docs/diarization.md.
 _SHARE_OF_NEIGHBOURS, _NEIGHBOUR_QUANTILE = 0.6, 0.75
-_STRANGER_QUANTILE, _SAMPLED_WINDOWS = 0.1, 500
+_DIFFERENT_VOICE_QUANTILE, _SAMPLED_WINDOWS = 0.1, 500
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class ClusteringInput:
     backend: Backend
     count: SpeakerCount
     threshold: float | None
-    apart: int
+    non_overlap_lag: int
 
     @cached_property
     def same_voice_cosine(self) -> float | None:
@@ -33,7 +33,7 @@ class ClusteringInput:
         It is estimated from neighbouring windows that share no audio, which mostly have one
         speaker.
         """
-        earlier, later = self.vectors[: -self.apart], self.vectors[self.apart :]
+        earlier, later = self.vectors[: -self.non_overlap_lag], self.vectors[self.non_overlap_lag :]
         cosines = [
             np.vecdot(
                 directions(self.backend, earlier[rows]), directions(self.backend, later[rows])
@@ -45,7 +45,7 @@ class ClusteringInput:
         return float(np.quantile(np.concatenate(cosines), _NEIGHBOUR_QUANTILE))
 
     @cached_property
-    def stranger_cosine(self) -> float:
+    def different_voice_cosine(self) -> float:
         """The usual cosine between different speakers, estimated from the least similar windows.
 
         It is near 0, unless a shared room or microphone makes all x-vectors alike.
@@ -53,9 +53,11 @@ class ClusteringInput:
         sample = self.vectors[:: max(1, len(self.vectors) // _SAMPLED_WINDOWS)]
         units = directions(self.backend, sample)
         cosines = (units @ units.T)[np.triu_indices(len(units), 1)]
-        return max(0.0, float(np.quantile(cosines, _STRANGER_QUANTILE)))
+        return max(0.0, float(np.quantile(cosines, _DIFFERENT_VOICE_QUANTILE)))
 
-    def linked(self, share: float = _SHARE_OF_NEIGHBOURS, floor: float = 0) -> tuple[Tree, int]:
+    def linkage_and_count(
+        self, share: float = _SHARE_OF_NEIGHBOURS, floor: float = 0
+    ) -> tuple[Tree, int]:
         """Return the tree of average linkage, and how many clusters the threshold leaves.
 
         With no threshold given, it lies a `share` of the way from the cosine `floor` to the

@@ -23,16 +23,18 @@ def cluster_vectors(
     count: SpeakerCount,
     threshold: float | None,
     *,
-    apart: int = 2,
+    non_overlap_lag: int = 2,
 ) -> Labels:
     """Label each row with a speaker, numbered from 0 in order of appearance.
 
     The number of speakers is within `count`, unless there are too few rows. `threshold` is the back
     end's score at which average linkage stops. Without it or a known count, a threshold is
-    estimated from rows that lie `apart` rows from each other, and so share no audio.
+    estimated from rows that lie `non_overlap_lag` rows from each other, and so share no audio.
     """
     if len(vectors) <= count.least:
         return np.arange(len(vectors))
     if count.most == 1:
         return np.zeros(len(vectors), np.int64)
-    return in_order(METHODS[method](ClusteringInput(vectors, backend, count, threshold, apart)))
+    return in_order(
+        METHODS[method](ClusteringInput(vectors, backend, count, threshold, non_overlap_lag))
+    )

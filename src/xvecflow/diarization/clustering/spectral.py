@@ -42,7 +42,7 @@ def cluster(given: ClusteringInput) -> Labels:
 def _count_at_threshold(given: ClusteringInput) -> int | None:
     if given.threshold is None:
         return None
-    tree, clusters = given.linked()
+    tree, clusters = given.linkage_and_count()
     return given.count.clip(int(np.sum(np.bincount(tree.labels(clusters)) >= _LEAST_COUNTED)))
 
 

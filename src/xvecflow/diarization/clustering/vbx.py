@@ -53,14 +53,14 @@ class _Statistics(NamedTuple):
 
 # Chosen on development conversations and meetings: see docs/diarization.md.
 _FOR_WINDOWS = Hyperparameters(0.6, 4, 0.9)
-_START_SHARE, _MERGE_SHARE, _STRANGER_QUANTILE = 0.65, 0.5, 0.1
+_START_SHARE, _MERGE_SHARE, _DIFFERENT_VOICE_QUANTILE = 0.65, 0.5, 0.1
 _MOST_STARTED = 200
 _MOST_ITERATIONS, _LEAST_GAIN, _LEAST_PRIOR = 40, 1e-6, 1e-9
 
 
 def cluster(given: ClusteringInput) -> Labels:
     """Refine the clusters of average linkage. VBx can drop speakers, but cannot add any."""
-    tree, clusters = given.linked(_START_SHARE, given.stranger_cosine)
+    tree, clusters = given.linkage_and_count(_START_SHARE, given.different_voice_cosine)
     start = tree.labels(max(clusters, given.count.least))
     scorer = given.backend.scorer
     space = _plda_space(given, scorer) if isinstance(scorer, Plda) else _cosine_space(given)
@@ -85,7 +85,7 @@ def _merge_similar(given: ClusteringInput, labels: Labels) -> Labels:
     cosines, pairs = means @ means.T, np.triu_indices(len(sizes), 1)
     weights = np.outer(sizes, sizes)[pairs]
     strangers = np.quantile(
-        cosines[pairs], _STRANGER_QUANTILE, weights=weights, method="inverted_cdf"
+        cosines[pairs], _DIFFERENT_VOICE_QUANTILE, weights=weights, method="inverted_cdf"
     )
     tree = link(cosines, sizes)
     count = tree.count_at(given.cosine_between(max(0.0, float(strangers)), _MERGE_SHARE))

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from xvecflow.arrays import Indexes
 from xvecflow.formats.arrays import Arrays, pack_strings, read_arrays, unpack_strings, write_arrays
 from xvecflow.formats.versioned import Format
 
@@ -24,8 +25,6 @@ CERTAIN = 255
 
 # A frame is timed at the centre of its receptive field, which is 991 samples wide.
 _FIRST_FRAME_SECONDS = (991 - FRAME_SAMPLES) / 2 / SAMPLE_RATE
-
-Indexes = NDArray[np.int64]
 
 
 @dataclass(frozen=True)

@@ -34,14 +34,14 @@ _DROPPED = "#d5d8dd"
 
 
 @dataclass(frozen=True)
-class Example:
+class ExampleSpectrogram:
     utterance: str
     chart: Chart | None
     problem: str = ""
     """Why there is no chart."""
 
 
-def example_utterance(table: Path, settings: FeatureSettings) -> Example | None:
+def example_utterance(table: Path, settings: FeatureSettings) -> ExampleSpectrogram | None:
     """Draw an utterance from a dataset's utterances.tsv, unless that is empty."""
     utterance = _choose(table)
     if utterance is None:
@@ -50,8 +50,8 @@ def example_utterance(table: Path, settings: FeatureSettings) -> Example | None:
         samples, _ = AudioLoader(settings.sample_rate).stream(utterance.audio)
     except (UnusableAudio, InputError) as error:
         logger.warning("The report has no spectrogram: %s: %s", utterance.audio.location, error)
-        return Example(utterance.id, None, f"{utterance.audio.location}: {error}")
-    return Example(utterance.id, _chart(utterance.id, samples, settings))
+        return ExampleSpectrogram(utterance.id, None, f"{utterance.audio.location}: {error}")
+    return ExampleSpectrogram(utterance.id, _chart(utterance.id, samples, settings))
 
 
 def _choose(table: Path) -> Utterance | None:

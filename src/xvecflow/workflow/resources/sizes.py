@@ -164,7 +164,7 @@ class Sizes:
 
 
 def _excluded(selection: Selection) -> set[str]:
-    """The speakers whom no part of a selection keeps."""
+    """Return the speakers that a selection excludes, itself or in every one of its parts."""
     of_parts = [_excluded(part) for part in selection.parts]
     return set(selection.exclude_speakers) | (set.intersection(*of_parts) if of_parts else set())
 

@@ -9,16 +9,15 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from xvecflow.arrays import Float32s
+from xvecflow.arrays import Float32s, Indexes
 from xvecflow.features.cmn import normalise_and_select
-from xvecflow.models.embedder import Indexes
 from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.interpreter.network import Network, module_name
 from xvecflow.models.xconfig.interpreter.pooling import VARIANCE_FLOOR, AttentivePooling
 from xvecflow.models.xconfig.nodes import Node
 from xvecflow.models.xconfig.spec import Locality, locality
 
-# Sums of weights within this range of exponents fit float32.
+# Log weights are limited to this, so that the sums of their exponentials fit float32.
 _MAX_LOG_WEIGHT = 50.0
 # A block is at least this many times the context that is computed again on each side of it.
 _BLOCK_TO_REACH = 16

@@ -8,9 +8,9 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from xvecflow.arrays import Float32s
+from xvecflow.arrays import Float32s, Indexes
 from xvecflow.formats.arrays import Arrays
-from xvecflow.models.embedder import Embedder, Indexes, PooledPieces
+from xvecflow.models.embedder import Embedder, PooledPieces
 from xvecflow.models.xconfig.cpu.folding import Folding
 from xvecflow.models.xconfig.cpu.winograd import convolve, even_splice, transform_weights
 from xvecflow.models.xconfig.descriptors import Term
