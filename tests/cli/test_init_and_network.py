@@ -94,6 +94,17 @@ def test_init_proposes_the_speakers_place_and_takes_it(xvecflow, form, place, st
     assert "{speaker} once" in xvecflow("init", "c", "--force", "--speaker-from", "x", status=1).err
 
 
+def test_init_takes_the_tables_of_a_common_voice_folder(xvecflow):
+    Path("en/clips").mkdir(parents=True)
+    for part in ("train", "dev", "test"):
+        rows = [f'{part}{n // 2}\t{part}{n}.mp3\t"Hi\n' for n in range(4)]
+        Path(f"en/{part}.tsv").write_text("client_id\tpath\tsentence\n" + "".join(rows))
+        Path(f"en/clips/{part}0.mp3").touch()
+    assert not xvecflow("init", "en").err
+    assert speakers_of(resolved(), "dev") == {"dev0", "dev1"}
+    assert list(resolved().trials) == ["dev", "test"]
+
+
 def test_init_takes_a_kaldi_directory_and_allows_its_commands_only_when_told(xvecflow):
     Path("data").mkdir()
     Path("data/wav.scp").write_text("".join(f"u{n} cat {n}.wav |\n" for n in range(12)))

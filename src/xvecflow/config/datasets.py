@@ -21,6 +21,7 @@ from xvecflow.config.base import Names, Settings
 FROM_REFERENCE = "reference"
 Part = Literal["train", "dev", "test"]
 Parts = Part | Annotated[tuple[Part, ...], Field(min_length=1)]
+TimeUnit = Literal["seconds", "milliseconds", "samples"]
 SideName = Literal["enroll", "test"]
 Channel = Annotated[int, Field(ge=1)] | Literal["each", "mix"]
 
@@ -179,7 +180,8 @@ class DatasetSettings(Settings):
     """A set of utterances. A plain string is short for `{path: ...}`."""
 
     path: str | None = Field(None, min_length=1)
-    """A folder of `speaker/.../file` audio, a Kaldi data directory, or a CSV or TSV table.
+    """A folder of `speaker/.../file` audio, a Kaldi data directory, a CSV or TSV table, or a
+    [manifest](../docs/data.md#other-toolkits-manifests) of NeMo, SpeechBrain or lhotse.
     A corpus as distributed ends in a [subset](../docs/recipes.md), such as `#voxceleb2-dev`."""
     parents: Names = Field((), alias="from")
     """Instead of `path`: other datasets to join. Their features are shared."""
@@ -196,13 +198,19 @@ class DatasetSettings(Settings):
     speaker_from: Annotated[int | str | None, BeforeValidator(check_speaker_place)] = None
     """The [speaker's place in each path](../docs/data.md#speakers-in-paths): the depth of the
     speakers' folders, or a pattern such as `'*_{speaker}_*'`. By default the first folder."""
+    data_root: str | None = Field(None, min_length=1)
+    """The folder where the relative paths of a table or manifest start. SpeechBrain's
+    `$data_root` and `{data_root}` stand for it."""
+    time_unit: TimeUnit | None = None
+    """The [unit of a table's times](../docs/data.md#times): `seconds`, `milliseconds` or
+    `samples`. By default seconds, unless the header or the audio shows otherwise."""
     channel: Annotated[Channel | None, WrapValidator(_one_message_for_channel)] = None
     """The [channel](../docs/data.md#channels) to read, counted from 1; `each` for an utterance per
     channel; or `mix`. By default the sides that trial lists name are read, or else the mix."""
     speech: str | None = Field(None, min_length=1)
     """An RTTM or a Kaldi `segments` file that marks the speech, instead of VAD."""
     allow_commands: bool = False
-    """Run the commands in this dataset's `wav.scp`."""
+    """Run the commands in this dataset's `wav.scp`, table or lhotse recordings."""
     diarize: Annotated[
         RttmSettings | None,
         BeforeValidator(_true_means_defaults, json_schema_input_type=RttmSettings | bool | None),
@@ -217,6 +225,8 @@ class DatasetSettings(Settings):
                 "'part', 'channel' and 'allow_commands' do not go with 'from'; "
                 "set them on the datasets that it names"
             )
+        if (self.data_root or self.time_unit) and not self.path:
+            raise ValueError("'data_root' and 'time_unit' go only with 'path'")
         if self.speaker_from and not (self.path or self.download):
             raise ValueError("'speaker_from' goes only with 'path' or 'download'")
         return self

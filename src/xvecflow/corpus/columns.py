@@ -30,15 +30,20 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 def read_spans(
-    table: Table, starts: Sequence[str], ends: Sequence[str], *, as_durations: bool = False
+    table: Table,
+    starts: Sequence[str],
+    ends: Sequence[str],
+    *,
+    as_durations: bool = False,
+    unit: str = "s",
 ) -> list[OpenSpan]:
-    """Return each row's start and end in seconds. An end that is empty or -1 becomes None."""
+    """Return each row's start and end, as written. An end that is empty or -1 becomes None."""
     numbers = parse_numbers(table, {"start": starts, "duration" if as_durations else "end": ends})
     spans: list[OpenSpan] = []
     for row, (start, end) in enumerate(zip(*numbers, strict=True)):
         start = start or 0.0
         if start < 0:
-            raise table.error(row, f"start is {starts[row]}. Times are in seconds, from 0.")
+            raise table.error(row, f"start is {starts[row]}. Times count from 0.")
         if end is None or end == TO_THE_END:
             spans.append((start, None))
             continue
@@ -47,7 +52,7 @@ def read_spans(
         if end <= start:
             raise table.error(
                 row,
-                f"the end ({end:g} s) is not after the start ({start:g} s). "
+                f"the end ({end:g} {unit}) is not after the start ({start:g} {unit}). "
                 "Correct the times; an end of -1 means the end of the recording.",
             )
         spans.append((start, end))

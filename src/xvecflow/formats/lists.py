@@ -44,6 +44,7 @@ _BLOCK_CHARACTERS = 1 << 25
 _SKIPPED_LINE = re.compile(rf'\n(?![\w"])(?:{NOT_A_ROW.pattern})(?=\n)')
 # A spreadsheet's error values start with '#' too.
 _MAYBE_COMMENT = re.compile(r"^[^\S\n]*#(?!N/A|DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!)", re.MULTILINE)
+_QUOTED_CELL = re.compile(r' *"[^"]*(?:""[^"]*)*"')
 _GENERIC_NAME = re.compile(r"(file|path|wav|audio|utt|utterance|segment|id)[12ab]?")
 
 
@@ -73,6 +74,8 @@ def _split(path: Path, text: str, dialect: Dialect, layout: Layout) -> Table:
     if has_raw_bytes := not text.isascii() and _RAW_BYTE.search(text):
         text = text.translate(_HIDE_RAW_BYTES)
     for block in _blocks(text, dialect, layout):
+        if separator == "\t" and '"' in block:
+            block = _with_stray_quotes_as_text(block, dialect.header, layout)
         if separator != SPACES and '"' in block:
             _check_quotes(path, block, separator, line)
         # Read as a grid, short rows would be padded and line numbers lost. So pandas reads one
@@ -125,6 +128,32 @@ def _blocks(text: str, dialect: Dialect, layout: Layout) -> Iterator[str]:
 def _quote_fields(line: str, layout: Layout) -> str:
     cells = [] if NOT_A_ROW.fullmatch(line) else layout.split(line, SPACES)
     return " ".join(['"' + cell.replace('"', '""') + '"' for cell in cells])
+
+
+def _with_stray_quotes_as_text(block: str, header: Cells, layout: Layout) -> str:
+    """Quote the stray quotes in unused columns, such as Common Voice's sentences.
+
+    Many programs write tab-separated text with no quoting at all. That is assumed only if each
+    line is a whole row, so that no quoted cell can span lines or hold a tab.
+    """
+    used, lines = set(layout.positions(header).values()), block.split("\n")
+    if not used:
+        return block
+    for number, line in enumerate(lines):
+        if not line or ('"' not in line and line.count("\t") == len(header) - 1):
+            continue
+        cells = line.split("\t")
+        # An editor may have trimmed the tabs at the end.
+        is_trimmed = len(cells) < len(header) and any(
+            is_file_name(cells[position]) for position in used if position < len(cells)
+        )
+        if len(cells) != len(header) and not is_trimmed:
+            return block
+        for position, cell in enumerate(cells):
+            if position not in used and '"' in cell and not _QUOTED_CELL.fullmatch(cell):
+                cells[position] = '"' + cell.replace('"', '""') + '"'
+        lines[number] = "\t".join(cells)
+    return "\n".join(lines)
 
 
 def _check_quotes(path: Path, block: str, separator: str, lines_above: int) -> None:

@@ -78,6 +78,15 @@ class Table:
     widths: NDArray[np.int64]
     line_numbers: NDArray[np.int64]
 
+    @classmethod
+    def of_rows(cls, path: Path, names: Cells, rows: Sequence[Cells], lines: Sequence[int]) -> Self:
+        """Make a table of rows from another kind of file. Each has a cell for each of `names`."""
+        cells = Column.of(["", *(cell for row in rows for cell in row)])
+        widths = np.full(len(rows), len(names), np.int64)
+        positions = {name: position for position, name in enumerate(names)}
+        starts = 1 + widths.cumsum() - widths
+        return cls(path, ",", names, positions, cells, starts, widths, np.array(lines, np.int64))
+
     def __len__(self) -> int:
         return len(self.starts)
 

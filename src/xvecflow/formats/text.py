@@ -1,8 +1,11 @@
 """Reading text files: users' in any supported encoding, and xvecflow's own as UTF-8."""
 
+import gzip
 import math
 import re
 import stat
+import zlib
+from io import BytesIO
 from pathlib import Path
 
 from xvecflow.errors import InputError
@@ -13,10 +16,11 @@ MAX_TEXT_BYTES = 2 << 30
 _SAMPLE_BYTES = 4096
 _ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _SAVE_AS_CSV = "Save the sheet as CSV and name that file."
+_GZIP = b"\x1f\x8b"
 _BINARY_SIGNATURES = {
     b"PK\x03\x04": f"is a workbook (.xlsx, .ods) or a zip archive, not text. {_SAVE_AS_CSV}",
     b"\xd0\xcf\x11\xe0": f"is an Excel workbook (.xls), not text. {_SAVE_AS_CSV}",
-    b"\x1f\x8b": "is compressed with gzip. Unpack it and name the unpacked file.",
+    _GZIP: "is compressed with gzip. Unpack it and name the unpacked file.",
     b"{\\rtf": "is rich text (RTF). Save it as plain text.",
 }
 _NOT_TEXT = (
@@ -27,9 +31,15 @@ _LINE_END_OR_LATIN = re.compile(r"[\r\n]|[ -~]{3}|^[ -\xff]+$")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
 
-def read_text(path: Path, *, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """Read a user's file. The text has no byte order mark, and every line end is a newline."""
-    text = _decode(path, _read_bytes(path, max_bytes))
+def read_text(path: Path, *, max_bytes: int = MAX_TEXT_BYTES, unpack: bool = False) -> str:
+    """Read a user's file. The text has no byte order mark, and every line end is a newline.
+
+    With `unpack`, the file may be compressed with gzip.
+    """
+    content = _read_bytes(path, max_bytes)
+    if unpack and content.startswith(_GZIP):
+        content = _unpacked(path, content, max_bytes)
+    text = _decode(path, content)
     if "\0" in text or _CONTROL_CHARACTER.search(text, 0, _SAMPLE_BYTES):
         raise InputError(f"{path}: {_NOT_TEXT}")
     if "\r" in text:
@@ -61,6 +71,19 @@ def _read_bytes(path: Path, max_bytes: int) -> bytes:
         raise InputError(f"{path}: no such file.{hint}") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+
+
+def _unpacked(path: Path, content: bytes, max_bytes: int) -> bytes:
+    unpacked = bytearray()
+    try:
+        with gzip.open(BytesIO(content)) as file:
+            while len(unpacked) <= max_bytes and (block := file.read(1 << 24)):
+                unpacked += block
+    except (OSError, EOFError, zlib.error):
+        raise InputError(f"{path}: is damaged or cut short. Copy or write it again.") from None
+    if len(unpacked) > max_bytes:
+        raise InputError(f"{path}: unpacks to over {max_bytes:,} bytes, the limit. Split it.")
+    return bytes(unpacked)
 
 
 def _decode(path: Path, content: bytes) -> str:

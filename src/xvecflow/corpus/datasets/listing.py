@@ -2,47 +2,64 @@
 
 import logging
 import os
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 
 from xvecflow.audio.source import AUDIO_SUFFIXES
 from xvecflow.config.base import Settings
-from xvecflow.config.datasets import Channel, Parts
+from xvecflow.config.datasets import Channel, Parts, TimeUnit
 from xvecflow.corpus import columns
 from xvecflow.corpus.datasets.each_channel import split_channels
-from xvecflow.corpus.datasets.folder import list_folder
+from xvecflow.corpus.datasets.folder import count_audio, list_folder
 from xvecflow.corpus.datasets.kaldi_dir import list_kaldi_dir, recording_channels
+from xvecflow.corpus.datasets.lhotse import lhotse_kind, list_lhotse, manifests_in, partner_of
+from xvecflow.corpus.datasets.manifests import manifest_table
 from xvecflow.corpus.datasets.speaker_paths import with_speakers_from
 from xvecflow.corpus.datasets.split import keep_parts
-from xvecflow.corpus.datasets.table import list_table
+from xvecflow.corpus.datasets.table import LAYOUT, list_table
 from xvecflow.corpus.names import normalize_accents
 from xvecflow.corpus.recipes.subsets import list_subset, without_subset
 from xvecflow.corpus.recipes.voxceleb import SITW_OVERLAP, voxceleb1_ids
-from xvecflow.corpus.utterances import Listing
+from xvecflow.corpus.utterances import Listing, Utterance
 from xvecflow.errors import InputError
 from xvecflow.formats.dialect import Cells, Layout
+from xvecflow.formats.json_records import is_json, read_records
 from xvecflow.formats.lists import read_table
 from xvecflow.formats.tsv import gc_paused
 
 logger = logging.getLogger(__name__)
 
 
-_KINDS = "A dataset is a folder of audio, a Kaldi data directory, or a CSV or TSV table."
+_KINDS = "A dataset is a folder of audio, a Kaldi data directory, a table or a JSON manifest."
 
 
 @gc_paused()
 def list_dataset(
-    path: Path, *, allow_commands: bool = False, channel: int | None = None
+    path: Path,
+    *,
+    allow_commands: bool = False,
+    channel: int | None = None,
+    data_root: str | None = None,
+    time_unit: TimeUnit | None = None,
+    memory: Path | None = None,
 ) -> Listing:
-    """List a dataset in order of id, opening no audio.
+    """List a dataset in order of id.
 
-    `channel` counts from 0, and applies wherever the source names none.
+    `channel` counts from 0, and applies wherever the source names none. Audio is opened only for a
+    table whose times may not be in seconds, and the folder `memory` caches what that finds.
     """
+    path = _manifest_of_folder(path) or path
+    if (data_root or time_unit) and os.path.isdir(without_subset(path)):  # noqa: PTH112
+        setting = "data_root" if data_root else "time_unit"
+        raise InputError(f"{path}: '{setting}' applies only to a table or a manifest. Remove it.")
     if os.path.lexists(path / "wav.scp"):
         listing = Listing(list_kaldi_dir(path, allow_commands, channel), [])
     elif os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where it may not look)
         listing = list_folder(path, channel)
+        _warn_of_unused_manifests(path)
     elif without_subset(path) != path:
         listing = list_subset(path, channel)
     elif not os.path.exists(path):  # noqa: PTH110
@@ -51,12 +68,70 @@ def list_dataset(
     elif path.name == "wav.scp" or path.suffix.lower() in AUDIO_SUFFIXES:
         raise InputError(f"{path}: name the folder that holds this file. {_KINDS}")
     else:
-        listing = Listing(list_table(path, allow_commands, channel), [])
+        listing = Listing(
+            _list_file(path, allow_commands, channel, data_root, time_unit, memory), []
+        )
     listing.utterances.sort(key=attrgetter("id"))
     return listing
 
 
+def _list_file(
+    path: Path,
+    allow_commands: bool,
+    channel: int | None,
+    data_root: str | None,
+    time_unit: TimeUnit | None,
+    memory: Path | None,
+) -> list[Utterance]:
+    if data_root and not os.path.isdir(data_root):  # noqa: PTH112
+        raise InputError(f"data_root: {data_root} is not a folder. Correct the path.")
+    if not is_json(path):
+        table = read_table(path, LAYOUT)
+    elif (first := next(records := read_records(path), None)) is None:
+        raise InputError(f"{path}: lists no audio. Add a line for each file.")
+    elif kind := lhotse_kind(first):
+        if time_unit not in (None, "seconds"):
+            raise InputError(f"{path}: lhotse's times are in seconds. Remove 'time_unit'.")
+        return list_lhotse(path, kind, chain([first], records), allow_commands, channel, data_root)
+    else:
+        table = manifest_table(path, chain([first], records))
+    return list_table(table, allow_commands, channel, data_root, time_unit, memory)
+
+
+def _manifest_of_folder(path: Path) -> Path | None:
+    """A folder with lhotse's manifests, and no audio, stands for them."""
+    if not _is_plain_folder(path) or not (found := manifests_in(path)) or count_audio(path, 0):
+        return None
+    if len(found) > 1:
+        raise InputError(
+            f"{path}: holds {len(found)} sets of lhotse's manifests. Name one file, such as "
+            f"{found[0]}."
+        )
+    return found[0]
+
+
+def _warn_of_unused_manifests(folder: Path) -> None:
+    for manifest in manifests_in(folder)[:1]:
+        # A file called recordings.json may be anything.
+        with suppress(InputError, StopIteration):
+            if lhotse_kind(next(read_records(manifest))):
+                logger.warning(
+                    "%s: is read as a folder of audio. To use %s instead, name that file.",
+                    *(folder, manifest.name),
+                )
+
+
+def manifest_files(path: Path) -> list[Path]:
+    """Return the manifests that a dataset is listed from, besides the file `path` itself."""
+    inside = _manifest_of_folder(path)
+    return list(filter(None, (inside, partner_of(inside or path))))
+
+
 def is_folder_of_audio(path: Path) -> bool:
+    return _is_plain_folder(path) and not _manifest_of_folder(path)
+
+
+def _is_plain_folder(path: Path) -> bool:
     return os.path.isdir(path) and not os.path.lexists(path / "wav.scp")  # noqa: PTH112
 
 
@@ -74,13 +149,25 @@ class SourceSettings(Settings):
     exclude_speakers: str | None = None
     part: Parts | None = None
     speaker_from: int | str | None = None
+    data_root: str | None = None
+    time_unit: TimeUnit | None = None
 
 
-def list_source(source: SourceSettings, whole: Listing | None = None) -> Listing:
-    """List a source. `whole` replaces the listing of its path if the files do not exist yet."""
+def list_source(
+    source: SourceSettings, whole: Listing | None = None, cache: Path | None = None
+) -> Listing:
+    """List a source. `whole` replaces the listing of its path if the files do not exist yet.
+
+    `cache` is a folder for what has to be read from the audio of a table.
+    """
     channel = source.channel - 1 if isinstance(source.channel, int) else None
     listing = whole or list_dataset(
-        Path(source.path), allow_commands=source.allow_commands, channel=channel
+        Path(source.path),
+        allow_commands=source.allow_commands,
+        channel=channel,
+        data_root=source.data_root,
+        time_unit=source.time_unit,
+        memory=cache,
     )
     utterances, left_out = listing.utterances, listing.left_out
     if source.speaker_from:

@@ -5,18 +5,25 @@ Paths are strings here, because pathlib takes ten times as long over a million o
 # ruff: noqa: PTH100, PTH109, PTH110, PTH111, PTH112, PTH118, PTH121
 
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # Listing a folder does not import numpy.
+    from xvecflow.formats.json_records import Record
     from xvecflow.formats.table import Table
 
 REFUSED_COMMAND = (
     "this entry is a shell command, which would run with your permissions. "
     "If you trust the file, set `allow_commands: true`."
 )
+
+# SpeechBrain writes $data_root in CSV files, and {data_root} in JSON.
+_PLACEHOLDER = re.compile(r"(\$[\w.]+|\$?\{\w+\})[/\\]+")
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_PATHS_TRIED = 100
 
 
 def absolute(path: str) -> str:
@@ -37,14 +44,59 @@ def base_folders(table: "Table") -> list[str]:
     return [here] if os.path.samefile(here, beside) else [here, beside]
 
 
-def locate_files(table: "Table", written: Sequence[str], *, first_wins: bool) -> list[str]:
+def find_paths(
+    table: "Table", cells: Sequence[str], data_root: str | None
+) -> tuple[list[str], list[str]]:
+    """Return a table's paths without any placeholder for their root, and where they may start."""
+    bases = [absolute(data_root)] if data_root else base_folders(table)
+    paths, placeholder = list(cells), ""
+    is_folder = cache(lambda name: any(os.path.isdir(os.path.join(base, name)) for base in bases))
+    for row, cell in enumerate(cells):
+        if cell[:1] in "${" and (found := _PLACEHOLDER.match(cell)) and not is_folder(found[1]):
+            if placeholder not in ("", found[1]):
+                raise table.error(
+                    row,
+                    f"paths start with both {placeholder} and {found[1]}, but a dataset has one "
+                    "data_root. Split the list, and join the datasets with 'from'.",
+                )
+            paths[row], placeholder = cell[found.end() :], found[1]
+    paths = [normalize_slashes(path, bases) for path in paths]
+    tried = [path for path in paths[:: 1 + len(paths) // _PATHS_TRIED] if path]
+
+    def any_in(folder: str) -> bool:
+        return any(_existing(_joined, folder, path) for path in tried)
+
+    if not data_root and not any(map(any_in, bases)):
+        # Common Voice's tables give only the names of the files in clips/.
+        if any_in(clips := os.path.join(bases[-1], "clips")):
+            return paths, [clips]
+        if placeholder:
+            raise table.error(
+                next(row for row, cell in enumerate(cells) if cell.startswith(placeholder)),
+                f"paths start with {placeholder}, and the files are not in {' or '.join(bases)}. "
+                "Set the dataset's data_root to the folder that it stands for.",
+            )
+    return paths, bases
+
+
+def refuse_url(record: "Record", location: str) -> None:
+    if _URL.match(location):
+        raise record.error(
+            f"'{location:.100}' is a URL, and only local files are read. Download the audio, and "
+            "list its paths."
+        )
+
+
+def locate_files(
+    table: "Table", written: Sequence[str], *, first_wins: bool, bases: list[str] | None = None
+) -> list[str]:
     """Return each row's absolute path; an empty cell stays empty.
 
     A file that exists in both base folders is an error unless `first_wins`. A missing file is
     assumed to be where most others are, and the loader reports it. If all are missing, that is
     an error.
     """
-    bases = base_folders(table)
+    bases = bases or base_folders(table)
     in_base = cache(_joined)
 
     @cache

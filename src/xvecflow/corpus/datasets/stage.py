@@ -26,7 +26,7 @@ def list_audio(
     memory: Path | None = None,
 ) -> None:
     """List a folder, Kaldi data directory or table, and record its files' checksums."""
-    listing = list_source(source)
+    listing = list_source(source, cache=memory)
     if state and memory:
         record_checksums(listing.utterances, state, memory, source.path)
     _write(listing, state, table, left_out)

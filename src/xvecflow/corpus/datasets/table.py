@@ -1,66 +1,88 @@
-"""A dataset given as a CSV or TSV table."""
+"""A dataset given as a table, such as SpeechBrain's CSV or Common Voice's TSV."""
 
-import re
+import logging
 from collections import Counter
 from pathlib import Path
 
 from xvecflow.audio.source import AudioSource
+from xvecflow.config.datasets import TimeUnit
 from xvecflow.corpus import columns
 from xvecflow.corpus.channels import CHANNEL_HINT, parse_channel, side_id
-from xvecflow.corpus.columns import OpenSpan, read_spans
+from xvecflow.corpus.columns import OpenSpan
 from xvecflow.corpus.datasets.paths import (
     REFUSED_COMMAND,
-    base_folders,
+    find_paths,
     locate_files,
-    normalize_slashes,
 )
+from xvecflow.corpus.datasets.time_units import TIME_COLUMNS, has_starts, spans_in_seconds
 from xvecflow.corpus.names import normalize_accents, refuse_duplicates, speaker_names
 from xvecflow.corpus.utterances import MIX, Utterance
 from xvecflow.errors import InputError
 from xvecflow.formats.dialect import Layout, normalize_name
-from xvecflow.formats.lists import read_table
 from xvecflow.formats.table import Table
 
-_LAYOUT = Layout(
+logger = logging.getLogger(__name__)
+
+LAYOUT = Layout(
     columns={
         "utterance": columns.UTTERANCE,
         "speaker": (*columns.SPEAKER, "talker", "person", "label"),
         "session": columns.SESSION,
         "path": (*columns.PATH, "recording"),
-        "start": columns.START,
-        "end": columns.END,
-        "duration": ("duration", "dur", "length"),
+        **TIME_COLUMNS,
         "channel": columns.CHANNEL,
         "command": ("command",),
     },
     is_header=lambda named, _: "path" in named or "command" in named,
     score_row=lambda _: 0,
 )
-_TIME_IN_OTHER_UNITS = re.compile(
-    r"(start|begin|offset|end|stop)(time)?[(\[]?(ms|msec|milliseconds|min|samples?|frames?)[)\]]?"
-)
 
 
-def list_table(path: Path, allow_commands: bool, channel: int | None) -> list[Utterance]:
-    table = read_table(path, _LAYOUT)
+def list_table(
+    table: Table,
+    allow_commands: bool,
+    channel: int | None,
+    data_root: str | None,
+    time_unit: TimeUnit | None,
+    memory: Path | None,
+) -> list[Utterance]:
+    _ignore_segments_that_are_no_ids(table)
     _check_shape(table)
     commands = _commands(table, allow_commands)
-    bases = base_folders(table)
-    paths = [normalize_slashes(cell, bases) for cell in table.column("path")]
+    paths, bases = find_paths(table, table.column("path"), data_root)
     sources = [command or file for command, file in zip(commands, paths, strict=True)]
     if not all(sources):
         raise table.error(sources.index(""), "the path is empty. Fill it in, or remove the row.")
-    spans = _spans(table)
+    files = locate_files(table, paths, first_wins=False, bases=bases)
+    wholes = [
+        AudioSource(command or file, is_command=bool(command))
+        for command, file in zip(commands, files, strict=True)
+    ]
+    spans = spans_in_seconds(table, wholes, time_unit, memory)
     channels = _channels(table)
     ids = _ids(table, sources, spans, channels)
     speakers = speaker_names(table, table.column("speaker"))
     sessions = _sessions(table, sources)
-    files = locate_files(table, paths, first_wins=False)
     audios = [
         AudioSource(command or file, start, end, channel if own is None else own, bool(command))
         for command, file, (start, end), own in zip(commands, files, spans, channels, strict=True)
     ]
     return list(map(Utterance, ids, speakers, sessions, audios))
+
+
+def _ignore_segments_that_are_no_ids(table: Table) -> None:
+    """Common Voice's 'segment' names a part of the corpus, such as 'Benchmark', or is empty."""
+    names, position = list(map(normalize_name, table.header)), table.positions.get("utterance")
+    if position is None or names[position] != "segment":
+        return
+    filled = list(filter(None, table.column("utterance")))
+    is_common_voices = {"clientid", "sentence"} <= set(names)
+    if len(set(filled)) < len(filled) or (is_common_voices and len(filled) < len(table)):
+        names[position] = ""
+        table.positions = {name: at for name, at in table.positions.items() if at != position}
+        table.positions |= LAYOUT.positions(names)
+        if not is_common_voices:
+            logger.warning("%s: the column 'segment' repeats, so it gives no ids.", table.path)
 
 
 def _check_shape(table: Table) -> None:
@@ -72,12 +94,6 @@ def _check_shape(table: Table) -> None:
             "no header names a column of audio files. Start the table with a line such as "
             "'path,speaker'; other columns are utterance, session, start, end and channel.",
         )
-    for cell in table.header:
-        if "start" not in table.positions and _TIME_IN_OTHER_UNITS.fullmatch(normalize_name(cell)):
-            raise InputError(
-                f"{table.path}: the column '{cell}' is not in seconds. "
-                "Give times in seconds, in columns named start and end."
-            )
     for name in table.positions.keys() & {"utterance", "speaker", "session", "path"}:
         cells = table.column(name)
         if "\n" in "".join(cells):
@@ -94,14 +110,6 @@ def _commands(table: Table, allow_commands: bool) -> list[str]:
     if any(commands) and not allow_commands:
         raise table.error(next(row for row, cell in enumerate(commands) if cell), REFUSED_COMMAND)
     return [command.removesuffix("|").rstrip() for command in commands]
-
-
-def _spans(table: Table) -> list[OpenSpan]:
-    if table.positions.keys().isdisjoint(("start", "end")):
-        return [(0.0, None)] * len(table)
-    as_durations = "end" not in table.positions
-    ends = table.column("duration" if as_durations else "end")
-    return read_spans(table, table.column("start"), ends, as_durations=as_durations)
 
 
 def _channels(table: Table) -> list[int | None]:
@@ -140,4 +148,4 @@ def _sessions(table: Table, sources: list[str]) -> list[str]:
     if "session" in table.positions:
         return [normalize_accents(cell) for cell in table.column("session")]
     # Segments of one file come from one recording session.
-    return sources if "start" in table.positions else [""] * len(sources)
+    return sources if has_starts(table) else [""] * len(sources)

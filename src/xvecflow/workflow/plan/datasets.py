@@ -15,6 +15,7 @@ from xvecflow.corpus.datasets.kaldi_dir import RECORDING_CHANNELS
 from xvecflow.corpus.datasets.listing import (
     SourceSettings,
     list_source,
+    manifest_files,
     read_speakers,
     speakers_to_exclude,
 )
@@ -223,6 +224,8 @@ class AudioInventory:
             exclude_speakers=str(lists[0]) if lists else None,
             part=dataset.part,
             speaker_from=dataset.speaker_from,
+            data_root=dataset.data_root and str(absolute(dataset.data_root)),
+            time_unit=dataset.time_unit,
         )
         if dataset.channel == "each":
             memory = paths.SCAN_CACHE / f"channels-{digest(settings.changed())}.json"
@@ -237,8 +240,13 @@ class AudioInventory:
         elif dataset.download:
             made_in, settings, facts = self._downloaded(dataset.download, settings)
         else:
+            path = Path(settings.path)
             facts = self.scanner.facts(
-                Path(settings.path), settings.changed(), lambda: list_source(settings), *lists
+                path,
+                settings.changed(),
+                lambda: list_source(settings, cache=paths.CHECKSUM_CACHE),
+                *lists,
+                *manifest_files(path),
             )
         key = digest(facts.fingerprint, self._revisions["list_audio"])
         return Source(key, settings, facts, self._shard_count(facts), made_in, dataset.synthetic)

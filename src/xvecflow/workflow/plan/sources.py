@@ -1,6 +1,8 @@
 """Sources of audio, the datasets made from them, and when their files are scanned for changes."""
 
+import gzip
 import logging
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,6 +28,7 @@ FACTS_FORMAT = Format("audio-facts", 1)
 QUICK_UTTERANCES = 50_000
 QUICK_LIST_BYTES = 5_000_000
 
+_GZIP_RATIO = 10
 _FOR_CLUSTER_JOBS = ".held"
 _KALDI_FILES = ("wav.scp", "utt2spk", "segments")
 
@@ -196,7 +199,7 @@ def _count_if_large(path: Path, lists: list[Path], before: Facts | None) -> int:
     """Return roughly how many utterances there are, or 0 if they are few enough to scan."""
     if before:
         count = before.utterances or 0
-    elif sum(file.stat().st_size for file in lists) > QUICK_LIST_BYTES:
+    elif sum(map(_unpacked_size, lists)) > QUICK_LIST_BYTES:
         return _lines(lists)
     elif without_subset(path).is_dir() and path / "wav.scp" not in lists:
         count = count_audio(without_subset(path), QUICK_UTTERANCES)
@@ -227,9 +230,17 @@ def _is_file(path: Path) -> bool:
         return False
 
 
+def _unpacked_size(path: Path) -> int:
+    """Estimate it, if the file is compressed."""
+    return path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1)
+
+
 def _lines(files: list[Path]) -> int:
     def count(path: Path) -> int:
-        with path.open("rb") as file:
-            return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 24), b""))
+        try:
+            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+                return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 24), b""))
+        except (OSError, EOFError, zlib.error):
+            return 0  # Listing the audio reports why.
 
     return max(map(count, files))
