@@ -27,11 +27,13 @@ def sndfile_bytes(samples, rate, container="WAV", coding="PCM_16", **options):
     return file.getvalue()
 
 
-def av_bytes(samples, rate, container, codec, path, **options):
+def av_bytes(samples, rate, container, codec, path, bit_rate=None, **options):
     planes = np.ascontiguousarray(np.atleast_2d(samples.T))
     layout = "mono" if len(planes) == 1 else "stereo"
     with av.open(str(path), "w", format=container, options=options) as output:
         stream = output.add_stream(codec, rate=rate, layout=layout)
+        if bit_rate:
+            stream.bit_rate = bit_rate
         frame = av.AudioFrame.from_ndarray(planes, format="fltp", layout=layout)
         frame.rate, frame.pts = rate, 0
         output.mux(stream.encode(frame))

@@ -2,17 +2,19 @@ import os
 from pathlib import Path
 
 import pytest
+from audio.samples import noise, sndfile_bytes
 
 from xvecflow.audio.source import AudioSource
+from xvecflow.corpus.datasets import folder
 from xvecflow.corpus.datasets.folder import audio_files
 from xvecflow.corpus.datasets.listing import list_dataset
 from xvecflow.errors import InputError
 
 
-def touch(folder, *names):
+def touch(root, *names):
     for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).touch()
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
 
 
 def test_speakers_sessions_and_what_is_ignored(tmp_path, monkeypatch):
@@ -32,6 +34,46 @@ def test_speakers_sessions_and_what_is_ignored(tmp_path, monkeypatch):
     assert audio_files(Path("data")) == [tmp_path / "data" / name for name in audio]
 
 
+def test_audio_is_told_by_its_name_or_else_by_its_content(tmp_path):
+    named, unnamed = ["a.MP4", "b.oga", "c.webm"], ["blob", "call.001", "wav.raw"]
+    for name in [*named, *unnamed, ".hidden", "a.wav.bak", "a.wav~", "a.wav.part"]:
+        (tmp_path / name).write_bytes(sndfile_bytes(noise(100), 8000))
+    others = {
+        "README": b"ID3 tags were removed.",
+        "utf16": "Recorded on Tuesday.".encode("utf-16"),
+        "index.ts": b"GET /calls\n" * 100,
+        "photo": b"\xff\xd8\xff\xe0\0\x10JFIF\0" + bytes(range(256)),
+        "photo2": b"\0\0\0\x18ftypheic\0\0\0\0",
+        "photo3": b"RIFF\x10\0\0\0WEBPVP8 ",
+        "list.m3u": b"#EXTM3U\nblob\n",
+    }
+    for name, content in others.items():
+        (tmp_path / name).write_bytes(content)
+    listing = list_dataset(tmp_path)
+    assert [u.id for u in listing.utterances] == sorted(named + unnamed)
+    assert listing.left_out == []
+
+
+def test_media_without_audio_are_listed_but_are_no_utterances(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "_MOST_OPENED_IN_VAIN", 1)
+    touch(tmp_path, "a.wav", "a.mp4", "b.mp4")
+    listing = list_dataset(tmp_path)
+    assert [u.id for u in listing.utterances] == ["a.wav"]
+    assert [(name, reason) for name, _, reason in listing.left_out] == [
+        ("a.mp4", "empty: 0 bytes"),
+        ("b.mp4", "unreadable: like the first 1 .mp4 files"),
+    ]
+
+
+def test_a_large_folder_is_listed_with_few_files_opened(tmp_path, monkeypatch):
+    opened = []
+    monkeypatch.setattr(folder, "_MOST_OPENED_IN_VAIN", 3)
+    monkeypatch.setattr(folder, "starts_like_audio", opened.append)
+    touch(tmp_path, *(f"{n}.{suffix}" for n in range(9) for suffix in ("wav", "txt", "f0")))
+    assert len(list_dataset(tmp_path).utterances) == 9
+    assert [Path(path).name for path in opened] == ["0.f0", "1.f0", "2.f0"]
+
+
 def test_links_are_followed_once_and_never_upward(tmp_path):
     touch(tmp_path, "data/bob/x.wav", "elsewhere/y.wav", "neighbour/z.wav")
     links = {"cy": "../elsewhere", "alias": "bob", "bob/up": "../..", "bob/here": "."}
@@ -44,7 +86,7 @@ def test_links_are_followed_once_and_never_upward(tmp_path):
 
 
 def test_what_cannot_be_used_is_listed(tmp_path, monkeypatch):
-    touch(tmp_path, "a/ok.wav", "a/talk.WMA", "a/two\nlines.wav", "closed/x.wav")
+    touch(tmp_path, "a/ok.wav", "a/talk.PCM", "a/two\nlines.wav", "closed/x.wav")
     (tmp_path / "a/gone.wav").symlink_to("nowhere")
     (tmp_path / "self").symlink_to("self")
     os.mkfifo(tmp_path / "a/pipe.wav")
@@ -62,7 +104,7 @@ def test_what_cannot_be_used_is_listed(tmp_path, monkeypatch):
     assert {name: reason for name, _, reason in listing.left_out} == {
         "a/gone.wav": "a broken link",
         "a/pipe.wav": "not a regular file",
-        "a/talk.WMA": ".wma files are not supported; convert to wav or flac",
+        "a/talk.PCM": ".pcm files are not supported; convert to wav or flac",
         "a/two\nlines.wav": "a line break in the name",
         "closed": "cannot be read as a folder: Permission denied",
         "self": "a broken link",
@@ -73,7 +115,7 @@ def test_what_cannot_be_used_is_listed(tmp_path, monkeypatch):
     ("file", "dataset", "message"),
     [
         ("notes.txt", "", "holds no audio"),
-        ("a/x.aiff", "", r"holds no audio.*a/x.aiff: \.aiff files are not supported"),
+        ("a/x.raw", "", r"holds no audio.*a/x.raw: \.raw files are not supported"),
         ("utt2spk", "", "lacks wav.scp"),
         ("x.wav", "x.wav", "name the folder"),
         ("wav.scp", "wav.scp", "name the folder"),

@@ -1,7 +1,5 @@
-"""MP3, MP4, shorten SPHERE, and WAV or FLAC of unstated length, through PyAV."""
+"""All that libsndfile does not read, such as MP3, MP4, WebM and shorten SPHERE, through PyAV."""
 
-import io
-import os
 from collections.abc import Iterator
 
 import av
@@ -15,22 +13,39 @@ from xvecflow.audio.source import UnusableAudio, check_length
 DAMAGED_FRAMES = "a few damaged frames were left out"
 
 _DEMUXERS = {
+    "wav": "wav",
     "streamed wav": "wav",
+    "mp3 in wav": "wav",
+    "w64": "w64",
+    "aiff": "aiff",
+    "caf": "caf",
+    "au": "au",
     "flac": "flac",
+    "ogg": "ogg",
+    "multiplexed ogg": "ogg",
     "mp3": "mp3",
     "mp4": "mov",
+    "sphere": "nistsphere",
     "shorten": "nistsphere",
 }
-_UNKNOWN = "unreadable: not WAV, FLAC, Ogg, Opus, MP3, M4A or SPHERE audio"
+# The formats that other content is probed for. Each holds its own audio, unlike a playlist, a
+# concat script or the description of a stream.
+_SELF_CONTAINED = (
+    "aac,ac3,adx,aiff,amr,ape,asf,ast,au,avi,avr,bonk,caf,codec2,dsf,dss,dts,dtshd,dv,eac3,epaf,"
+    "flac,flv,gsm,gxf,hcom,iff,ilbc,ircam,lc3,live_flv,loas,matroska,mlp,mmf,mov,mp3,mpc,mpc8,mpeg,"
+    "mpegts,mxf,nsp,nut,ogg,oma,osq,pvf,qcp,qoa,rka,rm,sds,shn,sox,swf,tak,truehd,tta,voc,vqf,w64,"
+    "wav,wavarc,wsd,wtv,wv,wve,xwma"
+)
+_UNKNOWN = "unreadable: not WAV, FLAC, MP3 or any other known format of audio or video"
 _TOLERATED_DAMAGE = 0.01
 
 
 class AvDecoder:
-    def __init__(self, descriptor: int, container: Container) -> None:
+    def __init__(self, container: Container) -> None:
         self._kind = container.kind
-        self._input = _open(descriptor, container)
-        streams = self._input.streams.audio
-        if not streams or streams[0].codec_context is None:
+        self._input = _open(container)
+        streams = [each for each in self._input.streams.audio if each.codec_context is not None]
+        if not streams or not streams[0].channels:
             self.close()
             raise UnusableAudio("unreadable: no audio track that can be decoded")
         self._stream = streams[0]
@@ -40,7 +55,7 @@ class AvDecoder:
         self.channels: int = self._stream.channels
         self.frames = container.frames
         self.seekable = False
-        self.warnings: list[str] = []
+        self.warnings = list(container.warnings)
 
     def blocks(self, start: int, stop: int | None) -> Iterator[Samples]:
         if self._stream.duration and self._stream.time_base and self._kind in ("mp3", "mp4"):
@@ -86,23 +101,26 @@ class AvDecoder:
         self._input.close()
 
 
-def _open(descriptor: int, container: Container) -> av.container.InputContainer:
-    # FFmpeg gets no name and one format, so it can take nothing for a URL or a playlist.
-    # MP3 is the one format that may start with junk, so unknown content is probed for it.
+def _open(container: Container) -> av.container.InputContainer:
+    # FFmpeg gets no name and no protocol, so it can open no other file and no URL.
     demuxer = _DEMUXERS.get(container.kind)
-    options = {"format_whitelist": demuxer or "mp3", "protocol_whitelist": "none"}
-    if demuxer == "wav":
+    options = {"format_whitelist": demuxer or _SELF_CONTAINED, "protocol_whitelist": "none"}
+    if container.kind == "streamed wav":
         options["ignore_length"] = "1"
-    os.lseek(descriptor, 0, os.SEEK_SET)
-    file = io.FileIO(descriptor, closefd=False)
+    container.file.seek(0)
     try:
-        return av.open(file, "r", demuxer, container_options=options, metadata_errors="ignore")
+        return av.open(
+            container.file, "r", demuxer, container_options=options, metadata_errors="ignore"
+        )
     except (av.FFmpegError, OSError) as error:
         raise UnusableAudio(f"unreadable: {error.strerror}" if demuxer else _UNKNOWN) from error
 
 
 def _to_floats(frame: av.AudioFrame) -> Samples:
-    raw = frame.to_ndarray()
+    try:
+        raw = frame.to_ndarray()
+    except ValueError as error:
+        raise UnusableAudio(f"unreadable: samples of the type {frame.format.name}") from error
     values = raw.T if frame.format.is_planar else raw.reshape(frame.samples, -1)
     floats = values.astype(np.float32, copy=False)
     if raw.dtype.kind == "f":

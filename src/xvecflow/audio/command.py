@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from xvecflow.audio.containers import has_audio_signature
+from xvecflow.audio.signatures import has_audio_signature
 from xvecflow.audio.source import MAX_COMMAND_BYTES, UnusableAudio
 from xvecflow.errors import InputError
 
@@ -51,7 +51,8 @@ def _run(command: str, output: IO[bytes], messages: IO[bytes]) -> int:
 
 def _copy(pipe: IO[bytes], output: IO[bytes]) -> None:
     chunk = pipe.read(_CHUNK_BYTES)
-    is_audio = has_audio_signature(chunk)
+    # Output that starts like an MPEG frame gets the benefit of the doubt.
+    is_audio = has_audio_signature(chunk) or chunk.startswith(b"\xff")
     while chunk:
         # A write may be partial when the disk fills; the next one then fails.
         chunk = chunk[output.write(chunk) :] or pipe.read(_CHUNK_BYTES)

@@ -2,14 +2,23 @@
 
 import stat
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from xvecflow.audio import containers
 from xvecflow.audio.command import command_output
 from xvecflow.audio.decoder import Decoder
+from xvecflow.audio.file_view import FileView
 from xvecflow.audio.sndfile_decoder import SndfileDecoder
-from xvecflow.audio.source import AudioSource, UnusableAudio, check_length, check_rate
+from xvecflow.audio.source import (
+    AudioSource,
+    UnusableAudio,
+    check_length,
+    check_rate,
+    file_and_offset,
+)
+
+_FOR_LIBSNDFILE = ("wav", "w64", "aiff", "caf", "au", "ogg", "sphere")
 
 
 def file_version(source: AudioSource) -> tuple[int, ...]:
@@ -17,7 +26,7 @@ def file_version(source: AudioSource) -> tuple[int, ...]:
     if source.is_command:
         return ()
     try:
-        status = Path(source.location).stat()
+        status = Path(file_and_offset(source.location)[0]).stat()
     except OSError as error:
         raise UnusableAudio(f"unreadable: {error.strerror}") from error
     except ValueError as error:
@@ -30,16 +39,25 @@ def file_version(source: AudioSource) -> tuple[int, ...]:
 @contextmanager
 def open_decoder(source: AudioSource) -> Iterator[Decoder]:
     file_version(source)  # opening a named pipe would wait for ever
+    path, offset = ("", None) if source.is_command else file_and_offset(source.location)
     try:
         with (
             command_output(source.location)
             if source.is_command
-            else Path(source.location).open("rb", buffering=0) as file,
-            closing(_decoder(file.fileno())) as decoder,
-        ):
-            check_rate(decoder.rate)
-            check_length(decoder.frames or 0, decoder.rate)
-            yield decoder
+            else Path(path).open("rb", buffering=0)
+        ) as file:
+            view = FileView(file.fileno(), offset or 0)
+            view = view if offset is None else containers.archive_entry(view)
+            container = containers.inspect(view, is_piped=source.is_command)
+            try:
+                with closing(_decoder(container)) as decoder:
+                    check_rate(decoder.rate)
+                    check_length(decoder.frames or 0, decoder.rate)
+                    yield decoder
+            finally:
+                # The decoder took it for the end of the file.
+                if container.file.disk_error:
+                    raise container.file.disk_error
     except OSError as error:
         raise UnusableAudio(f"unreadable: {error.strerror}") from error
 
@@ -50,12 +68,13 @@ def channel_count(source: AudioSource) -> int:
         return decoder.channels
 
 
-def _decoder(descriptor: int) -> Decoder:
-    container = containers.inspect(descriptor)
-    if container.kind in ("wav", "ogg", "sphere") or (
-        container.kind == "flac" and container.frames
-    ):
-        return SndfileDecoder(descriptor, container)
+def _decoder(container: containers.Container) -> Decoder:
+    if container.kind == "flac" and container.frames:
+        return SndfileDecoder(container)
+    if container.kind in _FOR_LIBSNDFILE:
+        # PyAV knows more of the codings that these can hold, such as G.722 in WAV.
+        with suppress(UnusableAudio):
+            return SndfileDecoder(container)
     from xvecflow.audio.av_decoder import AvDecoder
 
-    return AvDecoder(descriptor, container)
+    return AvDecoder(container)

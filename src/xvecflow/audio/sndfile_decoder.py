@@ -1,4 +1,4 @@
-"""WAV, FLAC, Ogg and plain SPHERE, through libsndfile."""
+"""WAV, FLAC, Ogg, AIFF, CAF, AU and plain SPHERE, through libsndfile."""
 
 import os
 from collections.abc import Iterator
@@ -25,11 +25,12 @@ class _SequentialFile(soundfile.SoundFile):  # type: ignore[misc]
 
 
 class SndfileDecoder:
-    def __init__(self, descriptor: int, container: Container) -> None:
-        os.lseek(descriptor, 0, os.SEEK_SET)
+    def __init__(self, container: Container) -> None:
+        file = container.file
+        os.lseek(file.descriptor, 0, os.SEEK_SET)
         try:
             # libsndfile closes the descriptor it is given, even when opening fails.
-            self._file = _SequentialFile(os.dup(descriptor))
+            self._file = _SequentialFile(os.dup(file.descriptor) if file.is_whole_file else file)
         except soundfile.LibsndfileError as error:
             raise UnusableAudio(f"unreadable: {error.error_string}") from error
         self.rate: int = self._file.samplerate

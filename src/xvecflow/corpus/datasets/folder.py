@@ -2,33 +2,38 @@
 
 import math
 import os
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from xvecflow.audio.source import AUDIO_SUFFIXES, AudioSource
+from xvecflow.audio.signatures import starts_like_audio
+from xvecflow.audio.source import AUDIO_SUFFIXES, CORPUS_SUFFIXES, AudioSource, UnusableAudio
 from xvecflow.corpus.datasets.paths import absolute
 from xvecflow.corpus.names import normalize_accents
 from xvecflow.corpus.utterances import Listing, Utterance
 from xvecflow.errors import InputError
 
-OTHER_MEDIA_SUFFIXES = frozenset(
+# Samples with no header, which would say how to read them.
+_HEADERLESS_SUFFIXES = frozenset({".pcm", ".raw"})
+# Files that are never opened: those that usually lie beside audio, and backups or partial copies.
+_OTHER_SUFFIXES = frozenset(
     f".{name}"
     for kind in (
-        "aac ac3 aif aifc aiff amr ape au caf gsm m4b mka mp2 nist oga spx w64 wave wma wv",
-        "pcm raw shn wv1 wv2",
-        "3gp avi m4v mkv mov mp4 mpeg mpg webm wmv",
+        "txt csv tsv json jsonl xml yaml yml md html pdf log lab phn wrd textgrid rttm uem ctm stm",
+        "srt vtt scp ark npy npz pt pkl h5 zip gz tar jpg jpeg png gif bmp webp heic avif",
+        "bak old orig tmp part partial crdownload",
     )
     for name in kind.split()
 )
-_SUPPORTED = ", ".join(sorted(suffix[1:] for suffix in AUDIO_SUFFIXES))
+# An extension is taken for no audio once this many files have it, and none of them is.
+_MOST_OPENED_IN_VAIN = 1000
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "$RECYCLE.BIN", "@eaDir", "lost+found"})
 
 
 def list_folder(folder: Path, channel: int | None) -> Listing:
     walk = _Walk.through(folder)
     if not walk.audio:
-        raise InputError(f"{folder}: holds no audio ({_SUPPORTED}). {_why_empty(walk)}")
+        raise InputError(f"{folder}: holds no audio. {_why_empty(walk)}")
     return _listing(walk, channel)
 
 
@@ -71,6 +76,8 @@ class _Walk:
     left_out: list[tuple[str, str]] = field(default_factory=list)
     count: int = 0
     """Audio files found so far."""
+    _opened_in_vain: Counter[str] = field(default_factory=Counter)
+    _suffixes_with_audio: set[str] = field(default_factory=set)
     _folders: list[str] = field(default_factory=lambda: [""])
     _links: deque[str] = field(default_factory=deque)
     _visited: dict[tuple[int, int], str] = field(default_factory=dict)
@@ -112,11 +119,13 @@ class _Walk:
             is_file, is_folder = entry.is_file(), entry.is_dir()
         except OSError:  # a link to itself, or into a closed folder
             is_file = is_folder = False
-        if is_folder or (is_file and suffix in AUDIO_SUFFIXES):
+        if is_folder or (is_file and (suffix in AUDIO_SUFFIXES or self._is_audio(entry, suffix))):
             if "\n" in name or "\r" in name:
                 self.left_out.append(
                     (prefix + name.replace("\r", "\n"), "a line break in the name")
                 )
+            elif is_file and suffix not in CORPUS_SUFFIXES and (why := self._fault(entry, suffix)):
+                self.left_out.append((prefix + name, why))
             elif is_file:
                 self.audio.setdefault(prefix, []).append(name)
                 self.count += 1
@@ -124,12 +133,45 @@ class _Walk:
                 self._folders.append(f"{prefix}{name}/")
             elif not self._leads_up(entry.path):
                 self._links.append(f"{prefix}{name}/")
-        elif suffix in OTHER_MEDIA_SUFFIXES:
+        elif suffix in _HEADERLESS_SUFFIXES:
             reason = f"{suffix} files are not supported; convert to wav or flac"
             self.left_out.append((prefix + name, reason))
         elif not is_file and (suffix in AUDIO_SUFFIXES or not suffix):
             reason = "a broken link" if entry.is_symlink() else "not a regular file"
             self.left_out.append((prefix + name, reason))
+
+    def _is_audio(self, entry: os.DirEntry[str], suffix: str) -> bool:
+        """Whether a file whose name does not say so is audio. Opening a million would be slow."""
+        if suffix in _OTHER_SUFFIXES or suffix.endswith("~"):
+            return False
+        is_hopeless = self._opened_in_vain[suffix] >= _MOST_OPENED_IN_VAIN
+        if is_hopeless and suffix not in self._suffixes_with_audio:
+            return False
+        if is_audio := starts_like_audio(entry.path):
+            self._suffixes_with_audio.add(suffix)
+        else:
+            self._opened_in_vain[suffix] += 1
+        return is_audio
+
+    def _fault(self, entry: os.DirEntry[str], suffix: str) -> str | None:
+        """Why a file has no audio, until one with its extension does; then the jobs find out.
+
+        So videos without sound, which some corpora keep beside the audio, are no utterances.
+        """
+        if suffix in self._suffixes_with_audio:
+            return None
+        if self._opened_in_vain[suffix] >= _MOST_OPENED_IN_VAIN:
+            return f"unreadable: like the first {_MOST_OPENED_IN_VAIN:,} {suffix} files"
+        # Imported here, since most folders are listed without opening any audio.
+        from xvecflow.audio.opening import channel_count
+
+        try:
+            channel_count(AudioSource(entry.path))
+        except UnusableAudio as reason:
+            self._opened_in_vain[suffix] += 1
+            return str(reason)
+        self._suffixes_with_audio.add(suffix)
+        return None
 
     def _leads_up(self, link: str) -> bool:
         """Whether a link points to a parent folder, which would pull in unrelated files."""
