@@ -27,6 +27,7 @@ class DecodedAudio:
     length: int
     """The length of the whole recording."""
     original_rate: int
+    original_channels: int
     warnings: tuple[str, ...]
 
 
@@ -41,7 +42,7 @@ def decode_whole(
     if (decoder.frames or 0) * rate / decoder.rate > most:
         raise TooLongToHold
     samples, warnings = _decode(decoder, channel, rate, 0, None, most)
-    return DecodedAudio(samples, 0, len(samples), decoder.rate, warnings)
+    return DecodedAudio(samples, 0, len(samples), decoder.rate, decoder.channels, warnings)
 
 
 def decode_around(
@@ -57,7 +58,7 @@ def decode_around(
     samples, warnings = _decode(decoder, channel, rate, first, stop)
     offset = first * rate // decoder.rate
     length = offset + len(samples) if stop == total else round(total * rate / decoder.rate)
-    return DecodedAudio(samples, offset, length, decoder.rate, warnings)
+    return DecodedAudio(samples, offset, length, decoder.rate, decoder.channels, warnings)
 
 
 def _decode(

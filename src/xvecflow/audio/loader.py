@@ -12,7 +12,7 @@ from xvecflow.audio.decoding import (
     decode_around,
     decode_whole,
 )
-from xvecflow.audio.mixing import SIDES_MIXED
+from xvecflow.audio.mixing import NOT_KALDIS_CHANNEL, SIDES_MIXED
 from xvecflow.audio.opening import file_version, open_decoder
 from xvecflow.audio.samples import Samples, Signal, StreamedSignal
 from xvecflow.audio.source import AudioSource, UnusableAudio
@@ -38,9 +38,14 @@ class AudioLoader:
 
     A recording that can't be entered midway is kept after its first segment, so load the
     segments of a recording one after another. Use a loader from one thread only.
+
+    With `from_kaldi`, any mixing of channels gets a warning, since Kaldi would take the first.
     """
 
-    def __init__(self, sample_rate: int, highest_frequency: float | None = None) -> None:
+    def __init__(
+        self, sample_rate: int, highest_frequency: float | None = None, *, from_kaldi: bool = False
+    ) -> None:
+        self._from_kaldi = from_kaldi
         self.sample_rate = sample_rate
         self.highest_frequency = highest_frequency
         self._kept_from: tuple[object, ...] = ()
@@ -68,7 +73,8 @@ class AudioLoader:
             with open_decoder(source) as decoder:
                 yield from MonoBlocks(decoder, source.channel, self.sample_rate)
 
-        return StreamedSignal(blocks, length), _unexpected(mono.warnings, source)
+        warnings = self._unexpected(mono.warnings, source, decoder.channels)
+        return StreamedSignal(blocks, length), warnings
 
     def duration(self, source: AudioSource) -> float:
         """Return the seconds that `load` would give, from the header where that is exact."""
@@ -98,7 +104,18 @@ class AudioLoader:
             warnings += check_bandwidth(
                 samples, self.sample_rate, recording.original_rate, self.highest_frequency
             )
-        return Audio(samples, _unexpected([*recording.warnings, *warnings], source))
+        warnings = [*recording.warnings, *warnings]
+        return Audio(samples, self._unexpected(warnings, source, recording.original_channels))
+
+    def _unexpected(
+        self, warnings: list[str], source: AudioSource, channels: int
+    ) -> tuple[str, ...]:
+        others = tuple(each for each in warnings if each != SIDES_MIXED)
+        if source.mix_is_wanted:
+            return others
+        if self._from_kaldi and source.channel is None and channels > 1:
+            return (*others, NOT_KALDIS_CHANNEL)
+        return tuple(warnings)
 
     def _seconds(self, source: AudioSource, length: int) -> float:
         start, stop, _ = self._span(source, length)
@@ -145,10 +162,6 @@ class AudioLoader:
         if stop <= start:
             raise UnusableAudio("empty: the segment is shorter than a sample")
         return start, stop, [ENDS_LATE] if end > seconds + _END_TOLERANCE_SECONDS else []
-
-
-def _unexpected(warnings: list[str], source: AudioSource) -> tuple[str, ...]:
-    return tuple(each for each in warnings if not (each == SIDES_MIXED and source.mix_is_wanted))
 
 
 def _check_times(source: AudioSource) -> None:

@@ -11,6 +11,10 @@ CANCELLED = "mixing the channels cancels the signal; choose one channel"
 SIDES_MIXED = (
     "the channels differ like the two sides of a call, and were mixed; choose a channel, or 'each'"
 )
+NOT_KALDIS_CHANNEL = (
+    "the channels were mixed, where Kaldi takes the first; set the dataset's 'channel' to 1 to do "
+    "as Kaldi does, to 'each' for the two sides of a call, or to 'mix'"
+)
 
 # The mix of unrelated channels keeps 1 / channels of their power. Below a tenth of that, the
 # channels cancel each other.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
-from xvecflow.audio.mixing import SIDES_MIXED
+from xvecflow.audio.mixing import NOT_KALDIS_CHANNEL, SIDES_MIXED
 from xvecflow.corpus.datasets.stage import SKIPPED_COLUMNS
 from xvecflow.corpus.datasets.summary import (
     AudioWarning,
@@ -68,7 +68,8 @@ def find_usable(dataset: Selection, tables: Sequence[Path], shard_files: Sequenc
         for warning, names in shard.warnings.items():
             warned.setdefault(warning, set()).update(ids.intersection(names))
     # Features are shared with runs that did not ask for the mix, and so hold their warning.
-    warned.get(SIDES_MIXED, set()).difference_update(u.id for u in kept if u.audio.mix_is_wanted)
+    for mixed in warned.keys() & {SIDES_MIXED, NOT_KALDIS_CHANNEL}:
+        warned[mixed].difference_update(each.id for each in kept if each.audio.mix_is_wanted)
     warnings = {warning: sorted(names) for warning, names in warned.items() if names}
     return Usable(sorted(kept, key=lambda each: each.id), seconds, skipped, warnings)
 

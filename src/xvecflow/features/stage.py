@@ -10,6 +10,7 @@ from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.corpus.channels import split_side_id
 from xvecflow.corpus.datasets.fingerprint import ChangeCheck
+from xvecflow.corpus.datasets.stage import is_from_kaldi
 from xvecflow.corpus.recordings import group_recordings
 from xvecflow.corpus.utterances import Utterance, read_utterances
 from xvecflow.errors import InputError
@@ -49,7 +50,9 @@ def compute_features(
     `speech` holds the shard's regions of speech, unless the energy detector is to find them.
     """
     regions = read_regions(speech) if speech else None
-    loader = AudioLoader(features.sample_rate, features.highest_frequency)
+    loader = AudioLoader(
+        features.sample_rate, features.highest_frequency, from_kaldi=is_from_kaldi(table)
+    )
     front_end = FrontEnd(features)
     utterances = share_of(read_utterances(table), shard, shards)
     unchanged = ChangeCheck(table, utterances)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from xvecflow.audio.source import AudioSource
+from xvecflow.audio.source import AudioSource, split_offset
 from xvecflow.corpus.datasets.fingerprint import fingerprint, scan_files
 from xvecflow.corpus.datasets.stage import locations_digest
 from xvecflow.corpus.utterances import Listing
@@ -64,7 +64,8 @@ def scan_audio(listing: Listing, memory: Path) -> Facts:
     facts.state = found.state
     audio = (each.audio for each in listing.utterances)
     if len(found.stamps) == facts.utterances and not any(
-        each.is_command or each.start or each.end for each in audio
+        each.is_command or each.start or each.end or split_offset(each.location)[1] is not None
+        for each in audio
     ):
         facts.file_bytes = sum(max(stamp.size, 0) for stamp in found.stamps)
     return facts

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from xvecflow.audio.source import AudioSource
+from xvecflow.audio.source import AudioSource, file_and_offset
 from xvecflow.corpus.utterances import Utterance
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest, file_digest
@@ -44,10 +44,14 @@ def scan_files(utterances: Sequence[Utterance]) -> FileScan:
     rows = []
     for each in utterances:
         audio = each.audio
-        files = [numbers.setdefault(path, len(numbers)) for path in source_files(audio)]
-        command = audio.location if audio.is_command else ""
+        if audio.is_command:
+            paths, within = source_files(audio), audio.location
+        else:
+            path, offset = file_and_offset(audio.location)
+            paths, within = [path], "" if offset is None else f":{offset}"
+        files = [numbers.setdefault(path, len(numbers)) for path in paths]
         cut = (audio.start, audio.end, audio.channel)
-        rows.append((each.id, each.speaker, each.session, *cut, command, files))
+        rows.append((each.id, each.speaker, each.session, *cut, within, files))
     stamps = [file_stamp(path) for path in numbers]
     shape = digest(rows, [stamp.size for stamp in stamps])
     return FileScan(stamps, shape, digest(shape, stamps))
@@ -86,7 +90,7 @@ def record_checksums(
 
 def source_files(audio: AudioSource) -> list[str]:
     if not audio.is_command:
-        return [audio.location]
+        return [file_and_offset(audio.location)[0]]
     try:
         words = shlex.split(audio.location)
     except ValueError:

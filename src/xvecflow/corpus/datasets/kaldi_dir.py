@@ -3,9 +3,10 @@
 import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
-from xvecflow.audio.source import AudioSource
+from xvecflow.audio.source import AudioSource, split_offset
 from xvecflow.corpus import columns
 from xvecflow.corpus.channels import CHANNEL_HINT, parse_channel
 from xvecflow.corpus.columns import read_spans
@@ -112,11 +113,27 @@ def _read_wav_scp(path: Path, allow_commands: bool) -> _Recordings:
         raise table.error(entries.index("|"), "the command is empty. Fill it in.")
     bases = base_folders(table)
     paths = ["" if entry.endswith("|") else normalize_slashes(entry, bases) for entry in entries]
+    paths, offsets = _without_offsets(paths, bases)
     files = locate_files(table, paths, first_wins=True)
     return {
-        name: (file or entry[:-1].rstrip(), not file)
-        for name, entry, file in zip(ids, entries, files, strict=True)
+        name: (file + offset or entry[:-1].rstrip(), not file)
+        for name, entry, file, offset in zip(ids, entries, files, offsets, strict=True)
     }
+
+
+def _without_offsets(entries: list[str], bases: list[str]) -> tuple[list[str], list[str]]:
+    """Split each entry such as `audio.ark:1234` before the colon, unless that is a file's name."""
+
+    def exists(path: str) -> bool:
+        path = os.path.expanduser(path)  # noqa: PTH111 (a Path for each of a million is slow)
+        return any(os.path.isfile(os.path.join(base, path)) for base in bases)  # noqa: PTH113, PTH118
+
+    is_archive, paths, offsets = cache(exists), list(entries), [""] * len(entries)
+    for row, entry in enumerate(entries):
+        path, offset = split_offset(entry)
+        if offset is not None and (is_archive(path) or not exists(entry)):
+            paths[row], offsets[row] = path, entry[len(path) :]
+    return paths, offsets
 
 
 def _read_segments(

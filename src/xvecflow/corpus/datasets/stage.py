@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 SKIPPED_COLUMNS = ("utterance", "path", "reason")
 
 _AS_OF = "as-of"
+_FROM_KALDI = "from-kaldi"
 
 
 def list_audio(
@@ -29,8 +30,17 @@ def list_audio(
     listing = list_source(source, cache=memory)
     if state and memory:
         record_checksums(listing.utterances, state, memory, source.path)
+    if os.path.lexists(Path(source.path, "wav.scp")):
+        write_text(table.with_name(_FROM_KALDI), "")
+    else:
+        table.with_name(_FROM_KALDI).unlink(missing_ok=True)
     _write(listing, state, table, left_out)
     logger.info("%s: %d utterances", source.path, len(listing.utterances))
+
+
+def is_from_kaldi(table: Path) -> bool:
+    """Return whether `list_audio` made this table from a Kaldi data directory."""
+    return table.with_name(_FROM_KALDI).exists()
 
 
 def locations_digest(listing: Listing) -> str:
