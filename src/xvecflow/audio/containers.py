@@ -100,6 +100,7 @@ def _wav(file: FileView, is_piped: bool) -> Container:
     audio, order = found[b"data"], layout.order
     fields = found[b"fmt "].start if b"fmt " in found else file.size
     is_8_bit = file.number(fields + 14, 2, order) <= 8
+    warnings: tuple[str, ...]
     if _is_placeholder(audio.size) and (audio.size == 0 or abs(audio.end - file.size) > 1 << 16):
         end = chunks.audio_end(file, layout, audio._replace(size=0), is_8_bit)
         # Unlike padding after a stated end, zeros here are the recording.

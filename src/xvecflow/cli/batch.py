@@ -113,7 +113,7 @@ def require_distinct(files: Sequence[File], name_of: Callable[[File], str], outp
 
 @contextmanager
 def open_system(
-    source: str, device: str, min_speech: float, trust_code: bool, **choices: str | None
+    source: str, device: str, min_speech: float | None, trust_code: bool, **choices: str | None
 ) -> Iterator["System"]:
     # What a user's own network prints must not get into the answers.
     with redirect_stdout(sys.stderr):
@@ -125,7 +125,7 @@ def open_system(
             )
             from xvecflow.hardware.device import open_device
         # For its settings of the allocator and of denormals, which a library must not impose.
-        with open_device("cpu"):
+        with open_device("cpu"), system.counting_warnings():
             yield system
 
 

@@ -29,7 +29,13 @@ def embed(
     channel: options.Channel = None,
     vad: options.Vad = None,
     speech: options.Speech = None,
-    min_speech: options.MinSpeech = 0.5,
+    min_speech: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="Audio with less speech is an error. By default, under 0.5 gives a warning.",
+        ),
+    ] = None,
     device: options.Device = "auto",
     trust_code: options.TrustCode = False,
 ) -> None:

@@ -46,6 +46,7 @@ def identify(
 ) -> None:
     """Say which of the enrolled speakers is speaking, if any."""
     from xvecflow.recognition.answers import DecisionRule
+    from xvecflow.recognition.audio_warnings import AudioWarnings
     from xvecflow.recognition.inputs import list_enrolled
 
     DecisionRule(prior, threshold)
@@ -58,7 +59,9 @@ def identify(
                 "xvecflow identify SYSTEM ENROLLED FILES..."
             )
         enrolled, files = Path(files[0]), files[1:]
-    speakers = list_enrolled(enrolled)
+    warnings = AudioWarnings()
+    with warnings.together():
+        speakers = list_enrolled(enrolled, warnings)
     with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
         with showing_progress("Enrolling") as progress:
             voices = system.enroll_speakers(

@@ -22,6 +22,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.datasets.folder import list_folder
 from xvecflow.corpus.names import normalize_accents
 from xvecflow.errors import InputError
+from xvecflow.recognition.audio_warnings import ARRAY, AudioWarnings
 
 FilePath = str | os.PathLike[str]
 Audio = FilePath | NDArray[Any] | tuple[NDArray[Any], int] | tuple[int, NDArray[Any]] | AudioSource
@@ -54,7 +55,7 @@ class AudioInput:
         if isinstance(audio, str | os.PathLike):
             audio = AudioSource(os.fsdecode(audio))
         self._audio, self._sample_rate = audio, sample_rate
-        self.name = audio.location if isinstance(audio, AudioSource) else "the array"
+        self.name = audio.location if isinstance(audio, AudioSource) else ARRAY
         self.warnings: list[str] = []
         """The warnings of the latest pass over the blocks."""
         self.seconds: float | None = None
@@ -180,7 +181,7 @@ def _as_columns(given: object) -> NDArray[Any]:
     return array.reshape(len(array), -1)
 
 
-def list_enrolled(folder: Path) -> dict[str, list[AudioSource]]:
+def list_enrolled(folder: Path, warnings: AudioWarnings) -> dict[str, list[AudioSource]]:
     """Each subfolder is a speaker, and so is each file at the top, by its name."""
     if folder.is_file():
         raise InputError(f"{folder}: is a file. Name a folder with a file or folder per speaker.")
@@ -192,18 +193,21 @@ def list_enrolled(folder: Path) -> dict[str, list[AudioSource]]:
         # If they were left out, this speaker would later be identified as "none of them".
         if _speaker_of(name) not in speakers:
             raise InputError(f"{path}: {reason}. That leaves a speaker with no audio.")
-        logger.warning("%s: left out: %s.", path, reason)
-    for below in sorted(folder.glob("[!.]*/")):
-        if normalize_accents(below.name) not in speakers:
-            logger.warning("%s: holds no audio, so nobody of that name is enrolled.", below)
+        warnings.add_left_out(path, f"{path}: left out: {reason}.")
+    folders = sorted(folder.glob("[!.]*/"))
+    if empty := [below for below in folders if normalize_accents(below.name) not in speakers]:
+        others = f" The same goes for {len(empty) - 1} more folders." * (len(empty) > 1)
+        logger.warning(
+            "%s: holds no audio, so nobody of that name is enrolled.%s", empty[0], others
+        )
     return speakers
 
 
-def list_voice(folder: Path) -> list[AudioSource]:
+def list_voice(folder: Path, warnings: AudioWarnings) -> list[AudioSource]:
     """All the audio below a folder, as one speaker's."""
     listing = list_folder(folder, None)
     for _, path, reason in listing.left_out:
-        logger.warning("%s: left out: %s.", path, reason)
+        warnings.add_left_out(path, f"{path}: left out: {reason}.")
     return [each.audio for each in sorted(listing.utterances, key=lambda each: each.id)]
 
 

@@ -3,7 +3,6 @@
 Audio without speech is refused, because any two silences have much the same x-vector.
 """
 
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
@@ -18,9 +17,16 @@ from xvecflow.audio.samples import Samples
 from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
+from xvecflow.recognition.audio_warnings import AudioWarnings
 from xvecflow.recognition.inputs import AudioBlock, AudioInput, FilePath
+from xvecflow.speech import silero
 from xvecflow.speech.marks import SpeechMarks
 from xvecflow.speech.regions import Regions, joined
+
+MIN_SPEECH = 0.5
+"""The seconds of speech that a decision needs, unless the caller says otherwise."""
+
+LITTLE_SPEECH = "the x-vector is unreliable, as the speech is too short for a decision"
 
 # For a system without a VAD, this accepts everything but digital silence.
 _ANY_SOUND = VadSettings(energy_threshold=0, energy_mean_scale=0)
@@ -34,8 +40,8 @@ _RISING_PROBES, _RISING_SHARE = 5, 0.1
 # A floor, as a share of the total power. Without it, a tone's leakage would seem to come and go.
 _FLOOR = 1e-4
 _PROBES_PER_BLOCK = 256
-
-logger = logging.getLogger(__name__)
+# One vowel is as steady as a tone. So of less sound than this, Silero has the last word.
+_BRIEF_SECONDS = 1.0
 
 _ENROLLED_SIDES_MIXED = (
     "the channels differ like the two sides of a call, and were enrolled as one speaker; "
@@ -61,6 +67,20 @@ class SpeechCheck:
             settings = settings.model_copy(update={"vad": _ANY_SOUND})
         self._front_end = FrontEnd(settings.with_vad(enabled=True))
         self._frames = self._steady_frames = 0
+        self._was_too_brief_to_detect = False
+
+    @property
+    def seconds(self) -> float:
+        """The speech found so far or, failing that, the steady sound."""
+        return self._seconds(self._frames or self._steady_frames)
+
+    @property
+    def is_enough_to_decide(self) -> bool:
+        return self.seconds >= MIN_SPEECH and not self._was_too_brief_to_detect
+
+    def _seconds(self, frames: int) -> float:
+        settings = self._front_end.settings
+        return frames * settings.shift_samples / settings.sample_rate
 
     def speech(self, block: AudioBlock) -> NDArray[np.bool_] | None:
         """Return the frames that the network is to be given, or None if there is no speech."""
@@ -69,19 +89,27 @@ class SpeechCheck:
         speech = self._front_end.speech(
             block.samples, None if marks is None else marks - block.offset
         )
+        is_whole = block.is_last and not block.offset
+        may_be_brief = is_whole and marks is None and self._min_speech < MIN_SPEECH
+        if may_be_brief and settings.vad.kind == "silero" and not speech.any():
+            self._was_too_brief_to_detect = True
+            speech = self._front_end.speech(block.samples, silero.detect_brief(block.samples, rate))
         frames, step = np.flatnonzero(speech), max(1, round(_PROBE_STEP_SECONDS * rate / shift))
         if not len(frames):
             return None
-        if _is_steady(block.samples, frames[::step] * shift, rate):
+        is_steady = _is_steady(block.samples, frames[::step] * shift, rate)
+        if is_steady and is_whole and self._seconds(len(frames)) < _BRIEF_SECONDS:
+            sound = block.samples[frames[0] * shift : (frames[-1] + 1) * shift]
+            is_steady = not len(silero.detect_brief(sound, rate))
+        if is_steady:
             self._steady_frames += len(frames)
             return None
         self._frames += len(frames)
         return speech if self._selects or marks is not None else np.ones_like(speech)
 
     def require_enough(self, name: str) -> None:
-        settings = self._front_end.settings
+        settings, seconds = self._front_end.settings, self.seconds
         frames = self._frames or self._steady_frames
-        seconds = frames * settings.shift_samples / settings.sample_rate
         if not frames and self._marks is not None:
             raise InputError(f"{name}: no speech: none is marked within its length.")
         if not frames and settings.vad.kind != "energy":
@@ -132,6 +160,8 @@ class AudioSide(NamedTuple):
     marks: Regions | None = None
     progress: Progress | None = None
     is_enrolled: bool = False
+    is_only_embedded: bool = False
+    """Whether its x-vector is all that is wanted, and no decision."""
 
     @property
     def number(self) -> int | None:
@@ -143,19 +173,25 @@ class AudioSide(NamedTuple):
 
 
 class SpeechReader:
-    def __init__(self, min_speech: float) -> None:
+    """Without `min_speech`, decisions need `MIN_SPEECH`, and an x-vector alone needs any speech."""
+
+    def __init__(self, min_speech: float | None) -> None:
         self._min_speech = min_speech
-        # Once for enrolled audio and once for test audio, since the remedies differ.
-        self._warned_of_mixing: set[bool] = set()
+        self.warnings = AudioWarnings()
 
     def speech(self, side: AudioSide, features: FeatureSettings) -> Iterator[SpeechBlock]:
         """Yield the blocks that hold speech. Too little in all is an error, before the last."""
-        check, audio = SpeechCheck(features, self._min_speech, side.marks), side.audio
+        usual = 0 if side.is_only_embedded else MIN_SPEECH
+        least = usual if self._min_speech is None else self._min_speech
+        check, audio = SpeechCheck(features, least, side.marks), side.audio
         for block in audio.blocks(features, side.number):
             frames = check.speech(block)
             if block.is_last:
                 self._warn(side)
                 check.require_enough(side.name)
+                if self._min_speech is None and not check.is_enough_to_decide:
+                    short = f" ({check.seconds:.2f} s)" * (check.seconds < MIN_SPEECH)
+                    self.warnings.add(side.name, LITTLE_SPEECH, short)
             if frames is not None:
                 yield SpeechBlock(block, frames)
             if side.progress:
@@ -166,11 +202,10 @@ class SpeechReader:
     def _warn(self, side: AudioSide) -> None:
         for warning in side.audio.warnings:
             if warning == SIDES_MIXED:
-                if side.channel == "mix" or side.is_enrolled in self._warned_of_mixing:
+                if side.channel == "mix":
                     continue
-                self._warned_of_mixing.add(side.is_enrolled)
                 warning = _ENROLLED_SIDES_MIXED if side.is_enrolled else warning
-            logger.warning("%s: %s.", side.name, warning)
+            self.warnings.add(side.name, warning)
 
 
 def for_channels(
@@ -179,6 +214,7 @@ def for_channels(
     marks: Marks,
     progress: Progress | None,
     answer: Callable[[AudioSide], Answer],
+    warnings: AudioWarnings,
 ) -> Answer | list[Answer | None]:
     """Return the `answer` for one channel, or with `each` a list of them.
 
@@ -189,17 +225,17 @@ def for_channels(
     if channel != "each":
         return answer(marked(AudioSide(audio, channel, progress=progress), given))
     answers: list[Answer | None] = []
-    faults = []
+    faults: dict[str, InputError] = {}
     for number in range(1, audio.channels + 1):
         try:
             answers.append(answer(marked(AudioSide(audio, number, progress=progress), given)))
         except InputError as fault:
             answers.append(None)
-            faults.append(fault)
+            faults[audio.side_name(number)] = fault
     if len(faults) == len(answers):
-        raise faults[0]
-    for each in faults:
-        logger.warning("%s", each)
+        raise next(iter(faults.values()))
+    for name, each in faults.items():
+        warnings.add_left_out(name, each)
     return answers
 
 

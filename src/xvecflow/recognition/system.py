@@ -1,12 +1,13 @@
 """`System`, the Python API of a trained speaker recognition system."""
 
-import logging
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import wraps
 from numbers import Integral
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ from xvecflow.recognition.answers import (
     Verification,
     Voice,
 )
+from xvecflow.recognition.audio_warnings import AudioWarnings
 from xvecflow.recognition.inputs import (
     Audio,
     AudioInput,
@@ -46,10 +48,24 @@ from xvecflow.recognition.speech import (
 from xvecflow.recognition.stored import read_system
 from xvecflow.speech.marks import SpeechMarks
 
-logger = logging.getLogger(__name__)
-
 Enrollment = Voice | Audio | Sequence[Audio]
 """One speaker: a recording, a list or folder of recordings, or the `Voice` from `enroll`."""
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _warning_once(
+    method: Callable[Concatenate["System", Arguments], Result],
+) -> Callable[Concatenate["System", Arguments], Result]:
+    """Make a method give one warning for each kind, with a count, as it ends."""
+
+    @wraps(method)
+    def counting(self: "System", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with self.counting_warnings():
+            return method(self, *args, **kwargs)
+
+    return counting
 
 
 class System:
@@ -59,7 +75,8 @@ class System:
     path or as `hf://owner/name[@revision]`. Any fault in the input raises `InputError`.
 
     `device` is `auto`, `cpu`, `cuda` or `cuda:N`. Audio with under `min_speech` seconds of speech
-    is refused. A system whose network is the user's own Python is opened only with `trust_code`.
+    is refused; by default that is 0.5 for decisions, while `embed` takes less with a warning.
+    A system whose network is the user's own Python is opened only with `trust_code`.
     `vad`, `clustering` and `segmentation` replace the system's own settings.
 
     The methods share four keywords. `sample_rate` is the rate of audio that is given as a bare
@@ -74,19 +91,20 @@ class System:
         folder: FilePath,
         *,
         device: str = "auto",
-        min_speech: float = 0.5,
+        min_speech: float | None = None,
         trust_code: bool = False,
         vad: str | None = None,
         clustering: str | None = None,
         segmentation: FilePath | None = None,
     ) -> None:
-        if not 0 <= min_speech < math.inf:
+        if min_speech is not None and not 0 <= min_speech < math.inf:
             raise InputError(f"The least speech should be in seconds, like 0.5, not {min_speech}.")
         self.folder, _ = locate(os.fspath(folder))
         stored = read_system(self.folder, trust_code)
         source = os.fspath(segmentation) if segmentation else None
         self._stored = stored.using(vad, clustering, source)
         self._speech_reader = SpeechReader(min_speech)
+        self._warnings = self._speech_reader.warnings
         # Imported only now, so that a wrong path is reported before torch takes its seconds to
         # load.
         from xvecflow.recognition.engine import Engine
@@ -102,6 +120,17 @@ class System:
         """Whether the results have likelihood ratios and probabilities, besides scores."""
         return self._stored.calibration is not None
 
+    @property
+    def warning_counts(self) -> dict[str, int]:
+        """For each kind of warning about audio, how many recordings have had it."""
+        return dict(self._warnings.counts)
+
+    def counting_warnings(self) -> AbstractContextManager[None]:
+        """Hold back the warnings about audio within a `with` block. As it ends, one is logged for
+        each kind, with the number of recordings."""
+        return self._warnings.together()
+
+    @_warning_once
     def embed(
         self,
         audio: Audio,
@@ -112,11 +141,14 @@ class System:
         progress: Progress | None = None,
     ) -> NDArray[np.float32] | Any:
         """Return the x-vector, as the network gives it."""
-        given = AudioInput(audio, sample_rate)
-        return for_channels(
-            given, channel, speech, progress, lambda side: self._embed_side(side).xvector
-        )
 
+        def answer(side: AudioSide) -> NDArray[np.float32]:
+            return self._embed_side(side._replace(is_only_embedded=True)).xvector
+
+        given = AudioInput(audio, sample_rate)
+        return for_channels(given, channel, speech, progress, answer, self._warnings)
+
+    @_warning_once
     def verify(
         self,
         enrolled: Enrollment,
@@ -146,8 +178,10 @@ class System:
             scores, llrs = self._compare([voice], self._embed_side(side))
             return rule.verify(scores[0], llrs[0] if llrs else None)
 
-        return for_channels(AudioInput(audio, sample_rate), channel, speech, progress, answer)
+        given = AudioInput(audio, sample_rate)
+        return for_channels(given, channel, speech, progress, answer, self._warnings)
 
+    @_warning_once
     def identify(
         self,
         enrolled: FilePath | Mapping[str, Enrollment],
@@ -167,9 +201,8 @@ class System:
         """
         rule = DecisionRule(prior, threshold)
         # The test audio comes first, so that a fault in it is reported before a long enrollment.
-        embedded = for_channels(
-            AudioInput(audio, sample_rate), channel, speech, progress, self._embed_side
-        )
+        given = AudioInput(audio, sample_rate)
+        embedded = for_channels(given, channel, speech, progress, self._embed_side, self._warnings)
         voices = self.enroll_speakers(
             enrolled,
             sample_rate=sample_rate,
@@ -186,6 +219,7 @@ class System:
             else answer(embedded)
         )
 
+    @_warning_once
     def diarize(
         self,
         audio: Audio,
@@ -211,13 +245,15 @@ class System:
             if not (turns := self._engine.diarize(embedded, count, threshold)):
                 raise InputError(f"{side.name}: no speech: the segmentation model found none.")
             if (found := len({turn.speaker for turn in turns})) < count.least:
-                logger.warning(
-                    "%s: has speech for only %d of %d speakers.", side.name, found, count.least
+                self._warnings.add(
+                    side.name, f"has speech for only {found} of {count.least} speakers"
                 )
             return turns
 
-        return for_channels(AudioInput(audio, sample_rate), channel, speech, progress, answer)
+        given = AudioInput(audio, sample_rate)
+        return for_channels(given, channel, speech, progress, answer, self._warnings)
 
+    @_warning_once
     def enroll(
         self,
         audio: Enrollment,
@@ -239,27 +275,31 @@ class System:
             if audio.xvector.shape != (self._stored.backend.dim,):
                 raise InputError(f"{self.folder}: did not enroll this voice. Enroll it again.")
             return audio
-        recordings, embedded, faults = _recordings(audio), [], []
+        recordings, embedded, faults = _recordings(audio, self._warnings), [], []
         if len(recordings) > 1 and speech is not None and _file_of(speech) is None:
             raise InputError("Start and end times mark one recording. For several, give a file.")
         marks = read_marks(speech)
         for done, recording in enumerate(recordings, 1):
+            given = AudioInput(recording, sample_rate)
+            own = None
             try:
-                given = AudioInput(recording, sample_rate)
                 own = channel if channel and given.channels > 1 else None
                 side = marked(AudioSide(given, own, is_enrolled=True), marks, required=False)
                 embedded.append(self._embed_side(side))
             except InputError as fault:
-                faults.append(fault)
+                faults.append((AudioSide(given, own).name, fault))
             if progress:
                 progress(done, len(recordings))
         if not embedded:
-            raise faults[0] if faults else InputError("There is no recording to enroll. Give one.")
-        for each in faults:
-            logger.warning("%s The speaker is enrolled without it.", each)
+            raise (
+                faults[0][1] if faults else InputError("There is no recording to enroll. Give one.")
+            )
+        for name, each in faults:
+            self._warnings.add_left_out(name, each, "The speaker is enrolled without it.")
         mean = np.mean([each.xvector for each in embedded], axis=0)
         return Voice(mean, len(embedded), sum(each.seconds for each in embedded))
 
+    @_warning_once
     def enroll_speakers(
         self,
         speakers: FilePath | Mapping[str, Enrollment],
@@ -275,7 +315,11 @@ class System:
             raise InputError(
                 'Enroll a folder, or speakers by name: {"ann": "a.wav", "bo": "b.wav"}.'
             )
-        named = speakers if isinstance(speakers, Mapping) else list_enrolled(Path(speakers))
+        named = (
+            speakers
+            if isinstance(speakers, Mapping)
+            else list_enrolled(Path(speakers), self._warnings)
+        )
         if not named:
             raise InputError("Nobody is enrolled. Give at least one speaker.")
         voices, marks = {}, _file_of(speech)
@@ -337,9 +381,11 @@ def _file_of(speech: Marks) -> SpeechMarks | None:
     return marks if isinstance(marks, SpeechMarks) else None
 
 
-def _recordings(audio: Audio | Sequence[Audio]) -> Sequence[Audio]:
+def _recordings(audio: Audio | Sequence[Audio], warnings: AudioWarnings) -> Sequence[Audio]:
     if isinstance(audio, str | os.PathLike):
-        return list_voice(Path(audio)) if audio != "" and Path(audio).is_dir() else [audio]
+        return (
+            list_voice(Path(audio), warnings) if audio != "" and Path(audio).is_dir() else [audio]
+        )
     if isinstance(audio, list | tuple) and not is_pair(audio):
         return cast(Sequence[Audio], audio)
     return [cast(Audio, audio)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xvecflow.audio.samples import Signal, at_rate
+from xvecflow.audio.samples import Samples, Signal, at_rate, resample
 from xvecflow.config.features import VadSettings
 from xvecflow.errors import InputError
 from xvecflow.speech.regions import Regions, joined
@@ -26,6 +26,12 @@ _BELOW_USUAL, _STRICTEST, _HYSTERESIS = 5.0, 3.0, 0.8
 _LONGEST_GAP, _SHORTEST_SPEECH, _PADDING = 0.1, 0.25, 0.15
 # Audio has speech only if its probability reaches this multiple of the threshold, for this long.
 _SURE, _LEAST_SURE_SECONDS = 1.8, 0.5
+# A word or a syllable counts if this many steps, and this share of the audible ones, reach this
+# probability. A long recording offers more chances, such as a sneeze, so its peak must be higher.
+_BRIEF_STEPS, _BRIEF_SHARE, _BRIEF_PROBABILITY = 2, 0.4, 0.9
+_LONG_SECONDS, _LONG_PEAK = 3.0, 0.995
+# Steps within 20 dB of the loudest are audible. A beep keeps within 1 dB for several of them.
+_AUDIBLE_POWER, _BEEP_RATIO, _BEEP_STEPS = 0.01, 1.26, 4
 
 
 def detect(samples: Signal, rate: int, settings: VadSettings) -> Regions:
@@ -41,6 +47,23 @@ def detect(samples: Signal, rate: int, settings: VadSettings) -> Regions:
     if not sure or sure < min(_LEAST_SURE_SECONDS, seconds / 4):
         return joined([])
     return joined(to_regions(found, _threshold(found, settings.probability)).clip(0, seconds))
+
+
+def detect_brief(samples: Samples, rate: int) -> Regions:
+    """Find speech that is too brief for `detect`, in audio that holds little else."""
+    samples = resample(samples, rate, RATE)
+    found, seconds = probabilities(samples), len(samples) / RATE
+    if len(found) < _BRIEF_STEPS:
+        return joined([])
+    power = np.pad(samples, (0, -len(samples) % _STEP)).reshape(-1, _STEP).var(axis=1)
+    audible = power[power > _AUDIBLE_POWER * power.max()]
+    middle = audible[1:-1]
+    is_beep = len(middle) >= _BEEP_STEPS and middle.max() < _BEEP_RATIO * middle.min()
+    needed = max(_BRIEF_STEPS, _BRIEF_SHARE * len(audible))
+    is_clear = seconds <= _LONG_SECONDS or found.max() >= _LONG_PEAK
+    if is_beep or not is_clear or np.count_nonzero(found >= _BRIEF_PROBABILITY) < needed:
+        return joined([])
+    return joined(to_regions(found, 0.5, shortest=1.5 * _STEP / RATE).clip(0, seconds))
 
 
 def probabilities(samples: Signal) -> NDArray[np.float32]:
@@ -69,14 +92,16 @@ def _lowered(probability: float, log_odds: float) -> float:
     return probability / (probability + (1 - probability) * math.exp(log_odds))
 
 
-def to_regions(probabilities: NDArray[np.float32], threshold: float) -> Regions:
+def to_regions(
+    probabilities: NDArray[np.float32], threshold: float, shortest: float = _SHORTEST_SPEECH
+) -> Regions:
     going = probabilities >= _lowered(threshold, _HYSTERESIS)
     runs = np.flatnonzero(np.diff(going, prepend=False, append=False)).reshape(-1, 2)
     onsets = np.append(np.flatnonzero(probabilities >= threshold), len(probabilities))
     # A run that never reaches the onset threshold gets no length, and is dropped.
     runs[:, 0] = onsets[np.searchsorted(onsets, runs[:, 0])]
     regions = joined(runs * (_STEP / RATE), _LONGEST_GAP)
-    regions = regions[regions[:, 1] - regions[:, 0] >= _SHORTEST_SPEECH]
+    regions = regions[regions[:, 1] - regions[:, 0] >= shortest]
     return joined(regions + np.array([-_PADDING, _PADDING]))
 
 

@@ -144,13 +144,12 @@ class _Walk:
         """Whether a file whose name does not say so is audio. Opening a million would be slow."""
         if suffix in _OTHER_SUFFIXES or suffix.endswith("~"):
             return False
-        is_hopeless = self._opened_in_vain[suffix] >= _MOST_OPENED_IN_VAIN
-        if is_hopeless and suffix not in self._suffixes_with_audio:
+        kind = _kind(suffix)
+        is_hopeless = self._opened_in_vain[kind] >= _MOST_OPENED_IN_VAIN
+        if is_hopeless and kind not in self._suffixes_with_audio:
             return False
-        if is_audio := starts_like_audio(entry.path):
-            self._suffixes_with_audio.add(suffix)
-        else:
-            self._opened_in_vain[suffix] += 1
+        is_audio = starts_like_audio(entry.path)
+        self._opened_in_vain[kind] += not is_audio
         return is_audio
 
     def _fault(self, entry: os.DirEntry[str], suffix: str) -> str | None:
@@ -158,6 +157,7 @@ class _Walk:
 
         So videos without sound, which some corpora keep beside the audio, are no utterances.
         """
+        suffix = _kind(suffix)
         if suffix in self._suffixes_with_audio:
             return None
         if self._opened_in_vain[suffix] >= _MOST_OPENED_IN_VAIN:
@@ -178,6 +178,11 @@ class _Walk:
         target = Path(link).resolve()
         places = (Path(link).parent, Path(self.root))
         return any(place.resolve().is_relative_to(target) for place in places)
+
+
+def _kind(suffix: str) -> str:
+    """Numbers after a dot, as in `call.0123`, count as one extension."""
+    return "numbered" if suffix[1:].isdigit() else suffix
 
 
 def _why_empty(walk: _Walk) -> str:
