@@ -20,7 +20,8 @@ def closing_lines(
         lines = _align([(*_NAMES, *_FIGURES, ""), *map(_cells, rows)])
         lines.append("* the model's system, in results/systems/")
     if fitted := sorted({row["trials"] for row in rows if row["calibrated_on"] == row["trials"]}):
-        lines.append(f"Calibration was fitted on {', '.join(fitted)}: optimistic there.")
+        names = ", ".join(fitted)
+        lines.append(f"Calibration was fitted on {names}, so actDCF and Cllr are optimistic there.")
     lines += diarized
     if synthetic := sorted({row["trials"] for row in rows if row["synthetic"] == "yes"}):
         lines.append(f"Synthetic voices ({', '.join(synthetic)}): no guide to real speech.")

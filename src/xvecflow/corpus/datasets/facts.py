@@ -30,7 +30,7 @@ class Facts(BaseModel):
     multichannel: int = 0
     """The number of multichannel utterances. It is counted only with `channel: each`."""
     whereabouts: str = ""
-    """The result of `locations_digest`."""
+    """A hash of the audio's locations, from `locations_digest`."""
     left_out: str = ""
     """A hash of the ids that could not be listed."""
     seconds: float | None = None

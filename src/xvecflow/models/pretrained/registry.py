@@ -36,11 +36,11 @@ from xvecflow.models.pretrained.import_description import (
     reading_a_copy,
 )
 from xvecflow.models.pretrained.kaldi.folder import describe_kaldi
-from xvecflow.models.pretrained.source import Source
+from xvecflow.models.pretrained.source import ImportSource
 from xvecflow.models.torch_process import call_in_subprocess, library_stamp
 
 SOURCES = ("onnx", "transformers", "speechbrain", "wespeaker", "three_d_speaker")
-"""The files of this package that implement `source.Source`, in the order they are tried."""
+"""The files of this package that implement `source.ImportSource`, in the order they are tried."""
 
 WARNINGS = "warnings.json"
 _DESCRIBE = "xvecflow.models.pretrained.checkpoints:describe_into"
@@ -66,7 +66,7 @@ def locate(source: str | Path, commit: str | None = None) -> tuple[Path, str | N
     return Path(source), None
 
 
-def find_source(path: Path) -> tuple[Source, tuple[Path, ...]] | None:
+def find_source(path: Path) -> tuple[ImportSource, tuple[Path, ...]] | None:
     """Return the first source that recognises this file or folder, and the model's files."""
     for source in map(_source, SOURCES):
         if (files := source.files(path)) is not None:
@@ -96,8 +96,8 @@ def describe_pretrained(
     return _read(folder, path, files)
 
 
-def _source(name: str) -> Source:
-    return cast(Source, import_module(f"{__package__}.{name}"))
+def _source(name: str) -> ImportSource:
+    return cast(ImportSource, import_module(f"{__package__}.{name}"))
 
 
 def _read(folder: Path, path: Path, files: tuple[Path, ...]) -> Pretrained:

@@ -1,6 +1,6 @@
 """The interface of an import source: a file of this package that reads one toolkit's models.
 
-To add a source, write a file with the three names of `Source`, and list it in `registry.SOURCES`.
+To add a source, write a file with the three names of `ImportSource`, and list it in `registry.SOURCES`.
 It must import torch only inside `read`. `wespeaker.py` is a typical example.
 """
 
@@ -47,7 +47,7 @@ class Published:
     warnings: tuple[str, ...] = ()
 
 
-class Source(Protocol):
+class ImportSource(Protocol):
     """What the file of an import source defines, at its top level."""
 
     HUB_FILES: tuple[str, ...]
