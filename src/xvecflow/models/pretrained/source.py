@@ -1,7 +1,7 @@
 """The interface of an import source: a file of this package that reads one toolkit's models.
 
-To add a source, write a file with the three names of `ImportSource`, and list it in `registry.SOURCES`.
-It must import torch only inside `read`. `wespeaker.py` is a typical example.
+To add a source, write a file with the three names of `ImportSource`, and list it in
+`registry.SOURCES`. It must import torch only inside `read`. `wespeaker.py` is a typical example.
 """
 
 from collections.abc import Callable, Mapping
