@@ -311,6 +311,10 @@ def system_flags(wildcards):
     return plan.models[wildcards.model].choice_flags + diarization.system_flags(wildcards.model)
 
 
+def system_and_dev_flags(wildcards):
+    return system_flags(wildcards) + plan.dev_score_flags(wildcards.model)
+
+
 # ---- diarize.smk ----
 
 

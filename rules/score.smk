@@ -121,7 +121,9 @@ rule choose_system:
     conda:
         CPU_ENV
     params:
-        flags=system_flags,
+        # Only the settings are tracked, since the dev list's files follow from the evaluations.
+        settings=system_flags,
+        flags=untracked(system_and_dev_flags),
     shell:
         'sh "$XVECFLOW_STEP" choose_system --weights {input.weights:q}'
         " --extract-configs {input.configs:q} --backend-files {input.backends:q}"

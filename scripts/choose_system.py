@@ -17,4 +17,9 @@ run(
     thresholds="tuned clustering thresholds, in the order of --backend-files",
     pairs="layer/backend for each of --backend-files, if some layer lacks a back end",
     segmentation="a segmentation model to copy into the system",
+    dev_trials="the resolved list of the evaluations, whose non-target scores are to be stored",
+    dev_scores="that list's score files, in the order of --backend-files",
+    dev_shards="that list's x-vectors, to score it again with larger enrollments",
+    enroll="which of those x-vectors are the list's enrollments",
+    test="which of those x-vectors are its tests",
 )

@@ -166,3 +166,11 @@ def test_a_system_exported_to_kaldi_serves_as_a_system(xvecflow, dev):
     ours, theirs = (xvecflow("embed", name, dev[0], "--json").json for name in ("moved", "kaldi"))
     assert theirs[0]["xvector"] == pytest.approx(ours[0]["xvector"], abs=1e-4)
     assert "uncalibrated" in xvecflow("verify", "kaldi", *dev[:2]).out
+
+
+def test_the_workflow_stores_the_dev_scores_that_a_rate_needs(installed, xvecflow, dev):
+    scores = read_scores(installed, "txt").items()
+    others = sorted(s for (a, b), s in scores if a.split("/")[1] != b.split("/")[1])
+    (said,) = xvecflow("verify", "moved", *dev[:2], "--false-accept", "10%", "--json").json
+    assert said["threshold"] == pytest.approx(others[-((len(others) + 1) // 10)])
+    assert System("moved").threshold_for(0.1, recordings=2) != said["threshold"]

@@ -12,6 +12,7 @@ import typer
 
 from xvecflow.cli import terminal
 from xvecflow.errors import InputError
+from xvecflow.formats.quantities import percentage
 from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
@@ -187,9 +188,23 @@ def answer_each(
     return FileResults(outcomes)
 
 
+def parse_rate(false_accept: str | None, threshold: float | None) -> float | None:
+    from xvecflow.recognition.false_accepts import parse_false_accept
+
+    return None if false_accept is None else parse_false_accept(false_accept, threshold)
+
+
+def threshold_terms(threshold: float | None, rate: float | None) -> list[str]:
+    """Return what the line above a table of decisions says of their threshold."""
+    if threshold is None:
+        return []
+    purpose = f" for {percentage(rate)} false accepts" if rate else ""
+    return [f"decided by a score of {threshold:g} or more{purpose}"]
+
+
 def warn_if_uncalibrated(system: "System", threshold: float | None) -> None:
     if not system.calibrated:
-        advice = " Give --threshold for a decision, or run the workflow with 'dev' trials."
+        advice = " For a decision, give --threshold, or see 'xvecflow calibrate'."
         terminal.note(
             f"WARNING: {system.folder} is uncalibrated, so there are scores and no likelihood "
             f"ratios.{advice * (threshold is None)}"

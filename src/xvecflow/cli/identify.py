@@ -34,6 +34,7 @@ def identify(
         ),
     ] = 0.5,
     threshold: options.Threshold = None,
+    false_accept: options.FalseAccept = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="Candidates to list.")] = 3,
     as_json: options.Json = False,
     channel: options.Channel = None,
@@ -50,6 +51,7 @@ def identify(
     from xvecflow.recognition.inputs import list_enrolled
 
     DecisionRule(prior, threshold)
+    rate = batch.parse_rate(false_accept, threshold)
     chosen, marks = batch.parse_channel(channel), batch.read_marks(speech)
     enrolled_on = batch.enrolled_channel(enroll_channel, chosen)
     if enrolled is None:
@@ -63,10 +65,14 @@ def identify(
     with warnings.together():
         speakers = list_enrolled(enrolled, warnings)
     with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
+        system._thresholds.check(rate, threshold)
         with showing_progress("Enrolling") as progress:
             voices = system.enroll_speakers(
                 speakers, channel=enrolled_on, speech=marks, progress=progress
             )
+        if rate:
+            sizes = {voice.recordings for voice in voices.values()}
+            threshold = system.threshold_for(rate, speakers=len(voices), recordings=sizes)
         batch.warn_if_uncalibrated(system, threshold)
 
         def search(path: str, **choices: Any) -> "Identification":
@@ -80,7 +86,7 @@ def identify(
         found.print_json(lambda answer: {"calibrated": system.calibrated} | asdict(answer))
     elif found.answers:
         terms = [f"at a prior of {prior:g} that it is one of them"] * system.calibrated
-        terms += [] if threshold is None else [f"decided by a score of {threshold:g} or more"]
+        terms += batch.threshold_terms(threshold, rate)
         say(", ".join([f"Among the {len(voices)} enrolled in {enrolled}", *terms]) + ":")
         numbers = ["score", *["LLR", "probability"] * system.calibrated]
         rows = [row for file, answer in found.answers for row in _rows(file.name, answer)]

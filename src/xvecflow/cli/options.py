@@ -27,6 +27,14 @@ Threshold = Annotated[
     float | None,
     typer.Option(metavar="SCORE", help="Decide by the raw score instead: this or more matches."),
 ]
+FalseAccept = Annotated[
+    str | None,
+    typer.Option(
+        metavar="RATE",
+        help="Decide by the score that lets in this share of strangers, such as 1%, going by the "
+        "system's dev scores.",
+    ),
+]
 Channel = Annotated[
     str | None,
     typer.Option(

@@ -27,6 +27,7 @@ def verify(
         float, typer.Option(metavar="P", help="The probability, beforehand, of the same speaker.")
     ] = 0.5,
     threshold: options.Threshold = None,
+    false_accept: options.FalseAccept = None,
     as_json: options.Json = False,
     channel: options.Channel = None,
     enroll_channel: options.EnrollChannel = None,
@@ -40,11 +41,15 @@ def verify(
     from xvecflow.recognition.answers import DecisionRule
 
     DecisionRule(prior, threshold)
+    rate = batch.parse_rate(false_accept, threshold)
     chosen, marks = batch.parse_channel(channel), batch.read_marks(speech)
     enrolled_on = batch.enrolled_channel(enroll_channel, chosen)
     with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
+        system._thresholds.check(rate, threshold)
         with showing_progress("Enrolling") as progress:
             voice = system.enroll(enrolled, channel=enrolled_on, speech=marks, progress=progress)
+        if rate:
+            threshold = system.threshold_for(rate, recordings=voice.recordings)
         batch.warn_if_uncalibrated(system, threshold)
         found = batch.answer_each(
             "Verifying",
@@ -60,7 +65,7 @@ def verify(
         header = ["file", "score", *["LLR", "P(same)"] * system.calibrated, "decision"]
         rows = [[file.name, *_cells(answer)] for file, answer in found.answers]
         terms = [f"at a prior of {prior:g}"] * system.calibrated
-        terms += [] if threshold is None else [f"decided by a score of {threshold:g} or more"]
+        terms += batch.threshold_terms(threshold, rate)
         # A folder of several people would otherwise be averaged unnoticed.
         pooled = f" ({voice.recordings} recordings, as one speaker)" * (voice.recordings > 1)
         say(", ".join([f"Against {enrolled}{pooled}", *terms]) + ":")

@@ -5,6 +5,11 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def percentage(fraction: float) -> str:
+    """Write a rate with no more digits than it needs, and with no exponent."""
+    return f"{100 * fraction:.10f}".rstrip("0").rstrip(".") + "%"
+
+
 def time_unit(seconds: float) -> tuple[str, int]:
     """Return the unit that suits this much time, and the seconds in it."""
     return ("s", 1) if seconds < 120 else ("min", 60) if seconds < 7200 else ("h", 3600)

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from xvecflow.audio.source import AUDIO_SUFFIXES
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.calibration import Calibration
+from xvecflow.backend.dev_scores import DevScores
 from xvecflow.backend.evaluation import SYSTEM_FILE
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.features import FeatureSettings
@@ -41,6 +42,7 @@ class StoredSystem:
     calibration: Calibration | None
     diarization: SystemDiarization
     features: FeatureSettings
+    dev_scores: DevScores | None = None
 
     @property
     def diarization_features(self) -> FeatureSettings:
@@ -92,7 +94,10 @@ def read_system(folder: Path, trust_code: bool = False) -> StoredSystem:
             calibration = read_calibration(folder)
         except ValidationError as error:
             raise damaged(folder / SYSTEM_FILE, error.errors()[0]["msg"]) from error
-        return StoredSystem(described, backend, calibration, diarization, described.features)
+        dev_scores = DevScores.load(folder)
+    return StoredSystem(
+        described, backend, calibration, diarization, described.features, dev_scores
+    )
 
 
 def _refuse_near_misses(folder: Path) -> None:

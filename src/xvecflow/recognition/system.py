@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import wraps
 from numbers import Integral
@@ -25,6 +25,7 @@ from xvecflow.recognition.answers import (
     Voice,
 )
 from xvecflow.recognition.audio_warnings import AudioWarnings
+from xvecflow.recognition.false_accepts import FalseAccept, Thresholds, parse_false_accept
 from xvecflow.recognition.inputs import (
     Audio,
     AudioInput,
@@ -103,6 +104,7 @@ class System:
         stored = read_system(self.folder, trust_code)
         source = os.fspath(segmentation) if segmentation else None
         self._stored = stored.using(vad, clustering, source)
+        self._thresholds = Thresholds(self.folder, stored.dev_scores)
         self._speech_reader = SpeechReader(min_speech)
         self._warnings = self._speech_reader.warnings
         # Imported only now, so that a wrong path is reported before torch takes its seconds to
@@ -130,6 +132,17 @@ class System:
         each kind, with the number of recordings."""
         return self._warnings.together()
 
+    def threshold_for(
+        self, false_accept: FalseAccept, *, speakers: int = 1, recordings: int | Collection[int] = 1
+    ) -> float:
+        """Return the score at which this share of strangers is accepted, going by the dev scores.
+
+        A stranger is accepted by reaching it against any of the enrolled `speakers`. `recordings`
+        is the number that each is enrolled with, or a collection of those numbers.
+        """
+        sizes = recordings if isinstance(recordings, Collection) else [recordings]
+        return self._thresholds.find(parse_false_accept(false_accept), speakers, sizes)
+
     @_warning_once
     def embed(
         self,
@@ -156,6 +169,7 @@ class System:
         *,
         prior: float = DEFAULT_PRIOR,
         threshold: float | None = None,
+        false_accept: FalseAccept | None = None,
         sample_rate: int | None = None,
         channel: Channel = None,
         speech: Marks = None,
@@ -164,15 +178,19 @@ class System:
         """Decide whether `audio` is of the `enrolled` speaker.
 
         `prior` is the probability of the same speaker before listening. With `threshold`, the raw
-        score decides instead of the calibrated probability.
+        score decides instead of the calibrated probability. With `false_accept`, such as 0.01 or
+        "1%", that threshold is the one from `threshold_for`.
         """
         rule = DecisionRule(prior, threshold)
+        rate = self._thresholds.check(false_accept, threshold)
         voice = self.enroll(
             enrolled,
             sample_rate=sample_rate,
             channel=enrolled_channel_of(channel),
             speech=_file_of(speech),
         )
+        if rate:
+            rule = DecisionRule(prior, self._thresholds.find(rate, 1, [voice.recordings]))
 
         def answer(side: AudioSide) -> Verification:
             scores, llrs = self._compare([voice], self._embed_side(side))
@@ -189,6 +207,7 @@ class System:
         *,
         prior: float = DEFAULT_PRIOR,
         threshold: float | None = None,
+        false_accept: FalseAccept | None = None,
         sample_rate: int | None = None,
         channel: Channel = None,
         speech: Marks = None,
@@ -197,9 +216,11 @@ class System:
         """Decide which of the `enrolled` speakers is in `audio`, if any.
 
         `enrolled` is a folder or a mapping, as for `enroll_speakers`. `prior` is the probability
-        that the speaker is one of them. With `threshold`, the raw score decides.
+        that the speaker is one of them. With `threshold`, the raw score decides. With
+        `false_accept`, it is set so that this share of strangers is taken for any of them.
         """
         rule = DecisionRule(prior, threshold)
+        rate = self._thresholds.check(false_accept, threshold)
         # The test audio comes first, so that a fault in it is reported before a long enrollment.
         given = AudioInput(audio, sample_rate)
         embedded = for_channels(given, channel, speech, progress, self._embed_side, self._warnings)
@@ -209,6 +230,9 @@ class System:
             channel=enrolled_channel_of(channel),
             speech=_file_of(speech),
         )
+        if rate:
+            sizes = {voice.recordings for voice in voices.values()}
+            rule = DecisionRule(prior, self._thresholds.find(rate, len(voices), sizes))
 
         def answer(voice: Voice) -> Identification:
             return rule.identify(list(voices), *self._compare(list(voices.values()), voice))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from xvecflow.backend.dev_scores import DEV_SCORES_FILE
 from xvecflow.backend.evaluation import SYSTEM_FILE, Choice, write_choice
 from xvecflow.config.model_card import HISTORY, write_description
 from xvecflow.diarization.segmentation.source import stored_segmentation
@@ -19,6 +20,7 @@ from xvecflow.models.pretrained.import_description import (
     BACKEND,
     EXTRACT_CONFIG,
     ImportDescription,
+    present,
     reading_a_copy,
 )
 from xvecflow.models.pretrained.kaldi.weights import kaldi_network
@@ -69,7 +71,8 @@ def import_system(
         if described.kind == "published":
             write_diarization(scratch, FOR_PUBLISHED)
         if described.kind == "xvecflow" and (source / SYSTEM_FILE).exists():
-            for path in filter(None, [*source.glob("*.json"), stored_segmentation(source)]):
+            others = [*present(source, DEV_SCORES_FILE), stored_segmentation(source)]
+            for path in filter(None, [*source.glob("*.json"), *others]):
                 copy_file(path, scratch / path.name)
         else:
             name, backend = folder.resolve().name, described.backend_kind or "cosine"

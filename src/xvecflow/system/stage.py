@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from xvecflow.backend.calibration import Calibration
 from xvecflow.backend.evaluation import Choice, read_choice, read_evaluation, write_choice
 from xvecflow.config.diarization import DiarizationSettings
+from xvecflow.corpus.selection import Selection
 from xvecflow.diarization.thresholds import SystemDiarization, read_threshold, write_diarization
 from xvecflow.formats.atomic import atomic_path, copy_file
 from xvecflow.formats.versioned import Format, damaged, read_json, write_json
@@ -48,12 +49,18 @@ def choose_system(
     thresholds: Sequence[Path] = (),
     pairs: Sequence[str] = (),
     segmentation: Path | None = None,
+    dev_trials: Path | None = None,
+    dev_scores: Sequence[Path] = (),
+    dev_shards: Sequence[Path] = (),
+    enroll: Selection | None = None,
+    test: Selection | None = None,
 ) -> None:
     """Keep the layer and back end with the lowest EER in `evaluations`, or else the first.
 
     `backend_files`, `evaluations` and `thresholds` run through the back ends of each layer in turn.
     Where not every layer has every back end, `pairs` lists them as layer/backend.
     The system takes the calibration of its evaluation, and a copy of any `segmentation` model.
+    It also takes its non-target scores, from the one of `dev_scores` that matches its evaluation.
     """
     judged = [read_evaluation(path) for path in evaluations]
     ranked = [
@@ -76,6 +83,14 @@ def choose_system(
         copy_file(backend_files[best], folder / "backend.safetensors")
         if calibration:
             write_calibration(folder, calibration)
+        if choice.chosen_on and dev_trials:
+            # Imported here, since opening a system needs none of it.
+            from xvecflow.system.dev_list import read_dev_scores
+
+            files = dev_trials, dev_scores[best], backend_files[best]
+            sides = (enroll, test) if enroll and test else None
+            if found := read_dev_scores(choice.chosen_on, *files, layer, dev_shards, sides):
+                found.save(folder)
         if diarization:
             threshold = read_threshold(thresholds[best]) if thresholds else None
             write_diarization(folder, SystemDiarization(settings=diarization, threshold=threshold))

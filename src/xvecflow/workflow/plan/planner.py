@@ -7,6 +7,7 @@ from xvecflow.config.datasets import TrialSettings
 from xvecflow.config.model_card import WEIGHTS
 from xvecflow.config.schema import Config
 from xvecflow.workflow import paths
+from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan.checks import (
     check_int8,
     check_labels,
@@ -169,6 +170,20 @@ class Plan:
         """Return the dev evaluations by which a model's layer and back end are chosen."""
         systems = self.models[model].systems if DEV_LIST in self.trials else []
         return [system.path(paths.EVALUATION, DEV_LIST) for system in systems]
+
+    def dev_score_flags(self, model: str) -> list[str]:
+        """Return the flags that name the dev list's files, whose scores a system keeps."""
+        if (dev := self.trials.get(DEV_LIST)) is None:
+            return []
+        own = self.models[model]
+        scores = [system.path(paths.SCORES, DEV_LIST) for system in own.systems]
+        named = flags(dev_trials=paths.RESOLVED_TRIALS.format(trials=DEV_LIST), dev_scores=scores)
+        if dev.diarized:
+            return named
+        shards = own.xvector_shards(dev.sides)
+        return named + flags(
+            dev_shards=shards, enroll=dev.enroll.selection, test=dev.test.selection
+        )
 
     def _trained_on(self) -> list[Dataset]:
         return [self.datasets[name] for name in self.config.training_datasets]
