@@ -7,21 +7,41 @@ the workflow's jobs load only what they need.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["Candidate", "Identification", "InputError", "System", "Turn", "Verification", "Voice"]
+__all__ = [
+    "Candidate",
+    "Enrolled",
+    "Gallery",
+    "Identification",
+    "InputError",
+    "Person",
+    "Recording",
+    "System",
+    "Turn",
+    "Verification",
+    "Voice",
+]
 
 _HOMES = {
     "InputError": "errors",
     "System": "recognition.system",
     "Turn": "formats.rttm",
     **dict.fromkeys(
-        ("Candidate", "Identification", "Verification", "Voice"), "recognition.answers"
+        ("Candidate", "Enrolled", "Identification", "Verification", "Voice"), "recognition.answers"
     ),
+    **dict.fromkeys(("Gallery", "Person", "Recording"), "recognition.gallery"),
 }
 
 if TYPE_CHECKING:
     from xvecflow.errors import InputError
     from xvecflow.formats.rttm import Turn
-    from xvecflow.recognition.answers import Candidate, Identification, Verification, Voice
+    from xvecflow.recognition.answers import (
+        Candidate,
+        Enrolled,
+        Identification,
+        Verification,
+        Voice,
+    )
+    from xvecflow.recognition.gallery import Gallery, Person, Recording
     from xvecflow.recognition.system import System
 else:
 

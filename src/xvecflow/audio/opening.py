@@ -1,9 +1,13 @@
 """From a source to the decoder that suits its content."""
 
+import os
 import stat
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 
 from xvecflow.audio import containers
 from xvecflow.audio.command import command_output
@@ -40,15 +44,40 @@ def file_version(source: AudioSource) -> tuple[int, ...]:
 def open_decoder(source: AudioSource) -> Iterator[Decoder]:
     file_version(source)  # opening a named pipe would wait for ever
     path, offset = ("", None) if source.is_command else file_and_offset(source.location)
+
+    def open_file() -> AbstractContextManager[IO[bytes]]:
+        if source.is_command:
+            return command_output(source.location)
+        return Path(path).open("rb", buffering=0)
+
+    with _decoding(open_file, offset, source.is_command) as decoder:
+        yield decoder
+
+
+def open_bytes(content: bytes) -> AbstractContextManager[Decoder]:
+    """Decode the content of an audio file, exactly as the file itself would be."""
+    return _decoding(partial(_as_file, content), None, is_piped=False)
+
+
+@contextmanager
+def _as_file(content: bytes) -> Iterator[IO[bytes]]:
+    """The decoders need a descriptor. Where the system allows it, the file is in memory only."""
+    in_memory = getattr(os, "memfd_create", None)
+    with os.fdopen(in_memory("audio"), "w+b") if in_memory else TemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        yield file
+
+
+@contextmanager
+def _decoding(
+    open_file: Callable[[], AbstractContextManager[IO[bytes]]], offset: int | None, is_piped: bool
+) -> Iterator[Decoder]:
     try:
-        with (
-            command_output(source.location)
-            if source.is_command
-            else Path(path).open("rb", buffering=0)
-        ) as file:
+        with open_file() as file:
             view = FileView(file.fileno(), offset or 0)
             view = view if offset is None else containers.archive_entry(view)
-            container = containers.inspect(view, is_piped=source.is_command)
+            container = containers.inspect(view, is_piped=is_piped)
             try:
                 with closing(_decoder(container)) as decoder:
                     check_rate(decoder.rate)

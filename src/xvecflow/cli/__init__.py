@@ -10,6 +10,7 @@ from xvecflow.cli import (
     diarize,
     embed,
     export,
+    gallery,
     identify,
     importing,
     init,
@@ -58,6 +59,8 @@ for _command in (
     *(network.network, workflow.plan, workflow.egs, workflow.prune),
 ):
     app.command()(_command)
+app.command()(gallery.enroll)
+app.add_typer(gallery.app, name="gallery")
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
     from xvecflow.formats.rttm import Turn
+    from xvecflow.recognition.gallery import Gallery
 
 
 def diarize(
@@ -40,6 +41,12 @@ def diarize(
             help="A model such as hf://pyannote/segmentation-3.0, to name two speakers at once.",
         ),
     ] = None,
+    gallery: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Name the speakers who are enrolled here.")
+    ] = None,
+    name_threshold: Annotated[
+        float | None, typer.Option(metavar="SCORE", help="Name them by the raw score instead.")
+    ] = None,
     html: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Also write a page on which each turn can be played."),
@@ -62,6 +69,7 @@ def diarize(
 
     check_stopping(speakers, threshold, min_speakers, max_speakers)
     chosen, marks = batch.parse_channel(channel), batch.read_marks(speech)
+    known = _open_gallery(gallery, name_threshold, [rttm, html])
     listed = batch.list_files(files, chosen)
 
     def number(file: batch.File) -> int | None:
@@ -90,6 +98,8 @@ def diarize(
             min_speakers=min_speakers,
             max_speakers=max_speakers,
             threshold=threshold,
+            gallery=known,
+            name_threshold=system._name_threshold(known, name_threshold) if known else None,
         )
         found = batch.answer_each("Diarizing", listed, answer, chosen, marks)
     answers = [(file, number(file), turns) for file, turns in found.answers]
@@ -107,6 +117,20 @@ def diarize(
                 print(end="\n" * bool(place))
                 _print_turns(file.name, turns)
     found.finish()
+
+
+def _open_gallery(
+    path: Path | None, name_threshold: float | None, outputs: list[Path | None]
+) -> "Gallery | None":
+    from xvecflow.recognition.gallery import Gallery
+
+    if not path:
+        if name_threshold is not None:
+            raise InputError("--name-threshold needs --gallery, to take the names from.")
+        return None
+    if any(each and each.resolve() == path.resolve() for each in outputs):
+        raise InputError(f"{path}: is the gallery, and would be overwritten. Name another output.")
+    return Gallery(path)
 
 
 def _check_output(path: Path, flag: str, example: str) -> None:

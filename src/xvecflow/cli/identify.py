@@ -1,18 +1,20 @@
 """`xvecflow identify`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from xvecflow.cli import batch, options
+from xvecflow.cli.gallery import may_be_gallery, open_enrolled
 from xvecflow.cli.terminal import percent, print_table, say
 from xvecflow.errors import InputError
 from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
-    from xvecflow.recognition.answers import Identification
+    from xvecflow.recognition.answers import Identification, Voice
+    from xvecflow.recognition.gallery import Gallery
 
 
 def identify(
@@ -21,11 +23,11 @@ def identify(
         list[str],
         typer.Argument(
             metavar="ENROLLED FILES",
-            help="A folder with a file or a folder for each speaker, then the audio to identify.",
+            help="A gallery, or a folder with a file or folder for each speaker; then the audio.",
         ),
     ],
     enrolled: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Another way to give ENROLLED.")
+        Path | None, typer.Option(metavar="PATH", help="Another way to give ENROLLED.")
     ] = None,
     prior: Annotated[
         float,
@@ -49,35 +51,42 @@ def identify(
     from xvecflow.recognition.answers import DecisionRule
     from xvecflow.recognition.audio_warnings import AudioWarnings
     from xvecflow.recognition.inputs import list_enrolled
+    from xvecflow.recognition.lookup import require_people
 
     DecisionRule(prior, threshold)
     rate = batch.parse_rate(false_accept, threshold)
     chosen, marks = batch.parse_channel(channel), batch.read_marks(speech)
     enrolled_on = batch.enrolled_channel(enroll_channel, chosen)
     if enrolled is None:
-        if len(files) < 2 or Path(files[0]).is_file():
+        if len(files) < 2 or (Path(files[0]).is_file() and not may_be_gallery(files[0])):
             raise InputError(
-                "Name the folder of enrolled speakers, and then the audio: "
+                "Name a gallery or the folder of enrolled speakers, and then the audio: "
                 "xvecflow identify SYSTEM ENROLLED FILES..."
             )
         enrolled, files = Path(files[0]), files[1:]
+    gallery = open_enrolled(enrolled, enroll_channel, must_be_gallery=may_be_gallery(enrolled))
     warnings = AudioWarnings()
     with warnings.together():
-        speakers = list_enrolled(enrolled, warnings)
+        speakers = {} if gallery else list_enrolled(enrolled, warnings)
+    if gallery:
+        require_people(len(gallery), enrolled)
     with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
         system._thresholds.check(rate, threshold)
         with showing_progress("Enrolling") as progress:
-            voices = system.enroll_speakers(
+            voices = gallery or system.enroll_speakers(
                 speakers, channel=enrolled_on, speech=marks, progress=progress
             )
+        if gallery:
+            gallery.check(system)
         if rate:
-            sizes = {voice.recordings for voice in voices.values()}
-            threshold = system.threshold_for(rate, speakers=len(voices), recordings=sizes)
+            sizes = _sizes(voices)
+            threshold = system.threshold_for(rate, speakers=len(sizes), recordings=set(sizes))
         batch.warn_if_uncalibrated(system, threshold)
 
         def search(path: str, **choices: Any) -> "Identification":
-            answer = system.identify(voices, path, prior=prior, threshold=threshold, **choices)
-            return replace(answer, candidates=answer.candidates[:top])
+            return system.identify(
+                voices, path, top=top, prior=prior, threshold=threshold, **choices
+            )
 
         found = batch.answer_each(
             "Identifying", batch.list_files(files, chosen), search, chosen, marks
@@ -92,6 +101,13 @@ def identify(
         rows = [row for file, answer in found.answers for row in _rows(file.name, answer)]
         print_table(["file", "answer", "candidate", *numbers], rows, "<<<" + ">" * len(numbers))
     found.finish()
+
+
+def _sizes(enrolled: "Gallery | dict[str, Voice]") -> list[int]:
+    """Return each speaker's number of recordings."""
+    if isinstance(enrolled, dict):
+        return [voice.recordings for voice in enrolled.values()]
+    return [person.recordings for person in enrolled.people()]
 
 
 def _rows(path: str, answer: "Identification") -> list[list[str]]:

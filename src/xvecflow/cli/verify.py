@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from xvecflow.cli import batch, options
+from xvecflow.cli.gallery import open_enrolled
 from xvecflow.cli.terminal import percent, print_table, say
+from xvecflow.errors import InputError
 from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
@@ -20,9 +22,15 @@ def verify(
     folder: options.SystemFolder,
     enrolled: Annotated[
         str,
-        typer.Argument(metavar="ENROLLED", help="A recording of one speaker, or a folder of them."),
+        typer.Argument(
+            metavar="ENROLLED", help="A recording of one speaker, a folder of them, or a gallery."
+        ),
     ],
     files: options.Files,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Whom to verify, if ENROLLED is a gallery."),
+    ] = None,
     prior: Annotated[
         float, typer.Option(metavar="P", help="The probability, beforehand, of the same speaker.")
     ] = 0.5,
@@ -44,10 +52,18 @@ def verify(
     rate = batch.parse_rate(false_accept, threshold)
     chosen, marks = batch.parse_channel(channel), batch.read_marks(speech)
     enrolled_on = batch.enrolled_channel(enroll_channel, chosen)
+    gallery = open_enrolled(enrolled, enroll_channel, must_be_gallery=name is not None)
+    if gallery and name is None:
+        raise InputError(f"{enrolled}: is a gallery. Say whom to verify, with --name NAME.")
+    stored = gallery.voice(name) if gallery and name is not None else None
     with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
         system._thresholds.check(rate, threshold)
+        if gallery:
+            gallery.check(system)
         with showing_progress("Enrolling") as progress:
-            voice = system.enroll(enrolled, channel=enrolled_on, speech=marks, progress=progress)
+            voice = system.enroll(
+                stored or enrolled, channel=enrolled_on, speech=marks, progress=progress
+            )
         if rate:
             threshold = system.threshold_for(rate, recordings=voice.recordings)
         batch.warn_if_uncalibrated(system, threshold)
@@ -59,7 +75,11 @@ def verify(
             marks,
         )
     if as_json:
-        shared = {"enrolled": enrolled, "calibrated": system.calibrated}
+        shared = {
+            "enrolled": enrolled,
+            **({"name": name} if gallery else {}),
+            "calibrated": system.calibrated,
+        }
         found.print_json(lambda answer: shared | asdict(answer))
     elif found.answers:
         header = ["file", "score", *["LLR", "P(same)"] * system.calibrated, "decision"]
@@ -68,7 +88,8 @@ def verify(
         terms += batch.threshold_terms(threshold, rate)
         # A folder of several people would otherwise be averaged unnoticed.
         pooled = f" ({voice.recordings} recordings, as one speaker)" * (voice.recordings > 1)
-        say(", ".join([f"Against {enrolled}{pooled}", *terms]) + ":")
+        whom = f"{name} in {enrolled}" if gallery else enrolled
+        say(", ".join([f"Against {whom}{pooled}", *terms]) + ":")
         print_table(header, rows, "<" + ">" * (len(header) - 2) + "<")
     found.finish()
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +15,32 @@ DEFAULT_PRIOR = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Voice:
-    """An enrolled speaker. It can be used only with the system that enrolled it."""
+    """An enrolled speaker. It can be used only with a system of the model that enrolled it."""
 
     xvector: NDArray[np.float32]
     """The mean of the recordings' x-vectors."""
     recordings: int
     seconds: float
     """The total length of the recordings."""
+    model: str | None = None
+    """For a voice from a gallery, a hash of the model, by which any other refuses it."""
+
+
+@dataclass(frozen=True)
+class Enrolled:
+    """What became of one recording that was given to `Gallery.enroll`."""
+
+    speaker: str
+    file: str
+    """Its path, or what stands for one in messages."""
+    id: int | None = None
+    """Its number in the gallery, or None if it could not be used."""
+    is_new: bool = False
+    """False if the person already had the same audio, or if it could not be used."""
+    warnings: tuple[str, ...] = ()
+    """Reasons to doubt that it is of this person, such as a match with someone else."""
+    error: str | None = None
+    """Why it could not be used."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +84,21 @@ class Identification:
     probability_of_none: float | None
     threshold: float | None
     candidates: tuple[Candidate, ...]
-    """Every enrolled speaker, the best first."""
+    """The enrolled speakers, the best first. From a gallery, the best 100 by default."""
 
     def __bool__(self) -> bool:
         raise TypeError("An Identification is neither true nor false. Test its 'speaker'.")
+
+
+class Unlisted(NamedTuple):
+    """The enrolled speakers who score too low to be candidates, but who share the prior."""
+
+    people: int = 0
+    llr: float = -math.inf
+    """The logarithm of the sum of their likelihood ratios."""
+
+
+_NOBODY = Unlisted()
 
 
 @dataclass(frozen=True)
@@ -91,16 +122,20 @@ class DecisionRule:
         return Verification(score, llr, found.prior, probability, self.threshold, same)
 
     def identify(
-        self, speakers: Sequence[str], scores: Sequence[float], llrs: Sequence[float] | None
+        self,
+        speakers: Sequence[str],
+        scores: Sequence[float],
+        llrs: Sequence[float] | None,
+        unlisted: Unlisted = _NOBODY,
     ) -> Identification:
         """The enrolled speakers share the prior equally, and a stranger has the rest."""
         none = None
         if llrs is None:
             candidates = [Candidate(*row, None, None) for row in zip(speakers, scores, strict=True)]
         else:
-            each = math.log(self.prior) - math.log(len(speakers))
-            joint = np.append(np.add(llrs, each), math.log1p(-self.prior))
-            *chances, none = np.exp(joint - np.logaddexp.reduce(joint)).tolist()
+            each = math.log(self.prior) - math.log(len(speakers) + unlisted.people)
+            joint = np.append(np.add([*llrs, unlisted.llr], each), math.log1p(-self.prior))
+            *chances, _, none = np.exp(joint - np.logaddexp.reduce(joint)).tolist()
             rows = zip(speakers, scores, llrs, chances, strict=True)
             candidates = [Candidate(*row) for row in rows]
         by_score = self.threshold is not None

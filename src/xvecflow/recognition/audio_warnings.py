@@ -8,12 +8,16 @@ from threading import local
 
 from xvecflow.errors import InputError
 
-ARRAY = "the array"
-"""The name in messages of audio that is not a file."""
+ARRAY, BYTES = "the array", "the audio bytes"
+"""The names in messages of audio that has no name of its own."""
 
 _FIRST_REMINDER = 100
 
 logger = logging.getLogger(__name__)
+
+
+def is_anonymous(name: str) -> bool:
+    return name.startswith((ARRAY, BYTES))
 
 
 class _Pending(local):
@@ -67,8 +71,8 @@ class AudioWarnings:
 
     def _log(self, kind: str, line: str, names: list[str]) -> None:
         # A file may be both enrolled and tested.
-        files = dict.fromkeys(name for name in names if not name.startswith(ARRAY))
-        count = len(files) + sum(name.startswith(ARRAY) for name in names)
+        files = dict.fromkeys(name for name in names if not is_anonymous(name))
+        count = len(files) + sum(map(is_anonymous, names))
         before = self.counts[kind]
         self.counts[kind] = total = before + count
         if count > 1:

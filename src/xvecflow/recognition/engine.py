@@ -1,5 +1,6 @@
 """The part of a system that needs torch."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from functools import cached_property
@@ -15,6 +16,7 @@ from xvecflow.diarization.segmentation.segmenter import load_segmenter
 from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
+from xvecflow.formats.digests import digest
 from xvecflow.formats.rttm import Turn
 from xvecflow.recognition.speech import SpeechBlock
 from xvecflow.recognition.stored import StoredSystem
@@ -46,6 +48,26 @@ class Engine:
         if not np.isfinite(xvector).all():
             raise InputError(f"{name}: its x-vector is not finite. Check the audio's level.")
         return xvector
+
+    @cached_property
+    def model_key(self) -> str:
+        """A hash of what makes x-vectors comparable: the weights' values, the features and the
+        layer. Galleries store it, so it must not change between releases.
+
+        The speech detector is no part of it, since a call may replace that. Neither is the
+        classifier, which no x-vector passes through, and which an imported model may lack.
+        """
+        tensors = self._extractor.network.state_dict()
+        weights = sorted(
+            hashlib.sha256(
+                tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data
+            ).hexdigest()
+            for name, tensor in tensors.items()
+            if not name.startswith("classifier.") and not name.endswith("num_batches_tracked")
+        )
+        described = self._stored.described
+        layer = described.spec.find(described.layer)
+        return digest(weights, described.features.changed("vad"), layer)
 
     @cached_property
     def diarizer(self) -> Diarizer:

@@ -2,12 +2,12 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,24 +15,37 @@ from numpy.typing import NDArray
 from xvecflow.audio.decoder import BLOCK_VALUES, Decoder
 from xvecflow.audio.decoding import MonoBlocks
 from xvecflow.audio.loader import AudioLoader
-from xvecflow.audio.opening import open_decoder
+from xvecflow.audio.opening import open_bytes, open_decoder
 from xvecflow.audio.samples import Samples
 from xvecflow.audio.source import AudioSource, UnusableAudio, check_length, check_rate
 from xvecflow.config.features import FeatureSettings
 from xvecflow.corpus.datasets.folder import list_folder
 from xvecflow.corpus.names import normalize_accents
 from xvecflow.errors import InputError
-from xvecflow.recognition.audio_warnings import ARRAY, AudioWarnings
+from xvecflow.recognition.audio_warnings import ARRAY, BYTES, AudioWarnings
 
 FilePath = str | os.PathLike[str]
-Audio = FilePath | NDArray[Any] | tuple[NDArray[Any], int] | tuple[int, NDArray[Any]] | AudioSource
-"""A file, samples whose `sample_rate` is given beside them, or a pair of samples and their rate."""
+Audio = (
+    FilePath
+    | bytes
+    | IO[bytes]
+    | NDArray[Any]
+    | tuple[NDArray[Any], int]
+    | tuple[int, NDArray[Any]]
+    | AudioSource
+)
+"""A file as its path, its bytes or a file object; samples whose `sample_rate` is given beside them;
+or a pair of samples and their rate."""
+
+MAX_BYTES = 2 << 30
+"""The limit on audio that is given as bytes or a file object, since it is held in memory."""
 
 BLOCK_SECONDS = 600
 """Audio of over twice this length is processed in blocks of about this length."""
 
 _MOST_CHANNELS = 64
 _QUIET_FRAMES = 20
+_CHUNK_BYTES = 1 << 20
 
 logger = logging.getLogger(__name__)
 
@@ -49,13 +62,20 @@ def is_pair(audio: object) -> bool:
 
 
 class AudioInput:
-    """A file or an array that the caller gave. `sample_rate` is used only for a bare array."""
+    """Audio as the caller gave it. `sample_rate` is used only for a bare array."""
 
     def __init__(self, audio: Audio, sample_rate: int | None) -> None:
         if isinstance(audio, str | os.PathLike):
             audio = AudioSource(os.fsdecode(audio))
+        self.source = audio if isinstance(audio, AudioSource) else None
+        """Where it can be read again, unless it was given from memory."""
+        self.name = self.source.location if self.source else ARRAY
+        if isinstance(audio, bytes | bytearray | memoryview) or hasattr(audio, "read"):
+            own_name = getattr(audio, "name", None)
+            self.name = own_name if isinstance(own_name, str) and own_name else BYTES
+            with self.naming(self.name):
+                audio = _content(audio)
         self._audio, self._sample_rate = audio, sample_rate
-        self.name = audio.location if isinstance(audio, AudioSource) else ARRAY
         self.warnings: list[str] = []
         """The warnings of the latest pass over the blocks."""
         self.seconds: float | None = None
@@ -63,7 +83,7 @@ class AudioInput:
 
     @property
     def channels(self) -> int:
-        with self._naming(self.name), self._decoder() as decoder:
+        with self.naming(self.name), self._decoder() as decoder:
             return decoder.channels
 
     def side_name(self, channel: int | None) -> str:
@@ -74,7 +94,7 @@ class AudioInput:
         audio, rate, highest = self._audio, features.sample_rate, features.highest_frequency
         index = audio.channel if isinstance(audio, AudioSource) else None
         index = index if channel is None else channel - 1
-        with self._naming(self.side_name(channel)):
+        with self.naming(self.side_name(channel)):
             if isinstance(audio, AudioSource) and (audio.start or audio.end is not None):
                 loaded = AudioLoader(rate, highest).load(replace(audio, channel=index))
                 self.warnings, self.seconds = list(loaded.warnings), len(loaded.samples) / rate
@@ -93,20 +113,57 @@ class AudioInput:
         audio = self._audio
         if isinstance(audio, AudioSource):
             return open_decoder(audio)
+        if isinstance(audio, bytes):
+            return open_bytes(audio)
         array: object
         rate: object
-        array, rate = audio if is_pair(audio) else (audio, self._sample_rate)
+        array, rate = cast(tuple[Any, Any], audio) if is_pair(audio) else (audio, self._sample_rate)
         if is_pair(audio) and isinstance(array, Real):  # in scipy.io.wavfile's order
             array, rate = rate, array
         return nullcontext(_ArrayDecoder(array, rate))
 
     @staticmethod
     @contextmanager
-    def _naming(name: str) -> Iterator[None]:
+    def naming(name: str) -> Iterator[None]:
         try:
             yield
         except UnusableAudio as reason:
             raise InputError(f"{name}: {reason}.") from reason
+
+
+def _content(given: Any) -> bytes:
+    """Return some bytes, or all those of a file object. One that can seek is left as it was."""
+    is_file = hasattr(given, "read")
+    try:
+        content = _read_whole(given) if is_file else memoryview(given)
+    except UnicodeError as error:
+        raise UnusableAudio("is open as text. Open it with the mode 'rb'") from error
+    except (OSError, ValueError) as error:
+        raise UnusableAudio(f"unreadable: {error}".rstrip(".")) from error
+    if content.nbytes > MAX_BYTES:
+        raise UnusableAudio(f"too long: over {MAX_BYTES >> 30} GiB in memory; give its path")
+    if not content.nbytes:
+        raise UnusableAudio("empty: no bytes")
+    return given if isinstance(given, bytes) else bytes(content)
+
+
+def _read_whole(file: Any) -> memoryview:
+    position = file.tell() if hasattr(file, "seekable") and file.seekable() else None
+    if position is not None:
+        file.seek(0)
+    content = bytearray()
+    while len(content) <= MAX_BYTES:
+        chunk = file.read(_CHUNK_BYTES)
+        if isinstance(chunk, str):
+            raise UnicodeError
+        if not isinstance(chunk, bytes):
+            raise ValueError(f"its read() gives {type(chunk).__name__}, and not bytes")
+        if not chunk:
+            break
+        content += chunk
+    if position is not None:
+        file.seek(position)
+    return memoryview(content)
 
 
 def _cut(pieces: Iterable[Samples], features: FeatureSettings) -> Iterator[AudioBlock]:
@@ -166,7 +223,8 @@ class _ArrayDecoder:
 def _as_columns(given: object) -> NDArray[Any]:
     if not hasattr(given, "__array__"):
         raise InputError(
-            f"Audio should be a path, an array or (array, rate), not a {type(given).__name__}."
+            "Audio should be a path, bytes, a file object, an array or (array, rate), "
+            f"not a {type(given).__name__}."
         )
     array = np.asarray(given)
     if array.dtype.kind != "f" and (array.dtype.kind, array.itemsize) not in (("i", 2), ("i", 4)):
@@ -188,10 +246,10 @@ def list_enrolled(folder: Path, warnings: AudioWarnings) -> dict[str, list[Audio
     listing = list_folder(folder, None)
     speakers: dict[str, list[AudioSource]] = {}
     for utterance in sorted(listing.utterances, key=lambda each: each.id):
-        speakers.setdefault(_speaker_of(utterance.id), []).append(utterance.audio)
+        speakers.setdefault(speaker_of(utterance.id), []).append(utterance.audio)
     for name, path, reason in listing.left_out:
         # If they were left out, this speaker would later be identified as "none of them".
-        if _speaker_of(name) not in speakers:
+        if speaker_of(name) not in speakers:
             raise InputError(f"{path}: {reason}. That leaves a speaker with no audio.")
         warnings.add_left_out(path, f"{path}: left out: {reason}.")
     folders = sorted(folder.glob("[!.]*/"))
@@ -211,6 +269,19 @@ def list_voice(folder: Path, warnings: AudioWarnings) -> list[AudioSource]:
     return [each.audio for each in sorted(listing.utterances, key=lambda each: each.id)]
 
 
-def _speaker_of(name: str) -> str:
+def list_recordings(audio: Audio | Sequence[Audio], warnings: AudioWarnings) -> Sequence[Audio]:
+    """One speaker's recordings, from one of them, a folder, or a list of either."""
+    if isinstance(audio, str | os.PathLike) and os.path.isdir(audio):  # noqa: PTH112 (never raises)
+        return list_voice(Path(audio), warnings)
+    if isinstance(audio, list | tuple) and not is_pair(audio):
+        return [
+            recording
+            for each in audio
+            for recording in list_recordings(cast(Audio, each), warnings)
+        ]
+    return [cast(Audio, audio)]
+
+
+def speaker_of(name: str) -> str:
     first, slash, _ = name.partition("/")
     return normalize_accents(first if slash else Path(first).stem)

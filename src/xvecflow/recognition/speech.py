@@ -249,6 +249,12 @@ def check_channel(channel: object) -> None:
         )
 
 
+def check_enrolled_channel(channel: object) -> None:
+    check_channel(channel)
+    if channel == "each":
+        raise InputError("A voice is enrolled from one channel. Give its number, or 'mix'.")
+
+
 def read_marks(marks: Marks) -> SpeechMarks | Regions | None:
     if marks is None or isinstance(marks, SpeechMarks):
         return marks

@@ -1,13 +1,17 @@
 """`System`, the Python API of a trained speaker recognition system."""
 
+import logging
 import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import wraps
 from numbers import Integral
 from pathlib import Path
+from threading import Lock
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,16 +28,20 @@ from xvecflow.recognition.answers import (
     Verification,
     Voice,
 )
-from xvecflow.recognition.audio_warnings import AudioWarnings
+from xvecflow.recognition.audio_warnings import BYTES
+from xvecflow.recognition.embeddings import Embedding, Embeddings, as_rows
+from xvecflow.recognition.enrollment_checks import estimate_thresholds
 from xvecflow.recognition.false_accepts import FalseAccept, Thresholds, parse_false_accept
+from xvecflow.recognition.gallery import Gallery, as_gallery
 from xvecflow.recognition.inputs import (
     Audio,
     AudioInput,
     FilePath,
-    is_pair,
     list_enrolled,
-    list_voice,
+    list_recordings,
 )
+from xvecflow.recognition.lookup import DEFAULT_TOP, look_up, require_people
+from xvecflow.recognition.naming import voices_of, with_names
 from xvecflow.recognition.speech import (
     AudioSide,
     Channel,
@@ -41,13 +49,17 @@ from xvecflow.recognition.speech import (
     OneChannel,
     Progress,
     SpeechReader,
-    check_channel,
+    check_enrolled_channel,
     for_channels,
     marked,
     read_marks,
 )
 from xvecflow.recognition.stored import read_system
 from xvecflow.speech.marks import SpeechMarks
+from xvecflow.system.gallery_index import GalleryIndex
+from xvecflow.system.gallery_store import Model
+
+logger = logging.getLogger(__name__)
 
 Enrollment = Voice | Audio | Sequence[Audio]
 """One speaker: a recording, a list or folder of recordings, or the `Voice` from `enroll`."""
@@ -101,12 +113,16 @@ class System:
         if min_speech is not None and not 0 <= min_speech < math.inf:
             raise InputError(f"The least speech should be in seconds, like 0.5, not {min_speech}.")
         self.folder, _ = locate(os.fspath(folder))
+        # What to call it in a gallery, and in a command that the user is to type.
+        self._name = str(folder) if "://" in str(folder) else str(self.folder.absolute())
         stored = read_system(self.folder, trust_code)
         source = os.fspath(segmentation) if segmentation else None
         self._stored = stored.using(vad, clustering, source)
         self._thresholds = Thresholds(self.folder, stored.dev_scores)
         self._speech_reader = SpeechReader(min_speech)
         self._warnings = self._speech_reader.warnings
+        self._indexes: WeakKeyDictionary[Gallery, GalleryIndex] = WeakKeyDictionary()
+        self._indexes_lock = Lock()
         # Imported only now, so that a wrong path is reported before torch takes its seconds to
         # load.
         from xvecflow.recognition.engine import Engine
@@ -164,9 +180,10 @@ class System:
     @_warning_once
     def verify(
         self,
-        enrolled: Enrollment,
-        audio: Audio,
+        enrolled: Enrollment | Gallery,
+        audio: Audio | Voice,
         *,
+        name: str | None = None,
         prior: float = DEFAULT_PRIOR,
         threshold: float | None = None,
         false_accept: FalseAccept | None = None,
@@ -175,7 +192,7 @@ class System:
         speech: Marks = None,
         progress: Progress | None = None,
     ) -> Verification | Any:
-        """Decide whether `audio` is of the `enrolled` speaker.
+        """Decide whether `audio` is of the `enrolled` speaker, or of `name` in that gallery.
 
         `prior` is the probability of the same speaker before listening. With `threshold`, the raw
         score decides instead of the calibrated probability. With `false_accept`, such as 0.01 or
@@ -183,8 +200,10 @@ class System:
         """
         rule = DecisionRule(prior, threshold)
         rate = self._thresholds.check(false_accept, threshold)
+        if name is None and isinstance(enrolled, Gallery):
+            raise InputError(f"{enrolled.path}: is a gallery. Say whom to verify, with name=.")
         voice = self.enroll(
-            enrolled,
+            cast(Enrollment, enrolled) if name is None else self._voice_in(enrolled, name),
             sample_rate=sample_rate,
             channel=enrolled_channel_of(channel),
             speech=_file_of(speech),
@@ -192,19 +211,19 @@ class System:
         if rate:
             rule = DecisionRule(prior, self._thresholds.find(rate, 1, [voice.recordings]))
 
-        def answer(side: AudioSide) -> Verification:
-            scores, llrs = self._compare([voice], self._embed_side(side))
+        def answer(test: Voice) -> Verification:
+            scores, llrs = self._compare([voice], test)
             return rule.verify(scores[0], llrs[0] if llrs else None)
 
-        given = AudioInput(audio, sample_rate)
-        return for_channels(given, channel, speech, progress, answer, self._warnings)
+        return _each(answer, self._tests(audio, sample_rate, channel, speech, progress))
 
     @_warning_once
     def identify(
         self,
-        enrolled: FilePath | Mapping[str, Enrollment],
-        audio: Audio,
+        enrolled: Gallery | FilePath | Mapping[str, Enrollment],
+        audio: Audio | Voice,
         *,
+        top: int | None = None,
         prior: float = DEFAULT_PRIOR,
         threshold: float | None = None,
         false_accept: FalseAccept | None = None,
@@ -215,33 +234,73 @@ class System:
     ) -> Identification | Any:
         """Decide which of the `enrolled` speakers is in `audio`, if any.
 
-        `enrolled` is a folder or a mapping, as for `enroll_speakers`. `prior` is the probability
+        `enrolled` is a gallery, or a folder or a mapping as for `enroll_speakers`. `top` limits
+        the candidates that are listed, and changes no number. `prior` is the probability
         that the speaker is one of them. With `threshold`, the raw score decides. With
         `false_accept`, it is set so that this share of strangers is taken for any of them.
         """
         rule = DecisionRule(prior, threshold)
         rate = self._thresholds.check(false_accept, threshold)
+        if top is not None and not (isinstance(top, Integral) and top >= 1):
+            raise InputError(f"'top' should be 1 or more, not {top!r}.")
         # The test audio comes first, so that a fault in it is reported before a long enrollment.
-        given = AudioInput(audio, sample_rate)
-        embedded = for_channels(given, channel, speech, progress, self._embed_side, self._warnings)
+        embedded = self._tests(audio, sample_rate, channel, speech, progress)
+
+        def rule_for(speakers: int, recordings: set[int]) -> DecisionRule:
+            if rate:
+                return DecisionRule(prior, self._thresholds.find(rate, speakers, recordings))
+            return rule
+
+        if isinstance(enrolled, Gallery) or _is_file(enrolled):
+            index, calibration = self._index_of(as_gallery(enrolled)), self._stored.calibration
+            return _each(
+                lambda test: look_up(index, test, calibration, rule_for, top or DEFAULT_TOP),
+                embedded,
+            )
         voices = self.enroll_speakers(
             enrolled,
             sample_rate=sample_rate,
             channel=enrolled_channel_of(channel),
             speech=_file_of(speech),
         )
-        if rate:
-            sizes = {voice.recordings for voice in voices.values()}
-            rule = DecisionRule(prior, self._thresholds.find(rate, len(voices), sizes))
+        rule = rule_for(len(voices), {voice.recordings for voice in voices.values()})
 
         def answer(voice: Voice) -> Identification:
-            return rule.identify(list(voices), *self._compare(list(voices.values()), voice))
+            found = rule.identify(list(voices), *self._compare(list(voices.values()), voice))
+            return replace(found, candidates=found.candidates[:top])
 
-        return (
-            [each and answer(each) for each in embedded]
-            if isinstance(embedded, list)
-            else answer(embedded)
+        return _each(answer, embedded)
+
+    def score(self, enrolled: Embedding, test: Embedding, *, llr: bool = False) -> float:
+        """Score two voices or x-vectors, without any audio.
+
+        The result is the raw score, or with `llr` the calibrated log-likelihood ratio.
+        """
+        return float(self.score_matrix([enrolled], [test], llr=llr)[0, 0])
+
+    def score_matrix(
+        self, enrolled: Embeddings, tests: Embeddings, *, llr: bool = False
+    ) -> NDArray[np.float64]:
+        """Score each of `enrolled`, in the rows, against each of `tests`, in the columns.
+
+        Both are lists of voices or x-vectors, or matrices with an x-vector in each row. A test
+        voice counts as one recording, so swapping the two sides may change a PLDA score.
+        """
+        backend, calibration = self._stored.backend, self._stored.calibration
+        if llr and not calibration:
+            raise InputError(f"{self.folder}: is uncalibrated, so it gives scores and no LLRs.")
+        rows, columns = (
+            as_rows(each, backend.dim, self._check_voice) for each in (enrolled, tests)
         )
+        scores = backend.score_matrix(rows.xvectors, rows.recordings, columns.xvectors)
+        if not (llr and calibration):
+            return scores
+        if calibration.duration and np.isnan([*rows.seconds, *columns.seconds]).any():
+            raise InputError(
+                f"{self.folder}: its calibration needs the audio's length. Give each x-vector as "
+                "Voice(xvector, 1, seconds)."
+            )
+        return calibration.llrs(scores, Durations(rows.seconds[:, None], columns.seconds))
 
     @_warning_once
     def diarize(
@@ -252,6 +311,8 @@ class System:
         min_speakers: int | None = None,
         max_speakers: int | None = None,
         threshold: float | None = None,
+        gallery: Gallery | FilePath | None = None,
+        name_threshold: float | None = None,
         sample_rate: int | None = None,
         channel: Channel = None,
         speech: Marks = None,
@@ -261,8 +322,15 @@ class System:
 
         Give the number of `speakers` if it is known. Otherwise it is estimated, within
         `min_speakers` and `max_speakers`; `threshold` sets the score at which clustering stops.
+        With a `gallery`, each speaker who is identified there gets that name. `name_threshold`
+        decides this by the raw score instead of the calibrated probability.
         """
         count = check_stopping(speakers, threshold, min_speakers, max_speakers)
+        if gallery is None and name_threshold is not None:
+            raise InputError("A threshold for names needs a gallery to take the names from.")
+        known = None if gallery is None else as_gallery(gallery)
+        if known:
+            name_threshold = self._name_threshold(known, name_threshold)
 
         def answer(side: AudioSide) -> list[Turn]:
             embedded = self._speech_reader.speech(side, self._stored.diarization_features)
@@ -272,7 +340,14 @@ class System:
                 self._warnings.add(
                     side.name, f"has speech for only {found} of {count.least} speakers"
                 )
-            return turns
+            if not known:
+                return turns
+            voices = voices_of(side, turns, self._stored.features, self._engine.embed)
+            answers = {
+                speaker: self.identify(known, voice, threshold=name_threshold, top=1)
+                for speaker, voice in voices.items()
+            }
+            return with_names(turns, answers, known)
 
         given = AudioInput(audio, sample_rate)
         return for_channels(given, channel, speech, progress, answer, self._warnings)
@@ -292,26 +367,24 @@ class System:
         Among several recordings, those that cannot be used are left out with a warning. `channel`
         applies to those with several channels, and a `speech` file to those that it names.
         """
-        check_channel(channel)
-        if channel != enrolled_channel_of(channel):
-            raise InputError("A voice is enrolled from one channel. Give its number, or 'mix'.")
+        check_enrolled_channel(channel)
         if isinstance(audio, Voice):
-            if audio.xvector.shape != (self._stored.backend.dim,):
-                raise InputError(f"{self.folder}: did not enroll this voice. Enroll it again.")
+            self._check_voice(audio)
             return audio
-        recordings, embedded, faults = _recordings(audio, self._warnings), [], []
+        recordings, embedded, faults = list_recordings(audio, self._warnings), [], []
         if len(recordings) > 1 and speech is not None and _file_of(speech) is None:
             raise InputError("Start and end times mark one recording. For several, give a file.")
         marks = read_marks(speech)
         for done, recording in enumerate(recordings, 1):
-            given = AudioInput(recording, sample_rate)
-            own = None
+            name = BYTES
             try:
+                name = (given := AudioInput(recording, sample_rate)).name
                 own = channel if channel and given.channels > 1 else None
+                name = AudioSide(given, own).name
                 side = marked(AudioSide(given, own, is_enrolled=True), marks, required=False)
                 embedded.append(self._embed_side(side))
             except InputError as fault:
-                faults.append((AudioSide(given, own).name, fault))
+                faults.append((name, fault))
             if progress:
                 progress(done, len(recordings))
         if not embedded:
@@ -357,6 +430,60 @@ class System:
             if progress:
                 progress(done, len(named))
         return voices
+
+    @property
+    def _model(self) -> Model:
+        return Model(self._engine.model_key, self._name, self._stored.backend.dim)
+
+    def _index_of(self, gallery: Gallery) -> GalleryIndex:
+        with self._indexes_lock:
+            if gallery not in self._indexes:
+                backend = self._stored.backend
+                self._indexes[gallery] = GalleryIndex(gallery._store, self._model, backend)
+            return self._indexes[gallery]
+
+    def _voice_in(self, given: object, name: str) -> Voice:
+        gallery = as_gallery(given)
+        gallery.check(self)
+        return gallery.voice(name)
+
+    def _name_threshold(self, gallery: Gallery, given: float | None) -> float | None:
+        """Check that names can be taken from the gallery, and return the threshold for that."""
+        DecisionRule(threshold=given)
+        gallery.check(self)
+        require_people(len(gallery), gallery.path)
+        if given is not None or self.calibrated:
+            return given
+        if not (estimate := estimate_thresholds(self, gallery)):
+            raise InputError(
+                f"{self.folder}: is uncalibrated, so it cannot decide who is enrolled. Give the "
+                "score that counts as a match, with --name-threshold (name_threshold=)."
+            )
+        logger.warning(
+            "%s is uncalibrated, so a speaker is named from a score of %.3f, which is only an "
+            "estimate. To choose another, give --name-threshold.",
+            *(self.folder, estimate.match),
+        )
+        return estimate.match
+
+    def _check_voice(self, voice: Voice) -> None:
+        is_foreign = voice.model is not None and voice.model != self._engine.model_key
+        if is_foreign or np.shape(voice.xvector) != (self._stored.backend.dim,):
+            raise InputError(f"{self.folder}: did not enroll this voice. Enroll it again.")
+
+    def _tests(
+        self,
+        audio: Audio | Voice,
+        sample_rate: int | None,
+        channel: Channel,
+        speech: Marks,
+        progress: Progress | None,
+    ) -> Voice | list[Voice | None]:
+        if isinstance(audio, Voice):
+            self._check_voice(audio)
+            return audio
+        given = AudioInput(audio, sample_rate)
+        return for_channels(given, channel, speech, progress, self._embed_side, self._warnings)
 
     def _embed_side(self, side: AudioSide) -> Voice:
         xvector = self._engine.embed(
@@ -405,11 +532,13 @@ def _file_of(speech: Marks) -> SpeechMarks | None:
     return marks if isinstance(marks, SpeechMarks) else None
 
 
-def _recordings(audio: Audio | Sequence[Audio], warnings: AudioWarnings) -> Sequence[Audio]:
-    if isinstance(audio, str | os.PathLike):
-        return (
-            list_voice(Path(audio), warnings) if audio != "" and Path(audio).is_dir() else [audio]
-        )
-    if isinstance(audio, list | tuple) and not is_pair(audio):
-        return cast(Sequence[Audio], audio)
-    return [cast(Audio, audio)]
+def _is_file(given: object) -> bool:
+    return isinstance(given, str | os.PathLike) and os.path.isfile(given)  # noqa: PTH113
+
+
+def _each(
+    answer: Callable[[Voice], Result], tests: Voice | list[Voice | None]
+) -> Result | list[Result | None]:
+    if isinstance(tests, list):
+        return [None if each is None else answer(each) for each in tests]
+    return answer(tests)

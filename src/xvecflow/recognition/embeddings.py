@@ -1,0 +1,66 @@
+"""The voices and stored x-vectors that a caller may give to be scored without audio."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xvecflow.arrays import Float64s
+from xvecflow.errors import InputError
+from xvecflow.recognition.answers import Voice
+
+Embedding = Voice | NDArray[Any] | Sequence[float]
+"""A voice, or the x-vector of one recording."""
+Embeddings = Iterable[Embedding] | NDArray[Any]
+
+
+class Rows(NamedTuple):
+    xvectors: NDArray[Any]
+    recordings: NDArray[np.int64]
+    seconds: Float64s
+    """NaN for a bare x-vector."""
+
+
+def as_rows(given: Embeddings, dim: int, check_voice: Callable[[Voice], None]) -> Rows:
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        raise InputError(
+            f"Give a list of voices or x-vectors, or a matrix, not a {type(given).__name__}."
+        )
+    if isinstance(given, np.ndarray):
+        xvectors = _numbers(given, (len(given) if given.ndim == 2 else 1, dim))
+        return Rows(xvectors, np.ones(len(xvectors), np.int64), np.full(len(xvectors), np.nan))
+    voices = []
+    for each in given:
+        if not isinstance(each, Voice):
+            voices.append(Voice(_numbers(each, (dim,)), 1, np.nan))
+            continue
+        check_voice(each)
+        if not each.recordings >= 1:
+            raise InputError(f"A voice has 1 or more recordings, not {each.recordings}.")
+        voices.append(Voice(_numbers(each.xvector, (dim,)), each.recordings, each.seconds))
+    return Rows(
+        np.array([each.xvector for each in voices]).reshape(len(voices), dim),
+        np.array([each.recordings for each in voices], np.int64),
+        np.array([each.seconds for each in voices], np.float64),
+    )
+
+
+def _numbers(given: object, shape: tuple[int, ...]) -> NDArray[Any]:
+    try:
+        array = np.asarray(given)
+    except ValueError:  # a ragged list
+        array = np.asarray(None)
+    if array.dtype.kind not in "fi":
+        raise InputError(
+            f"Give a Voice or an x-vector here, not a {type(given).__name__}. For audio, call "
+            "embed or enroll first."
+        )
+    if array.shape != shape:
+        raise InputError(
+            f"This system's x-vectors have {shape[-1]} values, so the shape should be "
+            f"{list(shape)}, not {list(array.shape)}."
+        )
+    if not np.isfinite(array).all():
+        raise InputError("An x-vector holds NaN or infinity. Embed its audio again.")
+    return array
