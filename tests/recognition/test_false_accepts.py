@@ -28,12 +28,16 @@ def evenly_spaced(shifts):
     return DevScores("dev", {n: ImpostorScores.of(scores + by, pairs) for n, by in shifts.items()})
 
 
+def system_of(folder, backend):
+    (folder / "extract").write_text("output-node name=output input=embed.affine\n")
+    files = [folder / "extract"], [backend], [], folder / "old"
+    choose_system(STORED / "model/weights.safetensors", *files, ["embed.affine"], ["any"])
+    return folder / "old"
+
+
 @pytest.fixture
 def old(tmp_path):
-    (tmp_path / "extract").write_text("output-node name=output input=embed.affine\n")
-    files = [tmp_path / "extract"], [STORED / "backend.safetensors"], [], tmp_path / "old"
-    choose_system(STORED / "model/weights.safetensors", *files, ["embed.affine"], ["plda"])
-    return tmp_path / "old"
+    return system_of(tmp_path, STORED / "backend.safetensors")
 
 
 @pytest.fixture(scope="module")

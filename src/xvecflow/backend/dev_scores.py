@@ -13,7 +13,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from xvecflow.arrays import Float32s, Float64s, Indexes
+from xvecflow.backend.evaluation import number_speakers
 from xvecflow.backend.statistics import Counts
+from xvecflow.corpus.trials.resolved import ResolvedTrials
 from xvecflow.formats.arrays import read_arrays, write_arrays
 from xvecflow.formats.scores import UNSCORED
 from xvecflow.formats.table import Column
@@ -21,9 +23,6 @@ from xvecflow.formats.versioned import Format, damaged
 
 DEV_SCORES_FORMAT = Format("dev-scores", 1)
 DEV_SCORES_FILE = "dev-scores.safetensors"
-
-TABULATED_RATES = (0.1, 0.01, 0.001, 0.0001)
-"""The false-accept rates that tables of thresholds list."""
 
 _ENROLLMENT_SIZES = (2, 4, 8, 16)
 # Only scores whose ranks are this far apart are kept, so a million trials take a thousand rows.
@@ -133,6 +132,12 @@ def speaker_pairs(enroll: Indexes | None, test: Indexes | None, trials: int) -> 
         return np.arange(trials)
     pairs: Indexes = (np.maximum(enroll, test) << 32) + np.minimum(enroll, test)
     return pairs
+
+
+def pairs_of(resolved: ResolvedTrials) -> Indexes:
+    numbers: dict[str, int] = {}
+    enroll, test = (number_speakers(side, numbers) for side in (resolved.enroll, resolved.test))
+    return speaker_pairs(enroll, test, len(resolved.test.of_trial))
 
 
 def score_larger_enrollments(

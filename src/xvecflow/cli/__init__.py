@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 
 from xvecflow.cli import (
+    calibrate,
     diarize,
     embed,
+    evaluate,
     export,
     gallery,
     identify,
@@ -56,6 +58,7 @@ app.command(
 )(workflow.run)
 for _command in (
     *(verify.verify, identify.identify, diarize.diarize, embed.embed, export.export),
+    *(calibrate.calibrate, evaluate.evaluate),
     *(network.network, workflow.plan, workflow.egs, workflow.prune),
 ):
     app.command()(_command)

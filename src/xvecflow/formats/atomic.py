@@ -44,8 +44,7 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
 
     An existing folder is filled in place, since it may be the working directory or a mount point.
     """
-    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
-        raise InputError(f"{folder}: exists, and is not an empty folder. Name a new one.")
+    require_empty(folder)
     whole = folder / "new" if folder.exists() else folder
     with atomic_path(whole) as scratch:
         yield scratch
@@ -53,6 +52,11 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
         for path in list(whole.iterdir()):
             path.rename(folder / path.name)
         whole.rmdir()
+
+
+def require_empty(folder: Path) -> None:
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder}: exists, and is not an empty folder. Name a new one.")
 
 
 def write_bytes(path: Path, content: bytes) -> None:

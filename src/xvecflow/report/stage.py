@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xvecflow.analysis.findings import read_findings
+from xvecflow.analysis.operating_points import read_threshold_tables
 from xvecflow.analysis.results import ListResults, read_results
 from xvecflow.analysis.usage import read_usage
 from xvecflow.backend.evaluation import Choice, read_choice
@@ -16,6 +17,7 @@ from xvecflow.corpus.datasets.summary import DatasetSummary, read_summary
 from xvecflow.corpus.selection import Selection
 from xvecflow.diarization.scoring import read_outcome
 from xvecflow.formats.atomic import write_bytes
+from xvecflow.formats.quantities import percentage
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.metrics.bootstrap import FEWEST_SPEAKERS
 from xvecflow.report.charts.drawing import Chart
@@ -124,7 +126,7 @@ def write_report(
     if shown_data and models:
         example = example_utterance(shown_data.folder / "utterances.tsv", models[0].features)
     findings = read_findings(lists, trials, scores)
-    page = load_template("page.html", timeline=timeline).render(
+    page = load_template("page.html", timeline=timeline, percentage=percentage).render(
         metrics=metrics,
         caveats=caveats,
         lists=lists,
@@ -132,6 +134,7 @@ def write_report(
         det=det_charts(lists),
         compared=[each for each in findings if each.comparison],
         with_mistakes=[each for each in findings if each.mistakes],
+        thresholds=read_threshold_tables(lists, [each.choice for each in models], trials, scores),
         usage=read_usage(logs, stored),
         models=models,
         imported=imported,

@@ -11,10 +11,9 @@ from xvecflow.backend.backend import Backend
 from xvecflow.backend.dev_scores import (
     DevScores,
     ImpostorScores,
+    pairs_of,
     score_larger_enrollments,
-    speaker_pairs,
 )
-from xvecflow.backend.evaluation import number_speakers
 from xvecflow.backend.evaluation_stage import score_columns
 from xvecflow.backend.statistics import Counts
 from xvecflow.backend.xvector_set import Xvectors, XvectorSet, side_rows
@@ -45,11 +44,9 @@ def read_dev_scores(
     if lacking := [path for path in (trials, scores, *shards) if not path.exists()]:
         logger.warning("%s: is missing, so the system gets no dev scores.", lacking[0])
         return None
-    resolved, numbers = ResolvedTrials.load(trials), dict[str, int]()
+    resolved = ResolvedTrials.load(trials)
     assert resolved.labels is not None
-    values = score_columns([scores], resolved)[:, 0]
-    speakers = [number_speakers(side, numbers) for side in (resolved.enroll, resolved.test)]
-    pairs = speaker_pairs(speakers[0], speakers[1], len(values))
+    values, pairs = score_columns([scores], resolved)[:, 0], pairs_of(resolved)
     rows = np.flatnonzero(~resolved.labels & (values != UNSCORED))
     if not (as_listed := ImpostorScores.of(values[rows], pairs[rows])):
         return None

@@ -157,6 +157,12 @@ def _read_segments(
     return parts
 
 
+def read_utt2spk(path: Path) -> dict[str, str]:
+    """Read an utt2spk file on its own, outside a data directory."""
+    table, (ids, cells) = _read(path, _UTT2SPK, required=2)
+    return dict(zip(ids, speaker_names(table, cells), strict=True))
+
+
 def _read_utt2spk(path: Path, utterances: Collection[str], source: str) -> dict[str, str]:
     table, (ids, cells) = _read(path, _UTT2SPK, required=2)
     _refuse_unknown(table, ids, utterances, "utterance", source)

@@ -62,12 +62,12 @@ def _meaning(cell: str) -> bool | None:
     return _LABELS.get(decimal[1] if decimal else word)
 
 
-def _is_label(cell: str) -> bool:
+def is_label(cell: str) -> bool:
     return _meaning(cell) is not None
 
 
 def _score_row(row: Cells) -> int:
-    if len(row) == 3 and (_is_label(row[0]) or _is_label(row[2])):
+    if len(row) == 3 and (is_label(row[0]) or is_label(row[2])):
         return 4 + sum(map(is_file_name, row))
     return 1 + sum(map(is_file_name, row)) if len(row) == 2 else 0
 
@@ -76,10 +76,10 @@ def _is_header(named: Mapping[str, int], row: Cells) -> bool:
     if "enroll" in named and "test" in named:
         return True
     # 'utt1 utt2 label' is a header, but 'utt1 utt2 target' is a trial.
-    return "label" in named and len(row) == 3 and not any(map(_is_label, row))
+    return "label" in named and len(row) == 3 and not any(map(is_label, row))
 
 
-_LAYOUT = Layout(
+LAYOUT = Layout(
     columns={
         "enroll": [side + ending for side in _ENROLL for ending in _ENDINGS],
         "test": [
@@ -103,7 +103,7 @@ _LAYOUT = Layout(
 
 @gc_paused()
 def read_trials(path: Path) -> TrialList:
-    table = read_table(path, _LAYOUT)
+    table = read_table(path, LAYOUT)
     if not len(table):
         raise InputError(f"{path}: has no trials. Each line should be {_FORMS}.")
     enroll, test, cells = _named_columns(table) if table.header else _unnamed_columns(table)
@@ -113,7 +113,7 @@ def read_trials(path: Path) -> TrialList:
     enroll_sides, test_sides = _sides(table, "enroll side"), _sides(table, "test side")
     if cells is None or not any(cells.names):
         return TrialList(path, enroll, test, None, table.lines, enroll_sides, test_sides)
-    labels = _labels(table, cells)
+    labels = read_labels(table, cells)
     _refuse_contradictions(
         table, _with_channel(enroll, enroll_sides), _with_channel(test, test_sides), labels
     )
@@ -178,7 +178,7 @@ def _unnamed_columns(table: Table) -> tuple[Column, Column, Column | None]:
 def _label_position(table: Table, first: Column, last: Column) -> int:
     # The start of a long list nearly always decides this, which saves a pass over all of it.
     for part in (slice(1000), slice(None)):
-        counts = [sum(map(_is_label, cells[part])) for cells in (first, last)]
+        counts = [sum(map(is_label, cells[part])) for cells in (first, last)]
         if counts[0] != counts[1]:
             return 0 if counts[0] > counts[1] else 2
     if counts[0] == 0:
@@ -198,7 +198,7 @@ def _label_position(table: Table, first: Column, last: Column) -> int:
     )
 
 
-def _labels(table: Table, cells: Column) -> NDArray[np.bool_]:
+def read_labels(table: Table, cells: Column) -> NDArray[np.bool_]:
     meanings = list(map(_meaning, cells.names))
     if None in meanings:
         row = int(np.argmax(cells.codes == meanings.index(None)))
