@@ -142,7 +142,9 @@ def test_no_trial_is_dropped_silently(xvecflow):
     assert (allowed["unscored"], allowed["eer"]) == (2, low["eer"])
 
 
-def test_distances_get_a_warning(xvecflow):
+def test_distances_and_labels_in_the_place_of_scores_get_a_warning(xvecflow):
+    key = write("key", VOXCELEB_KEY)
+    assert "every score is 0 or 1" in xvecflow("evaluate", key, key).err
     write("s", "{score} {word}", [(*trial[:3], -trial[3]) for trial in TRIALS])
     assert "change their sign" in xvecflow("evaluate", "s").err
 

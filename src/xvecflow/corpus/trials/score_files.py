@@ -102,6 +102,8 @@ def read_score_file(path: Path, has_sides: bool = False) -> ScoreFile:
     positions = _named_positions(table) if table.header else _guess_positions(table, has_sides)
     columns = {name: table.column_at(position) for name, position in positions.items()}
     labels = read_labels(table, columns["label"]) if "label" in columns else None
+    if all(map(is_label, columns["score"].names)):
+        logger.warning("%s: every score is 0 or 1. Check that these are not labels.", path)
     heading = normalize_name(table.header[positions["score"]]) if table.header else ""
     says_llrs = heading in _LLR_NAMES or path.suffix == ".llr"
     return ScoreFile(table, columns, _numbers(table, columns["score"]), labels, says_llrs)
