@@ -16,6 +16,7 @@ nav:
       - docs/how-to/train.md
       - docs/how-to/compare.md
       - docs/how-to/recognise.md
+      - docs/how-to/thresholds.md
       - docs/how-to/diarize.md
       - docs/how-to/cluster.md
       - docs/how-to/from-kaldi.md
@@ -29,6 +30,7 @@ nav:
       - Networks: docs/networks.md
       - Published models: docs/pretrained.md
       - Scoring and result files: docs/scoring.md
+      - Operating points: docs/operating-points.md
       - Diarization: docs/diarization.md
       - Reruns and disk space: docs/reruns.md
       - Clusters: docs/cluster.md

@@ -52,6 +52,9 @@ def test_the_new_system_decides_and_the_old_one_is_untouched(old, labelled, xvec
     assert (ran.json[0]["same"], ran.json[0]["llr"] > 0) == (True, True)
     assert "damaged" not in ran.err
     np.testing.assert_array_equal(System("new").embed(files[0]), System(old).embed(files[0]))
+    xvecflow("enroll", old, "people.db", "ann", files[0])
+    ask = ("identify", "new", "people.db", files[0], "--false-accept", "10%", "--json")
+    assert xvecflow(*ask).json[0]["speaker"] == "ann"
 
 
 def test_kept_centring_keeps_the_scores_and_bad_audio_is_named(old, labelled, xvecflow):

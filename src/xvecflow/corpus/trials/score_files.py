@@ -165,7 +165,8 @@ def _numbers(table: Table, cells: Column) -> Float64s:
             f"the score '{cells[row]:.80}' is not a finite number like 0.53 or -1.2e3. "
             f"Correct it, or remove the line.{table.title_hint(row)}",
         )
-    return np.maximum(values, UNSCORED)
+    scores: Float64s = np.maximum(values, UNSCORED)
+    return scores
 
 
 def _number(cell: str) -> float:
