@@ -32,6 +32,7 @@ from xvecflow.formats.dialect import (
 )
 from xvecflow.formats.table import EMPTY, Column, Table
 from xvecflow.formats.text import read_text
+from xvecflow.formats.tsv import ESCAPED, ESCAPED_COLUMN, unescape
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +60,8 @@ def read_table(path: Path, layout: Layout) -> Table:
     if table.header:
         _check_header(table, dialect, layout)
         _fit_to_header(table, layout)
+        if ESCAPED_COLUMN in table.header:
+            _unescape(table)
     elif len(table):
         table.widths = table.trimmed_widths()
         _drop_titles(table, text, layout)
@@ -213,6 +216,19 @@ def _fit_to_header(table: Table, layout: Layout) -> None:
             "taken as empty.",
             *(table.path, short.sum(), table.lines[int(short.argmax())]),
         )
+
+
+def _unescape(table: Table) -> None:
+    """In one of our own tables, take off the apostrophes that keep names from being formulas."""
+    marks, names = table.column_at(table.header.index(ESCAPED_COLUMN)), table.cells.names
+    numbers = {name: number for number, name in enumerate(names)}
+    plain = np.array([numbers.setdefault(unescape(name), len(numbers)) for name in names])
+    codes = table.cells.codes.copy()
+    for row, mark in enumerate(marks):
+        if mark == ESCAPED:
+            cells = slice(table.starts[row], table.starts[row] + table.widths[row])
+            codes[cells] = plain[codes[cells]]
+    table.cells = Column(list(numbers), codes)
 
 
 def _drop_titles(table: Table, text: str, layout: Layout) -> None:
