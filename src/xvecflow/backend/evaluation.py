@@ -20,7 +20,7 @@ from xvecflow.metrics.detection import (
     min_dcf,
 )
 
-EVALUATION_FORMAT = Format("evaluation", 1)
+EVALUATION_FORMAT = Format("evaluation", 1, checksummed=True)
 
 _HISTOGRAM_BINS = 60
 

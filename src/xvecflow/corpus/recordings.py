@@ -17,7 +17,7 @@ from xvecflow.errors import InputError
 from xvecflow.formats.rttm import Span, Turn
 from xvecflow.formats.versioned import Format, read_json, write_json
 
-RECORDINGS_FORMAT = Format("recordings", 1)
+RECORDINGS_FORMAT = Format("recordings", 1, checksummed=True)
 
 Item = TypeVar("Item", bound=tuple[Any, ...])
 

@@ -25,7 +25,7 @@ from xvecflow.metrics.der import (
     total_jaccard,
 )
 
-OUTCOME_FORMAT = Format("diarization-outcome", 1)
+OUTCOME_FORMAT = Format("diarization-outcome", 1, checksummed=True)
 
 _COLUMNS = (
     *("recording", "file", "speakers", "reference_speakers", "der", *Errors._fields),

@@ -11,7 +11,7 @@ from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.validation import validate
 from xvecflow.formats.versioned import Format, read_json, write_json
 
-THRESHOLD_FORMAT = Format("threshold", 1)
+THRESHOLD_FORMAT = Format("threshold", 1, checksummed=True)
 
 _TRIES = 40
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.egs.checking import Piece, feature_pieces
 from xvecflow.egs.folder import EgsFolder, PackedArchive, archive_name
 from xvecflow.egs.sampler import Examples
 from xvecflow.errors import InputError
@@ -46,6 +47,7 @@ class ChunkReader:
     """Copies the quantised frames that examples point to out of the feature shards."""
 
     def __init__(self, folder: EgsFolder, shards: Sequence[Path]) -> None:
+        self._folder = folder
         self._shards = [Shard(path, scattered=True) for path in shards]
         if [len(shard) for shard in self._shards] != folder.summary().shard_entries:
             raise InputError(
@@ -54,6 +56,9 @@ class ChunkReader:
             )
         self._shard_of, self._entry_of = folder.locations()
         self.dim = self._shards[0].dim
+
+    def pieces_to_check(self) -> list[Piece]:
+        return feature_pieces(self._folder, self._shards)
 
     def copy_into(
         self, examples: Examples, levels: NDArray[np.uint8], scales: NDArray[np.float32]
@@ -103,6 +108,11 @@ class Batches:
             np.concatenate([piece[field] for piece in pieces]) for field in ("levels", "scales")
         )
         return Batch(levels, scales, examples[:, 3].astype(np.int64))
+
+    def pieces_to_check(self) -> list[Piece]:
+        """Return all the data that training batches are read from."""
+        packed = [Piece(archive.size, archive.check) for archive in self._packed]
+        return packed or self._chunks.pieces_to_check()
 
     def examples_at(self, step: int, rows: range | None = None) -> Examples:
         spans = self._spans(step, rows)

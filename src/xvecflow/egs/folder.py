@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,9 +16,9 @@ from xvecflow.egs.sampler import Examples
 from xvecflow.errors import InputError
 from xvecflow.formats.arrays import read_arrays, write_arrays
 from xvecflow.formats.atomic import atomic_path
-from xvecflow.formats.versioned import Format, read_json, write_json
+from xvecflow.formats.versioned import CHECKSUM_KEY, Format, read_json, write_json
 
-SUMMARY_FORMAT = Format("egs-summary", 1)
+SUMMARY_FORMAT = Format("egs-summary", 1, checksummed=True)
 ARCHIVE_FORMAT = Format("egs-archive", 1)
 LOCATIONS_FORMAT = Format("egs-utterances", 1)
 
@@ -28,6 +29,7 @@ TRAIN_SUBSET = "train-subset"
 PACKED_FORMAT = Format("egs-packed", 1)
 
 _PACKED_HEADER_BYTES = 128
+_BYTES_PER_READ = 1 << 22
 
 
 class EgsSummary(BaseModel):
@@ -133,10 +135,12 @@ def record_type(length: int, dim: int) -> np.dtype[np.void]:
 
 def write_packed(path: Path, records: NDArray[np.void]) -> None:
     length, dim = records.dtype["levels"].shape
-    header = json.dumps(PACKED_FORMAT.stamp({"shape": [len(records), length, dim]}))
+    content, shape = records.view(np.uint8).data, [len(records), length, dim]
+    checksum = f"{zlib.crc32(content):08x}"
+    header = json.dumps(PACKED_FORMAT.stamp({"shape": shape, CHECKSUM_KEY: checksum}))
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         file.write(header.encode().ljust(_PACKED_HEADER_BYTES - 1) + b"\n")
-        file.write(records.view(np.uint8).data)
+        file.write(content)
 
 
 class PackedArchive:
@@ -151,12 +155,14 @@ class PackedArchive:
         try:
             with path.open("rb") as file:
                 header = PACKED_FORMAT.check(path, json.loads(file.read(_PACKED_HEADER_BYTES)))
-                size = file.seek(0, os.SEEK_END)
-        except (OSError, ValueError) as error:
+                self.size = file.seek(0, os.SEEK_END)
+            count, length, dim = header["shape"]
+        except (OSError, ValueError, KeyError) as error:
             raise self._damaged() from error
-        count, length, dim = header["shape"]
+        # Earlier releases stored none.
+        self._checksum = header.get(CHECKSUM_KEY)
         self._record = record_type(length, dim)
-        if size != _PACKED_HEADER_BYTES + count * self._record.itemsize:
+        if self.size != _PACKED_HEADER_BYTES + count * self._record.itemsize:
             raise self._damaged()
 
     def read(self, first: int, count: int) -> NDArray[np.void]:
@@ -165,6 +171,18 @@ class PackedArchive:
         if len(records) != count:
             raise self._damaged()
         return records
+
+    def check(self) -> None:
+        """Read the whole archive, and compare it with its checksum."""
+        if self._checksum is None:
+            return
+        checksum = 0
+        with self._path.open("rb") as file:
+            file.seek(_PACKED_HEADER_BYTES)
+            while block := file.read(_BYTES_PER_READ):
+                checksum = zlib.crc32(block, checksum)
+        if f"{checksum:08x}" != self._checksum:
+            raise self._damaged()
 
     def _damaged(self) -> InputError:
         return InputError(

@@ -13,6 +13,9 @@ def pack_egs(egs: Path, features: list[Path], output: Path, shard: int, shards: 
     """Copy the rows of every `shards`-th archive out of the feature store, byte for byte."""
     folder = EgsFolder(egs)
     chunks = ChunkReader(folder, features)
+    # Damage would otherwise be packed under a new checksum. The jobs share this work.
+    for piece in chunks.pieces_to_check()[shard - 1 :: shards]:
+        piece.check()
     with atomic_path(output) as scratch:
         scratch.mkdir()
         for number in range(shard - 1, folder.summary().archives, shards):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from xvecflow.formats.locks import lock_file
 logger = logging.getLogger(__name__)
 
 _PREFIX = "xvecflow-features-"
+_COPY = re.compile(rf"[^:\s][^:]*/{_PREFIX}[^/]+/(\d+)-[^/]+\.feats(?=:)")
 
 
 @contextmanager
@@ -45,6 +47,18 @@ def copied_to_scratch(shards: Sequence[Path], scratch: str | None) -> Iterator[l
             shutil.copyfile(shard, Path(folder, f"{number}-{shard.name}"))
             for number, shard in enumerate(shards)
         ]
+
+
+@contextmanager
+def naming_originals(shards: Sequence[Path]) -> Iterator[None]:
+    """In an error about a shard's copy, which is gone by then, name the shard itself."""
+    try:
+        yield
+    except InputError as error:
+        message, found = _COPY.subn(lambda copy: str(shards[int(copy[1])]), str(error))
+        if not found:
+            raise
+        raise InputError(message) from error
 
 
 def _remove_abandoned(root: Path) -> None:

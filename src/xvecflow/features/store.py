@@ -3,12 +3,13 @@
 In a `byte` shard each utterance's rows follow its scale, which fills 8 rows: a byte stands for
 one of 256 even steps between the extremes of its column in that utterance.
 In a `float32` shard the rows are plain. The index is a safetensors blob; its length and a
-marker end the file, so a truncated shard is known at once.
+marker end the file, so a truncated shard is known at once. It holds each utterance's CRC-32.
 """
 
 import os
 import struct
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -57,6 +58,7 @@ class ShardWriter:
         self._description = {"source": source, "dim": dim, "encoding": encoding}
         self._quantised = encoding == "byte"
         self._frames: list[int] = []
+        self._checksums: list[int] = []
         self.entries: list[Entry] = []
         self.skipped: dict[str, str] = {}
         """The reason for each utterance that is left out."""
@@ -66,19 +68,26 @@ class ShardWriter:
     def add(self, entry: Entry, values: NDArray[np.float32]) -> None:
         if self._quantised:
             levels, scale = quantise(values)
-            self._file.write(scale.astype("<f4").tobytes())
-            self._file.write(np.ascontiguousarray(levels).data)
+            parts = [np.ascontiguousarray(scale, dtype="<f4"), np.ascontiguousarray(levels)]
         else:
-            self._file.write(np.ascontiguousarray(values, dtype="<f4").data)
+            parts = [np.ascontiguousarray(values, dtype="<f4")]
+        for part in parts:
+            self._file.write(part.data)
+        self._checksums.append(_checksum(parts))
         self.entries.append(entry)
         self._frames.append(len(values))
 
     def finish(self) -> None:
         description = self._description | {"skipped": self.skipped, "warnings": self.warnings}
-        self._file.write(encode_index(self.entries, self._frames, description))
+        self._file.write(encode_index(self.entries, self._frames, description, self._checksums))
 
 
-def encode_index(entries: list[Entry], frames: list[int], description: dict[str, Any]) -> bytes:
+def encode_index(
+    entries: list[Entry],
+    frames: list[int],
+    description: dict[str, Any],
+    checksums: Sequence[int] = (),
+) -> bytes:
     """Return all that follows a shard's rows."""
     arrays: Arrays = {
         "frames": np.array(frames, dtype=np.int64),
@@ -88,6 +97,8 @@ def encode_index(entries: list[Entry], frames: list[int], description: dict[str,
         "speakers": pack_strings([entry.speaker for entry in entries]),
         "corruptions": pack_strings([entry.corruption for entry in entries]),
     }
+    if checksums:
+        arrays["checksums"] = np.array(checksums, dtype=np.uint32)
     index = encode_arrays(SHARD_FORMAT, arrays, description)
     return index + _TRAILER.pack(len(index), _MARKER)
 
@@ -117,6 +128,8 @@ class Shard:
         self.frames: NDArray[np.int64] = arrays["frames"]
         self.seconds: NDArray[np.float64] = arrays["seconds"]
         self.speeds: NDArray[np.float64] = arrays["speeds"]
+        # Earlier releases stored none.
+        self._checksums = arrays.get("checksums")
         quantised = self.encoding == "byte"
         self._dtype = np.dtype("u1" if quantised else "<f4")
         rows = self.frames + (_SCALE_ROWS if quantised else 0)
@@ -148,14 +161,36 @@ class Shard:
         return self._rows[first - _SCALE_ROWS : first].reshape(2, -1).view("<f4")
 
     def values(self, entry: int) -> NDArray[np.float32]:
+        """Return an utterance's features, having checked them against their checksum."""
+        rows = self.stored_rows(entry)
         if self.encoding == "byte":
-            return expand(self.stored_rows(entry).view(np.uint8), self.scale(entry))
+            self._require_checksum(entry, self.scale(entry), rows)
+            return expand(rows.view(np.uint8), self.scale(entry))
         if self.frames[entry] < _LONG_FRAMES:
-            return np.array(self.stored_rows(entry), dtype=np.float32)
+            self._require_checksum(entry, rows)
+            return np.array(rows, dtype=np.float32)
         # Copied from the mapping, a long recording would be in memory twice.
         offset = int(self._first_rows[entry]) * self.dim * self._dtype.itemsize
         values = np.fromfile(self.path, "<f4", int(self.frames[entry]) * self.dim, offset=offset)
+        self._require_checksum(entry, values)
         return values.astype(np.float32, copy=False).reshape(-1, self.dim)
+
+    def check(self, entries: Iterable[int]) -> None:
+        """Check utterances against their checksums. In rising order, the disk reads ahead."""
+        if self._checksums is None:
+            return
+        row_bytes = self.dim * self._dtype.itemsize
+        scale_rows = _SCALE_ROWS if self.encoding == "byte" else 0
+        # Not through the mapping, which may have read-ahead turned off.
+        with self.path.open("rb") as file:
+            for entry in entries:
+                file.seek((int(self._first_rows[entry]) - scale_rows) * row_bytes)
+                content = file.read((int(self.frames[entry]) + scale_rows) * row_bytes)
+                self._require_checksum(entry, np.frombuffer(content, np.uint8))
+
+    def _require_checksum(self, entry: int, *parts: NDArray[Any]) -> None:
+        if self._checksums is not None and _checksum(parts) != self._checksums[entry]:
+            raise damaged(self.path, f"the checksum of '{self.utterances[entry]}' differs")
 
     @cached_property
     def _rows(self) -> NDArray[np.uint8 | np.float32]:
@@ -167,6 +202,13 @@ class Shard:
         them."""
         arrays, _ = decode_arrays(self.path, SHARD_FORMAT, _read_index(self.path)[1])
         return unpack_strings(arrays[kind])
+
+
+def _checksum(parts: Iterable[NDArray[Any]]) -> int:
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part.data, checksum)
+    return checksum
 
 
 def _read_index(path: Path) -> tuple[int, bytes]:

@@ -1,6 +1,7 @@
 """The format name and version that every stored file carries, and versioned JSON files."""
 
 import json
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,16 @@ from typing import Any
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
 
+CHECKSUM_KEY = "crc32"
+CHECKSUM_DIFFERS = "its checksum differs"
+
 
 @dataclass(frozen=True)
 class Format:
     name: str
     version: int
+    checksummed: bool = False
+    """A JSON file of this format holds its checksum, so it cannot be edited by hand."""
 
     def stamp(self, content: dict[str, Any]) -> dict[str, Any]:
         return {"format": f"xvecflow-{self.name}", "version": self.version, **content}
@@ -45,13 +51,28 @@ def read_stored(path: Path) -> bytes:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
 
 
+def json_checksum(content: object) -> int:
+    """Return the CRC-32 of the values, however a file lays them out."""
+    return zlib.crc32(json.dumps(content).encode())
+
+
+def take_checksum(stamped: object) -> str | None:
+    """Remove the checksum from what a file holds, and return it. Earlier releases wrote none."""
+    return stamped.pop(CHECKSUM_KEY, None) if isinstance(stamped, dict) else None
+
+
 def write_json(path: Path, file_format: Format, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps(file_format.stamp(content), indent=1, allow_nan=False) + "\n")
+    stamped = file_format.stamp(content)
+    if file_format.checksummed:
+        stamped[CHECKSUM_KEY] = f"{json_checksum(stamped):08x}"
+    write_text(path, json.dumps(stamped, indent=1, allow_nan=False) + "\n")
 
 
 def read_json(path: Path, file_format: Format) -> dict[str, Any]:
     try:
         stamped = json.loads(read_stored(path))
+        if (stored := take_checksum(stamped)) and stored != f"{json_checksum(stamped):08x}":
+            raise ValueError(CHECKSUM_DIFFERS)
     except ValueError as error:
         raise damaged(path, error) from error
     return file_format.check(path, stamped)

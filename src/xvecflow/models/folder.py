@@ -15,13 +15,17 @@ from xvecflow.config.model_card import (
     read_features,
 )
 from xvecflow.errors import InputError
+from xvecflow.formats.arrays import Arrays, read_arrays
 from xvecflow.formats.atomic import copy_file, remove
+from xvecflow.formats.checksums import CHECKSUMS, read_checksums, require_unchanged, write_checksums
 from xvecflow.formats.text import read_utf8
-from xvecflow.formats.versioned import damaged
+from xvecflow.formats.versioned import Format, damaged
 from xvecflow.models.modules.spec import ModuleSpec, python_files
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.spec import XconfigSpec
+
+WEIGHTS_FORMAT = Format("weights", 1)
 
 
 def model_files(folder: Path) -> list[str]:
@@ -34,14 +38,30 @@ def model_files(folder: Path) -> list[str]:
 
 def copy_model(source: Path, folder: Path) -> None:
     """Copy a model into `folder`, and remove any network of another kind that was there."""
-    for name in (XCONFIG, MODULE, CODE):
+    # Damage would otherwise be listed under a new checksum.
+    _check_description(source)
+    read_weights(source)
+    for name in (XCONFIG, MODULE, CODE, CHECKSUMS):
         remove(folder / name)
     for name in model_files(source):
         if name != HISTORY or (source / name).exists():
             copy_file(source / name, folder / name)
+    write_checksums(folder, model_files(source))
+
+
+def read_weights(folder: Path) -> Arrays:
+    require_unchanged(folder, [WEIGHTS])
+    return read_arrays(folder / WEIGHTS, WEIGHTS_FORMAT)[0]
+
+
+def _check_description(folder: Path) -> None:
+    """Check the files that say what the weights mean."""
+    code = [name for name in read_checksums(folder) if name.startswith(f"{CODE}/")]
+    require_unchanged(folder, [XCONFIG, MODULE, *code, FEATURES, CARD])
 
 
 def read_spec(folder: Path) -> NetworkSpec:
+    _check_description(folder)
     card, features = read_card(folder), read_features(folder)
     if os.path.lexists(folder / MODULE):
         spec = ModuleSpec.read(folder).with_classes(len(card.speakers))
@@ -76,6 +96,15 @@ def require_trust(
 def publish_model(finished: Path, weights: Path) -> None:
     """Copy the model beside the marker `finished` into the folder of `weights`."""
     trained = finished.parent / "model"
-    if not all((trained / name).exists() for name in model_files(trained)):
-        raise damaged(finished.parent, "its model is not whole")
+    try:
+        if not all((trained / name).exists() for name in model_files(trained)):
+            raise damaged(finished.parent, "its model is not whole")
+        _check_description(trained)
+        read_weights(trained)
+    except InputError as error:
+        # Deleting the one file would not help. The checkpoints beside it make the model again.
+        fault = str(error).partition(" Delete it")[0]
+        raise InputError(
+            f"{fault} Delete {trained} and {finished}, and repeat the command."
+        ) from error
     copy_model(trained, weights.parent)

@@ -7,17 +7,14 @@ import torch
 
 from xvecflow.config.model_card import WEIGHTS
 from xvecflow.errors import InputError
-from xvecflow.formats.arrays import Arrays, read_arrays, write_arrays
-from xvecflow.formats.versioned import Format
+from xvecflow.formats.arrays import Arrays, write_arrays
 from xvecflow.models.embedder import Embedder
-from xvecflow.models.folder import read_spec, require_trust
+from xvecflow.models.folder import WEIGHTS_FORMAT, read_spec, read_weights, require_trust
 from xvecflow.models.modules.embedder import ModuleEmbedder
 from xvecflow.models.modules.spec import ModuleSpec
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.models.xconfig.spec import XconfigSpec
-
-WEIGHTS_FORMAT = Format("weights", 1)
 
 
 def build_network(spec: NetworkSpec) -> Embedder:
@@ -48,7 +45,7 @@ def load_network(folder: Path, trust_code: bool = False) -> Embedder:
     spec = read_spec(folder)
     require_trust(folder, spec, trust_code)
     network = build_network(spec)
-    arrays, _ = read_arrays(folder / WEIGHTS, WEIGHTS_FORMAT)
+    arrays = read_weights(folder)
     try:
         network.load_state_dict(to_tensors(arrays))
     except RuntimeError as error:

@@ -16,6 +16,7 @@ from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.rttm import Turn
+from xvecflow.models.pretrained.import_description import reading_a_copy
 from xvecflow.recognition.speech import SpeechBlock
 from xvecflow.recognition.stored import StoredSystem
 from xvecflow.system.importing import network_of
@@ -51,7 +52,7 @@ class Engine:
     def diarizer(self) -> Diarizer:
         stored, segmenter = self._stored, None
         if source := stored.diarization.settings.segmentation:
-            with torch.random.fork_rng(devices=[]):
+            with torch.random.fork_rng(devices=[]), reading_a_copy():
                 segmenter = load_segmenter(source, self._extractor.device)
         return Diarizer(self._extractor, stored.features, stored.diarization.settings, segmenter)
 

@@ -17,9 +17,14 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.model_card import CARD
 from xvecflow.config.pretrained import is_kaldi_folder
 from xvecflow.config.validation import validate
-from xvecflow.diarization.segmentation.source import stored_segmentation
+from xvecflow.diarization.segmentation.source import (
+    STORED_ONNX,
+    STORED_WEIGHTS,
+    stored_segmentation,
+)
 from xvecflow.diarization.thresholds import FOR_PUBLISHED, SystemDiarization, read_diarization
 from xvecflow.errors import InputError
+from xvecflow.formats.checksums import require_unchanged
 from xvecflow.formats.versioned import damaged
 from xvecflow.models.folder import require_trust
 from xvecflow.models.pretrained.import_description import (
@@ -29,7 +34,7 @@ from xvecflow.models.pretrained.import_description import (
     reading_a_copy,
 )
 from xvecflow.models.pretrained.registry import describe_import, find_source
-from xvecflow.system.stage import read_calibration
+from xvecflow.system.stage import read_calibration, warn_of_edits
 
 logger = logging.getLogger(__name__)
 
@@ -84,6 +89,8 @@ def read_system(folder: Path, trust_code: bool = False) -> StoredSystem:
         usual = FOR_PUBLISHED if described.kind == "published" else SystemDiarization()
         return StoredSystem(described, backend, None, usual, described.features)
     with reading_a_copy():
+        require_unchanged(folder, [STORED_WEIGHTS, STORED_ONNX])
+        warn_of_edits(folder)
         diarization = read_diarization(folder)
         if copy := stored_segmentation(folder):
             settings = diarization.settings.model_copy(update={"segmentation": str(copy)})

@@ -7,9 +7,14 @@ from typing import Any
 
 from xvecflow.backend.evaluation import SYSTEM_FILE, Choice, write_choice
 from xvecflow.config.model_card import HISTORY, write_description
-from xvecflow.diarization.segmentation.source import stored_segmentation
+from xvecflow.diarization.segmentation.source import (
+    STORED_ONNX,
+    STORED_WEIGHTS,
+    stored_segmentation,
+)
 from xvecflow.diarization.thresholds import FOR_PUBLISHED, write_diarization
 from xvecflow.formats.atomic import atomic_folder, copy_file, write_text
+from xvecflow.formats.checksums import require_unchanged, write_checksums
 from xvecflow.models.embedder import Embedder
 from xvecflow.models.extract_config import format_extract_config
 from xvecflow.models.folder import copy_model
@@ -24,6 +29,7 @@ from xvecflow.models.pretrained.import_description import (
 from xvecflow.models.pretrained.kaldi.weights import kaldi_network
 from xvecflow.models.pretrained.registry import describe_import
 from xvecflow.models.weights import load_network, save_weights
+from xvecflow.system.stage import warn_of_edits
 from xvecflow.training.history import write_history
 
 logger = logging.getLogger(__name__)
@@ -49,6 +55,7 @@ def write_model(described: ImportDescription, folder: Path, trust_code: bool = F
         write_description(folder, described.card, described.features)
     if not (folder / HISTORY).exists():
         write_history(folder / HISTORY, [])
+    write_checksums(folder)
 
 
 def import_system(
@@ -69,9 +76,13 @@ def import_system(
         if described.kind == "published":
             write_diarization(scratch, FOR_PUBLISHED)
         if described.kind == "xvecflow" and (source / SYSTEM_FILE).exists():
+            with reading_a_copy():
+                require_unchanged(source, [STORED_WEIGHTS, STORED_ONNX])
+                warn_of_edits(source)
             for path in filter(None, [*source.glob("*.json"), stored_segmentation(source)]):
                 copy_file(path, scratch / path.name)
         else:
             name, backend = folder.resolve().name, described.backend_kind or "cosine"
             write_choice(scratch, Choice(model=name, layer=layer, backend=backend, chosen_on=None))
+        write_checksums(scratch)
     return described

@@ -8,10 +8,22 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from xvecflow.backend.calibration import Calibration
-from xvecflow.backend.evaluation import Choice, read_choice, read_evaluation, write_choice
+from xvecflow.backend.evaluation import (
+    SYSTEM_FILE,
+    Choice,
+    read_choice,
+    read_evaluation,
+    write_choice,
+)
 from xvecflow.config.diarization import DiarizationSettings
-from xvecflow.diarization.thresholds import SystemDiarization, read_threshold, write_diarization
+from xvecflow.diarization.thresholds import (
+    DIARIZATION_FILE,
+    SystemDiarization,
+    read_threshold,
+    write_diarization,
+)
 from xvecflow.formats.atomic import atomic_path, copy_file
+from xvecflow.formats.checksums import require_unchanged, warn_if_changed, write_checksums
 from xvecflow.formats.versioned import Format, damaged, read_json, write_json
 from xvecflow.models.folder import copy_model
 
@@ -34,6 +46,11 @@ def read_calibration(system: Path) -> Calibration | None:
         return Calibration(**read_json(path, CALIBRATION_FORMAT))
     except ValidationError as error:
         raise damaged(path, f"no valid '{error.errors()[0]['loc'][0]}'") from error
+
+
+def warn_of_edits(system: Path) -> None:
+    """Warn of changes to the settings that a user may rightly edit by hand."""
+    warn_if_changed(system, [SYSTEM_FILE, CALIBRATION_FILE, DIARIZATION_FILE, "extract.config"])
 
 
 def choose_system(
@@ -80,5 +97,7 @@ def choose_system(
             threshold = read_threshold(thresholds[best]) if thresholds else None
             write_diarization(folder, SystemDiarization(settings=diarization, threshold=threshold))
         if segmentation:
+            require_unchanged(segmentation.parent, [segmentation.name])
             copy_file(segmentation, folder / segmentation.name)
         write_choice(folder, choice)
+        write_checksums(folder)

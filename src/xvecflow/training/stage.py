@@ -7,7 +7,7 @@ from pathlib import Path
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.model_card import weights_key
 from xvecflow.config.training import TrainSettings
-from xvecflow.egs.scratch import copied_to_scratch
+from xvecflow.egs.scratch import copied_to_scratch, naming_originals
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
 from xvecflow.training.job import WRITER_LOCK, DevList, TrainingJob, lock_folder
@@ -60,7 +60,7 @@ def train_network(
         dev=dev,
         init=init,
     )
-    with lock_folder(job.folder):
+    with lock_folder(job.folder), naming_originals(shards):
         # The ranks of a killed job may still be writing their last checkpoint, or the model.
         with lock_folder(job.folder, WRITER_LOCK):
             trained = job.model.exists()

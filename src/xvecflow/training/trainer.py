@@ -11,9 +11,11 @@ from pydantic import BaseModel, Field
 
 from xvecflow.config.model_card import HISTORY, ModelCard, read_card, write_description
 from xvecflow.egs.batches import Batches
+from xvecflow.egs.checking import checking_in_step
 from xvecflow.egs.folder import HELD_OUT, TRAIN_SUBSET, EgsFolder
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import atomic_path
+from xvecflow.formats.checksums import write_checksums
 from xvecflow.hardware.device import LARGEST_ACTIVATION
 from xvecflow.hardware.heap import keep_freed_memory
 from xvecflow.models.registry import spec_from_flags
@@ -79,6 +81,7 @@ def fit(job: TrainingJob, device: torch.device, ranks: Ranks) -> None:
                 spec.save(model)
                 write_description(model, card, job.features)
                 write_history(model / HISTORY, trainer.state.history)
+                write_checksums(model)
 
 
 def _card(job: TrainingJob, speakers: tuple[str, ...]) -> ModelCard:
@@ -120,7 +123,9 @@ class Trainer:
         """Train to the end, or raise KeyboardInterrupt after a checkpoint if asked to stop."""
         schedule, state, device = self._schedule, self.state, self._learner.device
         steps = range(state.step, schedule.steps)
+        unchecked = self._batches.pieces_to_check() if self._ranks.is_main else []
         with (
+            checking_in_step(unchecked, state.step, schedule.steps) as check_data,
             deferred_interrupts() as interrupt,
             showing_progress(name, job=True) if self._ranks.is_main else nullcontext() as progress,
             closing(prefetch(self._read, steps, device)) as batches,
@@ -129,6 +134,7 @@ class Trainer:
                 with state.tally.timing("data_wait"):
                     batch = next(batches)
                 self._train_step(batch)
+                check_data(state.step)
                 stopping, due = self._agree_across_ranks(
                     interrupt.is_set(), self._checkpoint_is_due()
                 )

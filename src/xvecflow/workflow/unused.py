@@ -7,12 +7,13 @@ from pathlib import Path
 from xvecflow.config.model_card import WEIGHTS
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import PARTIAL_SUFFIX
+from xvecflow.formats.checksums import CHECKSUMS
 from xvecflow.formats.digests import file_digest
 from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.workflow import paths
 from xvecflow.workflow.stages import output_folders
 
-IN_USE_FORMAT = Format("in-use", 1)
+IN_USE_FORMAT = Format("in-use", 1, checksummed=True)
 
 
 def record_in_use(outputs: Iterable[str], inputs: Iterable[str]) -> None:
@@ -28,6 +29,7 @@ def find_unused(directory: Path) -> list[Path]:
         raise InputError(f"{directory}: no run has started here. Give its folder with -d.")
     used = {directory / path for path in read_json(record, IN_USE_FORMAT)["paths"]}
     used |= set(_published_trainings(directory))
+    used |= {path.with_name(CHECKSUMS) for path in used}
     ancestors = {parent for path in used for parent in path.parents}
     unused: list[Path] = []
     for folder in output_folders():

@@ -20,7 +20,7 @@ from xvecflow.formats.tsv import read_tsv, write_tsv
 from xvecflow.formats.versioned import Format, read_json, write_json
 
 CHECKSUMS_FORMAT = Format("audio-checksums", 1)
-ALIAS_FORMAT = Format("audio-alias", 1)
+ALIAS_FORMAT = Format("audio-alias", 1, checksummed=True)
 _STAMPS = "stamps.tsv"
 
 

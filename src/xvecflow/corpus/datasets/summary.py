@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from xvecflow.formats.versioned import Format, read_json, write_json
 
-SUMMARY_FORMAT = Format("dataset-summary", 1)
+SUMMARY_FORMAT = Format("dataset-summary", 1, checksummed=True)
 
 
 class AudioWarning(BaseModel):

@@ -17,6 +17,7 @@ from xvecflow.diarization.segmentation.source import STORED_ONNX, stored_name
 from xvecflow.errors import InputError
 from xvecflow.features.stage import refuse_disk_error, share_of
 from xvecflow.formats.atomic import copy_file
+from xvecflow.formats.checksums import require_unchanged, write_checksums
 from xvecflow.formats.digests import file_digest
 from xvecflow.hardware.device import open_device
 from xvecflow.speech.detectors import DETECTORS
@@ -30,6 +31,7 @@ def import_segmentation(source: Path, output: Path, content: str | None = None) 
         raise InputError(f"{source}: has changed since this run began. Repeat the command.")
     if stored_name(source) == STORED_ONNX:
         copy_file(source, output)
+        write_checksums(output.parent, [output.name])
     else:
         write_network(output, read_network(source))
 
@@ -50,6 +52,7 @@ def segment_shard(
     """
     utterances = share_of(read_utterances(table), shard, shards)
     loader, unchanged, found = AudioLoader(SAMPLE_RATE), ChangeCheck(table, utterances), {}
+    require_unchanged(model.parent, [model.name])
     detect = DETECTORS.get(vad or "")
     with open_device(device) as opened:
         segmenter, started = load_segmenter(model, opened), time.perf_counter()

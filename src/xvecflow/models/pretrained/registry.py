@@ -22,6 +22,7 @@ from xvecflow.config.pretrained import NNET3, is_kaldi_folder, is_on_hub
 from xvecflow.config.training import TrainSettings
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import atomic_path
+from xvecflow.formats.checksums import require_unchanged
 from xvecflow.formats.digests import digest, file_digest
 from xvecflow.models.folder import model_files, read_spec
 from xvecflow.models.modules.spec import ModuleSpec
@@ -154,6 +155,7 @@ def _describe_ours(folder: Path) -> ImportDescription:
     backend_files = present(folder, BACKEND)
     with reading_a_copy():
         spec, card = read_spec(folder), model_card.read_card(folder)
+        require_unchanged(folder, [file.name for file in backend_files])
         backend = Backend.load(folder / BACKEND) if backend_files else None
     return ImportDescription(
         kind="xvecflow",

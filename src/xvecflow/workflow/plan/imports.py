@@ -19,7 +19,7 @@ from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
 from xvecflow.formats.digests import digest
 from xvecflow.formats.versioned import Format, damaged
-from xvecflow.models.folder import read_spec, require_trust
+from xvecflow.models.folder import read_spec, read_weights, require_trust
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
@@ -110,20 +110,13 @@ def refuse_own_result(name: str, setting: str, folder: Path, config: Config) -> 
 
 def check_weights_file(key: str, folder: Path) -> None:
     # Imported here because it is slow, and most configs do not need it.
-    from safetensors import SafetensorError, safe_open
-
     from xvecflow.models.pretrained.import_description import reading_a_copy
 
     with under_key(key), reading_a_copy():
-        spec = read_spec(folder)
-    try:
-        with safe_open(folder / WEIGHTS, "numpy") as weights:
-            shape = weights.get_slice("classifier.weight").get_shape()
-    except (SafetensorError, OSError):
-        shape = None
-    if shape != [max(spec.classes, 1), spec.classifier_input]:
+        spec, classifier = read_spec(folder), read_weights(folder).get("classifier.weight")
+    if classifier is None or classifier.shape != (max(spec.classes, 1), spec.classifier_input):
         raise InputError(
-            f"{key}: {folder / WEIGHTS} is unreadable, damaged or of another model. "
+            f"{key}: {folder / WEIGHTS} is damaged or of another model. "
             "Copy the model's folder again."
         )
 

@@ -24,7 +24,7 @@ from xvecflow.workflow.plan.imports import Import
 from xvecflow.workflow.plan.sources import Dataset, absolute, under_key
 from xvecflow.workflow.plan.stores import AugmentedStore, Store, Training
 
-_SAVED_FORMAT = Format("held-networks", 1)
+_SAVED_FORMAT = Format("held-networks", 1, checksummed=True)
 
 
 @dataclass(frozen=True)

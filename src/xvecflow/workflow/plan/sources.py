@@ -22,7 +22,7 @@ from xvecflow.workflow import paths
 
 logger = logging.getLogger(__name__)
 
-FACTS_FORMAT = Format("audio-facts", 1)
+FACTS_FORMAT = Format("audio-facts", 1, checksummed=True)
 
 # A dry run does not scan more utterances than this, or read longer lists of them.
 QUICK_UTTERANCES = 50_000

@@ -19,7 +19,7 @@ from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan.sources import Dataset, absolute, under_key
 
-READING_FORMAT = Format("trial-facts", 1)
+READING_FORMAT = Format("trial-facts", 1, checksummed=True)
 
 _RECORD_KEYS = ("count", "content", "both", "channels")
 _MOST_MADE_TRIALS = 20_000

@@ -30,7 +30,7 @@ _USUAL_UTTERANCES = 2000
 _DECODED = 24
 _MOST_DECODED_SECONDS = 30.0
 
-AMOUNT_FORMAT = Format("audio-amount", 1)
+AMOUNT_FORMAT = Format("audio-amount", 1, checksummed=True)
 
 
 class Amount(NamedTuple):
