@@ -99,6 +99,24 @@ def test_chained_ogg_is_not_half_read(tmp_path):
         load(tmp_path / "two")
 
 
+def test_chained_opus_may_not_change_its_channels(tmp_path):
+    parts = [sndfile_bytes(noise(16000).reshape(-1, n), 16000, "OGG", "OPUS") for n in (1, 2)]
+    (tmp_path / "two").write_bytes(b"".join(parts))
+    with pytest.raises(UnusableAudio, match=r"^unreadable: .*the channels change partway"):
+        load(tmp_path / "two")
+
+
+@pytest.mark.parametrize("rate", [16000, 48000])
+def test_chained_opus_is_read_to_its_end(tmp_path, rate):
+    last = tones(rate, frequencies=(440, 900))
+    first = sndfile_bytes(tones(16000), 16000, "OGG", "OPUS")
+    (tmp_path / "two").write_bytes(first + sndfile_bytes(last, rate, "OGG", "OPUS"))
+    samples, expected = load(tmp_path / "two").samples, tones(16000, frequencies=(440, 900))
+    assert len(samples) == pytest.approx(32000, abs=1000)
+    found = np.correlate(samples[15000:], expected).max()
+    assert found == pytest.approx(np.vdot(expected, expected), 0.1)
+
+
 @pytest.mark.parametrize("coding", [("FLAC", "PCM_16"), ("OGG", "OPUS"), ("OGG", "VORBIS")])
 def test_damage_in_the_middle_is_refused(tmp_path, coding):
     data = bytearray(sndfile_bytes(noise(96000), 16000, *coding))

@@ -146,3 +146,14 @@ def test_a_failing_disk_is_not_the_end_of_the_audio(load, monkeypatch):
 def test_wherever_the_header_stops(load, kind, stated, seed):
     samples = noise(32000, seed) * 4
     np.testing.assert_array_equal(load(stopped(kind, stated, samples)).samples, samples)
+
+
+@pytest.mark.parametrize("length", [40000, 4096 * 200])
+@pytest.mark.parametrize("is_right", [True, False])
+def test_flac_is_read_past_a_length_that_is_too_small(load, length, is_right):
+    samples = noise(length)
+    data = bytearray(sndfile_bytes(samples, 16000, "FLAC"))
+    data[22:26] = (length if is_right else 16000).to_bytes(4)
+    audio = load(bytes(data))
+    np.testing.assert_array_equal(audio.samples, samples)
+    assert audio.warnings == (HEADER_TOO_SHORT,) * (not is_right)

@@ -74,6 +74,12 @@ def test_a_large_folder_is_listed_with_few_files_opened(tmp_path, monkeypatch):
     assert [Path(path).name for path in opened] == ["0.f0", "1.f0", "2.f0"]
 
 
+@pytest.mark.parametrize("name", ["call.g722", "call.ulaw", "call.vox"])
+def test_telephone_audio_with_no_header_is_not_passed_over(tmp_path, name):
+    touch(tmp_path, "a.wav", name)
+    assert [each[0] for each in list_dataset(tmp_path).left_out] == [name]
+
+
 def test_links_are_followed_once_and_never_upward(tmp_path):
     touch(tmp_path, "data/bob/x.wav", "elsewhere/y.wav", "neighbour/z.wav")
     links = {"cy": "../elsewhere", "alias": "bob", "bob/up": "../..", "bob/here": "."}

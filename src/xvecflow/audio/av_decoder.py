@@ -22,7 +22,7 @@ _DEMUXERS = {
     "au": "au",
     "flac": "flac",
     "ogg": "ogg",
-    "multiplexed ogg": "ogg",
+    "ogg streams": "ogg",
     "mp3": "mp3",
     "mp4": "mov",
     "sphere": "nistsphere",
@@ -33,8 +33,8 @@ _DEMUXERS = {
 _SELF_CONTAINED = (
     "aac,ac3,adx,aiff,amr,ape,asf,ast,au,avi,avr,bonk,caf,codec2,dsf,dss,dts,dtshd,dv,eac3,epaf,"
     "flac,flv,gsm,gxf,hcom,iff,ilbc,ircam,lc3,live_flv,loas,matroska,mlp,mmf,mov,mp3,mpc,mpc8,mpeg,"
-    "mpegts,mxf,nsp,nut,ogg,oma,osq,pvf,qcp,qoa,rka,rm,sds,shn,sox,swf,tak,truehd,tta,voc,vqf,w64,"
-    "wav,wavarc,wsd,wtv,wv,wve,xwma"
+    "mpegts,mxf,nsp,nut,ogg,oma,osq,pvf,qcp,qoa,rka,rm,sds,shn,sox,spdif,swf,tak,truehd,tta,voc,"
+    "vqf,w64,wav,wavarc,wsd,wtv,wv,wve,xwma"
 )
 _UNKNOWN = "unreadable: not WAV, FLAC, MP3 or any other known format of audio or video"
 _TOLERATED_DAMAGE = 0.01
@@ -90,6 +90,10 @@ class AvDecoder:
                         raise
                     # Stray tags between MP3 frames are common, and cost a frame each.
                     bad += 1
+        except av.error.PatchWelcomeError as error:
+            raise UnusableAudio(
+                "unreadable: FFmpeg cannot decode part of it, as when the channels change partway"
+            ) from error
         except av.FFmpegError as error:
             raise UnusableAudio(f"unreadable: damaged audio ({error.strerror})") from error
         if bad and self.frames is None:
@@ -117,10 +121,9 @@ def _open(container: Container) -> av.container.InputContainer:
 
 
 def _to_floats(frame: av.AudioFrame) -> Samples:
-    try:
-        raw = frame.to_ndarray()
-    except ValueError as error:
-        raise UnusableAudio(f"unreadable: samples of the type {frame.format.name}") from error
+    if frame.format.name.startswith("s64"):  # PyAV has no array for these.
+        (frame,) = av.AudioResampler("flt").resample(frame)
+    raw = frame.to_ndarray()
     values = raw.T if frame.format.is_planar else raw.reshape(frame.samples, -1)
     floats = values.astype(np.float32, copy=False)
     if raw.dtype.kind == "f":

@@ -26,7 +26,7 @@ _MP3_CODINGS = (0x50, 0x55)
 
 Kind = Literal[
     "wav", "streamed wav", "mp3 in wav", "w64", "aiff", "caf", "au",
-    "flac", "ogg", "multiplexed ogg", "mp3", "mp4", "sphere", "shorten", "unknown",
+    "flac", "ogg", "ogg streams", "mp3", "mp4", "sphere", "shorten", "unknown",
 ]  # fmt: skip
 
 
@@ -256,10 +256,12 @@ def _ogg(file: FileView) -> Container:
         raise UnusableAudio("truncated: the last Ogg page is incomplete")
     if file.at(page + 14, 4) != file.at(14, 4):
         # Streams that run side by side, like a film's, all begin in the file's first pages.
-        second = 27 + file.number(26, 1) + sum(file.at(27, file.number(26, 1)))
-        if file.number(second + 5, 1) & 2:
-            return Container("multiplexed ogg", file)
-        # Of streams that follow each other, only the first would be decoded.
+        packet = 27 + file.number(26, 1)
+        second = packet + sum(file.at(27, file.number(26, 1)))
+        # Of streams that follow each other, libsndfile decodes only the first. FFmpeg reads on,
+        # but decodes all Vorbis with the first one's codebooks.
+        if file.number(second + 5, 1) & 2 or file.at(packet, 8) == b"OpusHead":
+            return Container("ogg streams", file)
         raise UnusableAudio("unreadable: the Ogg file holds several streams; convert it to FLAC")
     ends_stream = file.number(page + 5, 1) & 4
     return Container("ogg", file, warnings=() if ends_stream else (NO_END_MARK,))
@@ -321,7 +323,36 @@ def _id3_size(file: FileView) -> int:
 def _flac(file: FileView, start: int) -> Container:
     file.require(start + 42)
     # An encoder that writes to a pipe leaves the length at 0.
-    return Container("flac", file, file.number(start + 21, 5) & (1 << 36) - 1 or None)
+    frames = file.number(start + 21, 5) & (1 << 36) - 1
+    if frames and _has_flac_blocks_after(file, start, frames):
+        return Container("flac", file, warnings=(HEADER_TOO_SHORT,))
+    return Container("flac", file, frames or None)
+
+
+def _has_flac_blocks_after(file: FileView, start: int, frames: int) -> bool:
+    """Return whether the file ends with blocks whose numbers lie beyond its stated length."""
+    block_frames, fields = file.number(start + 10, 2), file.number(start + 20, 2)
+    channels, bits = (fields >> 9 & 7) + 1, (fields >> 4 & 31) + 1
+    block_bytes = file.number(start + 15, 3) or block_frames * channels * bits // 8
+    tail = file.at(max(start, file.size - 4 * block_bytes), 4 * block_bytes)
+    # Samples can look like one block's header, but hardly like three that count up.
+    headers = {
+        (match[1], _flac_block_number(match[2]))
+        for match in re.finditer(rb"\xff\xf8(?=(.).(.{6}))", tail, re.DOTALL)
+    }
+    return any(
+        number * block_frames >= frames and {(code, number - 1), (code, number - 2)} <= headers
+        for code, number in headers
+    )
+
+
+def _flac_block_number(coded: bytes) -> int:
+    """It is coded like a character of UTF-8: the first byte's leading ones count the bytes."""
+    length = 8 - (coded[0] ^ 0xFF).bit_length()
+    number = coded[0] & 0x7F >> length
+    for byte in coded[1:length]:
+        number = number << 6 | byte & 0x3F
+    return number
 
 
 def _mp3(file: FileView, start: int) -> Container:

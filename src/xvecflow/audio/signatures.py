@@ -12,6 +12,7 @@ _SIGNATURES = re.compile(
     rb"|\.SoX..\0\0|\.RMF\0|nut/multimedia"
     rb"|\x1a\x45\xdf\xa3|\x30\x26\xb2\x75|FLV\x01|\0\0\x01\xba|\x06\x0e\x2b\x34\x02\x05"
     rb"|\x64\xa3[\x01-\x04]\0|[\x02\x03]dss|DSD \x1c\0|MPCK|MP\+[\x07\x17]|tBaK"
+    rb"|\x80\0..\x03\x12\x04|\x72\xf8\x1f\x4e|\x7f\xfe\x80\x01|....\xf8\x72\x6f[\xba\xbb]"
     # MP4, but not the pictures that are stored like it.
     rb"|....ftyp(?!hei|hev|mif1|msf1|avi[fs]|crx |jp2 )|\0...(moov|mdat|wide)"
     # Three packets of an MPEG transport stream.

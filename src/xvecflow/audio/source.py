@@ -10,7 +10,7 @@ AUDIO_SUFFIXES = CORPUS_SUFFIXES | frozenset(
     f".{name}"
     for kind in (
         "aac ac3 aif aifc aiff amr ape au awb caf eac3 gsm m4b mka mp2 nist oga rf64 shn spx tta",
-        "w64 wave weba wma wv wv1 wv2",
+        "latm loas w64 wave weba wma wv wv1 wv2",
         "3g2 3gp asf avi flv m2ts m4v mkv mov mp4 mpeg mpg ogv webm wmv",
     )
     for name in kind.split()

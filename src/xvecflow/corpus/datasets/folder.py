@@ -14,7 +14,9 @@ from xvecflow.corpus.utterances import Listing, Utterance
 from xvecflow.errors import InputError
 
 # Samples with no header, which would say how to read them.
-_HEADERLESS_SUFFIXES = frozenset({".pcm", ".raw"})
+_HEADERLESS_SUFFIXES = frozenset(
+    {".pcm", ".raw", ".ul", ".ulaw", ".al", ".alaw", ".sln", ".vox", ".g722", ".g726", ".g729"}
+)
 # Files that are never opened: those that usually lie beside audio, and backups or partial copies.
 _OTHER_SUFFIXES = frozenset(
     f".{name}"
