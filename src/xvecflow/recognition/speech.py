@@ -42,6 +42,10 @@ _FLOOR = 1e-4
 _PROBES_PER_BLOCK = 256
 # One vowel is as steady as a tone. So of less sound than this, Silero has the last word.
 _BRIEF_SECONDS = 1.0
+# A syllable is too short for those probes. Its level changes by more than this, unlike a beep's.
+_LEVEL_SECONDS, _FLAT_DB = 0.05, 2.5
+# The longest recording that may be a single word, with the pauses around it.
+_WORD_RECORDING_SECONDS = 3.0
 
 _ENROLLED_SIDES_MIXED = (
     "the channels differ like the two sides of a call, and were enrolled as one speaker; "
@@ -61,8 +65,15 @@ Progress = Callable[[int, int], None]
 class SpeechCheck:
     """Finds the speech in each block of one recording, and checks that there is enough in all."""
 
-    def __init__(self, settings: FeatureSettings, min_speech: float, marks: Regions | None) -> None:
+    def __init__(
+        self,
+        settings: FeatureSettings,
+        min_speech: float,
+        marks: Regions | None,
+        is_only_embedded: bool = False,
+    ) -> None:
         self._marks, self._min_speech, self._selects = marks, min_speech, settings.vad.enabled
+        self._is_only_embedded = is_only_embedded
         if not settings.vad.enabled and settings.vad.kind == "energy":
             settings = settings.model_copy(update={"vad": _ANY_SOUND})
         self._front_end = FrontEnd(settings.with_vad(enabled=True))
@@ -93,19 +104,34 @@ class SpeechCheck:
         may_be_brief = is_whole and marks is None and self._min_speech < MIN_SPEECH
         if may_be_brief and settings.vad.kind == "silero" and not speech.any():
             self._was_too_brief_to_detect = True
-            speech = self._front_end.speech(block.samples, silero.detect_brief(block.samples, rate))
+            speech = self._brief_speech(block.samples)
         frames, step = np.flatnonzero(speech), max(1, round(_PROBE_STEP_SECONDS * rate / shift))
         if not len(frames):
             return None
-        is_steady = _is_steady(block.samples, frames[::step] * shift, rate)
-        if is_steady and is_whole and self._seconds(len(frames)) < _BRIEF_SECONDS:
-            sound = block.samples[frames[0] * shift : (frames[-1] + 1) * shift]
+        seconds = self._seconds(len(frames))
+        sound = block.samples[frames[0] * shift : (frames[-1] + 1) * shift]
+        if is_whole and seconds < MIN_SPEECH:
+            is_steady = _is_flat(sound, rate)
+        else:
+            is_steady = _is_steady(block.samples, frames[::step] * shift, rate)
+        if is_steady and is_whole and seconds < _BRIEF_SECONDS:
             is_steady = not len(silero.detect_brief(sound, rate))
         if is_steady:
             self._steady_frames += len(frames)
             return None
         self._frames += len(frames)
         return speech if self._selects or marks is not None else np.ones_like(speech)
+
+    def _brief_speech(self, samples: Samples) -> NDArray[np.bool_]:
+        settings = self._front_end.settings
+        rate = settings.sample_rate
+        speech = self._front_end.speech(samples, silero.detect_brief(samples, rate))
+        may_be_a_word = len(samples) <= _WORD_RECORDING_SECONDS * rate
+        if speech.any() or not (self._is_only_embedded and may_be_a_word):
+            return speech
+        # Silero misses some syllables, and nothing is decided from this one.
+        by_energy = FrontEnd(settings.model_copy(update={"vad": VadSettings()})).speech(samples)
+        return by_energy if self._seconds(int(by_energy.sum())) < _BRIEF_SECONDS else speech
 
     def require_enough(self, name: str) -> None:
         settings, seconds = self._front_end.settings, self.seconds
@@ -123,6 +149,18 @@ class SpeechCheck:
             )
         if not self._frames:
             raise InputError(f"{name}: no speech: the sound is steady, like noise or a tone.")
+
+
+def _is_flat(sound: Samples, rate: int) -> bool:
+    """Return whether a brief sound is a click, or keeps its level as a beep or a hiss does."""
+    # Taking differences removes rumble, whose level wanders.
+    power, size = np.diff(sound).astype(np.float64) ** 2, round(_LEVEL_SECONDS * rate)
+    audible = np.flatnonzero(power > 0.01 * power.max(initial=0))
+    if not len(audible) or audible[-1] - audible[0] < size:
+        return True
+    probes = np.lib.stride_tricks.sliding_window_view(power[audible[0] : audible[-1]], size)
+    levels = probes[:: size // 5] @ np.hanning(size)
+    return bool(levels.max() < 10 ** (_FLAT_DB / 10) * levels.min())
 
 
 def _is_steady(samples: Samples, centres: NDArray[np.intp], rate: int) -> bool:
@@ -183,7 +221,7 @@ class SpeechReader:
         """Yield the blocks that hold speech. Too little in all is an error, before the last."""
         usual = 0 if side.is_only_embedded else MIN_SPEECH
         least = usual if self._min_speech is None else self._min_speech
-        check, audio = SpeechCheck(features, least, side.marks), side.audio
+        check, audio = SpeechCheck(features, least, side.marks, side.is_only_embedded), side.audio
         for block in audio.blocks(features, side.number):
             frames = check.speech(block)
             if block.is_last:
