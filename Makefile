@@ -16,7 +16,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/snakemake --cores all --quiet rules
+	$(BIN)/snakemake --cores all
 
 # Hundreds of jobs import the library, so it is compiled even where Python is told not to.
 # One worker more than there are cores, since the Slurm and interruption tests mostly wait.

@@ -28,6 +28,7 @@ rule all:
 
 onstart:
     this_run.start(locally=workflow.local_exec, due=outputs_due())
+    follow_jobs()
 
 
 onsuccess:

@@ -1,7 +1,9 @@
 import gc
 import re
+import sys
 from pathlib import Path
 
+from snakemake.settings.enums import Quietness
 from snakemake.settings.types import DeploymentMethod
 
 # Keeps the garbage collector from searching Snakemake's many modules, which slows every run.
@@ -13,6 +15,7 @@ from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan import Invocation
 from xvecflow.workflow.plan.planner import documented_results, model_files, xvector_files
+from xvecflow.workflow.resources.pace import DueJob
 from xvecflow.workflow.resources.requests import Placement, requests
 from xvecflow.workflow.run import Run
 from xvecflow.workflow.stages import STAGES, usage_flags
@@ -27,6 +30,20 @@ invocation = Invocation(
     or "on_cluster" in (workflow.resource_settings.default_resources or ()),
 )
 this_run = Run(config, workflow.overwrite_configfiles, ROOT, invocation)
+# These never reach `onstart`, which makes this check for an ordinary run.
+if invocation.dry_run or {"--no-hooks", "--delete-all-output"} & set(sys.argv):
+    this_run.refuse_forgotten_config()
+# Whoever asks Snakemake for details, or uses this workflow as a module, gets Snakemake's output.
+if (
+    workflow.is_main_process
+    and workflow.modifier.is_main_snakefile()
+    and not any(
+        getattr(workflow.output_settings, option)
+        for option in ("dryrun", "printshellcmds", "verbose", "debug_dag")
+    )
+):
+    quiet = {Quietness.PROGRESS, Quietness.ALL} & set(workflow.output_settings.quiet or ())
+    this_run.shorten_output(workflow.logger_manager.logger, with_progress=not quiet)
 this_run.prepare_jobs(DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method)
 plan = this_run.plan
 diarization = plan.diarization
@@ -86,6 +103,16 @@ def network_env(rule):
 
 def outputs_due():
     return {str(path) for job in workflow.dag.needrun_jobs() for path in job.output}
+
+
+def follow_jobs():
+    dag, locally = workflow.dag, workflow.local_exec
+    jobs = [
+        DueJob(dag.jobid(job), Path(job.log[0]), job.wildcards, job.threads if locally else 1)
+        for job in dag.needrun_jobs()
+        if job.log
+    ]
+    this_run.follow(jobs, workflow.cores if locally else workflow.nodes, locally)
 
 
 wildcard_constraints:

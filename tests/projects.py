@@ -88,6 +88,9 @@ def jobs_in(output):
     """Return how many jobs of each rule Snakemake announced."""
     if "Nothing to be done" in output:
         return {}
+    if "Job stats:" not in output:
+        # A real run keeps the table in Snakemake's log.
+        output = Path(re.search(r"^Complete log\(s\): (.*)$", output, re.M)[1]).read_text()
     table = output.partition("Job stats:")[2].partition("\ntotal")[0]
     counts = {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", table, re.M)}
     assert counts, output

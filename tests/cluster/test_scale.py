@@ -239,7 +239,7 @@ def test_the_account_is_a_setting_and_an_unmarked_cluster_is_refused(monkeypatch
         asked(plan({"cluster": {"account": "x"}}, on_cluster=True), "augment")["slurm_account"]
         == "x"
     )
-    monkeypatch.setattr("xvecflow.workflow.run._show_warnings", lambda: None)
+    monkeypatch.setattr("xvecflow.workflow.run.RunWarnings.listen", lambda self: None)
     with pytest.raises(SystemExit, match="on_cluster=1"):
         Run(REFERENCE, [], ROOT, Invocation()).start(locally=False, due=[])
     assert not Path("results/pinned.yaml").exists()

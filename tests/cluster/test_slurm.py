@@ -55,6 +55,11 @@ def test_the_recipe_survives_a_cancelled_training_job(slurm, project):
     assert len(project.table("models/default/history.tsv")) == 60
     (training_log,) = project.results.glob("logs/train_network/*.log")
     assert "Resuming from step" in training_log.read_text()
+    during, _, closing = log.read_text().partition("Report: ")
+    assert "Error in rule train_network" in during
+    assert "has been submitted" not in during
+    assert re.search(r"^training default \[#+\] 100%", during, re.M)
+    assert "WARNING: Resuming from step" in closing
     jobs = submitted(slurm)
     cancelled, retried = (job for job in jobs if job["rule"] == "train_network")
     assert (cancelled["state"], retried["state"]) == ("CANCELLED", "COMPLETED")

@@ -25,6 +25,7 @@ def shape(line):
 
     Whole numbers, which count files and jobs, are kept.
     """
+    line = re.sub(r"\[[#-]+\]|\d+:\d\d:\d\d", "PROGRESS", line)
     line = re.sub(r"[<>+-]?(\d+\.\d+%?|\d+%)", "FIGURE", line.removesuffix("*"))
     return " ".join(re.sub(r"--+", "--", line).split())
 

@@ -34,7 +34,7 @@ def test_training_clearly_beats_an_untrained_network(tmp_path, tmp_path_factory)
     rows = project.table("metrics.tsv")
     eer = {(row["trials"], row["backend"]): float(row["eer"]) for row in rows}
     assert {row["synthetic"] for row in rows} == {"yes"}
-    assert "Synthetic voices" in output[-400:]
+    assert "Synthetic voices" in output.partition("Report: ")[0][-400:]
     assert "synthetic" in (project.results / "report.html").read_text().lower()
     assert float(project.table("diarization.tsv")[0]["der"]) < 30
     assert project.would_run() == {}

@@ -127,6 +127,31 @@ def score_lines(project, model, layer, backend, trials, kind="txt"):
     return [(a, b, float(score)) for a, b, score in map(str.split, text.splitlines())]
 
 
+def closing_summary(output):
+    return output.partition("* the model's system")[2].partition("Report: ")[0]
+
+
+def test_the_console_shows_stages_and_ends_with_each_kind_of_warning_once(run):
+    project, output, _ = run
+    during, _, closing = output.partition("Report: ")
+    assert "Stages: data, features, augmentation, egs, training, extraction, back ends" in during
+    assert len(during.partition("trials  model")[0].splitlines()) < 100
+    assert not re.search(r"localrule|steps \(|Job stats|eligible for caching", output)
+    (snakemake_log,) = sorted(project.folder.glob(".snakemake/log/*"))[:1]
+    assert "localrule train_network:" in snakemake_log.read_text()
+    shares = [int(share) for share in re.findall(r"^run \[.*\] +(\d+)%", during, re.M)]
+    assert (shares[0], shares[-1]) == (0, 100)
+    assert shares == sorted(shares)
+    assert re.search(r"^training small \[#+\] 100%", during, re.M)
+
+    # Each of two models has two layers and two back ends, and a job scores the list for each.
+    unscored = "trials have audio that was skipped"
+    assert during.count(unscored) == closing.count(unscored) == 1
+    assert "(8 like this, in results/logs/score_trials/" in closing
+    assert "7361" in closing
+    assert not list(project.results.rglob("*.progress.json"))
+
+
 def test_one_table_compares_models_layers_and_back_ends(run):
     project, output, _ = run
     rows = project.table("metrics.tsv")
@@ -164,8 +189,8 @@ def test_bad_audio_is_listed_counted_and_never_a_match(run):
     skipped = project.table("data/test/skipped.tsv")
     assert {row["utterance"][9:]: row["reason"].split(":")[0] for row in skipped} == BAD_AUDIO
     assert len(project.table("data/test/utterances.tsv")) == 25
-    assert "test: 3 skipped" in output[-800:]
-    assert "test: 1 trials have skipped audio" in output[-800:]
+    assert "test: 3 skipped" in closing_summary(output)
+    assert "test: 1 trials have skipped audio" in closing_summary(output)
     assert score_lines(project, "small", "tdnn6.affine", "cosine", "test")[-1][2] == -1e30
     assert "voice200/hush.wav" in (project.results / "report.html").read_text()
 
@@ -242,7 +267,7 @@ def test_ratios_lie_beside_the_scores_and_give_the_tables_costs(run):
             cost = np.mean(llrs[labels] <= np.log(99)) + 99 * np.mean(llrs[~labels] > np.log(99))
             assert float(row["act_dcf"]) == pytest.approx(cost, abs=1e-3)
     assert not list(project.results.rglob("ask.llr"))
-    assert "Calibration was fitted on dev" in output[-900:]
+    assert "Calibration was fitted on dev" in closing_summary(output)
 
 
 def test_a_fusion_weighs_the_chosen_system_and_the_named_one(run):

@@ -84,7 +84,10 @@ class _CopyWriter:
         at_speed = None if regions is None else regions / group.speed
         speech = self._front_end.speech(group.clean, at_speed)
         if not speech.any():
-            logger.warning("%s has no speech at speed %g, so no copy.", utterance.id, group.speed)
+            logger.warning(
+                "Some utterances, such as '%s', have no speech at speed %g, so no copy.",
+                *(utterance.id, group.speed),
+            )
             return
         known = (utterance.id, utterance.speaker, len(group.clean) / self._rate, group.speed)
         if group.speed != 1:

@@ -17,15 +17,19 @@ from xvecflow.corpus.datasets.stage import follow_moved_audio
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
 from xvecflow.workflow import paths
+from xvecflow.workflow.console import ShortOutput, shorten_output
+from xvecflow.workflow.forgotten_config import demo_refusal
 from xvecflow.workflow.jobs.step import FAILURE_MARK
 from xvecflow.workflow.plan import Invocation, Plan
 from xvecflow.workflow.plan.models import save_networks_for_cluster_jobs
 from xvecflow.workflow.plan.planner import user_inputs
 from xvecflow.workflow.plan.revisions import PACKAGE
+from xvecflow.workflow.resources.pace import DueJob, expected_work
 from xvecflow.workflow.resources.requests import cluster_warnings
 from xvecflow.workflow.stages import all_outputs
 from xvecflow.workflow.summary import closing_lines, der_lines
 from xvecflow.workflow.unused import record_in_use
+from xvecflow.workflow.warnings import RunWarnings
 
 logger = logging.getLogger(__name__)
 
@@ -51,9 +55,12 @@ class Run:
         self, written: Mapping[str, Any], files: Sequence[Path], root: Path, invocation: Invocation
     ) -> None:
         """`written` is the config that Snakemake read from `files`. `root` holds the Snakefile."""
-        self._root = root
+        self._root, self._files = root, files
         self.started = time.time()
-        _show_warnings()
+        self._warnings = RunWarnings()
+        self._warnings.listen()
+        self._output: ShortOutput | None = None
+        self._logs: list[Path] = []
         with plain_errors():
             for file in files:
                 # Snakemake's reader keeps the last of a repeated key, silently.
@@ -63,16 +70,35 @@ class Run:
                 written, origin, root / "config", paths.PIN, invocation.on_cluster
             )
             self.plan = Plan(config, root / "config" / "networks", invocation)
+            is_demo = "datasets" not in written and all(
+                each.synthetic for each in config.datasets.values()
+            )
+            self._refusal = None
+            if is_demo and not invocation.cluster_job:
+                self._refusal = demo_refusal(config.datasets, files, root)
             # This cannot wait for `start`, which is not called when there is nothing to do.
-            is_run = not (invocation.dry_run or invocation.cluster_job or invocation.forecast)
+            is_run = not (
+                invocation.dry_run or invocation.cluster_job or invocation.forecast or self._refusal
+            )
             if is_run:
                 self.plan.imports.pins.save()
             if is_run and all(each.is_finished for each in self.plan.trainings.values()):
-                record_in_use(all_outputs(self.plan), user_inputs(self.plan))
+                record_in_use(all_outputs(self.plan), user_inputs(self.plan), self._files)
         for warning in dict.fromkeys(
             [*self.plan.warnings, *self.plan.preparation.warnings, *self.plan.caveats]
         ):
             logger.warning("%s", warning)
+
+    def refuse_forgotten_config(self) -> None:
+        """Stop if the demo would replace a user's results. --unlock and the like never get here."""
+        with plain_errors():
+            if self._refusal:
+                raise self._refusal
+
+    def shorten_output(self, snakemake: logging.Logger, with_progress: bool) -> None:
+        """Show stages and progress in place of the description of each job."""
+        with plain_errors():
+            self._output = shorten_output(snakemake, with_progress)
 
     def prepare_jobs(self, in_conda: bool) -> None:
         """Tell jobs where the scripts and Python are, through environment variables.
@@ -97,6 +123,7 @@ class Run:
 
     def start(self, locally: bool, due: Collection[str]) -> None:
         """Make the last checks, and record what the run uses. `due` holds the outputs to make."""
+        self.refuse_forgotten_config()
         with plain_errors():
             if not locally and not self.plan.invocation.on_cluster:
                 raise InputError(_NO_CLUSTER_PROFILE)
@@ -112,14 +139,22 @@ class Run:
             if not locally:
                 self.plan.audio.scanner.save_for_cluster_jobs()
                 save_networks_for_cluster_jobs(self.plan.networks)
-            record_in_use(all_outputs(self.plan), user_inputs(self.plan))
+            record_in_use(all_outputs(self.plan), user_inputs(self.plan), self._files)
             for source in self.plan.audio.sources.values():
                 state = source.facts.state if self.plan.config.watch_audio else None
                 tables = Path(source.table), Path(source.left_out)
                 follow_moved_audio(source.settings, source.facts.whereabouts, state, *tables)
         print(f"Defaults: preset '{self._preset.name}', pinned in {paths.PIN}", file=sys.stderr)
 
+    def follow(self, jobs: Sequence[DueJob], slots: int, locally: bool) -> None:
+        """Watch the jobs that are due. `slots` counts the cores, or a cluster's jobs at once."""
+        self._logs = [job.log for job in jobs]
+        if self._output:
+            work = expected_work(self.plan, jobs, slots)
+            self._output.follow(jobs, work, self._warnings, locally)
+
     def print_results(self) -> None:
+        self._stop_following()
         report = Path(paths.REPORT)
         if self._is_new(report):
             summaries = [
@@ -129,22 +164,24 @@ class Run:
             diarized = der_lines(Path(paths.DER_TABLE)) if self.plan.diarization.datasets else []
             lines = closing_lines(Path(paths.METRICS), summaries, report, diarized)
             print("", *lines, sep="\n", flush=True)
+        self._repeat_warnings()
 
     def print_failures(self) -> None:
         """Print the errors of failed jobs again, since Snakemake's output hides them."""
+        self._stop_following()
+        self._repeat_warnings()
         for log in filter(self._is_new, sorted(paths.LOGS.rglob("*.log"))):
             _, failed, message = log.read_text(errors="replace").partition(FAILURE_MARK)
             if failed:
                 print(f"\nError: {message.strip()}\n(from {log})", file=sys.stderr)
 
+    def _stop_following(self) -> None:
+        if self._output:
+            self._output.stop()
+
+    def _repeat_warnings(self) -> None:
+        if lines := self._warnings.closing_lines(filter(self._is_new, self._logs)):
+            print("", *lines, sep="\n", file=sys.stderr)
+
     def _is_new(self, path: Path) -> bool:
         return path.exists() and path.stat().st_mtime >= self.started
-
-
-def _show_warnings() -> None:
-    library = logging.getLogger("xvecflow")
-    if not library.handlers:
-        handler = logging.StreamHandler()
-        handler.setFormatter(logging.Formatter("WARNING: %(message)s"))
-        library.addHandler(handler)
-        library.propagate = False

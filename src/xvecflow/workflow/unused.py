@@ -16,10 +16,14 @@ from xvecflow.workflow.stages import output_folders
 IN_USE_FORMAT = Format("in-use", 1, checksummed=True)
 
 
-def record_in_use(outputs: Iterable[str], inputs: Iterable[str]) -> None:
-    """Record a run's outputs, and the user's inputs, which may also lie under results/."""
+def record_in_use(
+    outputs: Iterable[str], inputs: Iterable[str], configs: Iterable[Path] = ()
+) -> None:
+    """Record a run's outputs and configs, and the user's inputs, which may lie under results/."""
     used = {*outputs, *map(os.path.relpath, inputs)}
-    write_json(paths.IN_USE, IN_USE_FORMAT, {"paths": sorted(used)})
+    write_json(
+        paths.IN_USE, IN_USE_FORMAT, {"paths": sorted(used), "configs": list(map(str, configs))}
+    )
 
 
 def find_unused(directory: Path) -> list[Path]:
