@@ -11,13 +11,12 @@ from pathlib import Path
 from kaldi_backend import find_kaldi
 
 from xvecflow.errors import InputError
-from xvecflow.formats.tsv import write_tsv
 
 from . import augment, egs, extract, features, machine, score, train
 from .commands import BenchmarkError
 from .display import contention_warnings, format_results
 from .inputs import Inputs
-from .results import LIMIT_COLUMNS, STAGES, limit_rows, stage_row
+from .results import LIMIT_COLUMNS, STAGES, limit_rows, saved_rows, stage_row, update_table
 from .timing import time_stage
 
 _BENCHMARKS = {
@@ -40,6 +39,9 @@ def benchmark(corpus: Path | None, stages: list[str], runs: int, scale: float, o
     out.mkdir(parents=True, exist_ok=True)
     stages_file = out.absolute() / "benchmark.tsv"
     limits_file = stages_file.with_name("benchmark-limits.tsv")
+    for table in (stages_file, limits_file):
+        # A damaged table is reported now, and not after minutes of timing.
+        saved_rows(table)
     outcomes, rates = {}, []
     with tempfile.TemporaryDirectory(prefix="xvecflow-") as scratch, contextlib.chdir(scratch):
         inputs, described = Inputs(corpus, scale), machine.describe(kaldi)
@@ -52,8 +54,8 @@ def benchmark(corpus: Path | None, stages: list[str], runs: int, scale: float, o
             done = [stage for stage in stages if STAGES[stage].benchmark in outcomes]
             rows = [stage_row(stage, outcomes[STAGES[stage].benchmark]) for stage in done]
             limits = list(limit_rows(outcomes, max(rates, default=None)))
-            write_tsv(stages_file, list(rows[0]), (list(row.values()) for row in rows))
-            write_tsv(limits_file, LIMIT_COLUMNS, (list(row.values()) for row in limits))
+            update_table(stages_file, list(rows[0]), rows, order=list(STAGES))
+            update_table(limits_file, LIMIT_COLUMNS, limits)
     method = f"{corpus or 'Synthetic voices'}; one core and one thread a side; medians of {runs}"
     print("", *described, method, "", format_results(rows, limits), "", sep="\n")
     print(*contention_warnings(outcomes), f"Written to {out / 'benchmark.tsv'}", sep="\n")

@@ -1,7 +1,10 @@
 """The rows of the two tables, each beside its target."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+from xvecflow.formats.tsv import read_tsv, write_tsv
 
 from .timing import TWO_CORES, Comparison, Outcome
 
@@ -76,6 +79,19 @@ def limit_rows(outcomes: Mapping[str, Outcome], best_rate: float | None) -> Iter
         if name in ("features", "augment", "extract"):
             measure = f"{name}_two_cores"
             yield _gain(measure, outcome, TWO_CORES, 2, "times one core", _TWO_CORES_TARGET)
+
+
+def saved_rows(table: Path) -> list[Row]:
+    return list(read_tsv(table)) if table.exists() else []
+
+
+def update_table(
+    table: Path, columns: Sequence[str], rows: Sequence[Row], order: Sequence[str] = ()
+) -> None:
+    """Write `rows`, and keep the table's other rows. The first column names a row."""
+    named = {row.get(columns[0], ""): row for row in (*saved_rows(table), *rows)}
+    names = [name for name in dict.fromkeys([*order, *named]) if name in named]
+    write_tsv(table, columns, ([named[name].get(each, "") for each in columns] for name in names))
 
 
 def _gain(measure: str, outcome: Outcome, side: str, shards: int, unit: str, target: float) -> Row:
