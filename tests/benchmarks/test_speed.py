@@ -27,15 +27,27 @@ def test_every_stage_imports(speed):
 def test_a_stage_runs_beside_kaldi(kaldi, tmp_path):
     command = [sys.executable, "-m", "speed", "--stages=features", "--runs=1", "--scale=0.001"]
     path = os.pathsep.join([str(BENCHMARKS), os.environ.get("PYTHONPATH", "")])
+    (tmp_path / "results").mkdir()
+    (tmp_path / "results/benchmark.tsv").write_text("stage\tours\nscore\t5\nfeatures\t-1\n")
+    (tmp_path / "results/benchmark-limits.tsv").write_text("measure\tvalue\nmatmul\t207\n")
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, check=True)
-    (row,) = read_tsv(tmp_path / "results" / "benchmark.tsv")
+    row, kept = read_tsv(tmp_path / "results" / "benchmark.tsv")
+    assert (kept["stage"], kept["ours"]) == ("score", "5")
     assert list(row)[:4] == ["stage", "ours", "peer", "speedup"]
     assert row["stage"] == "features"
     assert float(row["speedup"]) == pytest.approx(
         float(row["peer"]) / float(row["ours"]), 0.01, 0.01
     )
-    (limit,) = read_tsv(tmp_path / "results" / "benchmark-limits.tsv")
-    assert limit["measure"] == "features_two_cores"
+    kept, limit = read_tsv(tmp_path / "results" / "benchmark-limits.tsv")
+    assert (kept["value"], limit["measure"]) == ("207", "features_two_cores")
+
+
+def test_the_loader_is_timed_in_each_state(monkeypatch, tmp_path, capsys):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    importlib.import_module("loader").main(["--steps=1", "--rounds=1", f"--folder={tmp_path}"])
+    rows = [line.split("\t") for line in capsys.readouterr().out.splitlines()[1:]]
+    assert [row[0] for row in rows if row[1] == "evicted"] == ["index", "packed"]
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
+import gc
 import os
+import resource
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
@@ -70,6 +72,35 @@ def test_the_kernel_is_told_not_to_read_ahead_of_a_chunk(tmp_path):
     batches.at_step(0)
     mapping = Path("/proc/self/smaps").read_text().partition(str(shards[0]))[2]
     assert "rr" in mapping.partition("VmFlags:")[2].splitlines()[0].split()
+
+
+def test_a_cached_store_is_read_without_requests_to_the_disk(tmp_path, monkeypatch):
+    shards = store(tmp_path, utterances_of(SPEAKERS))
+    batches = Batches(egs_of(tmp_path / "egs", shards, **CHUNKS), shards, 16)
+    monkeypatch.setattr("xvecflow.egs.batches._major_faults", lambda: 0)
+    monkeypatch.setattr(Shard, "start_reading", lambda *_: pytest.fail("the disk was asked"))
+    batches.at_step(0)
+
+
+@pytest.mark.parametrize("size", [5, 100, 1300])
+def test_an_evicted_store_gives_the_same_batches_without_waiting_for_each_page(tmp_path, size):
+    # Long enough for a chunk to lie far from its scale, and short enough to be repeated.
+    shards = store(tmp_path, utterances_of({f"s{n}": [6000, 700] * 20 for n in range(6)}), shards=2)
+    egs = egs_of(tmp_path / "egs", shards, min_frames=900, max_frames=900)
+    steps = range(1 + 300 // size)
+    cached = list(map(Batches(egs, shards, size).at_step, steps))
+    gc.collect()
+    batches = Batches(egs, shards, size)
+    for path in shards:
+        with path.open("rb") as file:
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
+    evicted = list(map(batches.at_step, steps))
+    faults = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt - before
+    np.testing.assert_equal(evicted, cached)
+    # Only the first few chunks wait. Without requests, several hundred pages do.
+    assert faults < 100
 
 
 def test_sharding_changes_no_batch(tmp_path):

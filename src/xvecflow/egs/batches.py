@@ -1,5 +1,6 @@
 """Reading each step's batch: the archives list chunks, and the feature store has their bytes."""
 
+import resource
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,16 @@ from xvecflow.egs.folder import EgsFolder, PackedArchive, archive_name
 from xvecflow.egs.sampler import Examples
 from xvecflow.errors import InputError
 from xvecflow.features.store import Shard
+
+# How far requests to the disk run ahead of the copying. Packing copies a whole archive at once,
+# and pages that were requested much earlier could be evicted before their turn.
+_CHUNKS_AHEAD = 512
+_CHUNKS_BETWEEN_FAULT_CHECKS = 8
+# Requests slow a cached store down, so they are made only for this long after a page was missing.
+_CHUNKS_REQUESTED_AFTER_FAULT = 20_000
+
+_Chunk = tuple[int, int, int, int]
+"""A shard, an entry in it, the first frame, and the row to copy to."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,7 @@ class ChunkReader:
             )
         self._shard_of, self._entry_of = folder.locations()
         self.dim = self._shards[0].dim
+        self._requests_left = 0
 
     def pieces_to_check(self) -> list[Piece]:
         return feature_pieces(self._folder, self._shards)
@@ -67,13 +79,37 @@ class ChunkReader:
         shards, entries = self._shard_of[examples[:, 0]], self._entry_of[examples[:, 0]]
         places = zip(shards.tolist(), entries.tolist(), examples[:, 1].tolist(), strict=True)
         # In the order of the files, which reads a whole archive in one pass over the disk.
-        for (shard, entry, start), row in sorted((place, n) for n, place in enumerate(places)):
+        chunks = sorted((*place, row) for row, place in enumerate(places))
+        for shard, entry, start, row in self._reading_ahead(chunks, length):
             rows = self._shards[shard].stored_rows(entry)
             if start + length <= len(rows):
                 levels[row] = rows[start : start + length]
             else:
                 levels[row] = rows[np.arange(start, start + length) % len(rows)]
             scales[row] = self._shards[shard].scale(entry)
+
+    def _reading_ahead(self, chunks: list[_Chunk], length: int) -> Iterator[_Chunk]:
+        """Yield the chunks, having asked the disk for many at once if the store is not cached.
+
+        Page faults alone would read one page at a time, and wait for each.
+        """
+        done, faults = 0, _major_faults()
+        while done < len(chunks) and self._requests_left <= 0:
+            yield from chunks[done : done + _CHUNKS_BETWEEN_FAULT_CHECKS]
+            done += _CHUNKS_BETWEEN_FAULT_CHECKS
+            if _major_faults() > faults:
+                self._requests_left = _CHUNKS_REQUESTED_AFTER_FAULT
+        for first in range(done, len(chunks), _CHUNKS_AHEAD):
+            group = chunks[first : first + _CHUNKS_AHEAD]
+            for shard, entry, start, _ in group:
+                self._shards[shard].start_reading(entry, start, length)
+            self._requests_left -= len(group)
+            yield from group
+
+
+def _major_faults() -> int:
+    """Count the times that this thread has waited for a page to be read from disk."""
+    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_majflt
 
 
 class Batches:

@@ -28,7 +28,7 @@ from xvecflow.formats.arrays import (
     unpack_strings,
 )
 from xvecflow.formats.atomic import atomic_path
-from xvecflow.formats.mapping import map_bytes
+from xvecflow.formats.mapping import map_bytes, start_reading
 from xvecflow.formats.versioned import Format, damaged
 
 SHARD_FORMAT = Format("features", 1)
@@ -41,6 +41,8 @@ _MARKER = b"xvfshard"
 _TRAILER = struct.Struct("<Q8s")
 
 _ROWS_SIDE_BY_SIDE = 16
+# Reading this many unwanted bytes costs less than a second request to the disk.
+_LONGEST_GAP_READ = 16_384
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,6 +162,19 @@ class Shard:
         first = self._first_rows[entry]
         return self._rows[first - _SCALE_ROWS : first].reshape(2, -1).view("<f4")
 
+    def start_reading(self, entry: int, start: int, length: int) -> None:
+        """Start to read a byte entry's scale and some of its rows from disk, without waiting."""
+        frames = int(self.frames[entry])
+        if start + length > frames:
+            start, length = 0, frames
+        rows = self._address + int(self._first_rows[entry]) * self.dim
+        scale, chunk = rows - _SCALE_ROWS * self.dim, rows + start * self.dim
+        if chunk - rows > _LONGEST_GAP_READ:
+            start_reading(scale, rows - scale)
+            start_reading(chunk, length * self.dim)
+        else:
+            start_reading(scale, chunk - scale + length * self.dim)
+
     def values(self, entry: int) -> NDArray[np.float32]:
         """Return an utterance's features, having checked them against their checksum."""
         rows = self.stored_rows(entry)
@@ -196,6 +211,10 @@ class Shard:
     def _rows(self) -> NDArray[np.uint8 | np.float32]:
         mapped = map_bytes(self.path, self._row_bytes, self._scattered)
         return mapped.view(self._dtype).reshape(-1, self.dim)
+
+    @cached_property
+    def _address(self) -> int:
+        return self._rows.ctypes.data
 
     def _names(self, kind: str) -> list[str]:
         """Read the names from the file each time, since training has no use for millions of

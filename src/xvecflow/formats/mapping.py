@@ -36,3 +36,9 @@ def map_bytes(path: Path, length: int, scattered: bool = False) -> NDArray[np.ui
     mapped = np.frombuffer(memoryview(memory), dtype=np.uint8)
     mapped.flags.writeable = False
     return mapped
+
+
+def start_reading(address: int, length: int) -> None:
+    """Ask the kernel to read a stretch of a mapping from disk, and return without waiting."""
+    into_page = address % mmap.PAGESIZE
+    _libc.madvise(address - into_page, length + into_page, mmap.MADV_WILLNEED)
