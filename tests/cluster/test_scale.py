@@ -129,6 +129,19 @@ def test_requests_follow_the_data_and_grow_on_retry():
         assert asked(small, rule, 2)["runtime"] > asked(small, rule)["runtime"]
 
 
+def test_training_on_a_gpu_asks_for_memory_to_cache_its_features():
+    def gigabytes(changes, limit=1000):
+        planned = plan(changes | {"cluster": {"max_memory_gb": limit}}, on_cluster=True)
+        return asked(planned, "train_network")["mem_mb"] / 1000
+
+    packed = {"egs": REFERENCE["egs"] | {"packed": True}}
+    assert gigabytes(packed) < 5
+    assert gigabytes({}) - gigabytes(packed) == pytest.approx(7e6 * 750 * 23 / 1e9, rel=0.01)
+    assert gigabytes({"train": {"ranks": 4}}) < gigabytes({}) + 15
+    assert gigabytes({}, limit=64) == 64
+    assert gigabytes({"train": {"device": "cpu"}}) < 10
+
+
 @pytest.mark.parametrize(
     ("train", "placed"),
     [

@@ -172,8 +172,8 @@ def _copies_of_weights(train: TrainSettings) -> int:
 
 
 def _store_bytes(amount: Amount, dim: int, quantised: bool) -> float:
-    rows = amount.frames + 8 * amount.utterances if quantised else 4 * amount.frames
-    return rows * dim + amount.utterances * _INDEX_BYTES
+    values = amount.byte_store_bytes(dim) if quantised else 4 * amount.frames * dim
+    return values + amount.utterances * _INDEX_BYTES
 
 
 def _copies_bytes(sizes: Sizes, store: AugmentedStore, augment: AugmentSettings) -> float:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 Wildcards = Any
 
 _MB_PER_RANK = 3000
+# A process takes 8 bytes of page table for each page of 4 kB that it has read from a mapping.
+_PAGE_TABLE_SHARE = 8 / 4096
 # Deliberately slow guesses, so that a first attempt seldom runs out of time.
 _CORE_FLOPS, _GPU_FLOPS = 15e9, 2e12
 _TIMES_REAL_TIME, _SEGMENTING_SPEED = 60, 10
@@ -120,6 +122,11 @@ class Needs:
         megabytes = (
             ranks * (amount.utterances / 1e4 + spec.parameters * 40e-6) + (ranks - 1) * _MB_PER_RANK
         )
+        if not training.packed:
+            store_mb = amount.byte_store_bytes(training.egs.clean[0].features.dim) / 1e6
+            # Slurm counts the page cache as the job's memory, and a node's ranks share it.
+            # A CPU trains slowly enough for any disk, and packed egs are read in sequence.
+            megabytes += store_mb * (ranks * _PAGE_TABLE_SHARE + on_gpu)
         return Need(megabytes + (0 if on_gpu else 4e-6 * values), seconds / 60)
 
     def import_network(self, wildcards: Wildcards) -> Need:

@@ -41,6 +41,10 @@ class Amount(NamedTuple):
     frames: float
     """Frames of speech, after the VAD."""
 
+    def byte_store_bytes(self, dim: int) -> float:
+        """Return the size of its rows at a byte a value. Each utterance's scale fills 8 rows."""
+        return (self.frames + 8 * self.utterances) * dim
+
 
 def measure(facts: Facts, features: FeatureSettings) -> Amount:
     """Estimate a source's length and its share of speech from a sample of its files."""
