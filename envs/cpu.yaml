@@ -6,12 +6,13 @@ dependencies:
   - pytorch-cpu >=2.11,<3
   - av >=14
   - charset-normalizer >=3.4
+  - huggingface_hub >=1.0
   - jinja2 >=3.1
   - librosa >=0.11
   - matplotlib-base >=3.8
   - numpy >=2.0
   - onnx >=1.17
-  - onnxruntime >=1.20
+  - onnxruntime >=1.20 *_cpu
   - pandas >=2.2.2
   - pydantic >=2.11,<3
   - pysoundfile >=0.13

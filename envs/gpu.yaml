@@ -1,15 +1,20 @@
-# As cpu.yaml, for the jobs that run on a GPU.
+# As cpu.yaml, for the jobs that run on a GPU. Conda installs CUDA packages only where it finds a
+# driver, so the workflow sets CONDA_OVERRIDE_CUDA=12.9. Set it too if you create this by hand.
 channels:
   - conda-forge
 dependencies:
   - python =3.12
   - pytorch-gpu >=2.11,<3
+  # CUDA 13 would need driver 580, and has no kernels for the V100.
+  - cuda-version >=12,<13
   - av >=14
   - charset-normalizer >=3.4
+  - huggingface_hub >=1.0
   - jinja2 >=3.1
   - librosa >=0.11
   - matplotlib-base >=3.8
   - numpy >=2.0
+  - onnxruntime >=1.20 *_cpu
   - pandas >=2.2.2
   - pydantic >=2.11,<3
   - pysoundfile >=0.13

@@ -8,6 +8,7 @@ import typer
 
 from xvecflow.cli import (
     diarize,
+    doctor,
     embed,
     export,
     identify,
@@ -55,7 +56,7 @@ app.command(
 )(workflow.run)
 for _command in (
     *(verify.verify, identify.identify, diarize.diarize, embed.embed, export.export),
-    *(network.network, workflow.plan, workflow.egs, workflow.prune),
+    *(network.network, workflow.plan, workflow.egs, workflow.prune, doctor.doctor),
 ):
     app.command()(_command)
 

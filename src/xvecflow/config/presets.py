@@ -45,5 +45,9 @@ def pin_preset(preset: Preset, pin: Path) -> None:
         write_text(pin, _PIN_HEADER + yaml.safe_dump(PIN_FORMAT.stamp(pinned), sort_keys=False))
 
 
+def is_pinned(preset: Preset, pin: Path) -> bool:
+    return preset.requested in _read_pin(pin)
+
+
 def _read_pin(pin: Path) -> dict[str, Any]:
     return PIN_FORMAT.check(pin, read_yaml(pin)) if pin.exists() else {}

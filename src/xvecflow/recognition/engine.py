@@ -1,5 +1,6 @@
 """The part of a system that needs torch."""
 
+import logging
 import re
 from collections.abc import Iterable
 from functools import cached_property
@@ -16,10 +17,15 @@ from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.rttm import Turn
+from xvecflow.hardware.device import why_no_gpu, why_no_kernels
 from xvecflow.models.pretrained.import_description import reading_a_copy
 from xvecflow.recognition.speech import SpeechBlock
 from xvecflow.recognition.stored import StoredSystem
 from xvecflow.system.importing import network_of
+
+logger = logging.getLogger(__name__)
+
+_CHECK_THE_DRIVER = "Choose cpu, or check the driver and CUDA_VISIBLE_DEVICES."
 
 
 class Engine:
@@ -75,6 +81,9 @@ def _choose_device(wanted: str) -> torch.device:
     write to the working directory."""
     if wanted == "auto":
         wanted = "cuda" if torch.cuda.is_available() else "cpu"
+        if wanted == "cuda" and (problem := why_no_kernels(torch.cuda.current_device())):
+            logger.warning("Using the CPU, because %s", problem)
+            wanted = "cpu"
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", str(wanted)):
         raise InputError(f"The device should be auto, cpu, cuda or cuda:N, not '{wanted}'.")
     device = torch.device(wanted)
@@ -82,6 +91,10 @@ def _choose_device(wanted: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= gpus:
         raise InputError(
             f"The device is {wanted}, but torch can use {gpus} GPUs here. "
-            "Choose cpu, or check the driver and CUDA_VISIBLE_DEVICES."
+            + ((not gpus and why_no_gpu()) or _CHECK_THE_DRIVER)
         )
+    if device.type == "cuda":
+        number = torch.cuda.current_device() if device.index is None else device.index
+        if problem := why_no_kernels(number):
+            raise InputError(f"{problem} To do without a GPU, choose the device cpu.")
     return device

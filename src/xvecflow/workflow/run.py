@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from xvecflow.config.gpu import NO_GPU, gpu_count
-from xvecflow.config.presets import pin_preset
+from xvecflow.config.gpu import NO_GPU, gpu_count, uses_gpu
+from xvecflow.config.presets import is_pinned, pin_preset
 from xvecflow.config.resolve import resolve_config
 from xvecflow.config.yaml_files import read_config
 from xvecflow.corpus.datasets.stage import follow_moved_audio
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
+from xvecflow.models.torch_process import call_in_subprocess
 from xvecflow.workflow import paths
 from xvecflow.workflow.console import ShortOutput, shorten_output
 from xvecflow.workflow.forgotten_config import demo_refusal
@@ -34,6 +35,8 @@ from xvecflow.workflow.warnings import RunWarnings
 logger = logging.getLogger(__name__)
 
 _PACKAGE_LINKS = Path(".snakemake/xvecflow/package")
+# The major version must be that of envs/gpu.yaml.
+_CONDA_CUDA = "12.9"
 _NO_CLUSTER_PROFILE = (
     "Jobs would be submitted without their partitions, GPUs, memory and time. Use --profile "
     "profiles/slurm. If you give --default-resources, which replaces the profile's, add "
@@ -55,7 +58,7 @@ class Run:
         self, written: Mapping[str, Any], files: Sequence[Path], root: Path, invocation: Invocation
     ) -> None:
         """`written` is the config that Snakemake read from `files`. `root` holds the Snakefile."""
-        self._root, self._files = root, files
+        self._root, self._files, self._in_conda = root, files, False
         self.started = time.time()
         self._warnings = RunWarnings()
         self._warnings.listen()
@@ -111,7 +114,10 @@ class Run:
             write_text(paths.RECORDS_MARK, "")
         os.environ["XVECFLOW_STEP"] = str(self._root / "scripts" / "step.sh")
         os.environ["XVECFLOW_PYTHON"] = "python" if in_conda else sys.executable
+        self._in_conda = in_conda
         if in_conda:
+            # Conda refuses CUDA packages where it finds no driver, as on a cluster's head node.
+            os.environ.setdefault("CONDA_OVERRIDE_CUDA", _CONDA_CUDA)
             # The environments hold only dependencies. A link exposes this package to them
             # without its neighbours in site-packages.
             link = _PACKAGE_LINKS / "xvecflow"
@@ -127,9 +133,8 @@ class Run:
         with plain_errors():
             if not locally and not self.plan.invocation.on_cluster:
                 raise InputError(_NO_CLUSTER_PROFILE)
-            devices = {model.settings.train.device for model in self.plan.models.values()}
-            if locally and "cuda" in devices and not gpu_count():
-                raise InputError(NO_GPU)
+            if locally:
+                self._check_gpus(due)
             if self.plan.config.check_disk and not all(Path(path).exists() for path in due):
                 # Imported here because it is slow, and a run with nothing to do does not need it.
                 from xvecflow.workflow.resources.forecast import check_disk_space
@@ -152,6 +157,23 @@ class Run:
         if self._output:
             work = expected_work(self.plan, jobs, slots)
             self._output.follow(jobs, work, self._warnings, locally)
+
+    def _check_gpus(self, due: Collection[str]) -> None:
+        """Stop before a preset is pinned or features are made for a GPU that torch cannot use.
+
+        That takes seconds to learn, so other runs leave it to the jobs, which check for themselves.
+        """
+        models = [model.settings.train for model in self.plan.models.values()]
+        if any(train.device == "cuda" for train in models) and not gpu_count():
+            raise InputError(NO_GPU)
+        trainings = [each.settings for each in self.plan.trainings.values() if each.finished in due]
+        checked = trainings if is_pinned(self._preset, paths.PIN) else models
+        ranks = [train.ranks for train in checked if uses_gpu(train.device)]
+        # A conda environment has a torch of its own.
+        if ranks and not self._in_conda:
+            call_in_subprocess(
+                "xvecflow.hardware.device:require_usable_gpus", "The GPU", count=max(ranks)
+            )
 
     def print_results(self) -> None:
         self._stop_following()
