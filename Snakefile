@@ -27,6 +27,7 @@ rule all:
 
 
 onstart:
+    use_squeue_without_accounting(workflow.executor_settings)
     this_run.start(locally=workflow.local_exec, due=outputs_due())
     follow_jobs()
 

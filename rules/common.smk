@@ -18,6 +18,7 @@ from xvecflow.workflow.plan.planner import documented_results, model_files, xvec
 from xvecflow.workflow.resources.pace import DueJob
 from xvecflow.workflow.resources.requests import Placement, requests
 from xvecflow.workflow.run import Run
+from xvecflow.workflow.slurm_status import use_squeue_without_accounting
 from xvecflow.workflow.stages import STAGES, usage_flags
 
 ROOT = Path(str(workflow.current_basedir)).absolute().parent

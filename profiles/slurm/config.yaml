@@ -9,9 +9,6 @@ rerun-incomplete: true
 latency-wait: 60
 # The workflow's jobs ask for a set number of cores, which the head node's own must not cap.
 cores: 1024
-# Unlike sacct, this works on a cluster that keeps no accounts.
-slurm-status-command: squeue
-slurm-init-seconds-before-status-checks: 5
 default-resources:
   # Tells the workflow to size its jobs, and to expect GPUs that the head node cannot see.
   on_cluster: 1

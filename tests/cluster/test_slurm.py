@@ -10,6 +10,8 @@ from projects import QUICK, ROOT, Project, voices
 
 PROFILE = ("--profile", ROOT / "profiles/slurm", "--seconds-between-status-checks", "1")
 PROFILE += ("--slurm-init-seconds-before-status-checks", "1")
+# This Slurm keeps no accounts. One test says so, and the other leaves the workflow to find out.
+SQUEUE = ("--slurm-status-command", "squeue")
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +40,7 @@ def submitted(slurm):
 def test_the_recipe_survives_a_cancelled_training_job(slurm, project):
     log = project.folder / "run.log"
     with log.open("w") as file:
-        command = project.command(*PROFILE, cores=None)
+        command = project.command(*PROFILE, *SQUEUE, cores=None)
         run = subprocess.Popen(
             command, cwd=project.folder, env=os.environ | slurm, stdout=file, stderr=file
         )
