@@ -40,9 +40,10 @@ models:
   base: {}
   tuned:
     init: base
-    egs: {min_frames: 600, max_frames: 600, passes: 1}
+    augment: {speeds: []}
+    egs: {min_frames: 600, max_frames: 600, passes: 2}
     train:
-      epochs: 0.66
+      epochs: 2
       batch_size: 128
       margin: 0.5
       margin_delay: 0

@@ -93,6 +93,16 @@ def test_wespeakers_recipe_fine_tunes_a_resnet_on_voxceleb2_dev(corpora, tmp_pat
     assert "results/scores/tuned/embedding/cosine/test.txt" in planned
 
 
+def test_wespeakers_fine_tuning_has_one_speed_and_five_chunks_an_utterance(corpora, tmp_path):
+    base, tuned = resolved("wespeaker", corpora, tmp_path).models.values()
+    assert (base.augment.speeds, tuned.augment.speeds) == ((0.9, 1.1), ())
+    assert tuned.augment.model_copy(update={"speeds": (0.9, 1.1)}) == base.augment
+    for model, chunks in ((base, 150), (tuned, 5)):
+        frames = 760 * (1 + model.augment.copies) * (1 + len(model.augment.speeds))
+        assert model.train.epochs * frames / model.egs.max_frames == pytest.approx(chunks, rel=0.02)
+        assert model.egs.passes >= model.train.epochs
+
+
 def test_unset_corpora_are_one_error_whose_advice_works(corpora, tmp_path):
     project = RecipeProject(tmp_path, {"corpora": {"musan": corpora["musan"]}}, recipe="voxceleb")
     message = project.run("-n", succeeds=False).partition("Error:")[2]
