@@ -11,10 +11,8 @@ dependencies:
   - librosa >=0.11
   - matplotlib-base >=3.8
   - numpy >=2.0
-  - onnx >=1.17
-  - onnxruntime >=1.20 *_cpu
   - pandas >=2.2.2
-  - pydantic >=2.11,<3
+  - pydantic >=2.11.4,<3
   - pysoundfile >=0.13
   - pyyaml >=6
   - rich >=13
@@ -25,4 +23,7 @@ dependencies:
   - transformers >=5
   - pip
   - pip:
+      # Conda's builds of ONNX tie torch to their version of protobuf, and the wheels do not.
+      - onnx>=1.17
+      - onnxruntime>=1.20
       - silero-vad>=6.3,<7

@@ -5,8 +5,6 @@ channels:
 dependencies:
   - python =3.12
   - pytorch-gpu >=2.11,<3
-  # CUDA 13 would need driver 580, and has no kernels for the V100.
-  - cuda-version >=12,<13
   - av >=14
   - charset-normalizer >=3.4
   - huggingface_hub >=1.0
@@ -14,9 +12,8 @@ dependencies:
   - librosa >=0.11
   - matplotlib-base >=3.8
   - numpy >=2.0
-  - onnxruntime >=1.20 *_cpu
   - pandas >=2.2.2
-  - pydantic >=2.11,<3
+  - pydantic >=2.11.4,<3
   - pysoundfile >=0.13
   - pyyaml >=6
   - rich >=13
@@ -27,4 +24,6 @@ dependencies:
   - transformers >=5
   - pip
   - pip:
+      - onnx>=1.17
+      - onnxruntime>=1.20
       - silero-vad>=6.3,<7

@@ -1,4 +1,4 @@
-"""How the Slurm profile follows jobs, and what the conda environments hold."""
+"""How the Slurm profile follows jobs, and which versions are installed."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
+from packaging.specifiers import SpecifierSet
 from projects import ROOT
 
 from xvecflow.workflow.slurm_status import use_squeue_without_accounting
@@ -44,13 +45,30 @@ def ranges(requirements):
     return dict(re.match(r"([\w-]+) *(\S*)", each).groups() for each in requirements)
 
 
+def declared_ranges():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    return ranges([*project["dependencies"], *extras["onnx"], *extras["transformers"]])
+
+
+@pytest.mark.parametrize(
+    ("package", "version"),
+    [
+        pytest.param("typer", "0.15.0", id="help fails with click 8.2"),
+        pytest.param("typer", "0.17.0", id="help fails without rich's markup"),
+        pytest.param("pydantic", "2.11.2", id="the schema fails"),
+        pytest.param("onnxscript", "0.5.7", id="torch cannot export"),
+    ],
+)
+def test_a_version_that_is_known_to_fail_is_not_allowed(package, version):
+    assert version not in SpecifierSet(declared_ranges()[package])
+
+
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 def test_an_environment_holds_the_dependencies_of_the_jobs(kind):
-    declared = ranges(
-        tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    )
-    # These two start the jobs, and no job imports them.
-    del declared["snakemake"], declared["typer"]
+    declared = declared_ranges()
+    # Only the commands import these.
+    del declared["snakemake"], declared["typer"], declared["onnxscript"]
     *conda, pip = yaml.safe_load((ROOT / f"envs/{kind}.yaml").read_text())["dependencies"]
     held, names = ranges([*conda, *pip["pip"]]), CONDA_NAMES | {"torch": f"pytorch-{kind}"}
     assert {name: held.get(names.get(name, name)) for name in declared} == declared

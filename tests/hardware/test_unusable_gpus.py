@@ -179,8 +179,15 @@ def test_conda_is_told_of_a_driver_and_its_own_torch_decides(machine, start):
     machine("13.0", 12040, A100)
     os.environ.pop("CONDA_OVERRIDE_CUDA", None)
     assert "preset: full" in start(in_conda=True)
-    major = os.environ["CONDA_OVERRIDE_CUDA"].partition(".")[0]
-    assert f"cuda-version >={major},<{int(major) + 1}" in (ROOT / "envs/gpu.yaml").read_text()
+    told = os.environ["CONDA_OVERRIDE_CUDA"]
+    assert f"CONDA_OVERRIDE_CUDA={told}." in (ROOT / "envs/gpu.yaml").read_text()
+
+
+def test_the_users_own_cuda_version_for_conda_is_kept(machine, start):
+    machine("13.0", None)
+    os.environ["CONDA_OVERRIDE_CUDA"] = "13.0"
+    start(in_conda=True)
+    assert os.environ["CONDA_OVERRIDE_CUDA"] == "13.0"
 
 
 @pytest.fixture

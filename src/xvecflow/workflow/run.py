@@ -35,7 +35,7 @@ from xvecflow.workflow.warnings import RunWarnings
 logger = logging.getLogger(__name__)
 
 _PACKAGE_LINKS = Path(".snakemake/xvecflow/package")
-# The major version must be that of envs/gpu.yaml.
+# Conda then takes builds for CUDA 12. Those for 13 need driver 580, and do not run on a V100.
 _CONDA_CUDA = "12.9"
 _NO_CLUSTER_PROFILE = (
     "Jobs would be submitted without their partitions, GPUs, memory and time. Use --profile "
