@@ -42,6 +42,14 @@ def test_a_stage_runs_beside_kaldi(kaldi, tmp_path):
     assert (kept["value"], limit["measure"]) == ("207", "features_two_cores")
 
 
+def test_timing_some_stages_keeps_the_rows_of_the_others(speed, tmp_path):
+    results, table = speed("results"), tmp_path / "benchmark.tsv"
+    for times in ({"score": "5", "egs": "2"}, {"features": "1", "egs": "3"}):
+        rows = [{"stage": stage, "ours": seconds} for stage, seconds in times.items()]
+        results.update_table(table, ["stage", "ours"], rows, order=list(results.STAGES))
+    assert table.read_text() == "stage\tours\nfeatures\t1\negs\t3\nscore\t5\n"
+
+
 def test_the_loader_is_timed_in_each_state(monkeypatch, tmp_path, capsys):
     monkeypatch.syspath_prepend(BENCHMARKS)
     importlib.import_module("loader").main(["--steps=1", "--rounds=1", f"--folder={tmp_path}"])
