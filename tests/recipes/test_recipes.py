@@ -83,18 +83,22 @@ def test_the_systems_are_kaldis(corpora, tmp_path, recipe, network, copies, lda_
     }
 
 
-def test_wespeakers_recipe_fine_tunes_a_resnet_on_voxceleb2_dev(corpora, tmp_path):
+@pytest.fixture
+def with_cleaned_list(corpora, tmp_path):
     voxceleb1 = tmp_path / "voxceleb1"
     shutil.copytree(corpora["voxceleb1"], voxceleb1)
     shutil.copy(voxceleb1 / "voxceleb1_test_v2.txt", voxceleb1 / "veri_test2.txt")
-    config = {"corpora": corpora | {"voxceleb1": str(voxceleb1)}}
-    planned = RecipeProject(tmp_path, config, recipe="wespeaker").run("-n")
+    return corpora | {"voxceleb1": str(voxceleb1)}
+
+
+def test_wespeakers_recipe_fine_tunes_a_resnet_on_voxceleb2_dev(with_cleaned_list, tmp_path):
+    planned = RecipeProject(tmp_path, {"corpora": with_cleaned_list}, recipe="wespeaker").run("-n")
     assert jobs_in(planned)["train_network"] == jobs_in(planned)["make_egs"] == 2
     assert "results/scores/tuned/embedding/cosine/test.txt" in planned
 
 
-def test_wespeakers_fine_tuning_has_one_speed_and_five_chunks_an_utterance(corpora, tmp_path):
-    base, tuned = resolved("wespeaker", corpora, tmp_path).models.values()
+def test_wespeakers_fine_tuning_has_one_speed_and_five_chunks(with_cleaned_list, tmp_path):
+    base, tuned = resolved("wespeaker", with_cleaned_list, tmp_path).models.values()
     assert (base.augment.speeds, tuned.augment.speeds) == ((0.9, 1.1), ())
     assert tuned.augment.model_copy(update={"speeds": (0.9, 1.1)}) == base.augment
     for model, chunks in ((base, 150), (tuned, 5)):
