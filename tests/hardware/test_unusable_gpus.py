@@ -155,7 +155,7 @@ def start(monkeypatch):
 
     monkeypatch.setattr(os, "environ", os.environ.copy())
     monkeypatch.setattr(run, "call_in_subprocess", call_here)
-    monkeypatch.setattr(run, "_show_warnings", lambda: None)
+    monkeypatch.setattr(run.RunWarnings, "listen", lambda _: None)
     return started
 
 
