@@ -24,6 +24,7 @@ rule all:
     default_target: True
     input:
         documented_results(plan),
+        force_overlooked_jobs,
 
 
 onstart:

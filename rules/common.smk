@@ -3,6 +3,7 @@ import re
 import sys
 from pathlib import Path
 
+from snakemake.io import IOFile
 from snakemake.settings.enums import Quietness
 from snakemake.settings.types import DeploymentMethod
 
@@ -13,6 +14,7 @@ from xvecflow.config import model_card
 from xvecflow.config.gpu import gpu_count
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
+from xvecflow.workflow.overlooked import overlooked_outputs
 from xvecflow.workflow.plan import Invocation
 from xvecflow.workflow.plan.planner import documented_results, model_files, xvector_files
 from xvecflow.workflow.resources.pace import DueJob
@@ -100,6 +102,19 @@ def network_env(rule):
         return GPU_ENV if placement.uses_gpu(settings) else CPU_ENV
 
     return environment
+
+
+def force_overlooked_jobs(wildcards):
+    """An input function of the named targets, which adds no input.
+
+    Unlike --forcerun, it makes no new targets, so a run still stops at the stage that was named.
+    """
+
+    def has_record(path):
+        return workflow.persistence.metadata(IOFile(path)) is not None
+
+    workflow.dag.forcefiles.update(overlooked_outputs(plan, has_record))
+    return []
 
 
 def outputs_due():

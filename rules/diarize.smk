@@ -233,3 +233,4 @@ rule write_der_table:
 rule diarize:
     input:
         diarization.results,
+        force_overlooked_jobs,

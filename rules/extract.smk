@@ -65,3 +65,4 @@ rule write_xvectors:
 rule xvectors:
     input:
         xvector_files(plan),
+        force_overlooked_jobs,

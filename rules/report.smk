@@ -30,7 +30,7 @@ rule write_report:
         trials=expand(paths.RESOLVED_TRIALS, trials=plan.trials),
         scores=plan.per_result_or_fusion(paths.SCORES),
         # This makes the report the last job, so that the summary is printed after any change.
-        others=rules.xvectors.input,
+        others=xvector_files(plan, ["xvector.scp"]),
     output:
         report(paths.REPORT, caption="captions/report.rst", category="Results"),
     log:

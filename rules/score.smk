@@ -131,3 +131,4 @@ rule choose_system:
 rule scores:
     input:
         plan.per_result_or_fusion(paths.SCORES),
+        force_overlooked_jobs,

@@ -96,3 +96,4 @@ use rule publish_model as publish_module with:
 rule train:
     input:
         model_files(plan),
+        force_overlooked_jobs,

@@ -68,6 +68,12 @@ ANY_FUSION = SystemName("{fusion}", "all", "fusion")
 FUSED_SCORES = ANY_FUSION.path(SCORES, "{trials}")
 FUSED_EVALUATION = ANY_FUSION.path(EVALUATION, "{trials}")
 
+# A file of these kinds may be out of date, and only Snakemake's record of its job can tell.
+NAMED_BY_CONFIG = frozenset(
+    {RESOLVED_TRIALS, CHECKED, EXTRACT_CONFIG, XVECTOR_SHARD, BACKEND, SCORES, SYSTEM}
+    | {EVALUATION, FUSED_EVALUATION, RECORDINGS, WINDOWS, STOP_THRESHOLD, RTTM_THRESHOLD}
+)
+
 
 def named(pattern: str, file: str) -> str:
     """Fill in a pattern's file name, and leave its wildcards."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from xvecflow.config.datasets import TrialSettings
-from xvecflow.config.model_card import WEIGHTS
+from xvecflow.config.model_card import CARD, FEATURES, HISTORY, WEIGHTS
 from xvecflow.config.schema import Config
 from xvecflow.workflow import paths
 from xvecflow.workflow.plan.checks import (
@@ -246,14 +246,18 @@ class Plan:
 
 
 def model_files(plan: Plan) -> list[str]:
-    """Return the weights, and the network files, whose names show a change of network kind."""
-    weights = [paths.MODEL.format(model=model, file=WEIGHTS) for model in plan.models]
-    return weights + [model.network_file for model in plan.models.values()]
+    """Return each model's files. The name of its network's file shows a change of network kind."""
+    names = (WEIGHTS, FEATURES, CARD, HISTORY)
+    files = [paths.MODEL.format(model=model, file=name) for model in plan.models for name in names]
+    return files + [model.network_file for model in plan.models.values()]
 
 
-def xvector_files(plan: Plan) -> list[str]:
+def xvector_files(
+    plan: Plan, names: Iterable[str] = ("xvector.scp", "xvector.ark", "extract.config")
+) -> list[str]:
     return [
-        paths.XVECTORS.format(model=model.name, layer=layer, dataset=data.name, file="xvector.scp")
+        paths.XVECTORS.format(model=model.name, layer=layer, dataset=data.name, file=name)
+        for name in names
         for model in plan.models.values()
         for layer in model.layers
         for data in model.datasets
@@ -267,14 +271,21 @@ def score_files(plan: Plan) -> list[str]:
 
 def documented_results(plan: Plan) -> list[str]:
     """Return the targets of a run. Snakemake remakes a deleted file only if it is a target."""
-    of_data = [paths.DATA.format(dataset=name, file="utterances.tsv") for name in plan.datasets]
+    of_data = [
+        paths.DATA.format(dataset=name, file=file)
+        for name in plan.datasets
+        for file in ("utterances.tsv", "skipped.tsv", "summary.json")
+    ]
+    made = [
+        paths.MADE_LIST.format(trials=name) for name in plan.made_lists + plan.conversation_lists
+    ]
     systems = [paths.SYSTEM.format(model=model) for model in plan.models]
-    arks = [str(Path(scp).with_suffix(".ark")) for scp in xvector_files(plan)]
-    tables = xvector_files(plan) + arks + score_files(plan)
     return [
         *of_data,
+        *made,
         *model_files(plan),
-        *tables,
+        *xvector_files(plan),
+        *score_files(plan),
         *systems,
         *plan.diarization.results,
         paths.METRICS,
