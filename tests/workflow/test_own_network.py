@@ -18,6 +18,7 @@ from xvecflow.config.resolve import resolve_config
 from xvecflow.export.kaldi import export_kaldi
 from xvecflow.export.onnx import export_onnx
 from xvecflow.features.front_end import FrontEnd
+from xvecflow.formats.checksums import write_checksums
 from xvecflow.system.importing import import_system
 from xvecflow.workflow import paths
 from xvecflow.workflow.plan import Invocation, Plan
@@ -49,6 +50,7 @@ def received(finished, tmp_path):
     system = shutil.copytree(finished.results / "systems/mine", tmp_path / "received")
     with (system / "code/my_net.py").open("a") as code:
         code.write(f"open({str(tmp_path / 'ran')!r}, 'w').close()\n")
+    write_checksums(system)
     return system
 
 
