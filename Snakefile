@@ -24,10 +24,13 @@ rule all:
     default_target: True
     input:
         documented_results(plan),
+        force_overlooked_jobs,
 
 
 onstart:
+    use_squeue_without_accounting(workflow.executor_settings)
     this_run.start(locally=workflow.local_exec, due=outputs_due())
+    follow_jobs()
 
 
 onsuccess:

@@ -9,6 +9,7 @@ import typer
 from xvecflow.cli import (
     calibrate,
     diarize,
+    doctor,
     embed,
     evaluate,
     export,
@@ -59,7 +60,7 @@ app.command(
 for _command in (
     *(verify.verify, identify.identify, diarize.diarize, embed.embed, export.export),
     *(calibrate.calibrate, evaluate.evaluate),
-    *(network.network, workflow.plan, workflow.egs, workflow.prune),
+    *(network.network, workflow.plan, workflow.egs, workflow.prune, doctor.doctor),
 ):
     app.command()(_command)
 app.command()(gallery.enroll)

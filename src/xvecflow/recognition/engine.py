@@ -1,6 +1,7 @@
 """The part of a system that needs torch."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterable
 from functools import cached_property
@@ -18,9 +19,15 @@ from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.digests import digest
 from xvecflow.formats.rttm import Turn
+from xvecflow.hardware.device import why_no_gpu, why_no_kernels
+from xvecflow.models.pretrained.import_description import reading_a_copy
 from xvecflow.recognition.speech import SpeechBlock
 from xvecflow.recognition.stored import StoredSystem
 from xvecflow.system.importing import network_of
+
+logger = logging.getLogger(__name__)
+
+_CHECK_THE_DRIVER = "Choose cpu, or check the driver and CUDA_VISIBLE_DEVICES."
 
 
 class Engine:
@@ -73,7 +80,7 @@ class Engine:
     def diarizer(self) -> Diarizer:
         stored, segmenter = self._stored, None
         if source := stored.diarization.settings.segmentation:
-            with torch.random.fork_rng(devices=[]):
+            with torch.random.fork_rng(devices=[]), reading_a_copy():
                 segmenter = load_segmenter(source, self._extractor.device)
         return Diarizer(self._extractor, stored.features, stored.diarization.settings, segmenter)
 
@@ -96,6 +103,9 @@ def _choose_device(wanted: str) -> torch.device:
     write to the working directory."""
     if wanted == "auto":
         wanted = "cuda" if torch.cuda.is_available() else "cpu"
+        if wanted == "cuda" and (problem := why_no_kernels(torch.cuda.current_device())):
+            logger.warning("Using the CPU, because %s", problem)
+            wanted = "cpu"
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", str(wanted)):
         raise InputError(f"The device should be auto, cpu, cuda or cuda:N, not '{wanted}'.")
     device = torch.device(wanted)
@@ -103,6 +113,10 @@ def _choose_device(wanted: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= gpus:
         raise InputError(
             f"The device is {wanted}, but torch can use {gpus} GPUs here. "
-            "Choose cpu, or check the driver and CUDA_VISIBLE_DEVICES."
+            + ((not gpus and why_no_gpu()) or _CHECK_THE_DRIVER)
         )
+    if device.type == "cuda":
+        number = torch.cuda.current_device() if device.index is None else device.index
+        if problem := why_no_kernels(number):
+            raise InputError(f"{problem} To do without a GPU, choose the device cpu.")
     return device

@@ -30,7 +30,7 @@ _USUAL_UTTERANCES = 2000
 _DECODED = 24
 _MOST_DECODED_SECONDS = 30.0
 
-AMOUNT_FORMAT = Format("audio-amount", 1)
+AMOUNT_FORMAT = Format("audio-amount", 1, checksummed=True)
 
 
 class Amount(NamedTuple):
@@ -40,6 +40,10 @@ class Amount(NamedTuple):
     seconds: float
     frames: float
     """Frames of speech, after the VAD."""
+
+    def byte_store_bytes(self, dim: int) -> float:
+        """Return the size of its rows at a byte a value. Each utterance's scale fills 8 rows."""
+        return (self.frames + 8 * self.utterances) * dim
 
 
 def measure(facts: Facts, features: FeatureSettings) -> Amount:
