@@ -15,6 +15,7 @@ nav:
       - docs/how-to/published-model.md
       - docs/how-to/train.md
       - docs/how-to/compare.md
+      - docs/how-to/errors.md
       - docs/how-to/recognise.md
       - docs/how-to/thresholds.md
       - docs/how-to/diarize.md
@@ -31,6 +32,7 @@ nav:
       - Published models: docs/pretrained.md
       - Scoring and result files: docs/scoring.md
       - Operating points: docs/operating-points.md
+      - Analysis of errors: docs/analysis.md
       - Diarization: docs/diarization.md
       - Reruns and disk space: docs/reruns.md
       - Clusters: docs/cluster.md

@@ -7,7 +7,8 @@ from measure import cost_of_logs, require_new, run_workflow
 
 RULES = (
     *("list_audio", "compute_features", "augment", "make_egs", "pack_egs", "train_network"),
-    *("extract_xvectors", "train_backend", "score_trials", "evaluate_scores", "write_report"),
+    *("extract_xvectors", "train_backend", "score_trials", "evaluate_scores"),
+    *("analyse_errors", "write_report"),
 )
 
 if __name__ == "__main__":

@@ -16,7 +16,12 @@ from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.overlooked import overlooked_outputs
 from xvecflow.workflow.plan import Invocation
-from xvecflow.workflow.plan.planner import documented_results, model_files, xvector_files
+from xvecflow.workflow.plan.planner import (
+    analysis_files,
+    documented_results,
+    model_files,
+    xvector_files,
+)
 from xvecflow.workflow.resources.pace import DueJob
 from xvecflow.workflow.resources.requests import Placement, requests
 from xvecflow.workflow.run import Run

@@ -415,8 +415,21 @@ def rttm_flags(wildcards):
 # ---- report.smk ----
 
 
+def analysed_xvectors(wildcards):
+    return [s for m in plan.models.values() for s in m.xvector_shards(plan.analysis.datasets)]
+
+
+def all_backends(wildcards):
+    return [system.path(paths.BACKEND) for m in plan.models.values() for system in m.systems]
+
+
+def analysis_flags(wildcards):
+    return plan.analysis.flags
+
+
 def report_flags(wildcards):
     return flags(
+        analysis=paths.folder_of(paths.ANALYSIS),
         shown=plan.shown_dataset.name,
         selection=plan.shown_dataset.selection,
         caveats=plan.caveats,

@@ -18,6 +18,34 @@ rule write_metrics:
         " --systems {input.systems:q} --output {output:q} --log {log:q} {params.flags:q}"
 
 
+rule analyse_errors:
+    input:
+        metrics=paths.METRICS,
+        evaluations=plan.per_result_or_fusion(paths.EVALUATION),
+        scores=plan.per_result_or_fusion(paths.SCORES),
+        backends=all_backends,
+        xvectors=analysed_xvectors,
+        trials=expand(paths.RESOLVED_TRIALS, trials=plan.trials),
+        tables=plan.analysis.tables,
+    output:
+        analysis_files(),
+    log:
+        "results/logs/analyse_errors.log",
+    conda:
+        CPU_ENV
+    resources:
+        **needs("analyse_errors"),
+    params:
+        revision=plan.revisions["analyse_errors"],
+        key=plan.analysis.key,
+        flags=untracked(analysis_flags),
+    shell:
+        'sh "$XVECFLOW_STEP" analyse_errors --metrics {input.metrics:q}'
+        " --evaluations {input.evaluations:q} --scores {input.scores:q}"
+        " --backends {input.backends:q} --xvectors {input.xvectors:q} --log {log:q}"
+        " {params.flags:q}"
+
+
 rule write_report:
     input:
         metrics=paths.METRICS,
@@ -29,6 +57,7 @@ rule write_report:
         rttm=plan.diarization.results,
         trials=expand(paths.RESOLVED_TRIALS, trials=plan.trials),
         scores=plan.per_result_or_fusion(paths.SCORES),
+        analysis=analysis_files(),
         # This makes the report the last job, so that the summary is printed after any change.
         others=xvector_files(plan, ["xvector.scp"]),
     output:

@@ -238,7 +238,7 @@ def test_prune_keeps_diarization_and_a_new_pause_reruns_no_network(sitw):
     changed = replace(project, config=deepcopy(project.config))
     changed.config["diarization"]["max_pause"] = 0.2
     rules = ("tune_rttm", "choose_system", "write_rttm", "write_der_table", "write_metrics")
-    assert changed.would_run() == dict.fromkeys((*rules, "write_report"), 1)
+    assert changed.would_run() == dict.fromkeys((*rules, "analyse_errors", "write_report"), 1)
 
 
 def test_mini_librispeech_from_a_mirror_to_scores(tmp_path):

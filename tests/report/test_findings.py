@@ -1,54 +1,22 @@
-"""The winner, the worst trials and speakers, and time and disk."""
+"""The sections that show the analysis, and that of time and disk."""
 
 import numpy as np
-import pytest
-from report.test_page import Page, Results
-from sklearn.metrics import roc_curve
+from analysis.studies import Study, all_trials
+from report.test_page import Page
 
-from xvecflow.analysis.findings import paired_eers
 from xvecflow.analysis.usage import Timing, Usage, read_usage, write_timing
-from xvecflow.backend.evaluation import read_evaluation, write_evaluation
-from xvecflow.backend.evaluation_stage import measure
-from xvecflow.corpus.trials.resolved import ResolvedTrials, Side
-from xvecflow.formats.scores import UNSCORED, write_scores
+from xvecflow.backend.evaluation import read_evaluation
+from xvecflow.formats.scores import UNSCORED
+from xvecflow.formats.tsv import read_tsv
 from xvecflow.report.stage import write_report
 
 
-def all_trials(speakers, each=4, prefix="s"):
-    people = [f"{prefix}{n // each}" for n in range(speakers * each)]
-    names = [f"{who}/{n % each}" for n, who in enumerate(people)]
-    enroll, test = np.triu_indices(len(names), 1)
-    sides = (Side(names, [[name] for name in names], people, rows) for rows in (enroll, test))
-    return ResolvedTrials(*sides, enroll // each == test // each)
-
-
-def page_of(folder, resolved, scores, **options):
+def page_of(folder, resolved, scores, metadata=None, **options):
     """`scores` holds those of each model."""
-    results, files = Results(folder), []
-    resolved.save(folder / "test.safetensors")
-    for model, values in scores.items():
-        results.model(model)
-        files.append(folder / model / "six" / "plda" / "test.txt")
-        sides = resolved.enroll.name_per_trial(), resolved.test.name_per_trial()
-        write_scores(files[-1], *sides, values)
-        results.evaluations.append(folder / f"{model}.json")
-        evaluation = measure((model, "six", "plda"), "test", resolved, values, None)
-        write_evaluation(results.evaluations[-1], evaluation)
-    write_report(
-        *results.arguments(), trials=[folder / "test.safetensors"], scores=files, **options
-    )
+    study = Study(folder, resolved)
+    study.analyse(scores, metadata)
+    write_report(*study.results.arguments(), analysis=folder / "analysis", **options)
     return Page((folder / "report.html").read_bytes())
-
-
-def test_a_resample_weighs_every_system_by_the_same_speakers():
-    resolved, random = all_trials(12, each=8), np.random.default_rng(1)
-    systems = [random.normal(size=len(resolved.labels)) + gap * resolved.labels for gap in (1, 2)]
-    draws = np.bincount(np.random.default_rng(0).integers(12, size=12), minlength=12)
-    enroll, test = (draws[side.of_trial // 8] for side in (resolved.enroll, resolved.test))
-    weights = np.where(resolved.labels, enroll, enroll * test)
-    for scores, ours in zip(systems, paired_eers(systems, resolved)[0], strict=True):
-        false_alarm, hit, _ = roc_curve(resolved.labels, scores, sample_weight=weights)
-        assert ours == pytest.approx(np.interp(1, false_alarm + hit, false_alarm), abs=1e-9)
 
 
 def test_a_steady_gap_is_clear_though_the_intervals_overlap(tmp_path):
@@ -57,11 +25,35 @@ def test_a_steady_gap_is_clear_though_the_intervals_overlap(tmp_path):
     best = random.normal(size=len(ease)) + ease * resolved.labels
     scores = {"best": best, "twin": best + 1e-9, "worse": best - 0.5 * resolved.labels}
     page = page_of(tmp_path, resolved, scores)
-    high = read_evaluation(tmp_path / "best.json").rates.eer_interval[1]
-    assert read_evaluation(tmp_path / "worse.json").rates.eer_interval[0] < high
+    high = read_evaluation(tmp_path / "best-plda.json").rates.eer_interval[1]
+    assert read_evaluation(tmp_path / "worse-plda.json").rates.eer_interval[0] < high
     assert "share the lowest EER. The gap is within the noise" in page["comparison"]
     assert "It clearly beats 1 of the 2 others." in page["comparison"]
     assert page["comparison"].partition("worse")[2].split()[7] == "yes"
+    pairs = page["comparison"].partition("Every pair of the 3 systems.")[2]
+    assert "best (six · plda) twin (six · plda) 0.00 0.00 to 0.00 no" in pairs
+    assert pairs.partition("twin (six · plda) worse (six · plda)")[2].split()[4] == "yes"
+
+
+def test_the_groups_and_identification_are_shown_as_the_tables_have_them(tmp_path):
+    resolved, random = all_trials(12, prefix="<i>"), np.random.default_rng(0)
+    scores = {"a": random.normal(size=len(resolved.labels)) + 2 * resolved.labels}
+    rows = [f"<i>{n},<b>{n % 2},x" for n in range(12)]
+    page = page_of(tmp_path, resolved, scores, "\n".join(["speaker,<u>,<s>", *rows]))
+
+    def shown(row, column, decimals=2):
+        value, low, high = (float(row[column + end]) for end in ("", "_low", "_high"))
+        return f"{value:.{decimals}f}", f"{low:.{decimals}f} to {high:.{decimals}f}"
+
+    row = next(r for r in read_tsv(tmp_path / "analysis/groups.tsv") if r["group"] == "<b>1")
+    misses = f" ({row['misses']} of 36) ".join(shown(row, "miss_rate"))
+    assert f"<b>1 6 {' '.join(shown(row, 'eer'))} {misses}" in page["groups"]
+    assert "By <u> <b>0" in page["groups"]
+    assert "Not grouped by '<s>': all trials would be in one group." in page["groups"]
+    (row,) = read_tsv(tmp_path / "analysis/identification.tsv")
+    assert "12 enrolled speakers · 24 probes" in page["identification"]
+    assert f"a (six · plda) {' '.join(shown(row, 'rank1', 1))}" in page["identification"]
+    assert not {"i", "u", "s"} & {tag for tag, _ in page.elements}
 
 
 def test_the_worst_trials_and_speakers_are_named_as_text(tmp_path):
@@ -76,7 +68,8 @@ def test_the_worst_trials_and_speakers_are_named_as_text(tmp_path):
     assert "accepting scores from 1.000" in mistakes
     assert "Score <b>0/0 <b>1/0 5.000 <b>0/0 <b>1/1 4.000" in mistakes
     assert "Score <b>0/0 <b>0/1 -3.000 <b>1/0" in mistakes
-    assert "<b>0 1 of 1 4 of 8 <b>1 0 of 1 3 of 8 <b>2 0 of 1 1 of 8" in mistakes
+    assert "<b>0 1 of 1 4 of 8 <b>1 (3) 4 in <b>0/0 <b>1 0 of 1 3 of 8 <b>0 (3)" in mistakes
+    assert ("span", {"title": "/audio/<b>1/0"}) in page.elements
     assert "too few labelled speakers" in page["comparison"]
     assert page["models"].count("imported from exp/<x>=1, not trained here") == 1
     assert page["models"].count("no training history") == 1

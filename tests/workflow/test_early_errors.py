@@ -22,6 +22,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "piped/wav.scp").write_text("a touch ran |\n")
     (tmp_path / "bad.txt").write_text("1 b/1 b/1\n0 b/1 c/1\n2 c/1 b/1\n")
     (tmp_path / "blind.txt").write_text("b/1 c/1\n")
+    (tmp_path / "others.csv").write_text("speaker,sex\nid1,F\n")
     (tmp_path / "overlap.txt").write_text("b\n")
     (tmp_path / "extract.config").write_text("output-node name=output input=tdnn6.affine\n")
     monkeypatch.chdir(tmp_path)
@@ -60,6 +61,9 @@ def test_a_frame_level_layer_fails_the_dry_run_in_a_few_lines(folder, extract):
         ({"datasets": {"train": "flat", "test": "test"}}, "'1.wav' in the dataset 'train' has no"),
         ({"datasets": {"train": "piped", "test": "test"}}, "allow_commands: true"),
         ({"datasets": {"all": "train"}}, "speakers"),
+        ({"metadata": "people.csv"}, "metadata: "),
+        ({"metadata": "bad.txt"}, "bad.txt, line 1: no header names a column of speakers"),
+        ({"metadata": "others.csv", "trials": {"test": {}}}, "like 'id1', and theirs like 'b'"),
         ({"trials": {"test": "bad.txt"}}, "bad.txt, line 3"),
         ({"trials": {"test": {"tune_on": "tset"}}}, "no trial list 'tset'. Did you mean 'test'?"),
         ({"trials": {"test": {"tune_on": True}}}, "tune_on: should be the name of one trial list"),
@@ -228,3 +232,20 @@ def test_a_decay_meant_for_muon_and_a_cohort_of_trial_speakers_are_warned_of(fol
 def test_only_features_that_keep_a_microphones_response_are_coloured(folder, features, colouring):
     (training,) = plan({"features": features, "train": {"colouring": 4}}).trainings.values()
     assert training.settings.colouring == colouring
+
+
+def test_the_analysis_follows_what_metadata_and_a_datasets_columns_say(folder):
+    def planned(table, metadata="speaker,sex\nb,F\n"):
+        (folder / "test.csv").write_text(table)
+        (folder / "people.csv").write_text(metadata)
+        datasets = {"train": "train", "test": "test.csv"}
+        return plan({"datasets": datasets, "trials": {"test": {}}, "metadata": "people.csv"})
+
+    table = "path,speaker,device\ntest/b/1.wav,b,phone\ntest/c/1.wav,c,mic\n"
+    first = planned(table)
+    assert any("lacks 1 of the 2 speakers" in each and "'c'" in each for each in first.warnings)
+    assert planned(table.replace(",", ";")).analysis.key == first.analysis.key
+    assert planned(table, "speaker,sex\nb,M\n").analysis.key != first.analysis.key
+    edited = planned(table.replace("mic", "phone"))
+    assert edited.analysis.key != first.analysis.key
+    assert edited.stores.keys() == first.stores.keys()

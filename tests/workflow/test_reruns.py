@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from projects import QUICK, ROOT, Project, all_pairs, jobs_in, voices, voxceleb_list
 
-REPORT = Counter(write_metrics=1, write_report=1)
+ANALYSIS = Counter(analyse_errors=1, write_report=1)
+REPORT = ANALYSIS + Counter(write_metrics=1)
 EVALUATION = REPORT + Counter(evaluate_scores=2, choose_system=1)
 SCORING = EVALUATION + Counter(score_trials=2)
 BACKENDS = SCORING + Counter(train_backend=1)
@@ -42,7 +43,11 @@ def finished(tmp_path_factory):
         pairs = all_pairs(voices(inputs / name, 3, first))
         (inputs / f"{name}.txt").write_text(voxceleb_list(pairs))
     shutil.copy(ROOT / "config/networks/tiny.xconfig", inputs / "net.xconfig")
+    people = [f"voice{first + n}" for first in (100, 200, 300) for n in range(3)]
+    rows = "".join(f"{name}\t{'FM'[n % 2]}\n" for n, name in enumerate(people))
+    (inputs / "people.tsv").write_text(f"speaker\tsex\n{rows}")
     config = QUICK | {
+        "metadata": "in/people.tsv",
         "datasets": {name: f"in/{name}" for name in ("train", "dev", "test")},
         "trials": {name: f"in/{name}.txt" for name in ("dev", "test")},
         "augment": {"noise": "in/noise"},
@@ -129,6 +134,8 @@ CHANGES = {
     "every file touched": (touch_everything, {}),
     "a comment in the network": (edit("net.xconfig", lambda text: b"# mine\n" + text), {}),
     "a list saved with commas": (edit("test.txt", lambda text: text.replace(b" ", b",")), {}),
+    "metadata saved with commas": (edit("people.tsv", lambda text: text.replace(b"\t", b",")), {}),
+    "the metadata": (edit("people.tsv", lambda text: text.replace(b"F", b"M", 1)), ANALYSIS),
     "a default spelt out": (setting("egs.seed", 0), {}),
     "the device": (setting("train.device", "auto"), {}),
     "the checkpoint interval": (setting("train.checkpoint_minutes", 1), {}),

@@ -4,6 +4,7 @@ import re
 import shutil
 import zipfile
 from itertools import product
+from pathlib import Path
 
 import kaldi_native_io
 import numpy as np
@@ -66,8 +67,10 @@ def run(tmp_path_factory):
     test = folder / "tést {set}"
     write_kaldi_directory(folder / "train", folder / "audio", voices(folder / "audio", 24))
     dev = voices(folder / "dev", 5, 100)
-    rows = "".join(f"dev/{name};{name.split('/')[0]}\r\n" for name in dev)
-    (folder / "dev.csv").write_text("Dev set\r\nPath;Speaker\r\n" + rows, "utf-16")
+    rows = "".join(f"dev/{name};{name.split('/')[0]};mic{name[-5]}\r\n" for name in dev)
+    (folder / "dev.csv").write_text("Dev set\r\nPath;Speaker;Device\r\n" + rows, "utf-16")
+    people = [f"voice{number}" for number in (*range(100, 105), *range(200, 206))]
+    (folder / "spk2gender").write_text("".join(f"{n} {'fm'[int(n[-1]) % 2]}\n" for n in people))
     ids = voices(test, 6, 200)
     shutil.copy(test / ids[0], test / ODD_ID)
     (test / "voice200/empty.wav").touch()
@@ -110,6 +113,7 @@ def run(tmp_path_factory):
         },
         "backends": {"plda": PLDA, "cosine": {"center": "dev"}},
         "calibration": {"duration": True},
+        "metadata": "spk2gender",
         "fusions": {"both": ["small", "kaldi/last.affine/cosine"]},
     }
     project = Project(folder, config)
@@ -313,7 +317,7 @@ def test_a_back_end_gets_its_copies_its_adaptation_data_and_its_cohort(run):
 
 def test_changing_calibration_fusion_or_copies_reruns_only_what_follows(run):
     project, *_ = run
-    report = {"write_metrics": 1, "write_report": 1}
+    report = {"write_metrics": 1, "analyse_errors": 1, "write_report": 1}
     evaluation = {"evaluate_scores": 16, "choose_system": 2, "fuse_scores": 3}
     for change, expected in [
         ({"fusions": {"both": ["small", "kaldi"]}}, {"fuse_scores": 3}),
@@ -325,6 +329,32 @@ def test_changing_calibration_fusion_or_copies_reruns_only_what_follows(run):
     scoring = {"train_backend": 4, "score_trials": 12, "evaluate_uncalibrated": 4}
     assert jobs == report | evaluation | scoring | {"evaluate_scores": 8, "extract_xvectors": 2}
     assert find_unused(project.folder) == sorted(project.results.glob("trained/*/checkpoints"))
+
+
+def test_the_analysis_covers_every_system_on_the_labelled_lists(run):
+    project, *_ = run
+    rated = {tuple(r.values())[:4]: r for r in project.table("metrics.tsv") if r["eer"]}
+    groups = project.table("analysis/groups.tsv")
+    key = ("model", "layer", "backend", "trials")
+    whole = {tuple(map(r.get, key)): r["eer"] for r in groups if r["by"] == "all"}
+    assert whole == {system: row["eer"] for system, row in rated.items()}
+    assert {r["group"] for r in groups if r["by"] == "gender"} == {"f", "m", "(different)"}
+    devices = {(r["trials"], r["group"]) for r in groups if r["by"] == "Device"}
+    assert devices == {("dev", "mic0"), ("dev", "mic1"), ("dev", "mic0 + mic1")}
+    assert len(project.table("analysis/differences.tsv")) == 2 * (9 * 8 // 2)
+    worst = project.table("analysis/worst_trials.tsv")
+    assert all(Path(r[side]).is_file() for r in worst for side in ("enroll_audio", "test_audio"))
+
+    identified = {tuple(map(r.get, key)): r for r in project.table("analysis/identification.tsv")}
+    assert identified.keys() == {system for system in rated if system[0] != "both"}
+    system = ("kaldi", "last.affine", "plda")
+    vectors = xvectors(project, *system[:2], "test")
+    vectors = np.array([vectors[name] for name in sorted(vectors) if "Zo" not in name])
+    by_session = vectors.reshape(6, 2, 2, -1)
+    backend = Backend.load(project.results / "work/backends/kaldi/last.affine/plda.safetensors")
+    scores = backend.score_matrix(by_session[:, 0].mean(1), [2] * 6, np.vstack(by_session[:, 1]))
+    rate = 100 * np.mean(scores.argmax(0) == np.arange(12) // 2)
+    assert float(identified[*system, "test"]["rank1"]) == pytest.approx(rate, abs=1e-3)
 
 
 def test_the_report_counts_the_time_of_every_job(run):

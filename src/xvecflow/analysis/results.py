@@ -98,7 +98,7 @@ def read_results(
         system, name = SystemName(row["model"], row["layer"], row["backend"]), row["trials"]
         if (system, name) not in details:
             raise damaged(metrics, f"no evaluation of {'/'.join(system)} on '{name}'")
-        eer, min_dcf = _estimate(row, "eer"), _estimate(row, "min_dcf")
+        eer, min_dcf = read_estimate(row, "eer"), read_estimate(row, "min_dcf")
         costs = (
             Costs(**{key: float(row[key]) for key in Costs.model_fields}) if row["cllr"] else None
         )
@@ -115,7 +115,7 @@ def read_results(
     return sorted(lists, key=lambda each: (not each.has_rates, each.optimistic))
 
 
-def _estimate(row: dict[str, str], column: str) -> Estimate | None:
+def read_estimate(row: dict[str, str], column: str) -> Estimate | None:
     if not row[column]:
         return None
     low, high = row[f"{column}_low"], row[f"{column}_high"]

@@ -136,6 +136,9 @@ class Config(Recipe):
     fusions: dict[Name, Fusion] = Field(default_factory=dict)
     diarization: DiarizationSettings = DiarizationSettings()
     cluster: ClusterSettings = ClusterSettings()
+    metadata: Names = ()
+    """Tables with a column `speaker` and others such as sex or language, by which the
+    [errors are broken down](../docs/analysis.md#metadata)."""
     corpora: dict[Name, str] = Field(default_factory=dict)
     """Corpus folders by name. Other paths can refer to them as `$name/...`."""
     watch_audio: bool = True

@@ -105,6 +105,7 @@ def write_report(
     diarized: Sequence[Path] = (),
     trials: Sequence[Path] = (),
     scores: Sequence[Path] = (),
+    analysis: Path | None = None,
     imported: Sequence[str] = (),
     sources: Sequence[str] = (),
     logs: Sequence[str] = (),
@@ -125,7 +126,7 @@ def write_report(
     example = None
     if shown_data and models:
         example = example_utterance(shown_data.folder / "utterances.tsv", models[0].features)
-    findings = read_findings(lists, trials, scores)
+    findings = read_findings(lists, analysis) if analysis else []
     page = load_template("page.html", timeline=timeline, percentage=percentage).render(
         metrics=metrics,
         caveats=caveats,
@@ -133,7 +134,8 @@ def write_report(
         fewest_speakers=FEWEST_SPEAKERS,
         det=det_charts(lists),
         compared=[each for each in findings if each.comparison],
-        with_mistakes=[each for each in findings if each.mistakes],
+        findings=findings,
+        analysis=analysis,
         thresholds=read_threshold_tables(lists, [each.choice for each in models], trials, scores),
         usage=read_usage(logs, stored),
         models=models,

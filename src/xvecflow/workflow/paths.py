@@ -7,6 +7,7 @@ from xvecflow.analysis.system_name import SystemName
 # The documented results.
 METRICS = "results/metrics.tsv"
 REPORT = "results/report.html"
+ANALYSIS = "results/analysis/{file}"
 SCORES = "results/scores/{model}/{layer}/{backend}/{trials}.txt"
 LLRS = "results/scores/{model}/{layer}/{backend}/{trials}.llr"
 XVECTORS = "results/xvectors/{model}/{layer}/{dataset}/{file}"

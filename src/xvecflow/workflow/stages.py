@@ -142,8 +142,10 @@ STAGES = {
         "finished systems", [paths.SYSTEM], each.model),
     "write_metrics": Stage(
         None, [paths.METRICS], each.run, revision=3),
+    "analyse_errors": Stage(
+        "analysis", [folder_of(paths.ANALYSIS)], each.run, Needs.analyse_errors, revision=1),
     "write_report": Stage(
-        None, [paths.REPORT], each.run, Needs.write_report, revision=3),
+        None, [paths.REPORT], each.run, Needs.write_report, revision=4),
 }
 # fmt: on
 

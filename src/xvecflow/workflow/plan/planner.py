@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from xvecflow.analysis.files import TABLES
 from xvecflow.config.datasets import TrialSettings
 from xvecflow.config.model_card import CARD, FEATURES, HISTORY, WEIGHTS
 from xvecflow.config.schema import Config
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
+from xvecflow.workflow.plan.analysis import Analysis
 from xvecflow.workflow.plan.checks import (
     check_int8,
     check_labels,
@@ -68,6 +70,7 @@ class Plan:
             for name, settings in (config.trials or self._lists_to_make()).items()
         }
         self.tuning = Tuning(config, self.trials)
+        self.analysis = Analysis(config.metadata, self.trials)
         self.preparation = Preparation(
             config, self.revisions, self.audio, self.trials, loaded, self.imports.of_model
         )
@@ -90,7 +93,7 @@ class Plan:
             name: plan_fusion(name, settings, systems) for name, settings in config.fusions.items()
         }
         self.caveats = list(overlap_warnings(config, self.datasets, self.trials.values()))
-        self.warnings += self.diarization.warnings
+        self.warnings += self.diarization.warnings + self.analysis.warnings
         self.warnings += setting_warnings(config, self.trials.values())
         for name, model in self.models.items():
             self.warnings += missing_copies(name, model.backends, model.backend_copies)
@@ -284,6 +287,10 @@ def score_files(plan: Plan) -> list[str]:
     return plan.per_result_or_fusion(paths.SCORES) + ratios
 
 
+def analysis_files() -> list[str]:
+    return [paths.ANALYSIS.format(file=table) for table in TABLES]
+
+
 def documented_results(plan: Plan) -> list[str]:
     """Return the targets of a run. Snakemake remakes a deleted file only if it is a target."""
     of_data = [
@@ -304,6 +311,7 @@ def documented_results(plan: Plan) -> list[str]:
         *systems,
         *plan.diarization.results,
         paths.METRICS,
+        *analysis_files(),
         paths.REPORT,
     ]
 
@@ -312,6 +320,7 @@ def user_inputs(plan: Plan) -> Iterator[str]:
     """Yield the paths that the config names. Some may be under results/, like an edited list."""
     yield from (each.settings.path for each in plan.audio.sources.values())
     yield from filter(None, (each.speech for each in plan.config.datasets.values()))
+    yield from map(str, plan.analysis.metadata)
     for trials in plan.trials.values():
         yield from (str(file) for file in (trials.file, trials.enrollments) if file)
     yield from (file for each in plan.diarization.datasets.values() for file in each.files)

@@ -234,6 +234,12 @@ class Needs:
         longest = min(windows, max(mean, 4 * 3600 / self._plan.config.diarization.shift))
         return Need(5e-6 * longest**2, windows / shards / 10_000)
 
+    def analyse_errors(self, _: Wildcards) -> Need:
+        plan, counts = self._plan, [each.count for each in self._plan.trials.values()]
+        systems = sum(len(model.systems) for model in plan.models.values()) + len(plan.fusions)
+        tables = _table_mb(_sources(plan.analysis.datasets))
+        return Need(2 * tables + max(counts, default=0) / 2500, systems * sum(counts) / 2e6)
+
     def write_report(self, _: Wildcards) -> Need:
         shown = self._plan.shown_dataset
         needs = [self._xvectors_in_memory(model, [shown]) for model in self._plan.models]
