@@ -118,6 +118,5 @@ if __name__ == "__main__":
     )
     seconds, gigabytes = cost_of_logs([results / "analysis.log"])
     size = sum(each.stat().st_size for each in results.glob("analysis/*"))
-    print(
-        f"{len(evaluations)} systems: {seconds:.0f} s, {gigabytes:.2f} GB, {size / 1e3:.0f} kB of tables"
-    )
+    print(f"{len(evaluations)} systems: {seconds:.0f} s and {gigabytes:.2f} GB of memory")
+    print(f"tables: {size / 1e3:.0f} kB")

@@ -56,7 +56,7 @@ def identification_rows(
         return
     if protocol != whole:
         note = (
-            f"Identification is measured on a random {len(protocol.enrollments):,} of the "
+            f"Identification is measured on a sample: {len(protocol.enrollments):,} of the "
             f"{len(whole.enrollments):,} speakers, with {len(protocol.probes):,} of the "
             f"{len(whole.probes):,} probes."
         )

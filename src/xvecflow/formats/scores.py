@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +25,7 @@ UNSCORED = -1e30
 # Fields in a line: two ids, up to two sides, and the score.
 _WIDTHS = (3, 4, 5)
 _LINES_PER_WRITE = 1 << 14
+_BYTES_PER_READ = 1 << 16
 DURATIONS_FORMAT = Format("durations", 1)
 
 
@@ -76,9 +78,30 @@ def _key_and_space(name: str) -> bytes:
 def read_scores(path: Path) -> NDArray[np.float64]:
     try:
         with path.open("rb") as file:
+            if (scores := _parse_in_blocks(file)) is not None:
+                return scores
+            file.seek(0)
             return np.fromiter(_parse(path, file), np.float64)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
+
+
+def _parse_in_blocks(file: BinaryIO) -> NDArray[np.float64] | None:
+    """Read a sound file quickly. Return None for any other, whose fault `_parse` then finds."""
+    parts, width = [np.zeros(0)], 0
+    while block := file.read(_BYTES_PER_READ) + file.readline():
+        width = width or len(block.partition(b"\n")[0].split())
+        # Each line's end becomes a word, which shows that all lines have as many.
+        lines, words = block.count(b"\n"), block.replace(b"\n", b" \0 ").split()
+        ends = words[width :: width + 1]
+        if width not in _WIDTHS or len(words) != lines * (width + 1) or set(ends) != {b"\0"}:
+            return None
+        try:
+            parts.append(np.fromiter(map(float, words[width - 1 :: width + 1]), np.float64, lines))
+        except ValueError:
+            return None
+    scores = np.concatenate(parts)
+    return scores if np.isfinite(scores).all() else None
 
 
 def _parse(path: Path, lines: Iterable[bytes]) -> Iterator[float]:
