@@ -1,5 +1,7 @@
 """The sections that show the analysis, and that of time and disk."""
 
+import re
+
 import numpy as np
 from analysis.studies import Study, all_trials
 from report.test_page import Page
@@ -64,12 +66,12 @@ def test_the_worst_trials_and_speakers_are_named_as_text(tmp_path):
     scores[4] = UNSCORED
     imported = {"imported": ["a"], "sources": ["a=exp/<x>=1"]}
     page = page_of(tmp_path, resolved, {"a": scores, "b": -scores.clip(-9)}, **imported)
-    mistakes = page["mistakes"]
+    assert "<b>0/0 /audio/<b>0/0 <b>1/0 /audio/<b>1/0 5.000" in page["mistakes"]
+    mistakes = re.sub(r" /audio/\S+", "", page["mistakes"])
     assert "accepting scores from 1.000" in mistakes
     assert "Score <b>0/0 <b>1/0 5.000 <b>0/0 <b>1/1 4.000" in mistakes
     assert "Score <b>0/0 <b>0/1 -3.000 <b>1/0" in mistakes
     assert "<b>0 1 of 1 4 of 8 <b>1 (3) 4 in <b>0/0 <b>1 0 of 1 3 of 8 <b>0 (3)" in mistakes
-    assert ("span", {"title": "/audio/<b>1/0"}) in page.elements
     assert "too few labelled speakers" in page["comparison"]
     assert page["models"].count("imported from exp/<x>=1, not trained here") == 1
     assert page["models"].count("no training history") == 1
