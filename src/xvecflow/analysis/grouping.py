@@ -169,7 +169,7 @@ def _quartiles(counts: Counter[str]) -> dict[str, str] | None:
     ordered = np.array([numbers[each] for each in values])
     everything = ordered.repeat([counts[each] for each in values])
     tops = np.quantile(everything, (0.25, 0.5, 0.75, 1), method="inverted_cdf")
-    classes = {}
+    classes: dict[str, str] = {}
     for start, end in pairwise([0, *np.unique(ordered.searchsorted(tops, side="right"))]):
         name = " to ".join(dict.fromkeys(f"{each:.10g}" for each in ordered[[start, end - 1]]))
         classes |= dict.fromkeys(values[start:end], name)

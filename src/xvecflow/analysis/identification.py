@@ -125,7 +125,7 @@ def _limited(protocol: Protocol) -> Protocol:
 
 def _vectors(shards: Sequence[Path], layer: str, side: DescribedSide, names: list[str]) -> Float32s:
     """Return the x-vectors of some usable utterances, reading one shard at a time."""
-    wanted, found = set(names), {}
+    wanted, found = set(names), dict[str, Float32s]()
     for shard in map(XvectorShard, shards):
         if shard.source in side.dataset.sources:
             rows = {name: row for row, name in enumerate(shard.utterances) if name in wanted}

@@ -41,7 +41,7 @@ def analyse_errors(
     model/layer/backend, and `xvectors` in model/store/shard.
     """
     labels, rows = read_metadata(metadata), list[Row]()
-    backend_files = {SystemName(*path.parts[-3:-1], path.stem): path for path in backends}
+    backend_files = {SystemName(*each.with_suffix("").parts[-3:]): each for each in backends}
     shards: dict[str, list[Path]] = {}
     for path in xvectors:
         shards.setdefault(path.parts[-3], []).append(path)

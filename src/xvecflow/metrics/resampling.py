@@ -135,4 +135,5 @@ def _crossings(false_alarm: Float64s, miss: Float64s) -> Float64s:
     gaps, misses = (each[[after, after - 1], columns] for each in (gap, miss))
     with np.errstate(divide="ignore", invalid="ignore"):
         between = misses[0] + gaps[0] / (gaps[0] - gaps[1]) * (misses[1] - misses[0])
-    return np.where(gap[-1] > 0, miss[-1], between)
+    rates: Float64s = np.where(gap[-1] > 0, miss[-1], between)
+    return rates
