@@ -17,7 +17,9 @@ def page_of(folder, resolved, scores, metadata=None, **options):
     """`scores` holds those of each model."""
     study = Study(folder, resolved)
     study.analyse(scores, metadata)
-    write_report(*study.results.arguments(), analysis=folder / "analysis", **options)
+    options |= {"trials": [folder / "test.safetensors"], "analysis": folder / "analysis"}
+    files = list(folder.glob("scores/*/*/*/test.txt"))
+    write_report(*study.results.arguments(), scores=files, **options)
     return Page((folder / "report.html").read_bytes())
 
 

@@ -1,5 +1,6 @@
 import numpy as np
-from report.test_findings import all_trials, page_of
+from analysis.studies import all_trials
+from report.test_findings import page_of
 from report.test_page import Page, Results
 
 from xvecflow.backend.evaluation import write_evaluation

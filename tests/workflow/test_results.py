@@ -359,7 +359,7 @@ def test_the_analysis_covers_every_system_on_the_labelled_lists(run):
 
 def test_the_report_counts_the_time_of_every_job(run):
     project = run[0]
-    unlisted = ("open_gate", "write_metrics", "write_report")
+    unlisted = ("open_gate", "write_metrics", "analyse_errors", "write_report")
     logs = [
         log
         for log in (project.results / "logs").rglob("*.log")

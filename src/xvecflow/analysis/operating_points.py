@@ -68,7 +68,7 @@ class ThresholdTable:
 def read_threshold_tables(
     lists: list[ListResults], choices: list[Choice], trials: Sequence[Path], scores: Sequence[Path]
 ) -> list[ThresholdTable]:
-    """`trials` and `scores` are as for `read_findings`."""
+    """Each of `trials` is named for its list, and `scores` end in model/layer/backend/list."""
     named = {path.stem: path for path in trials}
     files = {(*path.parts[-4:-1], path.stem): path for path in scores}
     usable = {each.name: each for each in lists if each.has_rates and each.name in named}

@@ -143,7 +143,7 @@ STAGES = {
     "write_metrics": Stage(
         None, [paths.METRICS], each.run, revision=3),
     "analyse_errors": Stage(
-        "analysis", [folder_of(paths.ANALYSIS)], each.run, Needs.analyse_errors, revision=1),
+        None, [folder_of(paths.ANALYSIS)], each.run, Needs.analyse_errors, revision=1),
     "write_report": Stage(
         None, [paths.REPORT], each.run, Needs.write_report, revision=4),
 }
