@@ -15,6 +15,7 @@ from xvecflow.progress import showing_progress
 if TYPE_CHECKING:
     from xvecflow.recognition.answers import Identification, Voice
     from xvecflow.recognition.gallery import Gallery
+    from xvecflow.recognition.system import System
 
 
 def identify(
@@ -79,7 +80,7 @@ def identify(
         if gallery:
             gallery.check(system)
         if rate:
-            sizes = _sizes(voices)
+            sizes = _sizes(system, voices)
             threshold = system.threshold_for(rate, speakers=len(sizes), recordings=set(sizes))
         batch.warn_if_uncalibrated(system, threshold)
 
@@ -103,11 +104,13 @@ def identify(
     found.finish()
 
 
-def _sizes(enrolled: "Gallery | dict[str, Voice]") -> list[int]:
+def _sizes(system: "System", enrolled: "Gallery | dict[str, Voice]") -> list[int]:
     """Return each speaker's number of recordings."""
     if isinstance(enrolled, dict):
         return [voice.recordings for voice in enrolled.values()]
-    return [person.recordings for person in enrolled.people()]
+    # From the index, which the lookups need anyway, and not by reading the file once more.
+    blocks = system._index_of(enrolled).roster().blocks
+    return [block.recordings for block in blocks for _ in range(len(block.people))]
 
 
 def _rows(path: str, answer: "Identification") -> list[list[str]]:
