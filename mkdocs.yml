@@ -18,6 +18,7 @@ nav:
       - docs/how-to/errors.md
       - docs/how-to/recognise.md
       - docs/how-to/thresholds.md
+      - docs/how-to/gallery.md
       - docs/how-to/diarize.md
       - docs/how-to/cluster.md
       - docs/how-to/from-kaldi.md
@@ -26,6 +27,7 @@ nav:
       - Config: config/README.md
       - Command line: docs/using.md
       - Python API: docs/api.md
+      - Galleries: docs/gallery.md
       - Data: docs/data.md
       - Features and training: docs/training.md
       - Networks: docs/networks.md

@@ -38,6 +38,15 @@ try:
 except InputError as error:
     sys.exit(str(error))
 """
+# The change is too large for SQLite's cache, and so reaches the file before it is committed.
+HALF_WRITTEN = """
+import os, signal, sys
+from pathlib import Path
+from xvecflow.system.gallery_database import GalleryDatabase
+with GalleryDatabase(Path(sys.argv[1])).writing() as connection:
+    connection.execute("UPDATE recordings SET xvector = zeroblob(4000000)")
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
 
 
 def start_writer(path, prefix, key, room=0):
@@ -68,6 +77,16 @@ def test_writers_that_are_killed_lose_nothing_that_they_acknowledged(system, tmp
             acknowledged += writer.communicate()[0].split()
     assert [writer.returncode for writer in writers] == [-signal.SIGKILL] * 3
     assert_whole(path, acknowledged)
+
+
+def test_a_change_that_is_killed_half_written_is_undone(system, gallery):
+    add_xvectors(gallery, system, {"ann": np.eye(DIM)[:2]})
+    before = gallery.path.read_bytes()
+    killed = subprocess.run([sys.executable, "-c", HALF_WRITTEN, gallery.path], check=False)
+    assert killed.returncode == -signal.SIGKILL
+    assert gallery.path.read_bytes() != before
+    assert_whole(gallery.path, ["ann"])
+    assert gallery.path.read_bytes() == before
 
 
 def test_a_full_disk_is_named_and_loses_nothing(system, gallery):

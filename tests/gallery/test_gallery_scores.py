@@ -10,8 +10,12 @@ import soundfile
 from gallery.conftest import CALIBRATION, DIM, add_xvectors, make_system, random_backend
 
 from xvecflow import Gallery, InputError, System, Turn, Voice
+from xvecflow.config.datasets import SynthesisSettings
 from xvecflow.recognition import inputs
-from xvecflow.recognition.naming import _longest_spans
+from xvecflow.recognition.answers import DecisionRule
+from xvecflow.recognition.false_accepts import Thresholds
+from xvecflow.recognition.naming import _longest_spans, with_names
+from xvecflow.synthesis.corpus import synthesise_corpus
 from xvecflow.system import gallery_index
 
 
@@ -92,6 +96,20 @@ def test_a_large_gallery_follows_every_change_and_each_back_end(
         check(user)
 
 
+def test_a_false_accept_rate_is_shared_among_everybody_in_a_gallery(
+    system, gallery, files, monkeypatch, xvecflow
+):
+    def find(_, rate, speakers, recordings):
+        return rate * speakers + sum(recordings)
+
+    monkeypatch.setattr(Thresholds, "_require_dev_scores", lambda _: None)
+    monkeypatch.setattr(Thresholds, "find", find)
+    add_xvectors(gallery, system, crowd(8))
+    assert system.identify(gallery, TEST, top=1, false_accept=0.01).threshold == 10.08
+    command = "identify", system.folder, gallery.path, files["bo"][0], "--false-accept", "1%"
+    assert xvecflow(*command, "--json").json[0]["threshold"] == 10.08
+
+
 def test_stored_xvectors_score_as_their_audio_does(system, gallery, files):
     gallery.enroll(system, "ann", files["ann"][:2])
     tests = [files["ann"][2], files["bo"][0]]
@@ -163,22 +181,31 @@ def test_speakers_are_identified_by_their_speech_without_overlap():
     assert _longest_spans(turns) == {"a": [(9, 129)], "b": [(5, 6), (7, 9)]}
 
 
+def test_a_name_goes_only_to_the_speaker_who_fits_it_best():
+    turns = [Turn(n, n + 1, f"speaker{n + 1}") for n in range(4)]
+    rule = DecisionRule(threshold=0.5)
+    scores = {"speaker1": [0.6, 0], "speaker2": [0.9, 0], "speaker3": [0.1, 0.4]}
+    answers = {key: rule.identify(["ann", "bo"], each, None) for key, each in scores.items()}
+    named = with_names(turns, answers, {"ann", "bo"})
+    assert [each.speaker for each in named] == ["speaker1", "ann", "speaker3", "speaker4"]
+
+
 def test_a_published_model_warns_names_turns_and_survives_its_import(
-    campplus_checkpoint, speech, gallery, tmp_path, xvecflow
+    campplus_checkpoint, gallery, tmp_path, xvecflow
 ):
+    synthesise_corpus(SynthesisSettings(speakers=4, sessions=1, seconds=3), tmp_path / "voices")
+    ann, bo, _, cy = (sorted(each.rglob("*.wav")) for each in sorted(tmp_path.glob("voices/*/")))
     system = System(campplus_checkpoint, device="cpu")
-    ann, bo, cy = (
-        [soundfile.read(path, frames=64000) for path in sorted(folder.rglob("*.*"))[:3]]
-        for folder in sorted(speech.glob("dev/*/"))[:3]
-    )
-    assert not any(each.warnings for each in gallery.enroll(system, "ann", ann[:2]))
-    assert not any(each.warnings for each in gallery.enroll(system, "speaker2", bo[:1]))
-    (wrong,) = gallery.enroll(system, "speaker2", ann[2])
+    assert system._model.key == "7d94d11846bf9bea"  # as users' galleries have stored it
+    assert not gallery.enroll(system, "ann", ann[1])[0].warnings
+    assert not gallery.enroll(system, "speaker2", bo[0])[0].warnings
+    (wrong,) = gallery.enroll(system, "speaker2", ann[0])
     assert "does not match the other recordings" in wrong.warnings[0]
     assert "matches 'ann'" in wrong.warnings[1]
     gallery.remove_recordings("speaker2", wrong.id)
 
-    soundfile.write(tmp_path / "talk.wav", np.r_[ann[2][0], cy[0][0]], ann[0][1])
+    talk = np.concatenate([soundfile.read(each[0])[0] for each in (ann, cy)])
+    soundfile.write(tmp_path / "talk.wav", talk, 16000)
     xvecflow("import", campplus_checkpoint, "imported")
     shutil.move(tmp_path / "imported", tmp_path / "moved")
     said = xvecflow(
