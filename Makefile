@@ -11,7 +11,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt \
-	  --editable '.[onnx,slurm,transformers,test,lint,docs]'
+	  --editable '.[onnx,server,slurm,transformers,test,lint,docs]'
 	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib src || true
 	touch $@
 

@@ -68,6 +68,13 @@ def slurm():
 
 
 @pytest.fixture(scope="session")
+def chromium():
+    """The path of the browser."""
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    return found or unavailable("needs Chromium on PATH")
+
+
+@pytest.fixture(scope="session")
 def speech():
     """The folder of real speech that docs/results.md describes."""
     folder = Path(os.environ.get("XVECFLOW_SPEECH", ROOT.parent / "shared" / "speech"))

@@ -18,6 +18,7 @@ from xvecflow.cli import (
     importing,
     init,
     network,
+    serve,
     terminal,
     verify,
     workflow,
@@ -63,6 +64,7 @@ for _command in (
     *(network.network, workflow.plan, workflow.egs, workflow.prune, doctor.doctor),
 ):
     app.command()(_command)
+app.command()(serve.serve)
 app.command()(gallery.enroll)
 app.add_typer(gallery.app, name="gallery")
 

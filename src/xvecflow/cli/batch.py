@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import typer
 
@@ -38,13 +38,9 @@ class File(NamedTuple):
 
 
 def parse_channel(text: str | None) -> "Channel":
-    from xvecflow.corpus import channels
-    from xvecflow.recognition.speech import check_channel
+    from xvecflow.recognition.speech import read_channel
 
-    index = channels.parse_channel(text or "")
-    channel = text if index is None else index + 1
-    check_channel(channel)
-    return cast("Channel", channel)
+    return read_channel(text)
 
 
 def enrolled_channel(text: str | None, of_files: "Channel") -> "OneChannel":
@@ -139,13 +135,10 @@ class FileResults(Generic[Answer]):
         return [(file, each) for file, each in self.outcomes if not isinstance(each, InputError)]
 
     def print_json(self, fields: Callable[[Answer], Mapping[str, object]]) -> None:
+        from xvecflow.recognition.records import file_record
+
         terminal.print_json(
-            [
-                {"file": file.path}
-                | ({} if file.side is None else {"channel": file.side})
-                | ({"error": str(each)} if isinstance(each, InputError) else {**fields(each)})
-                for file, each in self.outcomes
-            ]
+            [file_record(file.path, file.side, each, fields) for file, each in self.outcomes]
         )
 
     def finish(self) -> None:

@@ -9,6 +9,7 @@ import typer
 from xvecflow.cli import batch, options
 from xvecflow.cli.terminal import note, print_table, say
 from xvecflow.errors import InputError
+from xvecflow.formats.quantities import counted
 from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
@@ -31,16 +32,8 @@ def diarize(
     threshold: Annotated[
         float | None, typer.Option(metavar="SCORE", help="Instead, stop merging below this.")
     ] = None,
-    clustering: Annotated[
-        str | None, typer.Option(metavar="ahc|spectral|vbx", help="By default the system's own.")
-    ] = None,
-    segmentation: Annotated[
-        str | None,
-        typer.Option(
-            metavar="SOURCE",
-            help="A model such as hf://pyannote/segmentation-3.0, to name two speakers at once.",
-        ),
-    ] = None,
+    clustering: options.Clustering = None,
+    segmentation: options.Segmentation = None,
     gallery: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Name the speakers who are enrolled here.")
     ] = None,
@@ -65,6 +58,7 @@ def diarize(
     """Say who speaks when."""
     from xvecflow.formats.atomic import write_text
     from xvecflow.formats.rttm import format_rttm
+    from xvecflow.recognition.records import turn_fields
     from xvecflow.recognition.system import check_stopping
 
     check_stopping(speakers, threshold, min_speakers, max_speakers)
@@ -111,7 +105,7 @@ def diarize(
             _write_page(html, answers)
     finally:
         if as_json:
-            found.print_json(_fields)
+            found.print_json(turn_fields)
         else:
             for place, (file, turns) in enumerate(found.answers):
                 print(end="\n" * bool(place))
@@ -155,16 +149,7 @@ def _write_page(path: Path, answers: list[tuple[batch.File, int | None, list["Tu
     note(f"Wrote {path}.")
 
 
-def _count(turns: list["Turn"]) -> int:
-    return len({turn.speaker for turn in turns})
-
-
-def _fields(turns: list["Turn"]) -> dict[str, object]:
-    rounded = (turn._replace(start=round(turn.start, 3), end=round(turn.end, 3)) for turn in turns)
-    return {"speakers": _count(turns), "turns": [turn._asdict() for turn in rounded]}
-
-
 def _print_turns(path: str, turns: list["Turn"]) -> None:
-    say(f"{path}: {_count(turns)} speaker{'s' * (_count(turns) != 1)}")
+    say(f"{path}: {counted(len({turn.speaker for turn in turns}), 'speaker')}")
     rows = [[f"{turn.start:.2f}", f"{turn.end:.2f}", turn.speaker] for turn in turns]
     print_table(["start", "end", "speaker"], rows, ">><")

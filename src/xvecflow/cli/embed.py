@@ -41,6 +41,7 @@ def embed(
 ) -> None:
     """Print x-vectors, as Kaldi's text, or write them to a file."""
     from xvecflow.formats.keys import encode_key
+    from xvecflow.recognition.records import xvector_fields
 
     chosen, marks = batch.parse_channel(channel), batch.read_marks(speech)
     listed = batch.list_files(files, chosen)
@@ -53,7 +54,7 @@ def embed(
     if output and found.answers:
         _write(output, {_key(file): xvector for file, xvector in found.answers})
     if as_json:
-        found.print_json(lambda xvector: {"xvector": xvector.tolist()})
+        found.print_json(xvector_fields)
     elif not output:
         for file, xvector in found.answers:
             say(f"{encode_key(_key(file))}  [ {' '.join(map(str, xvector))} ]")

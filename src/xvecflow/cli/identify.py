@@ -1,6 +1,6 @@
 """`xvecflow identify`."""
 
-from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -53,6 +53,7 @@ def identify(
     from xvecflow.recognition.audio_warnings import AudioWarnings
     from xvecflow.recognition.inputs import list_enrolled
     from xvecflow.recognition.lookup import require_people
+    from xvecflow.recognition.records import identification_fields
 
     DecisionRule(prior, threshold)
     rate = batch.parse_rate(false_accept, threshold)
@@ -93,7 +94,7 @@ def identify(
             "Identifying", batch.list_files(files, chosen), search, chosen, marks
         )
     if as_json:
-        found.print_json(lambda answer: {"calibrated": system.calibrated} | asdict(answer))
+        found.print_json(partial(identification_fields, system.calibrated))
     elif found.answers:
         terms = [f"at a prior of {prior:g} that it is one of them"] * system.calibrated
         terms += batch.threshold_terms(threshold, rate)

@@ -49,6 +49,16 @@ Vad = Annotated[
     str | None,
     typer.Option(metavar="energy|silero", help="A speech detector other than the system's own."),
 ]
+Clustering = Annotated[
+    str | None, typer.Option(metavar="ahc|spectral|vbx", help="By default the system's own.")
+]
+Segmentation = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SOURCE",
+        help="A model such as hf://pyannote/segmentation-3.0, to name two speakers at once.",
+    ),
+]
 Speech = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="An RTTM or segments file that marks the speech."),

@@ -1,6 +1,5 @@
 """`xvecflow verify`."""
 
-from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,6 +46,7 @@ def verify(
 ) -> None:
     """Say whether recordings are of the same speaker."""
     from xvecflow.recognition.answers import DecisionRule
+    from xvecflow.recognition.records import verification_fields
 
     DecisionRule(prior, threshold)
     rate = batch.parse_rate(false_accept, threshold)
@@ -75,12 +75,7 @@ def verify(
             marks,
         )
     if as_json:
-        shared = {
-            "enrolled": enrolled,
-            **({"name": name} if gallery else {}),
-            "calibrated": system.calibrated,
-        }
-        found.print_json(lambda answer: shared | asdict(answer))
+        found.print_json(partial(verification_fields, enrolled, name, system.calibrated))
     elif found.answers:
         header = ["file", "score", *["LLR", "P(same)"] * system.calibrated, "decision"]
         rows = [[file.name, *_cells(answer)] for file, answer in found.answers]

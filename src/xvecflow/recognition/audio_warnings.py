@@ -52,6 +52,12 @@ class AudioWarnings:
         self._pending.left_out.add(kind)
         self._add(kind, name, f"{fault} {consequence}".rstrip())
 
+    def forget(self) -> None:
+        """Start counting again, so that every kind is logged as if it were new."""
+        self.counts.clear()
+        self._last_lines.clear()
+        self._pending.left_out.clear()
+
     def _add(self, kind: str, name: str, line: str) -> None:
         with self.together():
             self._pending.kinds.setdefault(kind, (line, []))[1].append(name)

@@ -86,6 +86,9 @@ class Thresholds:
             )
         return point.threshold
 
+    def forget_warnings(self) -> None:
+        self._warned.clear()
+
     def _require_dev_scores(self) -> DevScores:
         if self._dev_scores is None:
             raise InputError(

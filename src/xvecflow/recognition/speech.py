@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from pathlib import Path, PurePath
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from xvecflow.audio.mixing import SIDES_MIXED
 from xvecflow.audio.samples import Samples
 from xvecflow.config.features import FeatureSettings, VadSettings
+from xvecflow.corpus.channels import parse_channel
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.recognition.audio_warnings import AudioWarnings
@@ -275,6 +276,14 @@ def for_channels(
     for name, each in faults.items():
         warnings.add_left_out(name, each)
     return answers
+
+
+def read_channel(text: str | None) -> Channel:
+    """Return the channel that a user typed: a number from 1, A or B, `each` or `mix`."""
+    index = parse_channel(text or "")
+    channel = text if index is None else index + 1
+    check_channel(channel)
+    return cast(Channel, channel)
 
 
 def check_channel(channel: object) -> None:

@@ -1,0 +1,1 @@
+"""`xvecflow serve`: a system's answers over HTTP, and a page that asks for them."""
