@@ -15,7 +15,7 @@ _NEMO_NO_LABEL = "infer"
 
 
 def manifest_table(path: Path, records: Iterable[Record]) -> Table:
-    rows, lines, headings, is_nemos = [], [], {}, False
+    rows, lines, headings, is_nemos = [], [], dict[str, str](), False
     for record in records:
         keys = _keys(tuple(record.fields))
         if not keys.keys() & {"path", "command"}:
