@@ -43,7 +43,7 @@ def start(*given):
 def as_release_0_1(*configs):
     """That release recorded no configs, but Snakemake's log of its run names them."""
     record = json.loads(paths.IN_USE.read_text())
-    del record["configs"]
+    del record["configs"], record["crc32"]
     paths.IN_USE.write_text(json.dumps(record))
     log = Path(".snakemake/log/2026-01-02T030405.678901.snakemake.log")
     log.parent.mkdir(parents=True)
