@@ -24,6 +24,6 @@ dependencies:
   - pip
   - pip:
       # Conda's builds of ONNX tie torch to their version of protobuf, and the wheels do not.
-      - onnx>=1.17
+      - onnx>=1.20
       - onnxruntime>=1.20
       - silero-vad>=6.3,<7

@@ -24,6 +24,6 @@ dependencies:
   - transformers >=5
   - pip
   - pip:
-      - onnx>=1.17
+      - onnx>=1.20
       - onnxruntime>=1.20
       - silero-vad>=6.3,<7

@@ -58,6 +58,7 @@ def declared_ranges():
         pytest.param("typer", "0.17.0", id="help fails without rich's markup"),
         pytest.param("pydantic", "2.11.2", id="the schema fails"),
         pytest.param("onnxscript", "0.5.7", id="torch cannot export"),
+        pytest.param("onnx", "1.17.0", id="its parser refuses an omitted input"),
     ],
 )
 def test_a_version_that_is_known_to_fail_is_not_allowed(package, version):
