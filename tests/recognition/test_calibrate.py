@@ -47,6 +47,7 @@ def test_the_new_system_decides_and_the_old_one_is_untouched(old, labelled, xvec
     said = xvecflow("calibrate", old, folder, "-o", "new")
     assert "left out of the fit, in 3 folds" in said.out
     assert f"on all 6 speakers ({len(files)} recordings)" in said.out
+    assert "has only 6 speakers" in said.err
     assert contents(old) == before
     ran = xvecflow("verify", "new", files[0], files[0], "--false-accept", "10%", "--json")
     assert (ran.json[0]["same"], ran.json[0]["llr"] > 0) == (True, True)

@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 # Cross-validation needs two folds, each with both kinds of trial.
 FEWEST_SPEAKERS, FEWEST_WITH_TARGETS = 4, 2
+_ENOUGH_SPEAKERS = 20
 _MOST_TRIALS = 400_000
 
 
@@ -61,7 +62,7 @@ def _require_speakers(utterances: Sequence[Utterance], name: str, which: str = "
         raise InputError(
             f"{name}: has {counted(len(sizes), 'speaker')}{which}, {several} of them with more "
             f"than one recording. Calibration needs at least {FEWEST_SPEAKERS} and "
-            f"{FEWEST_WITH_TARGETS}, and is much better with 20 or more of both. Add recordings."
+            f"{FEWEST_WITH_TARGETS}, and is much better with {_ENOUGH_SPEAKERS}. Add recordings."
         )
 
 
@@ -107,6 +108,12 @@ def calibrate_system(
         write_calibration(folder, new.calibration)
         changes = {"model": output.resolve().name, "calibrated": True}
         write_choice(folder, read_choice(folder).model_copy(update=changes))
+    if (speakers := len(data.speaker_means)) < _ENOUGH_SPEAKERS:
+        logger.warning(
+            "%s: has only %d speakers, so the calibration and its measured errors are rough. "
+            "Use %d or more if you can.",
+            *(name, speakers, _ENOUGH_SPEAKERS),
+        )
     is_recentred = new.backend is not old.backend
     if is_recentred and stored.diarization.threshold is not None:
         logger.warning(
@@ -115,4 +122,4 @@ def calibrate_system(
             *(output, system.folder),
         )
     lowest = new.dev_scores.for_enrollment(1).lowest_rate
-    return Calibrated(len(data.speaker_means), len(data.vectors), is_recentred, lowest, validation)
+    return Calibrated(speakers, len(data.vectors), is_recentred, lowest, validation)
