@@ -16,7 +16,13 @@ from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan.checks import known_speakers
-from xvecflow.workflow.plan.sources import QUICK_LIST_BYTES, Dataset, absolute, under_key
+from xvecflow.workflow.plan.sources import (
+    QUICK_LIST_BYTES,
+    Dataset,
+    absolute,
+    under_key,
+    unpacked_size,
+)
 from xvecflow.workflow.plan.trials import Trials
 
 COLUMN_FACTS_FORMAT = Format("column-facts", 1)
@@ -108,7 +114,7 @@ def _content_of_columns(source: SourceSettings, files: list[Path]) -> str:
 
     def facts() -> dict[str, Any]:
         # Reading a long list would slow the dry run, so its checksum stands in.
-        if sum(each.stat().st_size for each in files) > QUICK_LIST_BYTES:
+        if sum(map(unpacked_size, files)) > QUICK_LIST_BYTES:
             return {"content": digest(list(map(file_digest, files)))}
         # Listing the dataset has already given its warnings.
         logging.disable(logging.WARNING)

@@ -199,7 +199,7 @@ def _count_if_large(path: Path, lists: list[Path], before: Facts | None) -> int:
     """Return roughly how many utterances there are, or 0 if they are few enough to scan."""
     if before:
         count = before.utterances or 0
-    elif sum(map(_unpacked_size, lists)) > QUICK_LIST_BYTES:
+    elif sum(map(unpacked_size, lists)) > QUICK_LIST_BYTES:
         return _lines(lists)
     elif without_subset(path).is_dir() and path / "wav.scp" not in lists:
         count = count_audio(without_subset(path), QUICK_UTTERANCES)
@@ -230,7 +230,7 @@ def _is_file(path: Path) -> bool:
         return False
 
 
-def _unpacked_size(path: Path) -> int:
+def unpacked_size(path: Path) -> int:
     """Estimate it, if the file is compressed."""
     return path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1)
 
