@@ -5,6 +5,7 @@ nevertheless read and resampled for each of them.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -116,7 +117,8 @@ if __name__ == "__main__":
     subprocess.run(
         ["sh", "-c", '"$@"; exit $?', "sh", sys.executable, _SCRIPT, *arguments], check=True
     )
-    seconds, gigabytes = cost_of_logs([results / "analysis.log"])
+    seconds = os.times().children_user + os.times().children_system
+    _, gigabytes = cost_of_logs([results / "analysis.log"])
     size = sum(each.stat().st_size for each in results.glob("analysis/*"))
-    print(f"{len(evaluations)} systems: {seconds:.0f} s and {gigabytes:.2f} GB of memory")
+    print(f"{len(evaluations)} systems: {seconds:.0f} s of CPU time, {gigabytes:.2f} GB of memory")
     print(f"tables: {size / 1e3:.0f} kB")

@@ -199,6 +199,16 @@ def test_with_no_sessions_nobody_is_probed_with_their_enrollment(tmp_path, each,
     assert row["rank5"] == row["rank1_low"] == ""
 
 
+@pytest.mark.parametrize(("with_one_session", "probes"), [(2, ("4", "0")), (3, ("5", "3"))])
+def test_a_session_is_shared_only_if_most_speakers_have_no_other(
+    tmp_path, with_one_session, probes
+):
+    study = Study(tmp_path, all_trials(4))
+    study.sessions[: 4 * with_one_session] = ["0"] * 4 * with_one_session
+    (row,) = study.analyse({"a": noisy(study.resolved)}).table("identification")
+    assert (row["speakers"], row["probes"], row["same_session"]) == ("4", *probes)
+
+
 def test_a_large_gallery_is_sampled_and_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr("xvecflow.analysis.identification._MOST_SPEAKERS", 3)
     monkeypatch.setattr("xvecflow.analysis.identification._MOST_PROBES", 5)

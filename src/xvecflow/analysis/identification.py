@@ -83,7 +83,7 @@ def identification_rows(
 def make_protocol(trials: DescribedList) -> Protocol:
     """Enroll each speaker from their first session, and probe with their tests from the others.
 
-    A speaker with no such test is probed with the tests that they are not enrolled on.
+    If most speakers have no such test, those are probed with the tests they are not enrolled on.
     """
     protocol, tests_of = Protocol([], []), _by_speaker(trials.test)
     for speaker, sessions in sorted(_by_speaker(trials.enroll).items()):
@@ -100,7 +100,9 @@ def make_protocol(trials: DescribedList) -> Protocol:
             probes = [name for name in tests if audio[name] not in taken]
         protocol.probes.extend(Probe(n, len(protocol.enrollments), same_session) for n in probes)
         protocol.enrollments.append(enrolled)
-    return protocol
+    apart = [each for each in protocol.probes if not each.same_session]
+    covered, probed = ({each.speaker for each in own} for own in (apart, protocol.probes))
+    return protocol._replace(probes=apart) if 2 * len(covered) >= len(probed) else protocol
 
 
 def _by_speaker(side: DescribedSide) -> dict[str, dict[str, str]]:
