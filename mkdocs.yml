@@ -19,6 +19,7 @@ nav:
       - docs/how-to/recognise.md
       - docs/how-to/thresholds.md
       - docs/how-to/gallery.md
+      - docs/how-to/serve.md
       - docs/how-to/diarize.md
       - docs/how-to/cluster.md
       - docs/how-to/from-kaldi.md
@@ -28,6 +29,7 @@ nav:
       - Command line: docs/using.md
       - Python API: docs/api.md
       - Galleries: docs/gallery.md
+      - Server: docs/server.md
       - Data: docs/data.md
       - Features and training: docs/training.md
       - Networks: docs/networks.md

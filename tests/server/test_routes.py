@@ -148,6 +148,9 @@ def test_a_fault_in_a_form_is_named(serve, enrolled, files):
         ("/enroll", {"name": "a", "channel": "each"}, "from one channel"),
     ):
         assert message in client.refusal(route, ann, **fields), (route, fields)
+    as_form = {"Content-Type": "application/x-www-form-urlencoded"}
+    bare = client.post("/embed", content=b"RIFF\0\1&\2", headers=as_form).json()["error"]
+    assert bare.endswith("With curl: -F file=@a.wav")
     assert "'name' is missing" in client.refusal("/remove")
     assert "give one name" in client.refusal("/remove", name=["ann", "bo"], recording=1)
     assert "has no recording 99" in client.refusal("/remove", name="ann", recording=99)

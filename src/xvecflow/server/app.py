@@ -32,7 +32,6 @@ from xvecflow.server.worker import Worker
 WARNINGS_HEADER = "Xvecflow-Warnings"
 # Proxies commonly allow 4 kB for all of an answer's headers.
 _WARNINGS_BYTES = 3000
-_MOST_PROBLEMS = 3
 _PAGE_FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
@@ -204,8 +203,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
         return refusal(error)
     status, message = 500, "The server failed on this request. Its terminal shows why."
     if isinstance(error, RequestValidationError):
-        problems = (forms.describe_problem(request.scope["path"], e) for e in error.errors())
-        status, message = 400, "\n".join(list(dict.fromkeys(problems))[:_MOST_PROBLEMS])
+        status, message = 400, forms.describe_problems(request.scope["path"], error.errors())
     elif isinstance(error, InputError):
         status, message = 500 if _is_of_gallery_file(error) else 400, str(error)
     elif isinstance(error, ClientDisconnect):

@@ -1,6 +1,6 @@
 """What each route takes and gives. These models make the OpenAPI description."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -12,6 +12,7 @@ from xvecflow.recognition.answers import DEFAULT_PRIOR, Identification, Verifica
 from xvecflow.server.settings import Limits
 
 MOST_CANDIDATES = 1000
+_MOST_PROBLEMS = 3
 
 
 class _Form(BaseModel):
@@ -97,8 +98,15 @@ FORMS: dict[str, type[BaseModel]] = {
 }
 
 
-def describe_problem(route: str, problem: Mapping[str, Any]) -> str:
-    """Put one of pydantic's complaints about a form in plain words."""
+def describe_problems(route: str, problems: Sequence[Mapping[str, Any]]) -> str:
+    """Put pydantic's complaints about a form in plain words."""
+    # curl calls a bare body a form, so audio that is sent that way is taken for field names.
+    is_bare = any(each["loc"][1:] == ("file",) for each in problems)
+    lines = (_describe(route, each) for each in problems[: 1 if is_bare else _MOST_PROBLEMS])
+    return "\n".join(dict.fromkeys(lines))
+
+
+def _describe(route: str, problem: Mapping[str, Any]) -> str:
     known = FORMS[route].model_fields
     field = str(problem["loc"][1])[:60] if problem["loc"][1:] else ""
     if problem["type"] == "extra_forbidden":

@@ -11,7 +11,7 @@ from xvecflow.errors import InputError
 
 REPLAY_WARNING = (
     "A score is no defence against replayed or synthetic speech: a recording or a clone of a "
-    "voice is taken for that person. Do not use it alone to let anybody in."
+    "voice can pass for that person. Do not use it alone to let anybody in."
 )
 TOKEN_VARIABLE = "XVECFLOW_TOKEN"
 

@@ -101,7 +101,7 @@ function drawIdentified(each, { file }) {
   if (each.calibrated) rows.push(["(none of them)", "", percent(each.probability_of_none)]);
   const terms = each.calibrated
     ? `Probabilities are at a prior of ${each.prior} that it is one of them.`
-    : "The system is uncalibrated, so it decides only if you give the score that counts as a match.";
+    : "The system is uncalibrated, so it decides only if you give a threshold on the score.";
   return [
     element("h3", {}, isolated(file.name), ": ", isolated(each.speaker ?? nobody)),
     table(["candidate", "score", ...(each.calibrated ? ["probability"] : [])], rows),
@@ -124,12 +124,13 @@ function drawTurns({ speakers, turns }, { file, player }) {
     bar.style.width = `${(100 * (end - start)) / length}%`;
     tracks.get(speaker).append(bar);
   }
-  const marks = ["0 s", "Click a turn to play it.", `${length.toFixed(1)} s`];
+  const marks = ["0 s", `${length.toFixed(1)} s`];
   timeline.append(element("div", { className: "ruler" }, ...marks.map((text) => element("small", {}, text))));
   const rows = turns.map((turn) => [isolated(turn.speaker), turn.start.toFixed(2), turn.end.toFixed(2)]);
   return [
     element("h3", {}, isolated(file.name), `: ${counted(speakers, "speaker")}`),
     timeline,
+    paragraph("", element("small", {}, "Click a turn to play it.")),
     element("details", {}, element("summary", {}, counted(turns.length, "turn")), table(["speaker", "start", "end"], rows)),
   ];
 }
