@@ -12,6 +12,7 @@ nav:
   - Tutorial: docs/tutorial.md
   - How to:
       - docs/how-to/own-data.md
+      - docs/how-to/audit.md
       - docs/how-to/published-model.md
       - docs/how-to/train.md
       - docs/how-to/compare.md
@@ -31,6 +32,7 @@ nav:
       - Galleries: docs/gallery.md
       - Server: docs/server.md
       - Data: docs/data.md
+      - Auditing and clustering: docs/audit.md
       - Features and training: docs/training.md
       - Networks: docs/networks.md
       - Published models: docs/pretrained.md

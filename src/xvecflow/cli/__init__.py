@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from xvecflow.cli import (
+    audit,
     calibrate,
+    cluster,
     diarize,
     doctor,
     embed,
@@ -60,7 +62,7 @@ app.command(
 )(workflow.run)
 for _command in (
     *(verify.verify, identify.identify, diarize.diarize, embed.embed, export.export),
-    *(calibrate.calibrate, evaluate.evaluate),
+    *(calibrate.calibrate, evaluate.evaluate, audit.audit, cluster.cluster),
     *(network.network, workflow.plan, workflow.egs, workflow.prune, doctor.doctor),
 ):
     app.command()(_command)

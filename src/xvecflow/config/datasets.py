@@ -191,6 +191,9 @@ class DatasetSettings(Settings):
     """Instead of `path`: an archive to download."""
     exclude_speakers: str | None = None
     """A file of speakers to leave out, one a line."""
+    exclude: str | None = Field(None, min_length=1)
+    """A file of [utterances to leave out](../docs/audit.md#leaving-recordings-out), one a line, or
+    the table that `xvecflow audit` writes."""
     longest: int | None = Field(None, ge=1)
     """Keep only this many of the longest utterances."""
     part: Annotated[Parts | None, WrapValidator(_one_message_for_parts)] = None
@@ -225,6 +228,8 @@ class DatasetSettings(Settings):
                 "'part', 'channel' and 'allow_commands' do not go with 'from'; "
                 "set them on the datasets that it names"
             )
+        if self.parents and self.exclude:
+            raise ValueError("'exclude' does not go with 'from'; set it on the datasets named")
         if (self.data_root or self.time_unit) and not self.path:
             raise ValueError("'data_root' and 'time_unit' go only with 'path'")
         if self.speaker_from and not (self.path or self.download):

@@ -8,6 +8,7 @@ from itertools import compress
 from pathlib import Path
 
 from xvecflow.audio.mixing import NOT_KALDIS_CHANNEL, SIDES_MIXED
+from xvecflow.corpus.datasets.exclusions import EXCLUDED
 from xvecflow.corpus.datasets.stage import SKIPPED_COLUMNS
 from xvecflow.corpus.datasets.summary import (
     AudioWarning,
@@ -91,6 +92,7 @@ def summarise_data(
     unlisted = [tuple(row.values()) for path in left_out for row in read_tsv(path)]
     skips = sorted([*usable.skipped, *unlisted])
     listed = len(unlisted) + sum(1 for table in tables for _ in read_tsv(table))
+    excluded = sum(reason == EXCLUDED for *_, reason in unlisted)
     rows = ((*to_row(each), f"{usable.seconds[each.id]:.3f}") for each in usable.utterances)
     write_tsv(utterances, (*COLUMNS, "seconds"), rows)
     write_tsv(skipped, SKIPPED_COLUMNS, skips)
@@ -101,7 +103,7 @@ def summarise_data(
         speakers=len({each.speaker for each in usable.utterances} - {""}),
         hours=sum(usable.seconds[each.id] for each in usable.utterances) / 3600,
         skipped=len(skips),
-        skipped_share=len(skips) / listed,
+        skipped_share=(len(skips) - excluded) / (listed - excluded),
         reasons=dict(Counter(reason.partition(":")[0] for *_, reason in skips).most_common()),
         warnings=[
             AudioWarning(message=message, utterances=len(ids), example=ids[0])

@@ -13,6 +13,7 @@ from xvecflow.config.base import Settings
 from xvecflow.config.datasets import Channel, Parts, TimeUnit
 from xvecflow.corpus import columns
 from xvecflow.corpus.datasets.each_channel import split_channels
+from xvecflow.corpus.datasets.exclusions import score_single_name, utterances_to_exclude, without
 from xvecflow.corpus.datasets.folder import count_audio, list_folder
 from xvecflow.corpus.datasets.kaldi_dir import list_kaldi_dir, recording_channels
 from xvecflow.corpus.datasets.lhotse import lhotse_kind, list_lhotse, manifests_in, partner_of
@@ -25,7 +26,7 @@ from xvecflow.corpus.recipes.subsets import list_subset, without_subset
 from xvecflow.corpus.recipes.voxceleb import SITW_OVERLAP, voxceleb1_ids
 from xvecflow.corpus.utterances import Listing, Utterance
 from xvecflow.errors import InputError
-from xvecflow.formats.dialect import Cells, Layout
+from xvecflow.formats.dialect import Layout
 from xvecflow.formats.json_records import is_json, read_records
 from xvecflow.formats.lists import read_table
 from xvecflow.formats.tsv import gc_paused
@@ -147,6 +148,7 @@ class SourceSettings(Settings):
     channel_memory: str | None = None
     """With `each`: a file that caches each recording's number of channels."""
     exclude_speakers: str | None = None
+    exclude: str | None = None
     part: Parts | None = None
     speaker_from: int | str | None = None
     data_root: str | None = None
@@ -173,6 +175,10 @@ def list_source(
     if source.speaker_from:
         in_folder = is_folder_of_audio(Path(source.path))
         utterances = with_speakers_from(source.speaker_from, utterances, source.path, in_folder)
+    unwanted: set[str] = set()
+    if source.exclude:
+        labelled = Listing(utterances, left_out)
+        unwanted = utterances_to_exclude(Path(source.exclude), source.path, labelled)
     if source.exclude_speakers:
         present = {utterance.speaker for utterance in utterances}
         excluded = speakers_to_exclude(Path(source.exclude_speakers), present)
@@ -190,12 +196,13 @@ def list_source(
             replace(each, audio=replace(each.audio, mix_is_wanted=True)) for each in utterances
         ]
     chosen = Listing(utterances, left_out)
-    if source.channel != "each":
-        return chosen
-    # Channels are split last: the filters above need the speaker labels, which splitting removes.
-    named = recording_channels(Path(source.path))
-    memory = Path(source.channel_memory) if source.channel_memory else None
-    return split_channels(chosen, source.path, named, source.keep_mix, memory)
+    if source.channel == "each":
+        # Channels are split late: the filters above need the speaker labels, which that removes.
+        named = recording_channels(Path(source.path))
+        memory = Path(source.channel_memory) if source.channel_memory else None
+        chosen = split_channels(chosen, source.path, named, source.keep_mix, memory)
+    # This comes after the split into parts, so that it moves no speaker to another part.
+    return without(chosen, unwanted, Path(source.exclude)) if source.exclude else chosen
 
 
 def speakers_to_exclude(path: Path, present: set[str]) -> set[str]:
@@ -210,15 +217,10 @@ def speakers_to_exclude(path: Path, present: set[str]) -> set[str]:
     return excluded & present
 
 
-def _score_row(row: Cells) -> int:
-    # Prefer any separator that splits a line, so that extra columns are an error, not a name.
-    return 0 if row[-1].endswith((",", ";")) else min(len(row), 2)
-
-
 _SPEAKER_LAYOUT = Layout(
     columns={"speaker": columns.SPEAKER},
     is_header=lambda named, _: True,
-    score_row=_score_row,
+    score_row=score_single_name,
     max_fields=1,
 )
 

@@ -10,6 +10,7 @@ from xvecflow.augment.sources import clips_of
 from xvecflow.config.augment import Corruption
 from xvecflow.config.datasets import DatasetSettings, DownloadSettings, SynthesisSettings
 from xvecflow.config.schema import Config
+from xvecflow.corpus.datasets.exclusions import read_exclusions
 from xvecflow.corpus.datasets.facts import TYPICAL_SECONDS, Facts, facts_of_listing
 from xvecflow.corpus.datasets.kaldi_dir import RECORDING_CHANNELS
 from xvecflow.corpus.datasets.listing import (
@@ -216,12 +217,13 @@ class AudioInventory:
         return Dataset(name, selection, sources, speakers and speakers - excluded)
 
     def _source(self, dataset: DatasetSettings, keep_mix: bool = False) -> Source:
-        lists = [absolute(dataset.exclude_speakers)] if dataset.exclude_speakers else []
+        lists = [absolute(each) for each in (dataset.exclude_speakers, dataset.exclude) if each]
         settings = SourceSettings(
             path=str(absolute(dataset.path or "")),
             allow_commands=dataset.allow_commands or self._config.allow_commands,
             channel=dataset.channel,
-            exclude_speakers=str(lists[0]) if lists else None,
+            exclude_speakers=str(lists[0]) if dataset.exclude_speakers else None,
+            exclude=str(lists[-1]) if dataset.exclude else None,
             part=dataset.part,
             speaker_from=dataset.speaker_from,
             data_root=dataset.data_root and str(absolute(dataset.data_root)),
@@ -278,7 +280,8 @@ class AudioInventory:
         settings = settings.model_copy(update={"path": str(Path(folder, download.folder))})
         excluded = settings.exclude_speakers and read_speakers(Path(settings.exclude_speakers))
         unkeyed = ["exclude_speakers", "allow_commands"] + ["channel"] * (settings.channel == "mix")
-        name = digest(settings.changed(*unkeyed), sorted(excluded or []))
+        rows = [read_exclusions(Path(settings.exclude)).rows()] if settings.exclude else []
+        name = digest(settings.changed("exclude", *unkeyed), sorted(excluded or []), *rows)
         facts = Facts(fingerprint=name, whereabouts=digest(str(Path.cwd())))
         if download.hours:
             facts.seconds = 3600 * download.hours
