@@ -18,7 +18,7 @@ from xvecflow.formats.text import read_text
 
 Vectors = Iterator[tuple[str, NDArray[Any]]]
 
-_TYPES = {b"FV \4": np.dtype("<f4"), b"DV \4": np.dtype("<f8")}
+_TYPES: dict[bytes, np.dtype[Any]] = {b"FV \4": np.dtype("<f4"), b"DV \4": np.dtype("<f8")}
 _MAX_VALUES, _MAX_KEY_BYTES = 1 << 16, 1 << 12
 _SCP_LINE = re.compile(r"\s*(\S+)\s+(.+):(\d{1,18})\s*")
 _ROWS_PER_READ = 4096

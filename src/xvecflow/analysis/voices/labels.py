@@ -114,8 +114,7 @@ def _fits(data: Labelled, trusted: Indexes) -> Float32s:
     near_total, near_count = sums_of_products(data.units, data.sessions, trusted)
     is_minor = 2 * near_count + 1 < count
     total, count = total - is_minor * near_total, count - is_minor * near_count
-    fits: Float32s = np.where(count > 0, total / np.maximum(count, 1), np.nan).astype(np.float32)
-    return fits
+    return np.where(count > 0, total / np.maximum(count, 1), np.nan).astype(np.float32)
 
 
 def _levels(means: Float32s, fits: Float32s) -> _Levels:

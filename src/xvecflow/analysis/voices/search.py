@@ -102,8 +102,7 @@ def _kmeans(
 
 def unit_length(vectors: Float32s) -> Float32s:
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    scaled: Float32s = vectors / np.where(lengths > 0, lengths, 1)
-    return scaled
+    return (vectors / np.where(lengths > 0, lengths, 1)).astype(np.float32, copy=False)
 
 
 def nearest_within(
