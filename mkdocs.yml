@@ -37,6 +37,7 @@ nav:
       - Networks: docs/networks.md
       - Published models: docs/pretrained.md
       - Scoring and result files: docs/scoring.md
+      - Conditions: docs/conditions.md
       - Operating points: docs/operating-points.md
       - Analysis of errors: docs/analysis.md
       - Diarization: docs/diarization.md

@@ -16,7 +16,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import yaml
-from degraded import DEGRADATIONS, degrade, split_sounds
+from held_out_sounds import split_sounds
 from ladder import ACCENT, BACKENDS, IMPORTED, LADDER, LEFT_OUT, NETWORKS, PRESETS, Row, recipes
 from measure import snakemake_command
 
@@ -29,6 +29,8 @@ from xvecflow.models.xconfig.spec import XconfigSpec
 from xvecflow.workflow import paths
 
 ROOT = Path(__file__).resolve().parents[1]
+CONDITIONS = ("noise", "rooms", "telephone", "microphone", "short")
+DEGRADED = tuple(f"test-{each}" for each in CONDITIONS)
 
 
 class Table(NamedTuple):
@@ -38,31 +40,26 @@ class Table(NamedTuple):
 
 
 TABLES = {
-    "ladder": Table((IMPORTED, *LADDER), ("test", "dev", *DEGRADATIONS)),
+    "ladder": Table((IMPORTED, *LADDER), ("test", "dev", *DEGRADED)),
     "accent": Table(ACCENT, ("accent",)),
     "networks": Table(NETWORKS, ()),
-    "left-out": Table(LEFT_OUT, ("test", "dev", *DEGRADATIONS)),
+    "left-out": Table(LEFT_OUT, ("test", "dev", *DEGRADED)),
 }
 
 
 def write_config(
     folder: Path, corpus: Path, seeds: int, fraction: float, kaldi_model: Path | None = None
 ) -> None:
-    degraded, seen = folder / "degraded", folder / "sounds" / "seen"
-    if not (degraded / f"{DEGRADATIONS[-1]}.txt").exists():
-        split_sounds(corpus, seen.parent)
-        degrade(corpus / "test", corpus / "trials/test.txt", seen.with_name("unseen"), degraded)
+    sounds = split_sounds(corpus, folder / "sounds")
     names = ("train", "dev", "test", "accent", "accent-unlabelled")
     datasets = {name.replace("-", "_"): str(corpus / name) for name in names}
     trials = {name: {"list": str(corpus / "trials" / f"{name}.txt")} for name in names[1:4]}
-    for kind in DEGRADATIONS:
-        trials[kind] = {"list": str(degraded / f"{kind}.txt"), "enroll": "test", "test": "degraded"}
-    sounds = {"noise": seen / "noise", "rirs": seen / "rirs", "music": corpus / "music"}
+    trials["test"]["conditions"] = list(CONDITIONS)
     config = {
         "preset": "kaldi",
-        "datasets": datasets | {"degraded": str(degraded / "audio")},
+        "datasets": datasets,
         "trials": trials,
-        "augment": {name: str(path) for name, path in sounds.items()},
+        **sounds,
         "train": {"dev_utterances": 0},
         "models": {
             f"{name}-{seed}": _seeded(recipe, seed, fraction)

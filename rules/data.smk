@@ -94,6 +94,25 @@ rule make_trials:
         " --output {output.resolved:q} --text {output.text:q} --log {log:q} {params.flags:q}"
 
 
+# A list under one of its conditions has the same trials. Only the test side's features differ.
+rule repeat_trials:
+    input:
+        trials=original_trials,
+        clips=condition_clips,
+    output:
+        paths.RESOLVED_TRIALS,
+    log:
+        "results/logs/repeat_trials/{trials}.log",
+    wildcard_constraints:
+        trials=one_of(plan.conditions.lists),
+    localrule: True
+    conda:
+        CPU_ENV
+    shell:
+        'sh "$XVECFLOW_STEP" repeat_trials --trials {input.trials:q} --output {output:q}'
+        " --log {log:q}"
+
+
 rule summarise_data:
     input:
         tables=dataset_tables,

@@ -53,6 +53,14 @@ def balance_flags():
     return flags(unbalanced=not plan.config.balanced_trials or None)
 
 
+def original_trials(wildcards):
+    return paths.RESOLVED_TRIALS.format(trials=plan.trials[wildcards.trials].original)
+
+
+def condition_clips(wildcards):
+    return plan.conditions.clip_tables(wildcards.trials)
+
+
 def dataset_tables(wildcards):
     return plan.datasets[wildcards.dataset].tables
 
@@ -435,6 +443,7 @@ def report_flags(wildcards):
         caveats=plan.caveats,
         diarized=diarization.per_dataset(paths.DIARIZATION_OUTCOME) or None,
         imported=list(plan.import_sources),
+        conditions=[f"{t.original}={t.condition}" for t in plan.conditions.lists.values()] or None,
     )
 
 

@@ -9,6 +9,7 @@ rule open_gate:
         paths.CHECKED,
         expand(paths.RESOLVED_TRIALS, trials=plan.trials),
         expand(paths.RECORDINGS, dataset=plan.diarization.datasets),
+        plan.degraded_shards,
         packed_egs,
     output:
         paths.GATE,

@@ -15,4 +15,5 @@ run(
     shard="which shard to process, counted from 1",
     shards="the number of shards",
     speech="the shard's speech regions from detect_speech; without it, the energy VAD is used",
+    degradation="how each utterance is degraded first, for a condition of a trial list",
 )

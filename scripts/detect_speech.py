@@ -14,4 +14,5 @@ run(
     sample_rate="the rate at which the audio is decoded, in Hz",
     marks="a file of speech marks to use instead of a detector",
     marks_key="the checksum that --marks had when the run was planned",
+    degradation="how each utterance is degraded first, for a condition of a trial list",
 )

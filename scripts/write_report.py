@@ -20,6 +20,7 @@ run(
     scores="the score files, for the table of thresholds",
     analysis="the folder of tables that analyse_errors wrote",
     imported="the names of the models that were imported",
+    conditions="the degraded trial lists, each as LIST=CONDITION",
     sources="where they came from, each as MODEL=SOURCE",
     logs="the jobs' logs, each as HEADING=PATH, where * stands for a shard's number",
     stored="the files and folders whose sizes are added up, in the same form",

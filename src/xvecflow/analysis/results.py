@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from xvecflow.analysis.system_name import SystemName
 from xvecflow.backend.evaluation import Choice, Costs, Evaluation, read_evaluation
+from xvecflow.config.conditions import degraded_name
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.formats.versioned import damaged
 
@@ -113,6 +115,37 @@ def read_results(
         for name, results in by_list.items()
     ]
     return sorted(lists, key=lambda each: (not each.has_rates, each.optimistic))
+
+
+@dataclass(frozen=True)
+class UnderConditions:
+    """A trial list's results as it is, and with a degraded test side."""
+
+    clean: ListResults
+    by_condition: dict[str, ListResults]
+    """The first is `clean`."""
+
+    @property
+    def rows(self) -> list[list[Result]]:
+        """For each chosen system and fusion, its result in each condition."""
+        lists = self.by_condition.values()
+        return [
+            [each for listed in lists for each in listed.results if each.system == first.system]
+            for first in self.clean.leading
+        ]
+
+
+def split_conditions(
+    lists: list[ListResults], conditions: Sequence[str]
+) -> tuple[list[ListResults], list[UnderConditions]]:
+    """Set the degraded lists apart from the others. Each of `conditions` is `list=condition`."""
+    others = {each.name: each for each in lists}
+    degraded: dict[str, dict[str, ListResults]] = {}
+    for name, condition in (each.split("=") for each in conditions):
+        own = degraded.setdefault(name, {"clean": others[name]})
+        own[condition] = others.pop(degraded_name(name, condition))
+    rated = [each for each in others.values() if each.has_rates and each.name in degraded]
+    return list(others.values()), [UnderConditions(each, degraded[each.name]) for each in rated]
 
 
 def read_estimate(row: dict[str, str], column: str) -> Estimate | None:

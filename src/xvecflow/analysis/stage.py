@@ -35,7 +35,7 @@ def analyse_errors(
     metadata: Sequence[Path] = (),
     memory: Path | None = None,
 ) -> None:
-    """Write the tables into the folder `output`, for every list that has error rates.
+    """Write the tables into the folder `output`, for each of `lists` that has error rates.
 
     Paths say whose each file is: `scores` end in model/layer/backend/list, `backends` in
     model/layer/backend, and `xvectors` in model/store/shard.
@@ -46,7 +46,7 @@ def analyse_errors(
     for path in xvectors:
         shards.setdefault(path.parts[-3], []).append(path)
     for results in read_results(metrics, evaluations, []):
-        if not results.has_rates:
+        if not results.has_rates or results.name not in lists.by_name:
             continue
         trials = DescribedList(results.name, lists.by_name[results.name], labels, memory)
         files = {

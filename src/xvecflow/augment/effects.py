@@ -26,6 +26,7 @@ _HIGH_EDGES = (3200.0, 3700.0)
 _FILTER_TAPS = 129
 # Codecs clip at full scale, and are coarse far below it.
 _PEAK = 0.7
+_LOWEST_OCTAVE, _OCTAVES, _MOST_DECIBELS = 62.5, 8, 6
 
 
 class Addition(NamedTuple):
@@ -113,6 +114,16 @@ def transcode(
     encoding = _ENCODINGS[codec]
     decoded = _round_trip(resample(clean, sample_rate, encoding.rate), encoding, random)
     return _restore(decoded, encoding.rate, clean, sample_rate)
+
+
+def recolour(clean: Samples, sample_rate: int, random: np.random.Generator) -> Samples:
+    """Simulate another microphone: a random gain at each octave, interpolated between them."""
+    octaves = np.log2(_LOWEST_OCTAVE) + np.arange(_OCTAVES)
+    gains = random.uniform(-_MOST_DECIBELS, _MOST_DECIBELS, _OCTAVES)
+    size = scipy.fft.next_fast_len(len(clean) + sample_rate // 10, real=True)
+    pitches = np.log2(scipy.fft.rfftfreq(size, 1 / sample_rate).clip(1))
+    spectrum = scipy.fft.rfft(clean, size) * 10 ** (np.interp(pitches, octaves, gains) / 20)
+    return match_power(scipy.fft.irfft(spectrum, size)[: len(clean)].astype(np.float32), clean)
 
 
 def _band_pass(low: float, high: float) -> Samples:

@@ -68,10 +68,13 @@ class ClipFolder:
     among the candidates, so that a draw does not depend on earlier ones.
     """
 
-    def __init__(self, kind: Corruption, folder: Path, reader: ClipReader) -> None:
+    def __init__(
+        self, kind: Corruption, folder: Path, reader: ClipReader, section: str = "augment"
+    ) -> None:
         channel = 0 if kind == "reverb" else None
-        self._sources = [AudioSource(str(p), channel=channel) for p in clip_files(kind, folder)]
-        self._kind = kind
+        files = clip_files(kind, folder, section)
+        self._sources = [AudioSource(str(path), channel=channel) for path in files]
+        self._other_fix = f", or take {kind} out of `augment.kinds`" * (section == "augment")
         self._folder = folder
         self._reader = reader
 
@@ -132,7 +135,7 @@ class ClipFolder:
         raise InputError(
             f"{self._folder}: none of its {len(self._sources)} audio files can be used "
             f"({example.name}: {self._reader.unusable[example]}). "
-            f"Give another folder, or take {self._kind} out of `augment.kinds`."
+            f"Give another folder{self._other_fix}."
         )
 
 

@@ -20,16 +20,22 @@ _POINT_NOISES = "pointsource_noises"
 _KALDI_ROOMS = ("smallroom", "mediumroom")
 
 
-def clip_files(kind: Corruption | Literal["rirs"], folder: Path) -> list[Path]:
-    """Return the sorted files for a kind. `rirs`, the setting's name, stands for `reverb`."""
+def clip_files(
+    kind: Corruption | Literal["rirs"], folder: Path, section: str = "augment"
+) -> list[Path]:
+    """Return the sorted files for a kind. `rirs`, the setting's name, stands for `reverb`.
+
+    `section` is the part of the config that names the folder.
+    """
     key = "rirs" if kind == "reverb" else kind
+    fix = f"Correct `{section}.{key}`, or leave it out."
     if not folder.is_dir():
         fault = "is not a folder" if folder.exists() else "does not exist"
-        raise InputError(f"{folder}: {fault}. Correct `augment.{key}`, or leave it out.")
+        raise InputError(f"{folder}: {fault}. {fix}")
     files = _impulse_responses(folder) if key == "rirs" else _sounds(_MUSAN_PARTS[key], folder)
     if not files:
         wanted = "impulse responses" if key == "rirs" else f"audio for {key}"
-        raise InputError(f"{folder}: holds no {wanted}. Correct `augment.{key}`, or leave it out.")
+        raise InputError(f"{folder}: holds no {wanted}. {fix}")
     return sorted(files)
 
 
@@ -58,11 +64,11 @@ def _is_noise(path: Path) -> bool:
     return parent == _POINT_NOISES or (parent == _MEASURED and "_noise_" in path.name)
 
 
-def clips_of(kind: Corruption, folder: Path) -> list[Utterance]:
+def clips_of(kind: Corruption, folder: Path, section: str = "augment") -> list[Utterance]:
     """Return a folder's clips as utterances with no speaker, so that they can be checksummed."""
     return [
         Utterance(path.relative_to(folder).as_posix(), "", "", AudioSource(str(path)))
-        for path in clip_files(kind, folder)
+        for path in clip_files(kind, folder, section)
     ]
 
 

@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from xvecflow.config.base import Names, Settings
+from xvecflow.config.conditions import Condition
 
 FROM_REFERENCE = "reference"
 Part = Literal["train", "dev", "test"]
@@ -243,6 +244,12 @@ def _name_or_false(value: object) -> object:
     return value
 
 
+def _each_once(value: object) -> object:
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return list(dict.fromkeys(value))
+    return [value] if isinstance(value, str) else () if value is None else value
+
+
 class TrialSettings(Settings):
     """A list of pairs to score. A plain string is short for `{list: ...}`."""
 
@@ -269,6 +276,12 @@ class TrialSettings(Settings):
     stop: Literal["candidates", "threshold"] = "candidates"
     """How a diarized side is scored. `candidates` tries every cluster at every number of speakers.
     `threshold` stops clustering at the score that gives the lowest EER on `tune_on`."""
+    conditions: Annotated[
+        tuple[Condition, ...],
+        BeforeValidator(_each_once, json_schema_input_type=list[Condition] | Condition),
+    ] = ()
+    """Score the list again with a [degraded test side](../docs/conditions.md): any of `noise`,
+    `rooms`, `telephone`, `microphone` and `short`."""
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -278,6 +291,8 @@ class TrialSettings(Settings):
             raise ValueError("give 'enrollments' or 'assist', not both")
         if self.stop == "threshold" and not self.diarized:
             raise ValueError("'stop' does nothing without 'diarize'; add that, or remove it")
+        if self.conditions and self.diarized:
+            raise ValueError("'conditions' do not go with 'diarize' or 'assist'; remove one")
         return self
 
     @property

@@ -64,7 +64,7 @@ def resolve_config(
 
 def _without_blanks(values: dict[str, Any]) -> dict[str, Any]:
     """Treat a section with nothing under it, which YAML reads as null, as absent."""
-    others = ("calibration", "diarization", "network_args", "metadata")
+    others = ("calibration", "conditions", "diarization", "network_args", "metadata")
     sections = (*_RECIPE_SECTIONS, *_NAMED_SECTIONS[1:], *others)
     return {key: value for key, value in values.items() if value is not None or key not in sections}
 

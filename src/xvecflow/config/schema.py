@@ -15,6 +15,7 @@ from pydantic import (
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.backends import BackendSettings, CalibrationSettings, FusionSettings
 from xvecflow.config.base import Names, Settings
+from xvecflow.config.conditions import ConditionSettings
 from xvecflow.config.datasets import DatasetSettings, TrialSettings
 from xvecflow.config.diarization import DiarizationSettings
 from xvecflow.config.egs import EgsSettings
@@ -67,6 +68,15 @@ def _with_numbers(value: object) -> object:
         return [_with_numbers(each) for each in value]
     if isinstance(value, str) and (found := _NUMBER.fullmatch(value)):
         return float(value) if any(found.groups()) else int(value)
+    return value
+
+
+def _not_a_list(value: object) -> object:
+    if isinstance(value, list | str):
+        raise ValueError(
+            "holds only settings such as 'snr'. Name the conditions on a trial list, as in "
+            "'trials: {test: {list: trials.txt, conditions: [noise]}}'"
+        )
     return value
 
 
@@ -130,6 +140,7 @@ class Config(Recipe):
     GPU and `small` without."""
     datasets: dict[Name, Dataset] = Field(default_factory=dict)
     trials: dict[Name, Trials] = Field(default_factory=dict)
+    conditions: Annotated[ConditionSettings, BeforeValidator(_not_a_list)] = ConditionSettings()
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
     backends: dict[Name, BackendSettings] = Field(default_factory=dict)
     calibration: CalibrationSettings = CalibrationSettings()

@@ -2,11 +2,13 @@
 
 import errno
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from xvecflow.audio.loader import AudioLoader
+from xvecflow.audio.samples import Signal
 from xvecflow.audio.source import AudioSource, UnusableAudio
+from xvecflow.config.conditions import Degradation
 from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.corpus.channels import split_side_id
 from xvecflow.corpus.datasets.fingerprint import ChangeCheck
@@ -44,6 +46,7 @@ def compute_features(
     shard: int = 1,
     shards: int = 1,
     speech: Path | None = None,
+    degradation: Degradation | None = None,
 ) -> None:
     """Decode one shard of an utterance table, and store the features of its speech.
 
@@ -53,13 +56,13 @@ def compute_features(
     loader = AudioLoader(
         features.sample_rate, features.highest_frequency, from_kaldi=is_from_kaldi(table)
     )
-    front_end = FrontEnd(features)
+    read, front_end = _reader(loader, degradation), FrontEnd(features)
     utterances = share_of(read_utterances(table), shard, shards)
     unchanged = ChangeCheck(table, utterances)
     with write_shard(output, source, features.dim, encoding) as writer:
         for utterance in utterances:
             try:
-                samples, warnings = loader.stream(utterance.audio)
+                samples, warnings = read(utterance)
                 seconds = len(samples) / features.sample_rate
                 decisions = None
                 if regions is not None:
@@ -78,6 +81,20 @@ def compute_features(
             for warning in warnings:
                 writer.warnings.setdefault(warning, []).append(utterance.id)
     logger.info("stored %d utterances and skipped %d", len(writer.entries), len(writer.skipped))
+
+
+def _reader(
+    loader: AudioLoader, degradation: Degradation | None
+) -> Callable[[Utterance], tuple[Signal, tuple[str, ...]]]:
+    """Return the function that gives an utterance's samples, and the warnings about them."""
+    if degradation is None:
+        return lambda utterance: loader.stream(utterance.audio)
+    # Imported here, since most jobs do without the effects.
+    from xvecflow.augment.conditions import Degrader
+
+    degrade = Degrader(degradation, loader.sample_rate)
+    # The clean audio's own job gives its warnings.
+    return lambda utterance: (degrade(utterance.id, loader.load(utterance.audio).samples), ())
 
 
 def refuse_disk_error(utterance: Utterance, reason: UnusableAudio) -> None:
@@ -126,6 +143,7 @@ def detect_speech(
     sample_rate: int = 16000,
     marks: Path | None = None,
     marks_key: str | None = None,
+    degradation: Degradation | None = None,
 ) -> None:
     """Run a detector, or take the speech from `marks`, whose checksum was `marks_key`."""
     listed = read_utterances(table)
@@ -137,10 +155,11 @@ def detect_speech(
         write_regions(output, {each.id: marked[each.id] for each in utterances})
         return
     assert vad is not None
-    loader, unchanged, found = AudioLoader(sample_rate), ChangeCheck(table, utterances), {}
+    read = _reader(AudioLoader(sample_rate), degradation)
+    unchanged, found = ChangeCheck(table, utterances), {}
     for utterance in utterances:
         try:
-            samples, _ = loader.stream(utterance.audio)
+            samples, _ = read(utterance)
             found[utterance.id] = DETECTORS[vad.kind](samples, sample_rate, vad)
         # The job that computes features lists it as skipped, with the reason.
         except UnusableAudio as reason:

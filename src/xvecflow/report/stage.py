@@ -7,7 +7,7 @@ from pathlib import Path
 
 from xvecflow.analysis.findings import read_findings
 from xvecflow.analysis.operating_points import read_threshold_tables
-from xvecflow.analysis.results import ListResults, read_results
+from xvecflow.analysis.results import ListResults, read_results, split_conditions
 from xvecflow.analysis.usage import read_usage
 from xvecflow.backend.evaluation import Choice, read_choice
 from xvecflow.backend.xvector_set import XvectorSet
@@ -20,6 +20,7 @@ from xvecflow.formats.atomic import write_bytes
 from xvecflow.formats.quantities import percentage
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.metrics.bootstrap import FEWEST_SPEAKERS
+from xvecflow.report.charts.conditions import condition_chart
 from xvecflow.report.charts.drawing import Chart
 from xvecflow.report.charts.embeddings import embedding_chart
 from xvecflow.report.charts.scores import det_charts, score_chart
@@ -107,6 +108,7 @@ def write_report(
     scores: Sequence[Path] = (),
     analysis: Path | None = None,
     imported: Sequence[str] = (),
+    conditions: Sequence[str] = (),
     sources: Sequence[str] = (),
     logs: Sequence[str] = (),
     stored: Sequence[str] = (),
@@ -114,9 +116,11 @@ def write_report(
     """Write the HTML page. The embeddings and audio drawn are of the dataset called `shown`.
 
     `imported` names the imported models, and `sources` says where each came from, as
-    `model=source`. `logs` and `stored` are as for `read_usage`.
+    `model=source`. `conditions` are as for `split_conditions`, and `logs` and `stored` as for
+    `read_usage`.
     """
-    lists = read_results(metrics, evaluations, [read_choice(system) for system in systems])
+    all_lists = read_results(metrics, evaluations, [read_choice(system) for system in systems])
+    lists, degraded = split_conditions(all_lists, conditions)
     models = [describe_model(system, lists, xvectors, shown, selection) for system in systems]
     if lists:
         places = {each.system.model: place for place, each in enumerate(lists[0].chosen)}
@@ -131,6 +135,8 @@ def write_report(
         metrics=metrics,
         caveats=caveats,
         lists=lists,
+        all_lists=all_lists,
+        conditions=[(each, condition_chart(each)) for each in degraded],
         fewest_speakers=FEWEST_SPEAKERS,
         det=det_charts(lists),
         compared=[each for each in findings if each.comparison],

@@ -61,6 +61,9 @@ STAGES = {
         "data", [paths.RESOLVED_TRIALS], each.given_list, Needs.trial_list),
     "make_trials": Stage(
         "data", [paths.RESOLVED_TRIALS, paths.MADE_LIST], each.made_list, Needs.trial_list),
+    # Its revision stands for the code that degrades the audio, which runs in the jobs below.
+    "repeat_trials": Stage(
+        "data", [paths.RESOLVED_TRIALS], each.degraded_list, revision=1),
     "make_conversation_trials": Stage(
         "data", [paths.RESOLVED_TRIALS, paths.MADE_LIST], each.conversation_list, Needs.trial_list),
 

@@ -59,6 +59,10 @@ def made_list(plan: Plan) -> Iterator[Names]:
     return _combinations(trials=plan.made_lists)
 
 
+def degraded_list(plan: Plan) -> Iterator[Names]:
+    return _combinations(trials=plan.conditions.lists)
+
+
 def conversation_list(plan: Plan) -> Iterator[Names]:
     return _combinations(trials=plan.conversation_lists)
 
@@ -106,7 +110,7 @@ def layer(plan: Plan) -> Iterator[Names]:
 
 def xvector_shard(plan: Plan) -> Iterator[Names]:
     for name, each in plan.models.items():
-        for store in each.stores_of(each.datasets):
+        for store in each.stores_of(each.extracted):
             yield from _shards(store.source.shards, model=name, store=store.name)
         for copies in each.copies.values():
             yield from _shards(len(copies.augmented.shards), model=name, store=copies.name)

@@ -8,6 +8,7 @@ from xvecflow.corpus.trials.lists import named_channels, read_lists
 from xvecflow.corpus.trials.resolved import resolve
 from xvecflow.corpus.utterances import from_row
 from xvecflow.errors import InputError
+from xvecflow.formats.atomic import copy_file
 from xvecflow.formats.tsv import gc_paused, read_tsv
 
 logger = logging.getLogger(__name__)
@@ -38,6 +39,10 @@ def resolve_trials(
         tested = _read_ids(test, test_tables, has_sides)
     resolve(listed, enrolled, tested, models).save(output)
     logger.info("%s: %d trials", trials, len(listed.lines))
+
+
+def repeat_trials(trials: Path, output: Path) -> None:
+    copy_file(trials, output)
 
 
 def _read_ids(dataset: str, tables: list[Path], with_audio: bool) -> DatasetIds:

@@ -58,6 +58,12 @@ class Pen:
         return {"color": self.colour, "linestyle": line, "marker": self.marker or "none"}
 
 
+def numbered_pen(number: int) -> Pen:
+    """Return a pen for one of several systems, counted from 0."""
+    lap, colour = divmod(number, len(COLOURS))
+    return Pen(COLOURS[colour], DASHED if lap else SOLID, MARKERS[number % len(MARKERS)])
+
+
 @dataclass(frozen=True)
 class Chart:
     title: str

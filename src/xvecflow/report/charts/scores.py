@@ -12,17 +12,14 @@ from xvecflow.analysis.system_name import SystemName
 from xvecflow.backend.evaluation import ErrorRates, Evaluation
 from xvecflow.report.charts.drawing import (
     BLUE,
-    COLOURS,
-    DASHED,
     DOTTED,
     GREY,
-    MARKERS,
     ORANGE,
-    SOLID,
     Chart,
     Pen,
     canvas,
     data_url,
+    numbered_pen,
 )
 
 MOST_CURVES = 12
@@ -58,13 +55,8 @@ def det_charts(lists: list[ListResults]) -> DetCharts:
         if each.eer and (each.leading or not only_chosen):
             total_eer[not each.leading, each.system] += each.eer.value
     ranked = sorted(total_eer, key=lambda key: (key[0], total_eer[key]))[:MOST_CURVES]
-    pens = {system: _pen(number) for number, (_, system) in enumerate(ranked)}
+    pens = {system: numbered_pen(number) for number, (_, system) in enumerate(ranked)}
     return DetCharts([(each, _chart(each, pens)) for each in lists], len(pens), only_chosen)
-
-
-def _pen(number: int) -> Pen:
-    lap, colour = divmod(number, len(COLOURS))
-    return Pen(COLOURS[colour], DASHED if lap else SOLID, MARKERS[number % len(MARKERS)])
 
 
 def _chart(trials: ListResults, pens: dict[SystemName, Pen]) -> Chart:

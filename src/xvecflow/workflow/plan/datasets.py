@@ -117,10 +117,12 @@ class AudioInventory:
         memory = [] if source.made_in else self._checksum_flags(source.facts)
         return flags(source=source.settings) + memory
 
-    def clips(self, kind: Corruption, folder: Path) -> str:
-        """Return the key of an augmentation folder's files."""
+    def clips(self, kind: Corruption, folder: Path, section: str = "augment") -> str:
+        """Return the key of a folder of sounds, which that section of the config names."""
         if (kind, folder) not in self._clip_keys:
-            facts = self.scanner.facts(folder, kind, lambda: Listing(clips_of(kind, folder), []))
+            facts = self.scanner.facts(
+                folder, kind, lambda: Listing(clips_of(kind, folder, section), [])
+            )
             self._clip_keys[kind, folder] = facts.fingerprint
             arguments = flags(kind=kind, folder=folder) + self._checksum_flags(facts)
             self.clip_flags[facts.fingerprint] = arguments

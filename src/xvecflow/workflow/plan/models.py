@@ -134,10 +134,16 @@ class Model:
     backends: dict[str, PlannedBackend]
     untrained: dict[str, list[str]]
     """An imported model's back ends that are not trained, with the layers that each serves."""
+    degraded: list[Dataset]
+    """The degraded test sides. Their x-vectors are scored, but not written as tables."""
 
     @property
     def training(self) -> Training | None:
         return self.origin if isinstance(self.origin, Training) else None
+
+    @property
+    def extracted(self) -> list[Dataset]:
+        return self.datasets + self.degraded
 
     @property
     def extraction_settings(self) -> TrainSettings:

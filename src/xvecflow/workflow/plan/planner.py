@@ -17,6 +17,7 @@ from xvecflow.workflow.plan.checks import (
     overlap_warnings,
     setting_warnings,
 )
+from xvecflow.workflow.plan.conditions import Conditions
 from xvecflow.workflow.plan.datasets import AudioInventory
 from xvecflow.workflow.plan.diarization import Diarization, annotated_datasets, plan_segmentation
 from xvecflow.workflow.plan.imports import Import, Imports, check_untrained_backends
@@ -65,12 +66,15 @@ class Plan:
         check_labels(config, self.datasets)
         self._annotated = annotated_datasets(config, self.datasets)
         referenced = [name for name, each in self._annotated.items() if each.settings.reference]
-        self.trials = {
+        self.clean_lists = {
             name: load_trials(name, settings, self.datasets, referenced)
             for name, settings in (config.trials or self._lists_to_make()).items()
         }
+        revision = self.revisions["repeat_trials"]
+        self.conditions = Conditions(config, self.clean_lists, self.audio, revision)
+        self.trials = self.clean_lists | self.conditions.lists
         self.tuning = Tuning(config, self.trials)
-        self.analysis = Analysis(config.metadata, self.trials)
+        self.analysis = Analysis(config.metadata, self.clean_lists)
         self.preparation = Preparation(
             config, self.revisions, self.audio, self.trials, loaded, self.imports.of_model
         )
@@ -78,7 +82,7 @@ class Plan:
         self.egs, self.trainings = self.preparation.egs, self.preparation.trainings
         self.models: dict[str, Model] = {}
         self.warnings = [each for spec in loaded.values() for each in spec.warnings]
-        self.warnings += self.imports.warnings
+        self.warnings += self.imports.warnings + self.conditions.warnings
         for name in config.models:
             self._add_model(name, layers[name])
         self.detections = {
@@ -86,13 +90,13 @@ class Plan:
         }
         segmentation = plan_segmentation(config, self.imports.pins, self.revisions["segment_shard"])
         self.diarization = Diarization(
-            config, self._annotated, self.trials, self.tuning, self.models, segmentation
+            config, self._annotated, self.clean_lists, self.tuning, self.models, segmentation
         )
         systems = {name: model.systems for name, model in self.models.items()}
         self.fusions = {
             name: plan_fusion(name, settings, systems) for name, settings in config.fusions.items()
         }
-        self.caveats = list(overlap_warnings(config, self.datasets, self.trials.values()))
+        self.caveats = list(overlap_warnings(config, self.datasets, self.clean_lists.values()))
         self.warnings += self.diarization.warnings + self.analysis.warnings
         self.warnings += setting_warnings(config, self.trials.values())
         for name, model in self.models.items():
@@ -116,18 +120,18 @@ class Plan:
     @property
     def given_lists(self) -> list[str]:
         """The names of the trial lists that the user gave as files."""
-        return [name for name, each in self.trials.items() if each.file]
+        return [name for name, each in self.clean_lists.items() if each.file]
 
     @property
     def made_lists(self) -> list[str]:
         """The names of the trial lists to make from the speaker labels of one dataset."""
-        lists = self.trials.values()
+        lists = self.clean_lists.values()
         return [each.name for each in lists if not (each.file or each.is_made_from_reference)]
 
     @property
     def conversation_lists(self) -> list[str]:
         """The names of the trial lists to make from the reference RTTM of conversations."""
-        return [name for name, each in self.trials.items() if each.is_made_from_reference]
+        return [name for name, each in self.clean_lists.items() if each.is_made_from_reference]
 
     @property
     def undiarized_lists(self) -> list[str]:
@@ -147,6 +151,11 @@ class Plan:
         """Return the clean shards of a dataset's sources, from every front end."""
         keys = {source.key for source in self.datasets[dataset].sources}
         stores = [store for store in self.stores.values() if store.source.key in keys]
+        return [shard for store in stores for shard in store.shards]
+
+    @property
+    def degraded_shards(self) -> list[str]:
+        stores = (store for store in self.stores.values() if store.source.degradation)
         return [shard for store in stores for shard in store.shards]
 
     def shards_for_made_list(self, trials: str) -> list[str]:
@@ -215,7 +224,8 @@ class Plan:
         }
 
     def _add_model(self, name: str, layers: list[str]) -> None:
-        evaluated = [side for each in self.trials.values() for side in each.sides]
+        evaluated = [side for each in self.clean_lists.values() for side in each.sides]
+        degraded = [each.test for each in self.conditions.lists.values()]
         datasets = evaluated + self._unused_datasets()
         settings = self.config.models[name]
         origin = (
@@ -238,7 +248,7 @@ class Plan:
         quantised = source_keys(self._trained_on()) - source_keys(evaluated)
         stores = {
             source.key: self.preparation.store(source, settings.features, source.key in quantised)
-            for dataset in (*datasets, *unscored)
+            for dataset in (*datasets, *unscored, *degraded)
             for source in dataset.sources
         }
         diarized = [getattr(each, side) for each in self.trials.values() for side in each.diarized]
@@ -260,6 +270,7 @@ class Plan:
             distinct,
             backends,
             untrained,
+            degraded,
         )
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from xvecflow.config.conditions import Degradation
 from xvecflow.config.datasets import SynthesisSettings
 from xvecflow.corpus.datasets.facts import Facts, scan_audio
 from xvecflow.corpus.datasets.folder import count_audio
@@ -54,10 +55,13 @@ class Source:
     """The folder that a job must first synthesise or download."""
     voices: SynthesisSettings | None = None
     marks: Marks | None = None
+    degraded_from: str | None = None
+    """The key of the source whose audio it reads, if it is a degraded copy."""
+    degradation: Degradation | None = None
 
     @property
     def table(self) -> str:
-        return paths.SOURCE_TABLE.format(source=self.key)
+        return paths.SOURCE_TABLE.format(source=self.degraded_from or self.key)
 
     @property
     def left_out(self) -> str:

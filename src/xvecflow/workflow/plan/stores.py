@@ -48,7 +48,7 @@ class Detection:
     def flags(self) -> list[str]:
         if isinstance(self.by, Marks):
             return flags(marks=self.by.file, marks_key=self.by.key)
-        return flags(vad=self.by, sample_rate=self.sample_rate)
+        return flags(vad=self.by, sample_rate=self.sample_rate, degradation=self.source.degradation)
 
 
 def plan_detection(source: Source, features: FeatureSettings, revision: str) -> Detection | None:
@@ -110,6 +110,7 @@ class Store:
             min_speech_frames=self.min_speech_frames,
             shard=shard,
             shards=self.source.shards,
+            degradation=self.source.degradation,
         ) + self.speech_flags(shard)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from xvecflow.analysis.system_name import SystemName
 from xvecflow.config.backends import FusionSettings
+from xvecflow.config.conditions import Condition
 from xvecflow.config.datasets import TrialSettings
 from xvecflow.config.schema import Config
 from xvecflow.corpus.trials.lists import named_channels, read_lists
@@ -45,6 +46,9 @@ class Trials:
     """Which of the sides `enroll` and `test` are diarized."""
     assisted: bool = False
     """Whether `enrollments` marks stretches of conversations, instead of naming utterances."""
+    original: str | None = None
+    """The name of the list that this one repeats, with its test side in `condition`."""
+    condition: Condition | None = None
 
     @property
     def is_made_from_reference(self) -> bool:
@@ -150,7 +154,9 @@ class Tuning:
 
     def __init__(self, config: Config, lists: Mapping[str, Trials]) -> None:
         self._settings = config.calibration
-        chosen = {name: _tune_on(name, config, lists) for name in lists}
+        chosen = {
+            name: _tune_on(each.original or name, config, lists) for name, each in lists.items()
+        }
         self.tune_on = {name: other for name, other in chosen.items() if other}
         """The list on which each calibrated list is fitted."""
         self.uncalibrated = [name for name in lists if name not in self.tune_on]

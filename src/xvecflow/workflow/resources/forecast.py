@@ -86,7 +86,7 @@ def disk_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
         size = 4 * _copies_of_weights(training.settings) * sizes.parameters(training)
         yield Item("train", size, [training.finished])
     for model in plan.models.values():
-        yield Item("xvectors", _xvector_bytes(sizes, model), model.xvector_shards(model.datasets))
+        yield Item("xvectors", _xvector_bytes(sizes, model), model.xvector_shards(model.extracted))
         for chosen in model.copies.values():
             size = sizes.of_chosen_copies(chosen).utterances * _shard_row_bytes(model)
             yield Item("xvectors", size, chosen.xvector_shards(model.name))

@@ -1,0 +1,124 @@
+"""The copies of trial lists whose test side is degraded."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from xvecflow.augment.sources import clip_files
+from xvecflow.config.augment import Corruption
+from xvecflow.config.conditions import Condition, Degradation, degraded_name
+from xvecflow.config.schema import Config
+from xvecflow.corpus.selection import Selection
+from xvecflow.errors import InputError
+from xvecflow.formats.atomic import write_text
+from xvecflow.formats.digests import digest
+from xvecflow.workflow import paths
+from xvecflow.workflow.plan.datasets import AudioInventory
+from xvecflow.workflow.plan.sources import Dataset, absolute
+from xvecflow.workflow.plan.trials import Trials
+
+# The conditions that take their sounds from a folder: the kind of clip, and the folder's setting.
+_SOUNDS: dict[Condition, tuple[Corruption, str]] = {
+    "noise": ("noise", "noise"),
+    "rooms": ("reverb", "rirs"),
+}
+_SKETCH_BYTES = 1 << 18
+
+
+class Conditions:
+    """Making one checks that no sound of a condition is also trained on."""
+
+    def __init__(
+        self,
+        config: Config,
+        lists: Mapping[str, Trials],
+        audio: AudioInventory,
+        revision: str,
+    ) -> None:
+        self._config, self._revision = config, revision
+        asked = [(name, each) for name, own in config.trials.items() for each in own.conditions]
+        self._clips: dict[Condition, str] = {}
+        self.warnings: list[str] = []
+        for condition in sorted({each for _, each in asked} & _SOUNDS.keys()):
+            kind, setting = _SOUNDS[condition]
+            if folder := getattr(config.conditions, setting):
+                self._clips[condition] = audio.clips(kind, absolute(folder), "conditions")
+                _require_unheard(config, audio, condition, absolute(folder))
+            else:
+                self.warnings.append(
+                    f"The condition '{condition}' uses simulated sounds, which are a poor guide to "
+                    f"real ones. Set conditions.{setting} to a folder that is not trained on."
+                )
+        self.lists = {each.name: each for each in self._lists(asked, lists)}
+
+    def clip_tables(self, trials: str) -> list[str]:
+        condition = self.lists[trials].condition
+        key = condition and self._clips.get(condition)
+        return [paths.CLIPS.format(clips=key)] if key else []
+
+    def _lists(
+        self, asked: list[tuple[str, Condition]], lists: Mapping[str, Trials]
+    ) -> Iterator[Trials]:
+        for original, condition in asked:
+            if (name := degraded_name(original, condition)) in lists:
+                raise InputError(
+                    f"trials.{original}.conditions: the results for '{condition}' are called "
+                    f"'{name}', and so is another list. Rename that list."
+                )
+            test = self._degraded(lists[original].test, condition)
+            yield replace(
+                lists[original], name=name, test=test, original=original, condition=condition
+            )
+
+    def _degraded(self, dataset: Dataset, condition: Condition) -> Dataset:
+        """Return all of the dataset's sources, degraded. The list says which utterances count."""
+        settings = self._config.conditions.only_for(condition)
+        # The sounds count by their content, so that moving them reruns nothing.
+        content = (settings.changed("noise", "rirs"), self._clips.get(condition), self._revision)
+        folders = {
+            key: str(absolute(folder)) for key, folder in settings if isinstance(folder, str)
+        }
+        degradation = Degradation(condition=condition, settings=settings.model_copy(update=folders))
+        sources = [
+            replace(
+                each,
+                key=digest(each.key, condition, content),
+                degraded_from=each.key,
+                degradation=degradation,
+            )
+            for each in dataset.sources
+        ]
+        selection = Selection.union(Selection(source=each.key) for each in sources)
+        return replace(dataset, selection=selection, sources=sources)
+
+
+def _require_unheard(
+    config: Config, audio: AudioInventory, condition: Condition, folder: Path
+) -> None:
+    """Refuse a sound that a model is also trained on, under any name."""
+    kind, setting = _SOUNDS[condition]
+    trained = (each.augment for each in config.models.values() if not each.imported)
+    heard = {each.folder(kind) for each in trained if each.copies and kind in each.kinds}
+    for other in sorted(map(absolute, filter(None, heard))):
+        # The verdict is kept, since RIRS_NOISES has tens of thousands of files of one size.
+        contents = [audio.clips(kind, each) for each in (folder, other)]
+        if (verdict := paths.SCAN_CACHE / f"apart-{digest(contents)}").exists():
+            continue
+        own = {_sketch(file): file for file in clip_files(kind, folder)}
+        sizes = {size for size, _ in own}
+        alike = (file for file in clip_files(kind, other) if file.stat().st_size in sizes)
+        if same := next((own[each] for each in map(_sketch, alike) if each in own), None):
+            raise InputError(
+                f"conditions.{setting}: {same} is also in augment.{setting} ({other}), and a sound "
+                "that was trained on makes the error rate too low. Give each its own files."
+            )
+        write_text(verdict, "")
+
+
+def _sketch(file: Path) -> tuple[int, bytes]:
+    """Return what tells one sound from another: its size, and a hash of a block from its middle."""
+    size = file.stat().st_size
+    with file.open("rb") as opened:
+        opened.seek(max(0, size - _SKETCH_BYTES) // 2)
+        return size, hashlib.sha256(opened.read(_SKETCH_BYTES)).digest()
