@@ -63,7 +63,7 @@ def plain_training(work: Workload, name: str, device: torch.device, autocast: bo
     batches = [HostBatch.of(stored.at_step(step), device).to_device(device) for step in steps]
 
     def run() -> RoundResult:
-        for features, speakers in batches:
+        for features, speakers, _ in batches:
             optimiser.zero_grad()
             with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
                 loss = network(features, speakers, _VALUES.margin)

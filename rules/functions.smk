@@ -178,6 +178,11 @@ def packed_egs(wildcards):
     return plan.trainings[wildcards.training].packed_folders
 
 
+def teacher_xvectors(wildcards):
+    teaching = plan.trainings[wildcards.training].teaching
+    return list(teaching.files.shards) if teaching else []
+
+
 def training_egs(wildcards):
     return plan.trainings[wildcards.training].egs.folder
 

@@ -1,7 +1,8 @@
 # The "gate" is an empty file that tells training that it may start. Training must wait for the
-# checks of data and trial lists, for the dev list that it logs, and for packed archives, but a
-# change to any of those must never retrain a model. So only the gate depends on them, and once a
-# training has finished, this rule stops matching it and its gate is a plain file.
+# checks of data and trial lists, for the dev list that it logs, for packed archives and for a
+# teacher's x-vectors, but making any of those again must never retrain a model. So only the gate
+# depends on them. Once a training has finished, this rule stops matching it, and its gate is a
+# plain file.
 # ancient() cannot do this: while the checks are due to run, Snakemake would overlook changes
 # downstream of the ancient file, and report stale scores as up to date.
 rule open_gate:
@@ -11,6 +12,7 @@ rule open_gate:
         expand(paths.RECORDINGS, dataset=plan.diarization.datasets),
         plan.degraded_shards,
         packed_egs,
+        teacher_xvectors,
     output:
         paths.GATE,
     log:

@@ -11,4 +11,5 @@ run(
     output="the egs folder to write",
     data="the utterances to train on",
     egs="the examples' lengths and number",
+    unlabelled="whether to take utterances with no speaker, for training with a teacher",
 )

@@ -19,5 +19,6 @@ run(
     dev="a trial list whose EER is logged during training",
     init="a model folder whose weights training starts from",
     init_key="the checksum that --init had when the run was planned",
+    teacher="the shards of a teacher's x-vectors, and their layer",
     module="the folder that describes a network which is a torch module",
 )

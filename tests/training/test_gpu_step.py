@@ -37,7 +37,7 @@ def test_one_compilation_serves_all_lengths_or_training_goes_on(monkeypatch, cap
     network = Network(build_graph(text, "test", feat_dim=8, num_targets=4))
     settings, graphs = TrainSettings(loss="aam"), []
 
-    def objective(features, speakers, margin):
+    def objective(features, speakers, _targets, margin):
         return classify(network(features)[0], network.classifier, speakers, settings, margin)
 
     def backend(graph, _):
@@ -50,7 +50,7 @@ def test_one_compilation_serves_all_lengths_or_training_goes_on(monkeypatch, cap
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     compiled = CompiledObjective(objective, network)
     for frames in (20, 30, 40):
-        given = torch.randn(4, frames, 8), torch.arange(4), torch.tensor(frames / 100)
+        given = torch.randn(4, frames, 8), torch.arange(4), None, torch.tensor(frames / 100)
         torch.testing.assert_close(compiled(*given), objective(*given))
     assert len(graphs) == 1
     assert caplog.text.count("continues without compiling") == broken

@@ -50,8 +50,8 @@ def test_a_score_is_that_of_a_clean_enrollment_and_a_degraded_file(finished, tmp
     clean = AudioLoader(16_000).load(AudioSource(str(finished.folder / "dev" / test))).samples
     asked = Degradation(condition="noise", settings={"noise": str(finished.folder / "noises")})
     soundfile.write(tmp_path / "noisy.wav", Degrader(asked, 16_000)(test, clean), 16_000, "FLOAT")
-    system = System.load(finished.results / "systems" / "default")
-    answer = system.verify(finished.folder / "dev" / enroll, tmp_path / "noisy.wav")
+    system = System(finished.results / "systems" / "default")
+    answer = system.verify(system.enroll(finished.folder / "dev" / enroll), tmp_path / "noisy.wav")
     assert answer.score == pytest.approx(float(score), abs=1e-3)
 
 

@@ -148,9 +148,9 @@ class TalkerPool:
         self._loader = loader
 
     def background(self, length: int, random: np.random.Generator, speaker: str | None) -> Samples:
-        """Return `length` samples of anyone but `speaker`."""
+        """Return `length` samples of anyone but `speaker`, if that is known."""
         for index in random.permutation(len(self._members)).tolist():
-            if self._members[index].speaker == speaker:
+            if speaker and self._members[index].speaker == speaker:
                 continue
             if index not in self._excerpts:
                 self._excerpts[index] = self._read_excerpt(self._members[index].audio)

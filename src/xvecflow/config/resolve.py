@@ -169,6 +169,7 @@ def check_references(config: Config, origin: str) -> None:
                 f"{origin}: trials.{name}: a list can be made only within one dataset, or against "
                 "a diarized one with a reference; add 'list: FILE'."
             )
+    _check_teachers(config, origin)
     for name, backend in config.backends.items():
         _check_details(name, backend, origin)
     if not config.backends:
@@ -183,6 +184,26 @@ def _check_details(name: str, backend: BackendSettings, origin: str) -> None:
                 f"{origin}: backends.{name}: '{min(idle)}' does nothing without '{needed}'. Add "
                 "that; your back ends replace the preset's as a whole."
             )
+
+
+def _check_teachers(config: Config, origin: str) -> None:
+    for name, model in config.models.items():
+        if model.teacher and model.teacher not in config.models:
+            raise InputError(
+                f"{origin}: models.{name}.train.teacher: there is no model '{model.teacher}'."
+                + (
+                    did_you_mean(model.teacher, config.models)
+                    or " Add one under 'models', as in 'peer: {import: PATH}', and name that."
+                )
+            )
+    needed = {name: [each.teacher or "", each.init or ""] for name, each in config.models.items()}
+    try:
+        TopologicalSorter(needed).prepare()
+    except CycleError as error:
+        raise InputError(
+            f"{origin}: models: 'train.teacher' forms a cycle ({' -> '.join(error.args[1])}). "
+            "Set it only under the models that are to be taught."
+        ) from error
 
 
 def _references(config: Config) -> Iterator[tuple[str, str]]:

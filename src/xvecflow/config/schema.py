@@ -124,6 +124,11 @@ class ModelSettings(Recipe):
     trust_code: bool = False
     """Run the Python code that comes with the folder named by `import` or `init`."""
 
+    @property
+    def teacher(self) -> str | None:
+        """The model that teaches it. A top-level `train.teacher` does not apply to an import."""
+        return None if self.imported else self.train.teacher
+
     @field_validator("data")
     @classmethod
     def _has_data(cls, data: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:

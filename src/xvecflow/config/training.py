@@ -62,6 +62,13 @@ class TrainSettings(Settings):
     """How the margin grows: `linear`, or `exponential`, which is fast at first and then slows."""
     scale: float = Field(30.0, gt=0)
     """The scale of the cosine logits in `am` and `aam`."""
+    teacher: str | None = Field(None, min_length=1)
+    """Another model of the config, whose x-vectors of the clean audio this one
+    [learns to give](../docs/distillation.md). The data then needs no labels."""
+    teacher_weight: float = Field(30.0, gt=0)
+    """With `teacher`: the weight of the cosine distance to its x-vector."""
+    speaker_weight: float = Field(1.0, ge=0)
+    """With `teacher`: the weight of the speaker `loss` on labelled audio. 0 leaves it out."""
     optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
     """`muon` updates the hidden layers' weight matrices with Muon and the rest with `adamw`, and
     does better on short schedules. `sgd` needs a far higher `lr`, such as 0.1."""
@@ -139,6 +146,8 @@ class TrainSettings(Settings):
     def cache_key_fields(self) -> dict[str, Any]:
         """Return the non-default values that affect the trained weights."""
         unused = ["device", "gpu_step", "checkpoint_minutes", "scratch", "ranks", "dev_utterances"]
+        # The teacher counts by its weights, not by its name.
+        unused += ["teacher"] if self.teacher else ["teacher_weight", "speaker_weight"]
         if self.loss == "softmax":
             unused += ["margin", "margin_delay", "margin_warmup", "margin_growth"]
             unused += ["scale", "subcenters"]

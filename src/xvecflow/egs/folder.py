@@ -111,7 +111,7 @@ class EgsFolder:
 def describe_egs(summary: EgsSummary) -> str:
     """Return the summary as aligned lines of text, for the log and the command line."""
     examples = summary.archives * summary.examples_per_archive
-    counts = sorted(summary.examples_per_speaker)
+    counts = sorted(summary.examples_per_speaker) or [0]
     middle = counts[len(counts) // 2]
     lines = {
         "archives": f"{summary.archives:,}",

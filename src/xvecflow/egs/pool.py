@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.config.egs import EgsSettings
+from xvecflow.egs.sampler import NO_SPEAKER
 from xvecflow.errors import InputError
-from xvecflow.features.store import Shard
+from xvecflow.features.store import Shard, speaker_at_speed
 
 logger = logging.getLogger(__name__)
 
@@ -43,26 +44,35 @@ class Pool:
 
 
 def build_pool(
-    shards: Sequence[Shard], chosen: Sequence[NDArray[np.bool_]], settings: EgsSettings
+    shards: Sequence[Shard],
+    chosen: Sequence[NDArray[np.bool_]],
+    settings: EgsSettings,
+    unlabelled: bool = False,
 ) -> Pool:
-    """`chosen` has a mask for each clean shard. Those come first, and their copies follow."""
+    """`chosen` has a mask for each clean shard. Those come first, and their copies follow.
+
+    With `unlabelled`, utterances may lack a speaker, and one speaker is enough.
+    """
     rows, people = _read_rows(shards)
     originals = sum(map(len, chosen))
     wanted = rows["utterance"][:originals][np.concatenate(chosen)]
     rows = rows[np.isin(rows["utterance"], wanted)]
     rows = rows[np.lexsort([rows[key] for key in ("corruption", "utterance", "speed", "person")])]
     rows, left_out = _filter(rows, settings)
-    _require_speakers([people[person] for person in np.unique(rows["person"])], left_out)
+    if not (unlabelled and len(rows)):
+        _require_speakers([people[person] for person in np.unique(rows["person"])], left_out)
     starts = _speaker_starts(rows)
+    # The empty name sorts first, so the rows before the first named speaker get NO_SPEAKER.
+    named = starts & (rows["person"] != (0 if people[0] == "" else -1))
     return Pool(
         shard=rows["shard"].copy(),
         entry=rows["entry"].copy(),
         frames=rows["frames"].astype(np.int64),
-        speaker=np.cumsum(starts, dtype=np.int32) - np.int32(1),
+        speaker=np.cumsum(named, dtype=np.int32) + np.int32(NO_SPEAKER),
         held_out=_hold_out(rows, starts, settings),
         speaker_names=[
-            people[person] if speed == 1 else f"sp{speed:g}-{people[person]}"
-            for person, speed in rows[starts][["person", "speed"]].tolist()
+            speaker_at_speed(people[person], speed)
+            for person, speed in rows[named][["person", "speed"]].tolist()
         ],
         left_out=left_out,
     )

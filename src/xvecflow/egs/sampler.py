@@ -11,6 +11,8 @@ from xvecflow.errors import InputError
 
 Examples = NDArray[np.int32]
 """A row per example: utterance, start, length, speaker."""
+NO_SPEAKER = -1
+"""The speaker of unlabelled audio, which only a teacher can train on."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,13 @@ class Sampler:
         self._utterances = utterances
         self._frames = frames[utterances]
         self._speakers = speakers[utterances]
-        speech = np.bincount(self._speakers, weights=self._frames)[self._speakers]
+        groups, labelled = self._speakers - NO_SPEAKER, self._speakers != NO_SPEAKER
+        speech = np.bincount(groups, weights=self._frames)[groups]
         self._widths = self._frames / speech**balance
+        if labelled.any() and not labelled.all():
+            # Unlabelled audio has no speakers to balance, and keeps its share of the frames.
+            per_frame = self._widths[labelled].sum() / self._frames[labelled].sum()
+            self._widths[~labelled] = per_frame * self._frames[~labelled]
         self._ends = np.cumsum(self._widths)
 
     def draw(self, count: int, length: int, random: np.random.Generator) -> Examples:

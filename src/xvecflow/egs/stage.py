@@ -16,7 +16,7 @@ from xvecflow.egs.folder import (
     describe_egs,
 )
 from xvecflow.egs.pool import Pool, build_pool
-from xvecflow.egs.sampler import Sampler, plan_archives
+from xvecflow.egs.sampler import NO_SPEAKER, Sampler, plan_archives
 from xvecflow.features.store import Shard
 from xvecflow.formats.atomic import atomic_path
 
@@ -26,11 +26,16 @@ _DIAGNOSTIC_EXAMPLES = 512
 
 
 def make_egs(
-    clean: list[Path], augmented: list[Path], output: Path, data: Selection, egs: EgsSettings
+    clean: list[Path],
+    augmented: list[Path],
+    output: Path,
+    data: Selection,
+    egs: EgsSettings,
+    unlabelled: bool = False,
 ) -> None:
     """Write shuffled archives that index the feature shards, clean ones first."""
     shards = [Shard(path) for path in clean + augmented]
-    pool = build_pool(shards, selected_rows(data, shards[: len(clean)]), egs)
+    pool = build_pool(shards, selected_rows(data, shards[: len(clean)]), egs, unlabelled)
     frames = int(pool.frames.sum())
     layout = plan_archives(egs, frames)
     sampler = Sampler(
@@ -45,7 +50,8 @@ def make_egs(
             random = np.random.default_rng([egs.seed, 0, number])
             examples = sampler.draw(layout.examples_per_archive, length, random)
             folder.write_examples(archive_name(number), examples)
-            per_speaker += np.bincount(examples[:, 3], minlength=len(per_speaker))
+            speakers = examples[examples[:, 3] != NO_SPEAKER, 3]
+            per_speaker += np.bincount(speakers, minlength=len(per_speaker))
         _write_diagnostics(folder, pool, sampler, egs)
         summary = EgsSummary(
             archives=layout.archives,

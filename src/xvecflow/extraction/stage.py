@@ -14,7 +14,7 @@ from xvecflow.config.training import Device, Precision
 from xvecflow.corpus.selection import CopyChoice, Selection, selected_rows
 from xvecflow.errors import InputError
 from xvecflow.extraction.extractor import Extractor, Int8Extractor
-from xvecflow.features.store import Shard
+from xvecflow.features.store import Shard, speaker_at_speed
 from xvecflow.formats.digests import digest
 from xvecflow.formats.text import read_utf8
 from xvecflow.formats.xvectors import write_xvector_shard
@@ -82,7 +82,7 @@ def choose_copies(shard: Shard, choice: CopyChoice, clean: Sequence[Path]) -> di
             # Ordered by a hash of the names, so that the choice does not depend on the shards.
             entries.sort(key=lambda entry: digest(utterance, speed, corruptions[entry]))
         for entry in entries[: choice.per_utterance]:
-            chosen[entry] = speakers[entry] if speed == 1 else f"sp{speed:g}-{speakers[entry]}"
+            chosen[entry] = speaker_at_speed(speakers[entry], speed)
     return dict(sorted(chosen.items()))
 
 

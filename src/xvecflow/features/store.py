@@ -54,6 +54,11 @@ class Entry:
     corruption: str = ""
 
 
+def speaker_at_speed(speaker: str, speed: float) -> str:
+    """Return a speaker's label at some speed, as Kaldi writes it. Each counts as another person."""
+    return speaker if speed == 1 else f"sp{speed:g}-{speaker}"
+
+
 class ShardWriter:
     def __init__(self, file: BinaryIO, source: str, dim: int, encoding: Encoding) -> None:
         self._file = file

@@ -50,6 +50,10 @@ class Embedder(nn.Module, ABC):
         `features` is [batch, frames, features]. Frames past a row's length change nothing.
         """
 
+    def with_embedding(self, features: Tensor) -> list[Tensor]:
+        """Return the classifier's input and the default layer's x-vectors, from one pass."""
+        return self.forward(features) * 2
+
     @abstractmethod
     def modules_of(self, part: str) -> list[nn.Module]:
         """Return the modules that hold the weights of one of the spec's `parts`."""

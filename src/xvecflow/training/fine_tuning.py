@@ -13,6 +13,7 @@ from xvecflow.config.model_card import read_card
 from xvecflow.config.training import TrainSettings
 from xvecflow.egs.batches import Batches
 from xvecflow.egs.folder import archive_name
+from xvecflow.egs.sampler import NO_SPEAKER
 from xvecflow.errors import InputError
 from xvecflow.models.embedder import Embedder
 from xvecflow.models.weights import load_network
@@ -81,6 +82,7 @@ def _embedding_sums(
         if not wanted.any():
             break
         examples = batches.folder.examples(archive_name(number))
+        examples = examples[examples[:, 3] != NO_SPEAKER]
         examples = examples[np.argsort(examples[:, 3], kind="stable")]
         earlier = np.arange(len(examples)) - np.searchsorted(examples[:, 3], examples[:, 3])
         examples = examples[earlier < wanted[examples[:, 3]]]

@@ -21,8 +21,8 @@ Step = Callable[[HostBatch, StepValues], Tensor]
 # Each step that the host is ahead holds a batch of pinned memory.
 _MAX_STEPS_AHEAD = 8
 
-Objective = Callable[[Tensor, Tensor, Scalar], tuple[Tensor, Tensor]]
-"""From features, speakers and the margin to the loss and the accuracy."""
+Objective = Callable[[Tensor, Tensor, Tensor | None, Scalar], tuple[Tensor, Tensor]]
+"""From features, speakers, a teacher's targets and the margin to the loss and the accuracy."""
 
 
 class GraphedStep:
@@ -68,9 +68,7 @@ class GraphedStep:
         shape = batch.levels.shape
         # The batch size only grows, so shapes of an earlier size will not come back.
         self._inputs = {known: kept for known, kept in self._inputs.items() if known[0] == shape[0]}
-        self._inputs[shape] = HostBatch(
-            *(torch.empty_like(each, device=self._device) for each in batch if each is not None)
-        )
+        self._inputs[shape] = batch.apply(lambda each: torch.empty_like(each, device=self._device))
 
     def _run(self, shape: torch.Size) -> None:
         self._result.copy_(self._step(self._inputs[shape], StepValues(*self._values.unbind())))
@@ -155,14 +153,16 @@ class CompiledObjective:
             network.eval()(silence)
         network.train(training)
 
-    def __call__(self, features: Tensor, speakers: Tensor, margin: Scalar) -> tuple[Tensor, Tensor]:
+    def __call__(
+        self, features: Tensor, speakers: Tensor, targets: Tensor | None, margin: Scalar
+    ) -> tuple[Tensor, Tensor]:
         if self._compiled is not None:
             torch._dynamo.maybe_mark_dynamic(features, 1)
             try:
-                return self._compiled(features, speakers, margin)
+                return self._compiled(features, speakers, targets, margin)
             # Compilers fail in many ways. An error in the network is raised again below.
             except Exception as error:  # noqa: BLE001
                 reason = str(error).partition("\n")[0]
                 logger.warning("Training continues without compiling, more slowly: %s", reason)
                 self._compiled = None
-        return self._eager(features, speakers, margin)
+        return self._eager(features, speakers, targets, margin)

@@ -37,6 +37,14 @@ class DevList(Settings):
     test: Selection
 
 
+class TeacherFiles(Settings):
+    """Where a teacher's x-vectors of the training data are."""
+
+    name: str
+    layer: str
+    shards: tuple[str, ...]
+
+
 class TrainingJob(BaseModel):
     """The arguments of `train_network`, in a form that can be sent to other processes."""
 
@@ -53,6 +61,7 @@ class TrainingJob(BaseModel):
     nodes: int
     dev: DevList | None = None
     init: Path | None = None
+    teacher: TeacherFiles | None = None
     log: Path | None = None
     """The job's log file, to which rank 0 appends."""
 

@@ -13,6 +13,7 @@ from xvecflow.hardware.device import training_dtype
 from xvecflow.models.embedder import Embedder
 from xvecflow.training.averaging import WeightAverage, update_batch_norms
 from xvecflow.training.checkpoints import add_prefix, with_prefix
+from xvecflow.training.distillation import imitate
 from xvecflow.training.gpu_step import CompiledObjective, GraphedStep, Objective
 from xvecflow.training.loader import HostBatch
 from xvecflow.training.losses import Subcentres, classify
@@ -39,13 +40,22 @@ class _Objective(nn.Module):
         if settings.loss != "softmax" and settings.subcenters > 1:
             self.subcentres = Subcentres(network.classifier.weight, settings.subcenters, trained)
 
-    def forward(self, features: Tensor, speakers: Tensor, margin: Scalar) -> tuple[Tensor, Tensor]:
-        mixed = self._dtype != torch.float32
+    def forward(
+        self, features: Tensor, speakers: Tensor, targets: Tensor | None, margin: Scalar
+    ) -> tuple[Tensor, Tensor]:
+        mixed, network, settings = self._dtype != torch.float32, self.network, self._settings
         with torch.autocast(features.device.type, self._dtype, enabled=mixed):
-            (hidden,) = self.network(features)
-        # The loss stays in float32: half precision is too coarse for scaled cosines.
-        classifier, settings = self.network.classifier, self._settings
-        return classify(hidden.float(), classifier, speakers, settings, margin, self.subcentres)
+            outputs = network(features) if targets is None else network.with_embedding(features)
+        # The losses stay in float32: half precision is too coarse for scaled cosines.
+        hidden = outputs[0].float()
+        classifying = (hidden, network.classifier, speakers, settings, margin, self.subcentres)
+        if targets is None:
+            return classify(*classifying)
+        distance, accuracy = imitate(outputs[1].float(), targets)
+        loss = settings.teacher_weight * distance
+        if settings.speaker_weight:
+            loss = loss + settings.speaker_weight * classify(*classifying, some_unlabelled=True)[0]
+        return loss, accuracy
 
 
 def resolve_gpu_step(

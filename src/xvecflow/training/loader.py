@@ -36,22 +36,33 @@ class HostBatch(NamedTuple):
     scales: Tensor
     speakers: Tensor
     masks: Tensor | None = None
+    targets: Tensor | None = None
+    """A teacher's x-vector for each chunk."""
 
     @staticmethod
     def of(
-        batch: Batch, device: torch.device, masks: NDArray[np.int64] | None = None
+        batch: Batch,
+        device: torch.device,
+        masks: NDArray[np.int64] | None = None,
+        targets: NDArray[np.float32] | None = None,
     ) -> "HostBatch":
-        tensors = [torch.from_numpy(array) for array in (*batch, masks) if array is not None]
-        pinned = device.type == "cuda"
-        return HostBatch(*(tensor.pin_memory() if pinned else tensor for tensor in tensors))
+        optional = (None if each is None else torch.from_numpy(each) for each in (masks, targets))
+        tensors = HostBatch._make([*map(torch.from_numpy, batch), *optional])
+        return tensors.apply(Tensor.pin_memory) if device.type == "cuda" else tensors
 
-    def to_device(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Copy the bytes to the device and dequantise them there. Return features and speakers."""
-        levels, scales, speakers, *masks = (
-            tensor.to(device, non_blocking=True) for tensor in self if tensor is not None
+    def apply(self, change: Callable[[Tensor], Tensor]) -> "HostBatch":
+        return HostBatch._make(None if each is None else change(each) for each in self)
+
+    def to_device(self, device: torch.device) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Copy the bytes to the device and dequantise them there.
+
+        Return the features, the speakers and any targets.
+        """
+        levels, scales, speakers, masks, targets = self.apply(
+            lambda tensor: tensor.to(device, non_blocking=True)
         )
         features = torch.addcmul(scales[:, :1], levels.float(), scales[:, 1:])
-        return apply_masks(features, *masks) if masks else features, speakers
+        return features if masks is None else apply_masks(features, masks), speakers, targets
 
 
 def prefetch(

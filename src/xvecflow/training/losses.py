@@ -36,7 +36,13 @@ class Subcentres(nn.Module):
         self.others = nn.Parameter(first + _SPREAD_AROUND_TRAINED * noise if trained else noise)
         self.register_buffer("wins", first.new_zeros(len(first), count))
 
-    def forward(self, directions: Tensor, first_cosines: Tensor, speakers: Tensor) -> Tensor:
+    def forward(
+        self,
+        directions: Tensor,
+        first_cosines: Tensor,
+        speakers: Tensor,
+        labelled: Tensor | None = None,
+    ) -> Tensor:
         """Return each chunk's cosine to each speaker's nearest centre."""
         centres = functional.normalize(self.others, dim=-1)
         others = functional.linear(directions, centres.flatten(0, 1))
@@ -45,6 +51,8 @@ class Subcentres(nn.Module):
             own = cosines.detach().take_along_dim(speakers[:, None, None], dim=1)[:, 0]
             self.wins.index_copy_(0, speakers, self.wins[speakers] * _WINS_DECAY)
             won = (own == own.amax(-1, keepdim=True)).to(self.wins.dtype)
+            if labelled is not None:
+                won = won * labelled[:, None]
             # A GPU adds in any order. Summing whole numbers first keeps this deterministic.
             self.wins += torch.zeros_like(self.wins).index_add_(0, speakers, won)
         return cosines.amax(-1)
@@ -62,19 +70,29 @@ def classify(
     settings: TrainSettings,
     margin: Scalar,
     subcentres: Subcentres | None = None,
+    some_unlabelled: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Return the mean loss, and the fraction of chunks that are classified correctly."""
+    """Return the mean loss, and the fraction of chunks that are classified correctly.
+
+    With `some_unlabelled`, a chunk whose speaker is negative has a loss of 0.
+    """
+    labelled = speakers >= 0 if some_unlabelled else None
+    if labelled is not None:
+        speakers = speakers.clamp(min=0)
     if settings.loss == "softmax":
         scores = logits = classifier(hidden)
     else:
         weights, directions = functional.normalize(classifier.weight), functional.normalize(hidden)
         scores = functional.linear(directions, weights)
         if subcentres is not None:
-            scores = subcentres(directions, scores, speakers)
+            scores = subcentres(directions, scores, speakers, labelled)
         add_margin = add_cosine_margin if settings.loss == "am" else add_angular_margin
         logits = settings.scale * add_margin(scores, speakers, margin)
     accuracy = (scores.argmax(dim=1) == speakers).float().mean()
-    return functional.cross_entropy(logits, speakers), accuracy
+    if labelled is None:
+        return functional.cross_entropy(logits, speakers), accuracy
+    losses = functional.cross_entropy(logits, speakers, reduction="none")
+    return (losses * labelled).mean(), accuracy
 
 
 def add_cosine_margin(cosines: Tensor, speakers: Tensor, margin: Scalar) -> Tensor:

@@ -10,7 +10,7 @@ from xvecflow.config.training import TrainSettings
 from xvecflow.egs.scratch import copied_to_scratch, naming_originals
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
-from xvecflow.training.job import WRITER_LOCK, DevList, TrainingJob, lock_folder
+from xvecflow.training.job import WRITER_LOCK, DevList, TeacherFiles, TrainingJob, lock_folder
 from xvecflow.training.parallel.launch import train_in_parallel
 
 logger = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ def train_network(
     init: Path | None = None,
     init_key: str | None = None,
     module: Path | None = None,
+    teacher: TeacherFiles | None = None,
 ) -> None:
     """Train, or resume training, in the folder of the marker file `finished`.
 
@@ -59,6 +60,7 @@ def train_network(
         nodes=nodes,
         dev=dev,
         init=init,
+        teacher=teacher,
     )
     with lock_folder(job.folder), naming_originals(shards):
         # The ranks of a killed job may still be writing their last checkpoint, or the model.

@@ -22,6 +22,7 @@ from xvecflow.models.registry import spec_from_flags
 from xvecflow.models.weights import build_network, save_weights
 from xvecflow.progress import showing_progress
 from xvecflow.training.checkpoints import Checkpoints
+from xvecflow.training.distillation import Targets
 from xvecflow.training.fine_tuning import freeze, start_from
 from xvecflow.training.history import EpochRow, EpochTotals, summarise_epoch, write_history
 from xvecflow.training.job import WRITER_LOCK, TrainingJob, deferred_interrupts, lock_folder
@@ -51,13 +52,16 @@ def fit(job: TrainingJob, device: torch.device, ranks: Ranks) -> None:
     name, train, folder = job.name, job.train, job.folder
     schedule = Schedule(train, EgsFolder(job.egs).summary().steps_per_epoch(train.batch_size))
     batches = Batches(job.egs, job.shards, schedule.batch_sizes, job.packed)
-    card = _card(job, tuple(batches.summary.speakers))
+    # An output layer needs a class, even if a teacher trains it on unlabelled audio alone.
+    card = _card(job, tuple(batches.summary.speakers) or ("",))
     speakers = len(card.speakers)
     origin = f"models.{name}.network"
     spec = spec_from_flags(job.xconfig, job.module, origin, job.features.dim, speakers)
     for warning in spec.warnings:
         # In fine-tuning, an output layer sized for the old speakers is expected.
         logger.log(logging.INFO if job.init else logging.WARNING, "%s", warning)
+    size = spec.size_of(spec.default_layer)
+    targets = Targets(job.teacher, batches.folder, job.shards, size) if job.teacher else None
     torch.manual_seed(train.seed)
     network = build_network(spec)
     freeze(network, train)
@@ -66,14 +70,14 @@ def fit(job: TrainingJob, device: torch.device, ranks: Ranks) -> None:
         start_from(job.init, network, batches, device, train)
     learner = Learner(network, train, device, ranks, trained=job.init is not None)
     dev = open_dev_trials(job.dev, train.dev_utterances) if ranks.is_main else None
-    validator = Validator(learner, batches, len(ranks.rows(train.batch_size)), dev)
+    validator = Validator(learner, batches, len(ranks.rows(train.batch_size)), dev, targets)
     logger.info(
         "%s: %d parameters, %d speakers, %d steps, on %s in %s",
         *(name, spec.parameters, speakers, schedule.steps, device, learner.dtype),
     )
     with lock_folder(folder, WRITER_LOCK) if ranks.is_main else nullcontext():
         checkpoints = Checkpoints(folder / "checkpoints", job.key, ranks)
-        trainer = Trainer(learner, batches, schedule, checkpoints, validator, ranks)
+        trainer = Trainer(learner, batches, schedule, checkpoints, validator, ranks, targets)
         trainer.run(name, folder / HISTORY)
         if ranks.is_main:
             with atomic_path(job.model) as model:
@@ -107,7 +111,9 @@ class Trainer:
         checkpoints: Checkpoints,
         validator: Validator,
         ranks: Ranks,
+        targets: Targets | None = None,
     ) -> None:
+        self._targets = targets
         self._learner, self._batches, self._ranks = learner, batches, ranks
         self._schedule, self._checkpoints, self._validator = schedule, checkpoints, validator
         self._device_totals = torch.zeros(2, device=learner.device)
@@ -175,7 +181,8 @@ class Trainer:
         if augmented and settings.spec_augment.enabled:
             masks = draw_masks(settings.spec_augment, settings.seed, step, (size, frames, bins))
             masks = masks[rows.start : rows.stop]
-        return HostBatch.of(batch, self._learner.device, masks)
+        targets = self._targets.of(self._batches.examples_at(step, rows)) if self._targets else None
+        return HostBatch.of(batch, self._learner.device, masks, targets)
 
     def _train_step(self, batch: HostBatch) -> None:
         state, schedule, step = self.state, self._schedule, self.state.step

@@ -19,6 +19,7 @@ from xvecflow.extraction.extractor import Extractor
 from xvecflow.features.store import Shard
 from xvecflow.metrics.detection import equal_error_rate
 from xvecflow.models.embedder import Embedder
+from xvecflow.training.distillation import Targets
 from xvecflow.training.history import LossAndAccuracy
 from xvecflow.training.job import DevList
 from xvecflow.training.learner import Learner
@@ -148,9 +149,14 @@ def _unit_embedding(
 
 class Validator:
     def __init__(
-        self, learner: Learner, batches: Batches, batch_size: int, dev: DevTrials | None
+        self,
+        learner: Learner,
+        batches: Batches,
+        batch_size: int,
+        dev: DevTrials | None,
+        targets: Targets | None = None,
     ) -> None:
-        self._learner, self._batches = learner, batches
+        self._learner, self._batches, self._targets = learner, batches, targets
         self._batch_size, self._dev = batch_size, dev
 
     def evaluate(self, archive: str) -> LossAndAccuracy:
@@ -160,8 +166,10 @@ class Validator:
             return None, None
         sums = torch.zeros(2, device=self._learner.device)
         for start in range(0, len(examples), self._batch_size):
-            batch = self._batches.gather(examples[start : start + self._batch_size])
-            host_batch = HostBatch.of(batch, self._learner.device)
+            some = examples[start : start + self._batch_size]
+            batch = self._batches.gather(some)
+            targets = self._targets.of(some) if self._targets else None
+            host_batch = HostBatch.of(batch, self._learner.device, targets=targets)
             sums += self._learner.evaluate(host_batch) * len(batch.speakers)
         loss, accuracy = (sums / len(examples)).tolist()
         return loss, accuracy

@@ -110,7 +110,7 @@ def layer(plan: Plan) -> Iterator[Names]:
 
 def xvector_shard(plan: Plan) -> Iterator[Names]:
     for name, each in plan.models.items():
-        for store in each.stores_of(each.extracted):
+        for store in each.extracted_stores:
             yield from _shards(store.source.shards, model=name, store=store.name)
         for copies in each.copies.values():
             yield from _shards(len(copies.augmented.shards), model=name, store=copies.name)

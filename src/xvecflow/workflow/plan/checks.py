@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib.util import find_spec
 
-from xvecflow.config.schema import Config
+from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.errors import InputError
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.workflow.plan.sources import Dataset
@@ -15,11 +15,25 @@ _MOST_SGD_DECAY = 0.005
 def check_labels(config: Config, datasets: Mapping[str, Dataset]) -> None:
     for name, model in config.models.items():
         learners = (each for each in config.backends.values() if not each.data)
-        if not model.imported or (model.data and any(each.needs_speakers for each in learners)):
+        needs_speakers = model.data and any(each.needs_speakers for each in learners)
+        if model.teacher:
+            data = [datasets[each] for each in backend_data(model, datasets)]
+            if needs_speakers and any(each.unlabelled for each in data):
+                raise InputError(
+                    f"models.{name}.data: has no labelled dataset, which its back ends need. Give "
+                    "them their own 'data', or use only 'backends: {cosine: {kind: cosine}}'."
+                )
+        elif not model.imported or needs_speakers:
             _require_labels(f"models.{name}.data", [datasets[each] for each in model.data])
     for name, backend in config.backends.items():
         if backend.data and backend.needs_speakers:
             _require_labels(f"backends.{name}.data", [datasets[each] for each in backend.data])
+
+
+def backend_data(model: ModelSettings, datasets: Mapping[str, Dataset]) -> list[str]:
+    """Return a back end's default data: the model's, less what only a teacher can train on."""
+    labelled = [name for name in model.data if not (model.teacher and datasets[name].unlabelled)]
+    return labelled or list(model.data)
 
 
 def overlap_warnings(
@@ -47,6 +61,9 @@ def setting_warnings(config: Config, lists: Collection[Trials]) -> Iterator[str]
     for name, model in config.models.items():
         if model.features.num_ceps and "mfcc" not in model.features.kind:
             yield f"models.{name}: features.num_ceps does nothing for {model.features.kind}."
+        weights = {"teacher_weight", "speaker_weight"} & model.train.changed().keys()
+        if weights and not model.train.teacher:
+            yield f"models.{name}: train.{min(weights)} does nothing without train.teacher."
         if model.train.optimizer == "sgd" and model.train.weight_decay > _MOST_SGD_DECAY:
             yield (
                 f"models.{name}: train.weight_decay is {model.train.weight_decay:g}, which keeps "

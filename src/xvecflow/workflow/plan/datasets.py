@@ -167,7 +167,9 @@ class AudioInventory:
 
     @property
     def _trained_on(self) -> set[str]:
-        trained = (each for each in self._config.models.values() if not each.imported)
+        trained = (
+            each for each in self._config.models.values() if not (each.imported or each.teacher)
+        )
         return with_ancestors(self._config, (name for each in trained for name in each.data))
 
     def _source_of_sides(self, name: str, settings: DatasetSettings, sides: ListedSides) -> Source:

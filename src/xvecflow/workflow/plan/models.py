@@ -12,7 +12,6 @@ from xvecflow.config.schema import ModelSettings
 from xvecflow.config.training import TrainSettings
 from xvecflow.corpus.selection import CopyChoice, Selection
 from xvecflow.errors import InputError
-from xvecflow.formats.digests import digest
 from xvecflow.formats.text import read_text
 from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.models.extract_config import parse_extract_config
@@ -22,31 +21,9 @@ from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan.imports import Import
 from xvecflow.workflow.plan.sources import Dataset, absolute, under_key
-from xvecflow.workflow.plan.stores import AugmentedStore, Store, Training
+from xvecflow.workflow.plan.stores import AugmentedStore, Copies, Store, Teaching, Training
 
 _SAVED_FORMAT = Format("held-networks", 1, checksummed=True)
-
-
-@dataclass(frozen=True)
-class Copies:
-    """Augmented copies whose x-vectors are extracted. Back ends that agree share them."""
-
-    augmented: AugmentedStore
-    choice: CopyChoice
-    clean_shards: list[str]
-    """The shards that say which utterances are kept, if the data is only part of a source."""
-
-    @cached_property
-    def name(self) -> str:
-        return f"{self.augmented.name}-{digest(self.choice.changed())}"
-
-    def xvector_shards(self, model: str) -> list[str]:
-        count = len(self.augmented.shards)
-        return paths.shard_files(paths.XVECTOR_SHARD, count, model=model, store=self.name)
-
-    @property
-    def flags(self) -> list[str]:
-        return flags(copies=self.choice, clean=self.clean_shards)
 
 
 @dataclass(frozen=True)
@@ -136,14 +113,12 @@ class Model:
     """An imported model's back ends that are not trained, with the layers that each serves."""
     degraded: list[Dataset]
     """The degraded test sides. Their x-vectors are scored, but not written as tables."""
+    teachings: list[Teaching]
+    """What it teaches other models."""
 
     @property
     def training(self) -> Training | None:
         return self.origin if isinstance(self.origin, Training) else None
-
-    @property
-    def extracted(self) -> list[Dataset]:
-        return self.datasets + self.degraded
 
     @property
     def extraction_settings(self) -> TrainSettings:
@@ -192,8 +167,16 @@ class Model:
 
     @cached_property
     def copies(self) -> dict[str, Copies]:
-        """The copies that any back end uses, by the name in their x-vectors' path."""
-        return {each.name: each for own in self.backend_copies.values() for each in own}
+        """The copies that a back end or a student uses, by the name in their x-vectors' path."""
+        uses = (*self.backend_copies.values(), *(each.copies for each in self.teachings))
+        return {each.name: each for own in uses for each in own}
+
+    @property
+    def extracted_stores(self) -> list[Store]:
+        """The clean and degraded features whose x-vectors are extracted."""
+        taught = [store for each in self.teachings for store in each.stores]
+        stores = self.stores_of(self.datasets + self.degraded) + taught
+        return list({each.name: each for each in stores}.values())
 
     def stores_of(self, datasets: Iterable[Dataset]) -> list[Store]:
         return [self.stores[key] for key in sorted(source_keys(datasets) & self.stores.keys())]

@@ -11,6 +11,7 @@ from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan.analysis import Analysis
 from xvecflow.workflow.plan.checks import (
+    backend_data,
     check_int8,
     check_labels,
     known_speakers,
@@ -76,7 +77,7 @@ class Plan:
         self.tuning = Tuning(config, self.trials)
         self.analysis = Analysis(config.metadata, self.clean_lists)
         self.preparation = Preparation(
-            config, self.revisions, self.audio, self.trials, loaded, self.imports.of_model
+            config, self.revisions, self.audio, self.trials, loaded, self.imports.of_model, layers
         )
         self.stores, self.augmented = self.preparation.stores, self.preparation.augmented
         self.egs, self.trainings = self.preparation.egs, self.preparation.trainings
@@ -90,7 +91,7 @@ class Plan:
         }
         segmentation = plan_segmentation(config, self.imports.pins, self.revisions["segment_shard"])
         self.diarization = Diarization(
-            config, self._annotated, self.clean_lists, self.tuning, self.models, segmentation
+            config, self._annotated, self.trials, self.tuning, self.models, segmentation
         )
         systems = {name: model.systems for name, model in self.models.items()}
         self.fusions = {
@@ -232,7 +233,7 @@ class Plan:
             self.imports.of_model[name] if settings.imported else self.preparation.training(name)
         )
         backends = {
-            backend: plan_backend(each, settings.data, self.datasets)
+            backend: plan_backend(each, backend_data(settings, self.datasets), self.datasets)
             for backend, each in self.config.backends.items()
             if each.data or settings.data
         }
@@ -260,6 +261,7 @@ class Plan:
             for source in dataset.sources
         }
         distinct = list({dataset.name: dataset for dataset in datasets}.values())
+        students = (other for other, each in self.config.models.items() if each.teacher == name)
         self.models[name] = Model(
             name,
             settings,
@@ -271,6 +273,7 @@ class Plan:
             backends,
             untrained,
             degraded,
+            list(filter(None, map(self.preparation.teaching, students))),
         )
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Protocol, TypeVar
 
-from xvecflow.config.augment import Corruption
+from xvecflow.config.augment import AugmentSettings, Corruption
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.schema import Config, ModelSettings
-from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.selection import CopyChoice, Selection
+from xvecflow.formats.digests import digest
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
@@ -16,8 +17,10 @@ from xvecflow.workflow.plan.imports import Import, InitialWeights, stored_weight
 from xvecflow.workflow.plan.sources import Source, absolute
 from xvecflow.workflow.plan.stores import (
     AugmentedStore,
+    Copies,
     Egs,
     Store,
+    Teaching,
     Training,
     plan_detection,
 )
@@ -50,8 +53,9 @@ class Preparation:
         trials: Mapping[str, Trials],
         networks: Mapping[str, NetworkSpec],
         imports: Mapping[str, Import],
+        layers: Mapping[str, list[str]],
     ) -> None:
-        self._imports = imports
+        self._imports, self._layers = imports, layers
         self._config, self._revisions, self._audio = config, revisions, audio
         self._datasets, self._trials, self._networks = audio.datasets, trials, networks
         self.stores: dict[str, Store] = {}
@@ -68,7 +72,9 @@ class Preparation:
         train = settings.train
         if not settings.features.keeps_colouring:
             train = train.model_copy(update={"colouring": 0.0})
-        wanted = Training(model, egs, packed, network, train, revision, init, dev)
+        wanted = Training(
+            model, egs, packed, network, train, revision, init, dev, self.teaching(model)
+        )
         shared = _share(self.trainings, wanted)
         if _execution_settings(shared) != _execution_settings(wanted):
             self.warnings.append(
@@ -76,6 +82,24 @@ class Preparation:
                 f"egs.packed and train.device, ranks and scratch from {shared.model}."
             )
         return shared
+
+    def teaching(self, student: str) -> Teaching | None:
+        model = self._config.models[student]
+        if not (name := model.teacher):
+            return None
+        teacher = self._config.models[name]
+        origin = self._imports[name] if teacher.imported else self.training(name)
+        stores = [
+            self.store(each, teacher.features, quantised=True) for each in self._sources(model)
+        ]
+        copies = []
+        if model.augment.speeds:
+            # Another speed is another voice, so the teacher must hear it too.
+            speeds = AugmentSettings(copies=0, speeds=model.augment.speeds)
+            at_speeds = (self._augmented(each, model, speeds) for each in stores)
+            copies = [Copies(each, CopyChoice(other_speeds=True), []) for each in at_speeds]
+        how = (origin.name, teacher.extract_precision, self._revisions["extract_xvectors"])
+        return Teaching(name, self._layers[name][0], stores, copies, digest(how))
 
     def store(self, source: Source, features: FeatureSettings, quantised: bool) -> Store:
         return _share(self.stores, self._store(source, features, quantised))
@@ -113,17 +137,26 @@ class Preparation:
             test=trials.test.selection,
         )
 
+    def _data(self, model: ModelSettings) -> Selection:
+        return Selection.union(self._datasets[name].selection for name in model.data)
+
+    def _sources(self, model: ModelSettings) -> list[Source]:
+        return [self._audio.sources[key] for key in self._data(model).sources()]
+
     def _plan_egs(self, model: ModelSettings) -> Egs:
-        data = Selection.union(self._datasets[name].selection for name in model.data)
-        sources = [self._audio.sources[key] for key in data.sources()]
-        clean = [self.store(source, model.features, quantised=True) for source in sources]
+        clean = [self.store(each, model.features, quantised=True) for each in self._sources(model)]
         augmented = []
         if model.augment.copies or set(model.augment.speeds) - {1}:
-            augmented = [self._augmented(store, model) for store in clean]
-        return _share(self.egs, Egs(data, clean, augmented, model.egs, self._revisions["make_egs"]))
+            augmented = [self._augmented(store, model, model.augment) for store in clean]
+        revision, taught = self._revisions["make_egs"], bool(model.teacher)
+        return _share(
+            self.egs, Egs(self._data(model), clean, augmented, model.egs, revision, taught)
+        )
 
-    def _augmented(self, clean: Store, model: ModelSettings) -> AugmentedStore:
-        augment, clips, folders = model.augment, {}, {}
+    def _augmented(
+        self, clean: Store, model: ModelSettings, augment: AugmentSettings
+    ) -> AugmentedStore:
+        clips, folders = {}, {}
         trained = known_speakers(self._datasets[name] for name in model.data)
         excluded = sorted(set(clean.source.facts.speakers or ()) - trained) if trained else []
         for kind, setting in _CLIP_SETTINGS.items():

@@ -11,10 +11,10 @@ from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.egs import EgsSettings
 from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.config.training import TrainSettings
-from xvecflow.corpus.selection import Selection
+from xvecflow.corpus.selection import CopyChoice, Selection
 from xvecflow.formats.digests import digest
 from xvecflow.models.spec import NetworkSpec
-from xvecflow.training.job import DevList
+from xvecflow.training.job import DevList, TeacherFiles
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan.imports import InitialWeights
@@ -152,6 +152,51 @@ class AugmentedStore:
 
 
 @dataclass(frozen=True)
+class Copies:
+    """Augmented copies whose x-vectors are extracted. Uses that agree share them."""
+
+    augmented: AugmentedStore
+    choice: CopyChoice
+    clean_shards: list[str]
+    """The shards that say which utterances are kept, if the data is only part of a source."""
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.augmented.name}-{digest(self.choice.changed())}"
+
+    def xvector_shards(self, model: str) -> list[str]:
+        count = len(self.augmented.shards)
+        return paths.shard_files(paths.XVECTOR_SHARD, count, model=model, store=self.name)
+
+    @property
+    def flags(self) -> list[str]:
+        return flags(copies=self.choice, clean=self.clean_shards)
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """A teacher's x-vectors of a student's data: of the clean audio, at each of its speeds."""
+
+    teacher: str
+    layer: str
+    stores: list[Store]
+    copies: list[Copies]
+    extractor: str
+    """A hash of the teacher's weights, and of how they are run."""
+
+    @property
+    def key(self) -> str:
+        names = [each.name for each in self.stores] + [each.name for each in self.copies]
+        return digest(self.extractor, self.layer, names)
+
+    @property
+    def files(self) -> TeacherFiles:
+        clean = [path for each in self.stores for path in each.xvector_shards(self.teacher)]
+        at_speeds = [path for each in self.copies for path in each.xvector_shards(self.teacher)]
+        return TeacherFiles(name=self.teacher, layer=self.layer, shards=(*clean, *at_speeds))
+
+
+@dataclass(frozen=True)
 class Egs:
     """The archives of training examples."""
 
@@ -160,6 +205,8 @@ class Egs:
     augmented: list[AugmentedStore]
     settings: EgsSettings
     revision: str
+    unlabelled: bool = False
+    """Whether utterances with no speaker are taken. That changes nothing where there are none."""
 
     @cached_property
     def key(self) -> str:
@@ -196,7 +243,7 @@ class Egs:
 
     @property
     def flags(self) -> list[str]:
-        return flags(data=self.data, egs=self.settings)
+        return flags(data=self.data, egs=self.settings, unlabelled=self.unlabelled or None)
 
 
 @dataclass(frozen=True)
@@ -213,10 +260,11 @@ class Training:
     init: InitialWeights | None = None
     dev: DevList | None = None
     """The list whose EER is logged. It is in neither the name nor the inputs: see open_gate."""
+    teaching: Teaching | None = None
 
     @cached_property
     def name(self) -> str:
-        start = [self.init.key] if self.init else []
+        start = [each.key for each in (self.init, self.teaching) if each]
         return digest(
             self.egs.key,
             self.spec.canonical(),
@@ -256,6 +304,7 @@ class Training:
             train=self.settings,
             packed=self.packed_folders,
             dev=self.dev,
+            teacher=self.teaching and self.teaching.files,
             init=self.init and self.init.folder,
             init_key=self.init.key if self.init and not self.init.finished else None,
         )

@@ -86,7 +86,8 @@ def disk_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
         size = 4 * _copies_of_weights(training.settings) * sizes.parameters(training)
         yield Item("train", size, [training.finished])
     for model in plan.models.values():
-        yield Item("xvectors", _xvector_bytes(sizes, model), model.xvector_shards(model.extracted))
+        shards = [s for store in model.extracted_stores for s in store.xvector_shards(model.name)]
+        yield Item("xvectors", _xvector_bytes(sizes, model), shards)
         for chosen in model.copies.values():
             size = sizes.of_chosen_copies(chosen).utterances * _shard_row_bytes(model)
             yield Item("xvectors", size, chosen.xvector_shards(model.name))
@@ -200,7 +201,8 @@ def _xvector_bytes(sizes: Sizes, model: Model) -> float:
     for dataset in model.datasets:
         count = sum(counts[source.key] for source in dataset.sources)
         in_tables += min(count, dataset.selection.longest or count)
-    in_shards = sum(counts.values()) * _shard_row_bytes(model)
+    rows = sum(sizes.of_store(store).utterances for store in model.extracted_stores)
+    in_shards = rows * _shard_row_bytes(model)
     return in_shards + in_tables * (4 * model.embedding_values + _SCP_BYTES * len(model.layers))
 
 

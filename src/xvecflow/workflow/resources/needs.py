@@ -122,6 +122,9 @@ class Needs:
         megabytes = (
             ranks * (amount.utterances / 1e4 + spec.parameters * 40e-6) + (ranks - 1) * _MB_PER_RANK
         )
+        if training.teaching:
+            # Each rank holds the teacher's x-vectors and their names, for a moment twice.
+            megabytes += ranks * amount.utterances * 2.5e-3
         if not training.packed:
             store_mb = amount.byte_store_bytes(training.egs.clean[0].features.dim) / 1e6
             # Slurm counts the page cache as the job's memory, and a node's ranks share it.

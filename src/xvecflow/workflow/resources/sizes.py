@@ -21,9 +21,8 @@ from xvecflow.formats.versioned import Format, read_json, write_json
 from xvecflow.workflow import paths
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.plan.checks import known_speakers
-from xvecflow.workflow.plan.models import Copies
 from xvecflow.workflow.plan.sources import Source
-from xvecflow.workflow.plan.stores import AugmentedStore, Egs, Store, Training
+from xvecflow.workflow.plan.stores import AugmentedStore, Copies, Egs, Store, Training
 
 # For a download that states no size.
 _USUAL_UTTERANCES = 2000

@@ -87,6 +87,13 @@ class Network(Embedder):
             return [self._gather(self.graph.output, values)]
         return [values[name] for name in wanted]
 
+    def with_embedding(self, features: Tensor) -> list[Tensor]:
+        self._check(features)
+        layer = self._segment_node(self.spec.default_layer)
+        wanted = (layer, *(term.node for term in self.graph.output.terms))
+        values = self._evaluate({self.graph.input.name: features}, wanted)
+        return [self._gather(self.graph.output, values), values[layer]]
+
     def frames_to_pool(self, known: Mapping[str, Tensor], poolings: Sequence[Node]) -> list[Tensor]:
         """Return each pooling's input, given the unpadded features and perhaps later nodes."""
         values = self._evaluate(known, [term.node for node in poolings for term in node.terms])
