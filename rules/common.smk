@@ -145,6 +145,7 @@ wildcard_constraints:
     store=one_of(plan.stores),
     detection=one_of(plan.detections),
     augmented=one_of(plan.augmented),
+    clustering=one_of(plan.clusterings),
     egs=one_of(plan.egs),
     training=one_of(plan.trainings),
     imported=one_of(plan.imports.by_name),

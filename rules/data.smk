@@ -47,6 +47,25 @@ rule list_audio:
         " --log {log:q} {params.flags:q}"
 
 
+rule cluster_speakers:
+    input:
+        table=table_to_cluster,
+        shards=xvectors_to_cluster,
+    output:
+        paths.CLUSTERS,
+    log:
+        "results/logs/cluster_speakers/{clustering}.log",
+    conda:
+        CPU_ENV
+    resources:
+        **needs("cluster_speakers"),
+    params:
+        flags=untracked(clustering_flags),
+    shell:
+        'sh "$XVECFLOW_STEP" cluster_speakers --table {input.table:q} --shards {input.shards:q}'
+        " --output {output:q} --log {log:q} {params.flags:q}"
+
+
 rule resolve_trials:
     input:
         enroll=enroll_id_tables,
@@ -145,7 +164,7 @@ rule summarise_data:
 
 rule check_data:
     input:
-        expand(rules.summarise_data.output.summary, dataset=plan.datasets),
+        expand(rules.summarise_data.output.summary, dataset=plan.checked_datasets),
     output:
         paths.CHECKED,
     log:

@@ -13,11 +13,24 @@ def download_flags(wildcards):
 
 
 def audio_made_by_a_job(wildcards):
-    return plan.audio.sources[wildcards.source].made_in or []
+    source = plan.audio.sources[wildcards.source]
+    return [each for each in (source.made_in, source.settings.labels) if each]
 
 
 def listing_flags(wildcards):
     return plan.audio.listing_flags(wildcards.source)
+
+
+def table_to_cluster(wildcards):
+    return plan.clusterings[wildcards.clustering].audio.table
+
+
+def xvectors_to_cluster(wildcards):
+    return list(plan.clusterings[wildcards.clustering].teaching.files.shards)
+
+
+def clustering_flags(wildcards):
+    return plan.clusterings[wildcards.clustering].flags
 
 
 def enroll_id_tables(wildcards):

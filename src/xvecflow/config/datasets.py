@@ -177,6 +177,24 @@ def _sides(value: object) -> object:
     return [value] if isinstance(value, str) else value or []
 
 
+class ClusterLabels(Settings):
+    """Take a dataset's speakers from [clustering](../docs/audit.md#in-the-workflow), in place of
+    any labels that it has."""
+
+    cluster: str = Field(min_length=1)
+    """The model of the config whose x-vectors are clustered."""
+    count: int | None = Field(None, ge=1)
+    """The number of speakers. By default it is estimated."""
+    threshold: float | None = Field(None, ge=-1, le=1)
+    """Instead of `count`: stop merging clusters below this mean cosine."""
+
+    @model_validator(mode="after")
+    def _one_way_to_stop(self) -> Self:
+        if self.count is not None and self.threshold is not None:
+            raise ValueError("give 'count' or 'threshold', not both")
+        return self
+
+
 class DatasetSettings(Settings):
     """A set of utterances. A plain string is short for `{path: ...}`."""
 
@@ -202,6 +220,7 @@ class DatasetSettings(Settings):
     speaker_from: Annotated[int | str | None, BeforeValidator(check_speaker_place)] = None
     """The [speaker's place in each path](../docs/data.md#speakers-in-paths): the depth of the
     speakers' folders, or a pattern such as `'*_{speaker}_*'`. By default the first folder."""
+    speakers: ClusterLabels | None = None
     data_root: str | None = Field(None, min_length=1)
     """The folder where the relative paths of a table or manifest start. SpeechBrain's
     `$data_root` and `{data_root}` stand for it."""
@@ -229,8 +248,9 @@ class DatasetSettings(Settings):
                 "'part', 'channel' and 'allow_commands' do not go with 'from'; "
                 "set them on the datasets that it names"
             )
-        if self.parents and self.exclude:
-            raise ValueError("'exclude' does not go with 'from'; set it on the datasets named")
+        for key in ("exclude", "speakers"):
+            if self.parents and getattr(self, key):
+                raise ValueError(f"'{key}' does not go with 'from'; set it on the datasets named")
         if (self.data_root or self.time_unit) and not self.path:
             raise ValueError("'data_root' and 'time_unit' go only with 'path'")
         if self.speaker_from and not (self.path or self.download):

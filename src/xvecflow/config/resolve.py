@@ -170,6 +170,7 @@ def check_references(config: Config, origin: str) -> None:
                 "a diarized one with a reference; add 'list: FILE'."
             )
     _check_teachers(config, origin)
+    _check_clustered(config, origin)
     for name, backend in config.backends.items():
         _check_details(name, backend, origin)
     if not config.backends:
@@ -187,23 +188,48 @@ def _check_details(name: str, backend: BackendSettings, origin: str) -> None:
 
 
 def _check_teachers(config: Config, origin: str) -> None:
-    for name, model in config.models.items():
-        if model.teacher and model.teacher not in config.models:
+    """Check the models that teach another, or label a dataset."""
+    teachers = {f"models.{name}.train.teacher": m.teacher for name, m in config.models.items()}
+    for name, dataset in config.datasets.items():
+        if dataset.speakers:
+            teachers[f"datasets.{name}.speakers.cluster"] = dataset.speakers.cluster
+    for key, teacher in teachers.items():
+        if teacher and teacher not in config.models:
             raise InputError(
-                f"{origin}: models.{name}.train.teacher: there is no model '{model.teacher}'."
+                f"{origin}: {key}: there is no model '{teacher}'."
                 + (
-                    did_you_mean(model.teacher, config.models)
+                    did_you_mean(teacher, config.models)
                     or " Add one under 'models', as in 'peer: {import: PATH}', and name that."
                 )
             )
-    needed = {name: [each.teacher or "", each.init or ""] for name, each in config.models.items()}
+    needed = {}
+    for name, model in config.models.items():
+        others = [f"models.{each}" for each in (model.teacher, model.init) if each]
+        data = [] if model.imported else [f"datasets.{each}" for each in model.data]
+        needed[f"models.{name}"] = others + data
+    for name, dataset in config.datasets.items():
+        labeller = [f"models.{dataset.speakers.cluster}"] if dataset.speakers else []
+        needed[f"datasets.{name}"] = labeller + [f"datasets.{each}" for each in dataset.parents]
     try:
         TopologicalSorter(needed).prepare()
     except CycleError as error:
         raise InputError(
-            f"{origin}: models: 'train.teacher' forms a cycle ({' -> '.join(error.args[1])}). "
-            "Set it only under the models that are to be taught."
+            f"{origin}: each of these is needed for the next, which forms a cycle: "
+            f"{' -> '.join(error.args[1])}. Name another model in 'teacher' or 'cluster'."
         ) from error
+
+
+def _check_clustered(config: Config, origin: str) -> None:
+    """Lists and references are checked before any training, and so before the clustering."""
+    clustered = config.clustered_datasets
+    uses = [(f"trials.{k}", side) for k, each in config.trials.items() for side in each.sides(k)]
+    uses += [(f"datasets.{k}.diarize", k) for k, each in config.datasets.items() if each.diarize]
+    for key, name in uses:
+        if name in clustered:
+            raise InputError(
+                f"{origin}: {key}: '{name}' has speakers from clustering, so it can only be "
+                "trained on. Give this a second dataset with the same path, without 'speakers'."
+            )
 
 
 def _references(config: Config) -> Iterator[tuple[str, str]]:

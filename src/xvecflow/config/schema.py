@@ -176,6 +176,16 @@ class Config(Recipe):
     """For people who edit the library: rerun a stage when any code that it imports changes."""
 
     @property
+    def clustered_datasets(self) -> set[str]:
+        """The names of the datasets with speakers from clustering, also by way of `from`."""
+
+        def is_clustered(dataset: DatasetSettings) -> bool:
+            parents = (self.datasets[name] for name in dataset.parents)
+            return bool(dataset.speakers) or any(map(is_clustered, parents))
+
+        return {name for name, each in self.datasets.items() if is_clustered(each)}
+
+    @property
     def training_datasets(self) -> set[str]:
         """The names of the datasets on which a network or a back end is trained."""
         of_models = {name for model in self.models.values() for name in model.data}

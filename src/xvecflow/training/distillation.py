@@ -61,7 +61,7 @@ class Targets:
             self._units[start : start + len(block)] = block / np.where(lengths > 0, lengths, 1)
 
     def of(self, examples: Examples) -> Float32s:
-        return self._units[self._rows[examples[:, 0]]].astype(np.float32)
+        return np.asarray(self._units[self._rows[examples[:, 0]]], np.float32)
 
 
 def _keys(path: Path) -> Iterator[_Key]:

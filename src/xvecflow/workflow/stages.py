@@ -94,6 +94,10 @@ STAGES = {
     "write_xvectors": Stage(
         "extraction", [folder_of(paths.XVECTORS)], each.xvector_table, Needs.write_xvectors),
 
+    "cluster_speakers": Stage(
+        "clustering", [folder_of(paths.CLUSTERS)], each.clustering, Needs.cluster_speakers,
+        revision=1),
+
     "train_backend": Stage(
         "back ends", [paths.BACKEND], each.trained_backend, Needs.train_backend, revision=1),
     "import_backend": Stage(

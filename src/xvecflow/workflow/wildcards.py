@@ -43,6 +43,10 @@ def source(plan: Plan) -> Iterator[Names]:
     return _combinations(source=plan.audio.sources)
 
 
+def clustering(plan: Plan) -> Iterator[Names]:
+    return _combinations(clustering=plan.clusterings)
+
+
 def clip_folder(plan: Plan) -> Iterator[Names]:
     return _combinations(clips=plan.audio.clip_flags)
 

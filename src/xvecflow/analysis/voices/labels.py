@@ -113,8 +113,8 @@ def _fits(data: Labelled, trusted: Indexes) -> Float32s:
     total, count = sums_of_products(data.units, data.speakers - NONE, trusted)
     near_total, near_count = sums_of_products(data.units, data.sessions, trusted)
     is_minor = 2 * near_count + 1 < count
-    total, count = total - is_minor * near_total, count - is_minor * near_count
-    return np.where(count > 0, total / np.maximum(count, 1), np.nan).astype(np.float32)
+    others, count = total - is_minor * near_total, count - is_minor * near_count
+    return np.where(count > 0, others / np.maximum(count, 1), np.nan).astype(np.float32)
 
 
 def _levels(means: Float32s, fits: Float32s) -> _Levels:

@@ -153,6 +153,8 @@ class SourceSettings(Settings):
     speaker_from: int | str | None = None
     data_root: str | None = None
     time_unit: TimeUnit | None = None
+    labels: str | None = None
+    """A table from `cluster_speakers`, whose speakers `list_audio` writes instead."""
 
 
 def list_source(

@@ -2,14 +2,16 @@
 
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from xvecflow.corpus.datasets.fingerprint import record_checksums, scan_files, write_stamps
 from xvecflow.corpus.datasets.listing import SourceSettings, list_source
 from xvecflow.corpus.utterances import MIX, Listing, write_utterances
+from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
 from xvecflow.formats.digests import digest
-from xvecflow.formats.tsv import write_tsv
+from xvecflow.formats.tsv import read_tsv, write_tsv
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ def list_audio(
         write_text(table.with_name(_FROM_KALDI), "")
     else:
         table.with_name(_FROM_KALDI).unlink(missing_ok=True)
-    _write(listing, state, table, left_out)
+    _write(_relabelled(listing, source.labels), state, table, left_out)
     logger.info("%s: %d utterances", source.path, len(listing.utterances))
 
 
@@ -59,11 +61,21 @@ def follow_moved_audio(
     if noted.read_text() != digest(places, state):
         ages = {path: path.stat() for path in (table, left_out)}
         try:
-            _write(list_source(source), state, table, left_out)
+            _write(_relabelled(list_source(source), source.labels), state, table, left_out)
         finally:
             for path, age in ages.items():
                 os.utime(path, ns=(age.st_atime_ns, age.st_mtime_ns))
         write_text(noted, digest(places, state))
+
+
+def _relabelled(listing: Listing, labels: str | None) -> Listing:
+    if not labels:
+        return listing
+    speakers = {row["utterance"]: row["speaker"] for row in read_tsv(Path(labels))}
+    if lacking := next((each for each in listing.utterances if each.id not in speakers), None):
+        raise InputError(f"{labels}: lacks '{lacking.id}'. Delete it and repeat the command.")
+    utterances = [replace(each, speaker=speakers[each.id]) for each in listing.utterances]
+    return replace(listing, utterances=utterances)
 
 
 def _write(listing: Listing, state: str | None, table: Path, left_out: Path) -> None:

@@ -1,7 +1,7 @@
 """Finds and fingerprints the audio that a config names, and groups it into datasets."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -109,8 +109,12 @@ class AudioInventory:
         self.clip_flags: dict[str, list[str]] = {}
         self._clip_keys: dict[tuple[Corruption, Path], str] = {}
         self._listed_sides = listed_sides(config)
-        for name in config.datasets:
-            self._dataset(name)
+
+    def add_datasets(self, label: Callable[[str, Source], Source]) -> None:
+        """`label` gives a dataset's source its speakers from clustering, and may call `dataset`."""
+        self._label = label
+        for name in self._config.datasets:
+            self.dataset(name)
 
     def listing_flags(self, key: str) -> list[str]:
         source = self.sources[key]
@@ -132,10 +136,10 @@ class AudioInventory:
         watched = self._config.watch_audio
         return flags(state=facts.state, memory=paths.CHECKSUM_CACHE) if watched else []
 
-    def _dataset(self, name: str) -> Dataset:
+    def dataset(self, name: str) -> Dataset:
         if name not in self.datasets:
             settings = self._config.datasets[name]
-            parents = [self._dataset(parent) for parent in settings.parents]
+            parents = [self.dataset(parent) for parent in settings.parents]
             with under_key(f"datasets.{name}.speech"):
                 marks = _marks_of(settings)
             with under_key(f"datasets.{name}"):
@@ -151,7 +155,8 @@ class AudioInventory:
             source = self._source_of_sides(name, settings, self._listed_sides[name])
         else:
             source = self._source(settings)
-        if source.facts.multichannel and source.facts.unlabelled and name in self._trained_on:
+        needs_labels = name in self._trained_on and not settings.speakers
+        if source.facts.multichannel and source.facts.unlabelled and needs_labels:
             raise InputError(
                 f"'{source.facts.unlabelled}' has no speaker to train on: with 'channel: each', a "
                 "recording's label does not say who is on which channel. List the sides in a "
@@ -161,6 +166,9 @@ class AudioInventory:
             # Its features differ from those of the same audio with other marks, or with none.
             source = replace(source, key=digest(source.key, marks.key), marks=marks)
         source = self.sources.setdefault(source.key, source)
+        if settings.speakers:
+            labelled = self._label(name, source)
+            source = self.sources.setdefault(labelled.key, labelled)
         speakers = None if source.facts.speakers is None else set(source.facts.speakers)
         selection = Selection(source=source.key, longest=settings.longest)
         return Dataset(name, selection, [source], speakers)

@@ -114,7 +114,7 @@ class Model:
     degraded: list[Dataset]
     """The degraded test sides. Their x-vectors are scored, but not written as tables."""
     teachings: list[Teaching]
-    """What it teaches other models."""
+    """Its x-vectors that other models are taught, or that are clustered."""
 
     @property
     def training(self) -> Training | None:

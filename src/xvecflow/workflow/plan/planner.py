@@ -63,6 +63,11 @@ class Plan:
             name: embedding_layers(name, each, loaded[name]) for name, each in config.models.items()
         }
         self.audio = AudioInventory(config, self.revisions, invocation)
+        self.preparation = Preparation(
+            config, self.revisions, self.audio, loaded, self.imports.of_model, layers
+        )
+        self.audio.add_datasets(self.preparation.label)
+        self.clusterings = self.preparation.clusterings
         self.datasets = {name: self.audio.datasets[name] for name in config.datasets}
         check_labels(config, self.datasets)
         self._annotated = annotated_datasets(config, self.datasets)
@@ -76,9 +81,6 @@ class Plan:
         self.trials = self.clean_lists | self.conditions.lists
         self.tuning = Tuning(config, self.trials)
         self.analysis = Analysis(config.metadata, self.clean_lists)
-        self.preparation = Preparation(
-            config, self.revisions, self.audio, self.trials, loaded, self.imports.of_model, layers
-        )
         self.stores, self.augmented = self.preparation.stores, self.preparation.augmented
         self.egs, self.trainings = self.preparation.egs, self.preparation.trainings
         self.models: dict[str, Model] = {}
@@ -86,6 +88,8 @@ class Plan:
         self.warnings += self.imports.warnings + self.conditions.warnings
         for name in config.models:
             self._add_model(name, layers[name])
+        if DEV_LIST in self.trials:
+            self.preparation.watch_dev(self.trials[DEV_LIST])
         self.detections = {
             s.detection.name: s.detection for s in self.stores.values() if s.detection
         }
@@ -111,6 +115,15 @@ class Plan:
         evaluated = [each.enroll for each in self.trials.values()]
         candidates = evaluated or next(iter(self.models.values())).datasets
         return min(candidates, key=lambda each: (bool(each.unlabelled), each.name != "test"))
+
+    @property
+    def checked_datasets(self) -> list[str]:
+        """The datasets whose skipped audio is counted before any training starts."""
+        labellers = (
+            self.config.models[each.settings.cluster] for each in self.clusterings.values()
+        )
+        waiting = set() if all(m.imported for m in labellers) else self.config.clustered_datasets
+        return [name for name in self.datasets if name not in waiting]
 
     @property
     def untrained_backends(self) -> list[str]:
@@ -218,6 +231,7 @@ class Plan:
             name: TrialSettings()
             for name, data in self.datasets.items()
             if data.has_several_speakers
+            and name not in self.config.clustered_datasets
             and (
                 sources.isdisjoint(source_keys([data]))
                 or (data.speakers and speakers.isdisjoint(data.speakers))
@@ -262,6 +276,8 @@ class Plan:
         }
         distinct = list({dataset.name: dataset for dataset in datasets}.values())
         students = (other for other, each in self.config.models.items() if each.teacher == name)
+        teachings = list(filter(None, map(self.preparation.teaching, students)))
+        teachings += [c.teaching for c in self.clusterings.values() if c.settings.cluster == name]
         self.models[name] = Model(
             name,
             settings,
@@ -273,7 +289,7 @@ class Plan:
             backends,
             untrained,
             degraded,
-            list(filter(None, map(self.preparation.teaching, students))),
+            teachings,
         )
 
 

@@ -1,6 +1,7 @@
 """The features, egs and trainings that models need, shared where their settings agree."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Protocol, TypeVar
 
 from xvecflow.config.augment import AugmentSettings, Corruption
@@ -12,6 +13,7 @@ from xvecflow.models.spec import NetworkSpec
 from xvecflow.training.job import DevList
 from xvecflow.workflow import paths
 from xvecflow.workflow.plan.checks import known_speakers
+from xvecflow.workflow.plan.clustering import Clustering
 from xvecflow.workflow.plan.datasets import AudioInventory
 from xvecflow.workflow.plan.imports import Import, InitialWeights, stored_weights
 from xvecflow.workflow.plan.sources import Source, absolute
@@ -50,14 +52,14 @@ class Preparation:
         config: Config,
         revisions: Mapping[str, str],
         audio: AudioInventory,
-        trials: Mapping[str, Trials],
         networks: Mapping[str, NetworkSpec],
         imports: Mapping[str, Import],
         layers: Mapping[str, list[str]],
     ) -> None:
         self._imports, self._layers = imports, layers
         self._config, self._revisions, self._audio = config, revisions, audio
-        self._datasets, self._trials, self._networks = audio.datasets, trials, networks
+        self._networks = networks
+        self.clusterings: dict[str, Clustering] = {}
         self.stores: dict[str, Store] = {}
         self.augmented: dict[str, AugmentedStore] = {}
         self.egs: dict[str, Egs] = {}
@@ -66,14 +68,14 @@ class Preparation:
 
     def training(self, model: str) -> Training:
         settings = self._config.models[model]
-        init, dev = self._initial_weights(model), self._dev_list(settings.features)
+        init = self._initial_weights(model)
         egs, network = self._plan_egs(settings), self._networks[model]
         packed, revision = settings.egs.packed, self._revisions["train_network"]
         train = settings.train
         if not settings.features.keeps_colouring:
             train = train.model_copy(update={"colouring": 0.0})
         wanted = Training(
-            model, egs, packed, network, train, revision, init, dev, self.teaching(model)
+            model, egs, packed, network, train, revision, init, teaching=self.teaching(model)
         )
         shared = _share(self.trainings, wanted)
         if _execution_settings(shared) != _execution_settings(wanted):
@@ -85,19 +87,30 @@ class Preparation:
 
     def teaching(self, student: str) -> Teaching | None:
         model = self._config.models[student]
-        if not (name := model.teacher):
+        if not model.teacher:
             return None
-        teacher = self._config.models[name]
-        origin = self._imports[name] if teacher.imported else self.training(name)
-        stores = [
-            self.store(each, teacher.features, quantised=True) for each in self._sources(model)
-        ]
+        features = self._config.models[model.teacher].features
+        stores = [self.store(each, features, quantised=True) for each in self._sources(model)]
         copies = []
         if model.augment.speeds:
             # Another speed is another voice, so the teacher must hear it too.
             speeds = AugmentSettings(copies=0, speeds=model.augment.speeds)
             at_speeds = (self._augmented(each, model, speeds) for each in stores)
             copies = [Copies(each, CopyChoice(other_speeds=True), []) for each in at_speeds]
+        return self._teaching(model.teacher, stores, copies)
+
+    def label(self, dataset: str, audio: Source) -> Source:
+        """Plan the clustering of a dataset's audio, and return the source that it labels."""
+        settings = self._config.datasets[dataset].speakers
+        assert settings
+        store = self.store(audio, self._config.models[settings.cluster].features, quantised=True)
+        teaching = self._teaching(settings.cluster, [store], [])
+        wanted = Clustering(dataset, audio, settings, teaching, self._revisions["cluster_speakers"])
+        return _share(self.clusterings, wanted).labelled
+
+    def _teaching(self, name: str, stores: list[Store], copies: list[Copies]) -> Teaching:
+        teacher = self._config.models[name]
+        origin = self._imports[name] if teacher.imported else self.training(name)
         how = (origin.name, teacher.extract_precision, self._revisions["extract_xvectors"])
         return Teaching(name, self._layers[name][0], stores, copies, digest(how))
 
@@ -123,10 +136,13 @@ class Preparation:
         weights.require_agreement(model, self._config, self._networks[model])
         return weights
 
-    def _dev_list(self, features: FeatureSettings) -> DevList | None:
-        trials = self._trials.get(DEV_LIST)
-        if trials is None:
-            return None
+    def watch_dev(self, trials: Trials) -> None:
+        """Have every training log its EER on these trials, which changes no training's name."""
+        for name, training in self.trainings.items():
+            dev = self._dev_list(trials, training.egs.clean[0].features)
+            self.trainings[name] = replace(training, dev=dev)
+
+    def _dev_list(self, trials: Trials, features: FeatureSettings) -> DevList:
         # The stores from which the model's x-vectors will be extracted.
         sources = {source.key: source for side in trials.sides for source in side.sources}
         stores = [self._store(source, features, quantised=False) for source in sources.values()]
@@ -138,7 +154,7 @@ class Preparation:
         )
 
     def _data(self, model: ModelSettings) -> Selection:
-        return Selection.union(self._datasets[name].selection for name in model.data)
+        return Selection.union(self._audio.dataset(name).selection for name in model.data)
 
     def _sources(self, model: ModelSettings) -> list[Source]:
         return [self._audio.sources[key] for key in self._data(model).sources()]
@@ -157,7 +173,7 @@ class Preparation:
         self, clean: Store, model: ModelSettings, augment: AugmentSettings
     ) -> AugmentedStore:
         clips, folders = {}, {}
-        trained = known_speakers(self._datasets[name] for name in model.data)
+        trained = known_speakers(self._audio.dataset(name) for name in model.data)
         excluded = sorted(set(clean.source.facts.speakers or ()) - trained) if trained else []
         for kind, setting in _CLIP_SETTINGS.items():
             folder = getattr(augment, setting)

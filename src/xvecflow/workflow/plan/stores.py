@@ -175,7 +175,7 @@ class Copies:
 
 @dataclass(frozen=True)
 class Teaching:
-    """A teacher's x-vectors of a student's data: of the clean audio, at each of its speeds."""
+    """A model's x-vectors from which a student learns, or by which a dataset is clustered."""
 
     teacher: str
     layer: str

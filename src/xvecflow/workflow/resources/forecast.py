@@ -223,6 +223,9 @@ def forecast(plan: Plan) -> Iterator[str]:
 
 
 def _dataset_figures(plan: Plan, sizes: Sizes, dataset: Dataset) -> str:
+    if dataset.name in plan.config.clustered_datasets:
+        count = sum(source.facts.utterances or 0 for source in dataset.sources)
+        return f"{count:,} utterances, with speakers from clustering"
     if dataset.speakers is None:
         return "to be downloaded; sized by download.hours or a guess, without the download itself"
     stores = {store.source.key: store for store in plan.stores.values()}

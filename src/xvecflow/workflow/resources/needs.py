@@ -153,6 +153,11 @@ class Needs:
     def write_xvectors(self, wildcards: Wildcards) -> Need:
         return self._xvectors_in_memory(wildcards.model, [self._plan.datasets[wildcards.dataset]])
 
+    def cluster_speakers(self, wildcards: Wildcards) -> Need:
+        clustering = self._plan.clusterings[wildcards.clustering]
+        count, model = _count([clustering.audio]), self._plan.models[clustering.settings.cluster]
+        return Need(500 + count * (12e-6 * model.embedding_values + 1e-3), count / 2e4)
+
     def train_backend(self, wildcards: Wildcards) -> Need:
         model = self._plan.models[wildcards.model]
         sources = _sources(model.backends[wildcards.backend].datasets)
