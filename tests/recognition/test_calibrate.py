@@ -1,6 +1,7 @@
 """`xvecflow calibrate`, on a system of release 0.1."""
 
 import shutil
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from recognition.test_false_accepts import STORED, system_of
 from xvecflow import System
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.cosine import Cosine
+from xvecflow.formats.checksums import CHECKSUMS, read_checksums
 
 # ruff: noqa: F811
 
@@ -52,6 +54,9 @@ def test_the_new_system_decides_and_the_old_one_is_untouched(old, labelled, xvec
     ran = xvecflow("verify", "new", files[0], files[0], "--false-accept", "10%", "--json")
     assert (ran.json[0]["same"], ran.json[0]["llr"] > 0) == (True, True)
     assert "damaged" not in ran.err
+    stored = contents("new")
+    del stored[CHECKSUMS]
+    assert read_checksums(Path("new")) == {k: sha256(v).hexdigest() for k, v in stored.items()}
     np.testing.assert_array_equal(System("new").embed(files[0]), System(old).embed(files[0]))
     xvecflow("enroll", old, "people.db", "ann", files[0])
     ask = ("identify", "new", "people.db", files[0], "--false-accept", "10%", "--json")

@@ -17,6 +17,7 @@ from xvecflow.corpus.trials.maker import make_trials
 from xvecflow.corpus.utterances import Listing, Utterance
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import atomic_folder
+from xvecflow.formats.checksums import write_checksums
 from xvecflow.formats.quantities import counted
 from xvecflow.formats.table import Column
 from xvecflow.models.pretrained.import_description import BACKEND
@@ -108,6 +109,7 @@ def calibrate_system(
         write_calibration(folder, new.calibration)
         changes = {"model": output.resolve().name, "calibrated": True}
         write_choice(folder, read_choice(folder).model_copy(update=changes))
+        write_checksums(folder)
     if (speakers := len(data.speaker_means)) < _ENOUGH_SPEAKERS:
         logger.warning(
             "%s: has only %d speakers, so the calibration and its measured errors are rough. "
