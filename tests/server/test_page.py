@@ -91,6 +91,11 @@ def test_a_visitor_enrolls_identifies_records_and_removes(
     page.evaluate(DROP, ["notes.txt", list(b"no audio")])
     press(page, "Identify")
     expect(result.locator(".error")).to_contain_text("notes.txt: unreadable")
+    good = {"name": "good.wav", "mimeType": "audio/wav", "buffer": files["bo"][0].read_bytes()}
+    page.set_input_files("#files", [good, good | {"name": "bad.wav", "buffer": b"no audio"}])
+    press(page, "Enroll")
+    expect(result).to_contain_text("good.wav was already enrolled as bo.")
+    expect(result.get_by_text("bad.wav: unreadable")).to_have_count(1)
 
     press(page, "Record")
     page.get_by_role("button").filter(has_text=re.compile(r"Stop \((?![012] )")).click()

@@ -229,3 +229,9 @@ def test_a_wrong_gallery_stops_the_command(is_ours, system, enrolled, xvecflow, 
         enrolled.path.write_text("name,file\n" * 100)
     said = xvecflow("serve", other.folder, "--port=0", "--gallery", enrolled.path, status=1)
     assert ("another model" if is_ours else "is not a gallery") in said.err
+
+
+def test_two_names_in_one_request_are_refused_and_nobody_is_enrolled(serve, gallery, files):
+    said = serve().refusal("/enroll", files["ann"][0], files["bo"][0], name=["ann", "bo"])
+    assert "'name' is given 2 times" in said
+    assert len(gallery) == 0

@@ -108,6 +108,8 @@ def _audio_routes(service: Service, worker: Worker, limits: Limits) -> APIRouter
     async def answer(
         prepare: Callable[[Uploaded], Job], form: Uploaded, request: Request
     ) -> Response:
+        forms.refuse_repeats(form, (name for name, _ in (await request.form()).multi_items()))
+
         def checked() -> Job:
             job = prepare(form)
             check_length(form.uploads, limits.seconds, form.channel == "each")

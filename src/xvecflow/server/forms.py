@@ -1,13 +1,14 @@
 """What each route takes and gives. These models make the OpenAPI description."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_origin
 
 from fastapi import UploadFile
 from pydantic import BaseModel, ConfigDict, Field
 
-from xvecflow.errors import did_you_mean
+from xvecflow.errors import InputError, did_you_mean
 from xvecflow.recognition.answers import DEFAULT_PRIOR, Identification, Verification
 from xvecflow.server.settings import Limits
 
@@ -96,6 +97,17 @@ FORMS: dict[str, type[BaseModel]] = {
     "/enroll": EnrollForm,
     "/remove": RemoveForm,
 }
+
+
+def refuse_repeats(form: BaseModel, sent: Iterable[str]) -> None:
+    """FastAPI keeps a field's last value, which would enroll two people under the second name."""
+    fields = type(form).model_fields
+    for name, count in Counter(sent).items():
+        if count > 1 and name in fields and get_origin(fields[name].annotation) is not list:
+            raise InputError(
+                f"The form field '{name}' is given {count} times, but it holds for the whole "
+                f"request. Give it once, and send another request for another value."
+            )
 
 
 def describe_problems(route: str, problems: Sequence[Mapping[str, Any]]) -> str:

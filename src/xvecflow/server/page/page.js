@@ -79,10 +79,12 @@ async function ask(route, fields, draw) {
   for (const [name, value] of Object.entries(fields)) body.append(name, value);
   for (const clip of sent) body.append("file", clip.file);
   const { answer, warnings } = await call(route, body);
+  // Enrolling also warns of a recording that it could not use.
+  const others = warnings.filter((warning) => !answer.some((each) => each.error && warning.includes(each.error)));
   return [
     element("h2", {}, "Answer"),
     ...answer.flatMap((each, n) => (each.error ? [paragraph("error", each.error)] : draw(each, sent[n]))),
-    ...warnings.map((warning) => paragraph("notice", warning)),
+    ...others.map((warning) => paragraph("notice", warning)),
   ];
 }
 
