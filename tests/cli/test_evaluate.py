@@ -108,7 +108,7 @@ def test_costs_and_thresholds_follow_their_definitions(xvecflow):
     assert said["thresholds"][1] == pytest.approx(expected)
     printed = xvecflow(*ask).out
     assert re.search(rf"EER % +{said['eer']:.3f} +{said['eer_low']:.3f} to", printed)
-    assert re.search(rf" 1% +{fourth:.5g} +{miss:.2f}% +rough", printed)
+    assert re.search(rf" 1% +{fourth + 1e-5:.5g} +{miss:.2f}% +rough", printed)
 
 
 def test_kaldi_finds_the_same_eer(xvecflow, kaldi):
@@ -173,3 +173,14 @@ def test_a_faulty_file_gets_one_line_with_the_cause(xvecflow, scores, key, messa
     said = xvecflow("evaluate", "s", *(["key"] if key else []), status=1)
     assert message in said.err
     assert (said.out, said.err.count("\n")) == ("", 1)
+
+
+def test_a_printed_threshold_keeps_its_rate_among_tied_scores(xvecflow):
+    coarse = [(*trial[:3], round(trial[3])) for trial in TRIALS]
+    said = xvecflow("evaluate", write("scores", "{a} {b} {score}", coarse), write("k", KALDI_KEY))
+    rows = re.findall(r"^ *([\d.]+)% +(\S+) +([\d.]+)%", said.out, re.MULTILINE)
+    assert rows
+    for rate, threshold, misses in rows:
+        accepted = SCORES.round() >= float(threshold)
+        assert 100 * accepted[~LABELS].mean() <= float(rate)
+        assert 100 * (~accepted[LABELS]).mean() == pytest.approx(float(misses), abs=0.01)

@@ -141,7 +141,7 @@ def test_python_and_the_commands_decide_by_the_same_threshold(old, people, xvecf
     answer = system.identify(folder, last, false_accept=0.01)
     assert (answer.decided, answer.speaker, answer.threshold) == (True, None, pytest.approx(9950))
     said = xvecflow("identify", "copy", folder, last, "--false-accept", "1%")
-    assert "decided by a score of 9950 or more for 1% false accepts" in said.out
+    assert "decided by a score of 9950.01 or more for 1% false accepts" in said.out
 
 
 def test_damaged_dev_scores_are_named(old):

@@ -26,7 +26,9 @@ def test_thresholds_are_set_on_dev_and_judged_on_every_list(tmp_path):
         write_evaluation(results.evaluations[-1], evaluation)
     write_report(*results.arguments(), trials=trials, scores=files)
     text = Page((tmp_path / "report.html").read_bytes())["thresholds"]
-    assert "10% rough 88 dev 8.333 8 of 96 33.3 8 of 24 test 11.458 11 of 96 20.8 5 of 24" in text
+    assert (
+        "10% rough 88.001 dev 8.333 8 of 96 33.3 8 of 24 test 11.458 11 of 96 20.8 5 of 24" in text
+    )
     assert " 1%" not in text
 
 

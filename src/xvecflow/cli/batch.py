@@ -12,7 +12,7 @@ import typer
 
 from xvecflow.cli import terminal
 from xvecflow.errors import InputError
-from xvecflow.formats.quantities import percentage
+from xvecflow.formats.quantities import percentage, rounded_up
 from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
@@ -191,8 +191,10 @@ def threshold_terms(threshold: float | None, rate: float | None) -> list[str]:
     """Return what the line above a table of decisions says of their threshold."""
     if threshold is None:
         return []
-    purpose = f" for {percentage(rate)} false accepts" if rate else ""
-    return [f"decided by a score of {threshold:g} or more{purpose}"]
+    if not rate:
+        return [f"decided by a score of {threshold:g} or more"]
+    score = rounded_up(threshold, 6)
+    return [f"decided by a score of {score} or more for {percentage(rate)} false accepts"]
 
 
 def warn_if_uncalibrated(system: "System", threshold: float | None) -> None:

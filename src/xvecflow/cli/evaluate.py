@@ -7,7 +7,7 @@ import typer
 
 from xvecflow.cli.terminal import print_json, print_table, say
 from xvecflow.errors import InputError
-from xvecflow.formats.quantities import counted, percentage
+from xvecflow.formats.quantities import counted, percentage, rounded_up
 from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def _print_thresholds(found: "FileMetrics") -> None:
     rows = [
         [
             percentage(rate),
-            f"{point.threshold:.5g}",
+            rounded_up(point.threshold),
             f"{errors.miss_rate:.2%}",
             "rough: few errors or speakers" * point.is_rough,
         ]

@@ -1,5 +1,7 @@
 """Counts, durations and sizes in bytes, as text for people to read."""
 
+from decimal import ROUND_CEILING, Context
+
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
@@ -8,6 +10,13 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 def percentage(fraction: float) -> str:
     """Write a rate with no more digits than it needs, and with no exponent."""
     return f"{100 * fraction:.10f}".rstrip("0").rstrip(".") + "%"
+
+
+def rounded_up(threshold: float, digits: int = 5) -> str:
+    """Write a threshold that lies just above a stranger's score. Rounded to the nearest value, it
+    would let in every stranger with that score."""
+    rounded = Context(prec=digits, rounding=ROUND_CEILING).create_decimal(str(threshold))
+    return f"{float(rounded):.{digits}g}"
 
 
 def time_unit(seconds: float) -> tuple[str, int]:

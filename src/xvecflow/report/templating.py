@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import jinja2
 
-from xvecflow.formats.quantities import counted, duration, in_units
+from xvecflow.formats.quantities import counted, duration, in_units, rounded_up
 
 
 def load_template(name: str, **filters: Callable[..., object]) -> jinja2.Template:
@@ -18,6 +18,11 @@ def load_template(name: str, **filters: Callable[..., object]) -> jinja2.Templat
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        counted=counted, duration=duration, in_units=in_units, thousands="{:,}".format, **filters
+        counted=counted,
+        duration=duration,
+        in_units=in_units,
+        rounded_up=rounded_up,
+        thousands="{:,}".format,
+        **filters,
     )
     return environment.get_template(name)
