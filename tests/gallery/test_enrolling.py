@@ -11,7 +11,7 @@ import pytest
 import soundfile
 from gallery.conftest import DIM, add_xvectors, make_system, random_backend
 
-from xvecflow import Enrolled, Gallery, InputError, System
+from xvecflow import Enrolled, Gallery, InputError, System, Voice
 from xvecflow.backend.backend import Backend
 from xvecflow.backend.calibration import Calibration
 from xvecflow.backend.cosine import Cosine
@@ -137,6 +137,8 @@ def test_only_the_model_decides_whether_a_gallery_fits(
                 use()
         with pytest.raises(InputError, match="did not enroll this voice"):
             other.score(gallery.voice("ann"), np.ones(DIM))
+        with pytest.raises(InputError, match="did not enroll this voice"):
+            other.verify(system.enroll(test), test)
 
 
 def test_the_suggested_command_rebuilds_segments_channels_and_marks(
@@ -235,6 +237,9 @@ def test_the_commands_take_a_gallery_where_they_take_a_folder(system, files, tmp
         ("identify s notes.txt a.wav", "is not a gallery"),
         ("identify s people.db a.wav --enroll-channel 1", "Leave out --enroll-channel"),
         ("enroll s people.db a.wav b.wav", "Give the person's name"),
+        ("enroll s people.db ./notes.txt a.wav", "is a path, where the person's name"),
+        ("verify s cut.db a.wav", "cut.db: is truncated or damaged"),
+        ("identify s gone.db a.wav", "no such gallery or folder"),
         ("enroll s notes.txt ann a.wav", "is not a gallery"),
         ("enroll s people.db ann a.wav --from .", "not both"),
         ("diarize s a.wav --gallery people.db --rttm people.db", "would be overwritten"),
@@ -247,6 +252,17 @@ def test_a_mistake_is_named_before_the_system_loads(
 ):
     add_xvectors(gallery, system, {"ann": [np.ones(DIM)]})
     (tmp_path / "notes.txt").write_text("Ann, Bo and Cy\n" * 20)
+    (tmp_path / "cut.db").write_bytes(gallery.path.read_bytes()[:20_000])
     assert message in xvecflow(*arguments.split(), status=1).err
     assert (tmp_path / "notes.txt").stat().st_size == 300
     assert not (tmp_path / "gone.db").exists()
+
+
+def test_verify_names_a_gallery_without_a_name_and_an_impossible_voice(system, gallery, files):
+    test = files["ann"][0]
+    with pytest.raises(InputError, match="Say whom to verify"):
+        system.verify(gallery.path, test)
+    with pytest.raises(InputError, match="1 or more recordings"):
+        system.verify(Voice(np.ones(DIM), 0, 1.0), test)
+    with pytest.raises(InputError, match="Embed its audio again"):
+        system.verify(Voice(np.full(DIM, np.nan), 1, 1.0), test)

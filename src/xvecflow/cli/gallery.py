@@ -96,6 +96,9 @@ def _check_arguments(name: str | None, files: list[str] | None, dataset: Path | 
     if not dataset:
         if name is None or not files or Path(name).suffix.lower() in AUDIO_SUFFIXES:
             raise InputError(f"Give the person's name, and then their audio: {_USAGE}")
+        # As from 'people/*', which would enroll everybody else under the first one's path.
+        if os.sep in name and os.path.lexists(name):
+            raise InputError(f"{name}: is a path, where the person's name should be: {_USAGE}")
         clean_name(name)
 
 
@@ -231,15 +234,11 @@ def open_enrolled(
 ) -> "Gallery | None":
     """Return the gallery that the argument ENROLLED names, or None if it names audio."""
     from xvecflow.recognition.gallery import Gallery
+    from xvecflow.system.gallery_database import is_database
 
-    if not (must_be_gallery or may_be_gallery(path)):
+    if not (must_be_gallery or is_database(path)):
         return None
-    try:
-        gallery = Gallery(path)
-    except InputError:
-        if must_be_gallery:
-            raise
-        return None
+    gallery = Gallery(path)
     if enroll_channel is not None:
         raise InputError(
             f"{path}: is a gallery, whose channels were chosen when its people were enrolled. "

@@ -23,7 +23,7 @@ class Voice:
     seconds: float
     """The total length of the recordings."""
     model: str | None = None
-    """For a voice from a gallery, a hash of the model, by which any other refuses it."""
+    """A hash of the model, by which any other refuses the voice. With None, any takes it."""
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,6 @@ def as_rows(given: Embeddings, dim: int, check_voice: Callable[[Voice], None]) -
             voices.append(Voice(_numbers(each, (dim,)), 1, np.nan))
             continue
         check_voice(each)
-        if not each.recordings >= 1:
-            raise InputError(f"A voice has 1 or more recordings, not {each.recordings}.")
         voices.append(Voice(_numbers(each.xvector, (dim,)), each.recordings, each.seconds))
     return Rows(
         np.array([each.xvector for each in voices]).reshape(len(voices), dim),
@@ -61,6 +59,10 @@ def _numbers(given: object, shape: tuple[int, ...]) -> NDArray[Any]:
             f"This system's x-vectors have {shape[-1]} values, so the shape should be "
             f"{list(shape)}, not {list(array.shape)}."
         )
-    if not np.isfinite(array).all():
-        raise InputError("An x-vector holds NaN or infinity. Embed its audio again.")
+    require_finite(array)
     return array
+
+
+def require_finite(xvectors: NDArray[Any]) -> None:
+    if not np.isfinite(xvectors).all():
+        raise InputError("An x-vector holds NaN or infinity. Embed its audio again.")

@@ -243,6 +243,8 @@ def list_enrolled(folder: Path, warnings: AudioWarnings) -> dict[str, list[Audio
     """Each subfolder is a speaker, and so is each file at the top, by its name."""
     if folder.is_file():
         raise InputError(f"{folder}: is a file. Name a folder with a file or folder per speaker.")
+    if not os.path.lexists(folder):
+        raise InputError(f"{folder}: no such gallery or folder. Check the path.")
     listing = list_folder(folder, None)
     speakers: dict[str, list[AudioSource]] = {}
     for utterance in sorted(listing.utterances, key=lambda each: each.id):

@@ -29,7 +29,7 @@ from xvecflow.recognition.answers import (
     Voice,
 )
 from xvecflow.recognition.audio_warnings import BYTES
-from xvecflow.recognition.embeddings import Embedding, Embeddings, as_rows
+from xvecflow.recognition.embeddings import Embedding, Embeddings, as_rows, require_finite
 from xvecflow.recognition.enrollment_checks import estimate_thresholds
 from xvecflow.recognition.false_accepts import FalseAccept, Thresholds, parse_false_accept
 from xvecflow.recognition.gallery import Gallery, as_gallery
@@ -56,6 +56,7 @@ from xvecflow.recognition.speech import (
 )
 from xvecflow.recognition.stored import read_system
 from xvecflow.speech.marks import SpeechMarks
+from xvecflow.system.gallery_database import is_database
 from xvecflow.system.gallery_index import GalleryIndex
 from xvecflow.system.gallery_store import Model
 
@@ -200,8 +201,9 @@ class System:
         """
         rule = DecisionRule(prior, threshold)
         rate = self._thresholds.check(false_accept, threshold)
-        if name is None and isinstance(enrolled, Gallery):
-            raise InputError(f"{enrolled.path}: is a gallery. Say whom to verify, with name=.")
+        if name is None and (isinstance(enrolled, Gallery) or is_database(enrolled)):
+            path = as_gallery(enrolled).path
+            raise InputError(f"{path}: is a gallery. Say whom to verify, with name=.")
         voice = self.enroll(
             cast(Enrollment, enrolled) if name is None else self._voice_in(enrolled, name),
             sample_rate=sample_rate,
@@ -394,7 +396,8 @@ class System:
         for name, each in faults:
             self._warnings.add_left_out(name, each, "The speaker is enrolled without it.")
         mean = np.mean([each.xvector for each in embedded], axis=0)
-        return Voice(mean, len(embedded), sum(each.seconds for each in embedded))
+        seconds = sum(each.seconds for each in embedded)
+        return Voice(mean, len(embedded), seconds, self._engine.model_key)
 
     @_warning_once
     def enroll_speakers(
@@ -470,6 +473,9 @@ class System:
         is_foreign = voice.model is not None and voice.model != self._engine.model_key
         if is_foreign or np.shape(voice.xvector) != (self._stored.backend.dim,):
             raise InputError(f"{self.folder}: did not enroll this voice. Enroll it again.")
+        if not voice.recordings >= 1:
+            raise InputError(f"A voice has 1 or more recordings, not {voice.recordings}.")
+        require_finite(voice.xvector)
 
     def _tests(
         self,

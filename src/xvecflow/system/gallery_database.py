@@ -170,6 +170,21 @@ class GalleryDatabase:
         return InputError(f"{self.path}: {cause}.") if cause else self.damaged(error)
 
 
+def is_database(path: object) -> bool:
+    """Whether it is the path of an SQLite file, even a damaged one, and so not of audio."""
+    if not (isinstance(path, str | os.PathLike) and os.path.isfile(path)):  # noqa: PTH113
+        return False
+    if Path(path).suffix.lower() in AUDIO_SUFFIXES:
+        return False
+    try:
+        # SQLite must open it, since closing the file ourselves would drop other threads' locks.
+        uri = f"{Path(path).absolute().as_uri()}?mode=ro"
+        with closing(sqlite3.connect(uri, 0, uri=True)) as opened:
+            return bool(opened.execute("PRAGMA page_count").fetchone()[0])
+    except sqlite3.Error as error:
+        return error.sqlite_errorcode not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN)
+
+
 def new_epoch() -> str:
     return secrets.token_hex(8)
 
