@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from audio.samples import noise, sndfile_bytes
+from audio.samples import av_bytes, noise, sndfile_bytes
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -114,8 +114,41 @@ def test_samples_that_spell_a_tag_are_audio(load):
     np.testing.assert_array_equal(load(stopped("WAV", 4000, samples)).samples, samples)
 
 
-def test_joined_files_are_not_half_read_in_silence(load):
-    assert load(sndfile_bytes(SIGNAL, 16000) * 2).warnings == (SECOND_HEADER,)
+@pytest.mark.parametrize("second_length", [8000, 32000, 700_000])
+@pytest.mark.parametrize("kind", [*KINDS, "FLAC", "VOC"])
+def test_joined_files_give_the_first_with_a_warning(load, kind, second_length):
+    first, second = (sndfile_bytes(x, 16000, kind) for x in (SIGNAL, noise(second_length, 1)))
+    for _ in range(2):
+        audio = load(first + second)
+        np.testing.assert_array_equal(audio.samples, SIGNAL)
+        assert audio.warnings == (SECOND_HEADER,)
+    part = load(first + second, start=1.0, end=1.5)
+    np.testing.assert_array_equal(part.samples, SIGNAL[16000:24000])
+
+
+@pytest.mark.parametrize("tag", TAGS)
+def test_joined_files_are_noticed_behind_a_tag(load, tag):
+    audio = load((sndfile_bytes(SIGNAL, 16000) + TAGS[tag]) * 2)
+    np.testing.assert_array_equal(audio.samples, SIGNAL)
+    assert audio.warnings == (SECOND_HEADER,)
+
+
+@pytest.mark.parametrize(
+    ("container", "codec"),
+    [("ipod", "aac"), ("mov", "pcm_s16le"), ("asf", "wmav2"), ("flv", "aac"), ("tta", "tta")],
+)
+def test_joined_compressed_files_get_a_warning(load, tmp_path, container, codec):
+    one = av_bytes(SIGNAL, 16000, container, codec, tmp_path / "a", bit_rate=64000)
+    alone, joined = load(one), load(one * 2)
+    np.testing.assert_array_equal(joined.samples, alone.samples)
+    assert (alone.warnings, joined.warnings) == ((), (SECOND_HEADER,))
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "FLAC", "NIST"])
+def test_an_id3_tag_in_front_is_passed_over(load, kind):
+    audio = load(TAGS["bare ID3v2"] + sndfile_bytes(SIGNAL, 16000, kind))
+    np.testing.assert_array_equal(audio.samples, SIGNAL)
+    assert not audio.warnings
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "NIST"])

@@ -10,12 +10,16 @@ from typing import Literal
 from xvecflow.audio import chunks
 from xvecflow.audio.chunks import Chunk, Layout
 from xvecflow.audio.file_view import FileView
+from xvecflow.audio.joined_files import second_file
 from xvecflow.audio.source import UnusableAudio
 
 NO_END_MARK = "the Ogg stream has no end mark, so it may have been cut short"
 HEADER_TOO_SHORT = "the header covers only part of the audio, and the rest was read too"
 HEADER_TOO_LONG = "the header promises a few bytes more than there are"
-SECOND_HEADER = "a second WAV header follows the audio, and what comes after it was not read"
+SECOND_HEADER = (
+    "several files were joined byte by byte, and only the first was read; "
+    "use the separate files, or join them with an audio editor"
+)
 
 _LONGEST_OGG_PAGE = 27 + 255 + 255 * 255
 _MAX_MP4_BOXES = 1_000_000
@@ -40,22 +44,30 @@ class Container:
     warnings: tuple[str, ...] = ()
 
 
-def inspect(file: FileView, is_piped: bool = False) -> Container:
-    """Identify an open file. Raise `UnusableAudio` if it is empty or its header shows a cut."""
+def inspect(file: FileView, is_piped: bool = False, header_only: bool = False) -> Container:
+    """Identify an open file. Raise `UnusableAudio` if it is empty or its header shows a cut.
+
+    With `header_only`, no file is read through, and only the rate and channels are to be used.
+    """
     if file.size == 0:
         raise UnusableAudio("empty: 0 bytes")
-    head = file.at(0, 12)
+    # Some taggers put an ID3 tag in front of a file of any format.
+    start = _id3_size(file)
+    head, untagged = file.at(start, 12), file.after(start) if start else file
     if _is_wav(head):
-        return _wav(file, is_piped)
+        return _wav(untagged, is_piped)
     for signature, read in _READERS.items():
         if re.match(signature, head, re.DOTALL):
-            return read(file)
-    start = _id3_size(file)
-    if file.at(start, 4) == b"fLaC":
-        return _flac(file, start)
+            return read(untagged)
+    # The formats below do not say at which byte they end, so the whole file is searched.
+    second = None if header_only else second_file(file, start + 1, start)
+    file, warnings = (file.up_to(second), (SECOND_HEADER,)) if second else (file, ())
+    if head.startswith(b"fLaC"):
+        flac = _flac(file, start)
+        return replace(flac, warnings=flac.warnings + warnings)
     if file.number(start, 2) & 0xFFE6 == 0xFFE2:  # a sync word, and layer III
         return _mp3(file, start)
-    return Container("unknown", file)
+    return Container("unknown", file, warnings=warnings)
 
 
 def archive_entry(rest: FileView) -> FileView:
@@ -118,8 +130,7 @@ def _wav(file: FileView, is_piped: bool) -> Container:
     is_tagged = is_mp3 and re.search(b"Xing|Info", file.at(audio.start, 42))
     kind: Kind = "mp3 in wav" if is_mp3 and not is_tagged else "wav"
     if end == audio.end:
-        is_joined = end < file.size and _is_wav(file.at(end + audio.size % 2, 12))
-        return Container(kind, file, warnings=(SECOND_HEADER,) * is_joined)
+        return Container(kind, file, warnings=warnings)
     if b"ds64" in found:
         sizes, frame = found[b"ds64"].start, max(1, file.number(fields + 12, 2, order))
         values = (end - 8, end - audio.start, (end - audio.start) // frame)
@@ -140,8 +151,9 @@ def _real_end(
         if audio.end - file.size > _FEW_BYTES and audio.size not in (file.size, file.size - 8):
             file.require(audio.end)
         return file.size, (HEADER_TOO_LONG,)
-    end = chunks.audio_end(file, layout, audio, is_8_bit)
-    return end, (HEADER_TOO_SHORT,) * (end != audio.end)
+    second = second_file(file, audio.end)
+    end = chunks.audio_end(file.up_to(second) if second else file, layout, audio, is_8_bit)
+    return end, (HEADER_TOO_SHORT,) * (end != audio.end) + (SECOND_HEADER,) * bool(second)
 
 
 def _size_patches(layout: Layout, audio: Chunk, end: int) -> dict[int, bytes]:
@@ -171,7 +183,7 @@ def _wave64(file: FileView) -> Container:
     if audio.size >= _UNSTATED:
         audio = audio._replace(size=0)
     container = _mended("w64", file, chunks.WAVE64, audio, bits <= 8)
-    if container.warnings:
+    if container.file is not file:
         return container
     # libsndfile would read on to the end of the file, through any tags.
     return replace(container, file=file.up_to(audio.end))
@@ -197,8 +209,7 @@ def _caf(file: FileView) -> Container:
     if audio.size == (1 << 64) - 1:  # CAF's way to say that the audio runs to the end of the file
         return Container("caf", file.up_to(file.size, _size_patches(chunks.CAF, audio, file.size)))
     if not file.number(fields + 16, 4):  # Packets that vary in size are listed in a table.
-        file.require(audio.end)
-        return Container("unknown", file)
+        return _ending_at(file, audio.end)
     # The samples follow a field of four bytes.
     audio = audio._replace(size=max(4, audio.size))
     return _mended("caf", file, chunks.CAF, audio, file.number(fields + 28, 4) <= 8)
@@ -222,7 +233,13 @@ def _avi(file: FileView) -> Container:
 def _asf(file: FileView) -> Container:
     """WMA and WMV. A header object and a data object each give their size after their name."""
     header = file.number(16, 8, "little")
-    file.require(header + file.number(header + 16, 8, "little"))
+    return _ending_at(file, header + file.number(header + 16, 8, "little"))
+
+
+def _ending_at(file: FileView, end: int) -> Container:
+    file.require(end)
+    if second := second_file(file, end):
+        return Container("unknown", file.up_to(second), warnings=(SECOND_HEADER,))
     return Container("unknown", file)
 
 
@@ -299,6 +316,8 @@ def _mp4(file: FileView) -> Container:
         # What follows the last box, such as a tag, is no concern of ours.
         if not re.fullmatch(rb"[a-z ]{4}", name):
             break
+        if name == b"ftyp" and names >= {b"moov", b"mdat"}:
+            return Container("mp4", file.up_to(offset), warnings=(SECOND_HEADER,))
         names.add(name)
         size = file.number(offset, 4)
         if size == 1:

@@ -33,6 +33,9 @@ class FileView(io.RawIOBase):
     def up_to(self, size: int, patches: Mapping[int, bytes] | None = None) -> "FileView":
         return FileView(self.descriptor, self._start, size, patches)
 
+    def after(self, offset: int) -> "FileView":
+        return FileView(self.descriptor, self._start + offset, self.size - offset)
+
     def at(self, offset: int, count: int) -> bytes:
         if not 0 <= offset < self.size:
             return b""

@@ -41,7 +41,8 @@ def file_version(source: AudioSource) -> tuple[int, ...]:
 
 
 @contextmanager
-def open_decoder(source: AudioSource) -> Iterator[Decoder]:
+def open_decoder(source: AudioSource, header_only: bool = False) -> Iterator[Decoder]:
+    """`header_only` is quicker, for a caller that needs just the rate or the channels."""
     file_version(source)  # opening a named pipe would wait for ever
     path, offset = ("", None) if source.is_command else file_and_offset(source.location)
 
@@ -50,7 +51,7 @@ def open_decoder(source: AudioSource) -> Iterator[Decoder]:
             return command_output(source.location)
         return Path(path).open("rb", buffering=0)
 
-    with _decoding(open_file, offset, source.is_command) as decoder:
+    with _decoding(open_file, offset, source.is_command, header_only) as decoder:
         yield decoder
 
 
@@ -71,13 +72,16 @@ def _as_file(content: bytes) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _decoding(
-    open_file: Callable[[], AbstractContextManager[IO[bytes]]], offset: int | None, is_piped: bool
+    open_file: Callable[[], AbstractContextManager[IO[bytes]]],
+    offset: int | None,
+    is_piped: bool,
+    header_only: bool = False,
 ) -> Iterator[Decoder]:
     try:
         with open_file() as file:
             view = FileView(file.fileno(), offset or 0)
             view = view if offset is None else containers.archive_entry(view)
-            container = containers.inspect(view, is_piped=is_piped)
+            container = containers.inspect(view, is_piped, header_only)
             try:
                 with closing(_decoder(container)) as decoder:
                     check_rate(decoder.rate)
@@ -93,7 +97,7 @@ def _decoding(
 
 def channel_count(source: AudioSource) -> int:
     """Read the header, which for a command means running it. Raises `UnusableAudio`."""
-    with open_decoder(source) as decoder:
+    with open_decoder(source, header_only=True) as decoder:
         return decoder.channels
 
 

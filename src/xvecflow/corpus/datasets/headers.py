@@ -53,7 +53,7 @@ def readable_rate(audio: AudioSource) -> int | None:
     # Imported here, since most plans open no audio.
     from xvecflow.audio.opening import open_decoder
 
-    with suppress(UnusableAudio), open_decoder(audio) as decoder:
+    with suppress(UnusableAudio), open_decoder(audio, header_only=True) as decoder:
         return decoder.rate
     return None
 
