@@ -310,7 +310,7 @@ def _sphere(file: FileView) -> Container:
 
 
 def _mp4(file: FileView) -> Container:
-    offset, names = 0, set()
+    offset, names = 0, set[bytes]()
     for _ in range(_MAX_MP4_BOXES):
         name = file.at(offset + 4, 4)
         # What follows the last box, such as a tag, is no concern of ours.
