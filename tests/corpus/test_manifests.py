@@ -211,3 +211,10 @@ def test_every_form_of_json_gives_the_same_records(tmp_path_factory, by_id, inde
     for text in (lines(*records), *(json.dumps(x, indent=indent) for x in (records, by_id))):
         path.write_text(text)
         assert [each.fields for each in read_records(path)] == records
+
+
+def test_a_path_may_be_nested_as_hugging_face_writes_it(read):
+    (only,) = read(lines({"audio": {"path": "a.wav", "sampling_rate": 16000}, "speaker": "ann"}))
+    assert (only.id, only.speaker, spans([only])) == ("a.wav", "ann", [(0, None)])
+    with pytest.raises(InputError, match="line 1: 'audio' names no audio file"):
+        read(lines({"audio": {"array": [0, 0]}, "speaker": "ann"}))

@@ -23,9 +23,12 @@ def manifest_table(path: Path, records: Iterable[Record]) -> Table:
         nested = isinstance(record.fields.get(keys.get("path", "")), dict)
         row = {name: record.text(key) for name, key in keys.items() if name != "path" or not nested}
         if nested:
-            # As in SpeechBrain's "wav": {"file": "a.wav", "start": 8000, "stop": 16000}.
+            # As in SpeechBrain's "wav": {"file": "a.wav", "start": 8000, "stop": 16000},
+            # or Hugging Face's "audio": {"path": "a.wav"}.
             (part,) = record.within(keys["path"])
-            row["path"] = part.text("file")
+            row["path"] = part.text("file") or part.text("path")
+            if not row["path"]:
+                raise record.error(f"'{keys['path']}' names no audio file. Give it a 'path'.")
             row["start in samples"], row["end in samples"] = part.text("start"), part.text("stop")
         if keys.get("path") == _NEMO_PATH:
             is_nemos = True
