@@ -60,6 +60,11 @@ def test_a_click_is_not(kind):
     assert not is_speech(np.pad([0.9, -0.9], RATE), kind)
 
 
+def test_a_scrap_of_speech_is_called_too_short(old, people):
+    with pytest.raises(InputError, match=r"too short: 0\.03 s"):
+        System(old).embed((loudest_syllable(people[0])[:480], RATE))
+
+
 def test_only_embed_takes_a_brief_sound_that_silero_rejects(old):
     knock = np.random.default_rng(0).normal(size=4000) * np.geomspace(0.2, 0.01, 4000)
     system = System(old, vad="silero", min_speech=0)

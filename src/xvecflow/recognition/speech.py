@@ -148,6 +148,11 @@ class SpeechCheck:
                 f"{name}: too short: {seconds:.2f} s of speech, and {self._min_speech:g} s "
                 "are needed. Use a longer recording."
             )
+        if not self._frames and seconds <= _LEVEL_SECONDS:
+            raise InputError(
+                f"{name}: too short: {seconds:.2f} s of sound cannot be told from a click. "
+                "Use a longer recording."
+            )
         if not self._frames:
             raise InputError(f"{name}: no speech: the sound is steady, like noise or a tone.")
 
