@@ -126,6 +126,12 @@ def test_cluster_takes_files_folders_and_segments_together(system, xvecflow, ids
     assert [(u.audio.start, u.audio.end) for u in listed if u.audio.end] == [(0.1, 1.1)]
 
 
+def test_cluster_refuses_more_speakers_than_usable_recordings(system, xvecflow, ids):
+    store(system, "a", ids[:2], [0, 1])
+    said = xvecflow("cluster", system, "a", "--xvectors", "a.scp", "--speakers", 3, status=1)
+    assert "more than the 2 usable recordings" in said.err
+
+
 def test_cluster_keeps_the_sides_of_a_call_apart(system, xvecflow, ids):
     sides = [soundfile.read(f"a/{ids[n]}")[0][:18000] for n in (0, 4)]
     soundfile.write("call.wav", np.column_stack(sides), 16000)

@@ -58,6 +58,7 @@ def test_our_table_as_a_dataset_gives_the_names_back(tmp_path, saved_again):
     assert read_utterances(table) == utterances
     if saved_again:
         frame = pd.read_csv(table, sep="\t", dtype=str, na_filter=False)
+        frame.columns = frame.columns.str.title()
         frame[frame.columns[::-1]].to_csv(table, sep=";", index=False, quoting=csv.QUOTE_ALL)
     found = {(each.id, each.speaker, each.session) for each in list_dataset(table).utterances}
     assert found == {(name, name, name) for name in NAMES}

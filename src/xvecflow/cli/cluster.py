@@ -67,13 +67,13 @@ def cluster(
     given = datasets.with_xvectors(
         [Given(_name(files), _list(files, channel, allow_commands))], xvectors
     )
-    if speakers and speakers > (count := len(given[0].listing.utterances)):
-        raise InputError(f"--speakers is {speakers}, more than the {counted(count, 'recording')}.")
+    _check_count(speakers, len(given[0].listing.utterances), "recording")
     if tune_on is not None:
         given.append(Given(tune_on, _list_labelled(tune_on, channel, allow_commands)))
     embedder = datasets.Embedder(folder, device, min_speech, trust_code, vad)
     (utterances, *others), all_units = datasets.units_of_datasets(embedder, given)
     units = all_units[: len(utterances)]
+    _check_count(speakers, len(units), "usable recording")
     if tune_on is not None:
         threshold = _tune(tune_on, others[0], all_units[len(utterances) :])
     with showing_progress("Clustering"):
@@ -109,6 +109,11 @@ def cluster(
             "WARNING: the recordings form no clear groups, so that threshold is a rough guess. "
             "Give --tune-on, --speakers or --threshold if you can."
         )
+
+
+def _check_count(speakers: int | None, count: int, noun: str) -> None:
+    if speakers and speakers > count:
+        raise InputError(f"--speakers is {speakers}, more than the {counted(count, noun)}.")
 
 
 def _name(files: Sequence[str]) -> str:

@@ -60,8 +60,8 @@ def read_table(path: Path, layout: Layout) -> Table:
     if table.header:
         _check_header(table, dialect, layout)
         _fit_to_header(table, layout)
-        if ESCAPED_COLUMN in table.header:
-            _unescape(table)
+        if ESCAPED_COLUMN in (headings := [each.lower() for each in table.header]):
+            _unescape(table, headings.index(ESCAPED_COLUMN))
     elif len(table):
         table.widths = table.trimmed_widths()
         _drop_titles(table, text, layout)
@@ -218,14 +218,14 @@ def _fit_to_header(table: Table, layout: Layout) -> None:
         )
 
 
-def _unescape(table: Table) -> None:
+def _unescape(table: Table, column: int) -> None:
     """In one of our own tables, take off the apostrophes that keep names from being formulas."""
-    marks, names = table.column_at(table.header.index(ESCAPED_COLUMN)), table.cells.names
+    marks, names = table.column_at(column), table.cells.names
     numbers = {name: number for number, name in enumerate(names)}
     plain = np.array([numbers.setdefault(unescape(name), len(numbers)) for name in names])
     codes = table.cells.codes.copy()
     for row, mark in enumerate(marks):
-        if mark == ESCAPED:
+        if mark.lower() == ESCAPED:
             cells = slice(table.starts[row], table.starts[row] + table.widths[row])
             codes[cells] = plain[codes[cells]]
     table.cells = Column(list(numbers), codes)
