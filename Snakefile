@@ -24,7 +24,6 @@ rule all:
     default_target: True
     input:
         documented_results(plan),
-        force_overlooked_jobs,
 
 
 onstart:

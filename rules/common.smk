@@ -1,6 +1,7 @@
 import gc
 import re
 import sys
+from functools import cache
 from pathlib import Path
 
 from snakemake.io import IOFile
@@ -110,16 +111,21 @@ def network_env(rule):
 
 
 def force_overlooked_jobs(wildcards):
-    """An input function of the named targets, which adds no input.
+    """An input function that adds no input. Every result that it concerns depends on its rule.
 
     Unlike --forcerun, it makes no new targets, so a run still stops at the stage that was named.
+    A named target cannot have it, since other workflows use those rules' `input` as a plain list.
     """
+    workflow.dag.forcefiles.update(find_overlooked())
+    return []
 
+
+@cache
+def find_overlooked():
     def has_record(path):
         return workflow.persistence.metadata(IOFile(path)) is not None
 
-    workflow.dag.forcefiles.update(overlooked_outputs(plan, has_record))
-    return []
+    return list(overlooked_outputs(plan, has_record))
 
 
 def outputs_due():

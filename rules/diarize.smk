@@ -233,4 +233,3 @@ rule write_der_table:
 rule diarize:
     input:
         diarization.results,
-        force_overlooked_jobs,

@@ -65,4 +65,3 @@ rule write_xvectors:
 rule xvectors:
     input:
         xvector_files(plan),
-        force_overlooked_jobs,

@@ -133,4 +133,3 @@ rule choose_system:
 rule scores:
     input:
         plan.per_result_or_fusion(paths.SCORES),
-        force_overlooked_jobs,

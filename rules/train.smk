@@ -56,6 +56,7 @@ rule train_network:
 rule publish_model:
     input:
         finished=finished_model,
+        nothing=force_overlooked_jobs,
         records=RECORDS,
     output:
         weights=WEIGHTS,
@@ -99,4 +100,3 @@ use rule publish_model as publish_module with:
 rule train:
     input:
         model_files(plan),
-        force_overlooked_jobs,

@@ -25,6 +25,17 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name not in slow)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """xdist cannot send a captured file name that is not UTF-8, and its worker would die."""
+    report = yield
+    report.sections = [
+        (title, text.encode("utf-8", "backslashreplace").decode())
+        for title, text in report.sections
+    ]
+    return report
+
+
 def unavailable(reason):
     if os.environ.get("XVECFLOW_REQUIRE_ALL"):
         pytest.fail(reason)

@@ -33,7 +33,8 @@ def read_scores(installed, suffix):
 
 
 def test_the_wheel_runs_the_whole_recipe_with_its_own_files(installed):
-    assert f"{installed.site}/xvecflow/workflow_files/Snakefile" in installed.output
+    log = min(installed.folder.glob(".snakemake/log/*.log")).read_text()
+    assert f"{installed.site}/xvecflow/workflow_files/Snakefile" in log
     assert (installed.site / "xvecflow/py.typed").exists()
     assert "dev" in (installed.folder / "results/metrics.tsv").read_text()
     assert "<svg" in (installed.folder / "results/report.html").read_text()

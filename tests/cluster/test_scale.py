@@ -194,7 +194,9 @@ def test_audio_is_looked_at_once_a_run_and_not_in_large_dry_runs(
     monkeypatch.setattr(sources, "QUICK_UTTERANCES", 1000)
     first = plan().trainings.keys()
     listings, list_source = [], datasets.list_source
-    monkeypatch.setattr(datasets, "list_source", lambda s: listings.append(s) or list_source(s))
+    monkeypatch.setattr(
+        datasets, "list_source", lambda s, cache: listings.append(s) or list_source(s)
+    )
     Path("a.wav").write_text("other audio")
     assert (plan(changes, **invocation).trainings.keys() != first) == looks
     assert len(listings) == looks

@@ -227,7 +227,7 @@ def test_a_dataset_gets_rttm_in_its_recordings_times_and_so_does_a_moved_system(
     extractor = Extractor(load_network(system), [read_choice(system).layer], torch.device("cpu"))
     samples, _ = soundfile.read(project.folder / "meeting/meeting.wav", dtype="float32")
     diarizer = Diarizer(extractor, read_features(system), own.settings)
-    found = diarizer.turns([diarizer.hear(samples)], backend, SpeakerCount(), own.threshold)
+    found = diarizer.turns([diarizer.embed_block(samples)], backend, SpeakerCount(), own.threshold)
     assert own.threshold is not None
     assert sum(turn.end - turn.start for turn in found) == pytest.approx(10, abs=0.1)
 

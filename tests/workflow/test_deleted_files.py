@@ -36,6 +36,7 @@ RESULTS = {
     "diarization/*/talks/recordings.tsv": "write_rttm",
     "diarization.tsv": "write_der_table",
     "metrics.tsv": "write_metrics",
+    "analysis/groups.tsv": "analyse_errors",
     "report.html": "write_report",
 }
 KEPT_FOR_USERS = {each.partition("/")[0] for each in RESULTS}

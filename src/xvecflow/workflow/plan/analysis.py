@@ -119,7 +119,7 @@ def _content_of_columns(source: SourceSettings, files: list[Path]) -> str:
         # Listing the dataset has already given its warnings.
         logging.disable(logging.WARNING)
         try:
-            columns = read_extra_columns(source, paths.CHECKSUM_CACHE)
+            columns = read_extra_columns(source, paths.SCAN_CACHE)
         finally:
             logging.disable(logging.NOTSET)
         return {"content": digest(columns) if any(columns) else ""}

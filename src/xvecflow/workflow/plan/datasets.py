@@ -258,7 +258,7 @@ class AudioInventory:
             facts = self.scanner.facts(
                 path,
                 settings.changed(),
-                lambda: list_source(settings, cache=paths.CHECKSUM_CACHE),
+                lambda: list_source(settings, cache=paths.SCAN_CACHE),
                 *lists,
                 *manifest_files(path),
             )
