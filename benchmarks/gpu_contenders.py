@@ -70,7 +70,7 @@ def plain_training(work: Workload, name: str, device: torch.device, autocast: bo
             loss.backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)
             optimiser.step()
-        return RoundResult(sum(features.shape[:2].numel() for features, _ in batches))
+        return RoundResult(sum(features.shape[:2].numel() for features, *_ in batches))
 
     return run
 

@@ -57,7 +57,7 @@ def test_without_a_reference_there_is_neither(tmp_path):
 def test_the_outcome_and_the_table_of_the_first_release_are_shown_without_a_jer(tmp_path):
     outcome = scored(tmp_path)
     stored = json.loads(outcome.read_text())
-    del stored["definition"], stored["jaccard"], stored["examples"][0]["jaccard"]
+    del stored["crc32"], stored["definition"], stored["jaccard"], stored["examples"][0]["jaccard"]
     outcome.write_text(json.dumps(stored))
     row, line, section = shown(outcome)
     assert (row["der"], row["jer"], row["definition"]) == ("50.00", "", "pyannote")
