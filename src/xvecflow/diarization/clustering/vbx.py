@@ -54,6 +54,8 @@ class _Statistics(NamedTuple):
 # Chosen on development conversations and meetings: see docs/diarization.md.
 _FOR_WINDOWS = Hyperparameters(0.6, 4, 0.9)
 _START_SHARE, _MERGE_SHARE, _DIFFERENT_VOICE_QUANTILE = 0.65, 0.5, 0.1
+# The least similar speakers may be one person too, as when there are only two.
+_TRUST_IN_STRANGERS = 0.5
 _MOST_STARTED = 200
 _MOST_ITERATIONS, _LEAST_GAIN, _LEAST_PRIOR = 40, 1e-6, 1e-9
 
@@ -88,7 +90,8 @@ def _merge_similar(given: ClusteringInput, labels: Labels) -> Labels:
         cosines[pairs], _DIFFERENT_VOICE_QUANTILE, weights=weights, method="inverted_cdf"
     )
     tree = link(cosines, sizes)
-    count = tree.count_at(given.cosine_between(max(0.0, float(strangers)), _MERGE_SHARE))
+    floor = _TRUST_IN_STRANGERS * max(0.0, float(strangers))
+    count = tree.count_at(given.cosine_between(floor, _MERGE_SHARE))
     return tree.labels(max(count, given.count.least))[labels]
 
 
