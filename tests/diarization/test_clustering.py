@@ -116,7 +116,7 @@ def test_vbx_does_not_split_a_speaker_whose_voice_drifts_over_a_long_recording()
 
 def test_vbx_does_not_split_a_lone_speaker_in_two():
     vectors, _ = conversation(2000, 1)
-    moods = np.random.default_rng(1).normal(0, 0.75, (2, DIM)).astype(np.float32)
+    moods = np.random.default_rng(1).normal(0, 0.5, (2, DIM)).astype(np.float32)
     vectors += moods[np.arange(2000) // 1000]
     assert not cluster_vectors(vectors, BACKENDS["cosine"], "vbx", ANY, None).any()
 

@@ -54,8 +54,6 @@ class _Statistics(NamedTuple):
 # Chosen on development conversations and meetings: see docs/diarization.md.
 _FOR_WINDOWS = Hyperparameters(0.6, 4, 0.9)
 _START_SHARE, _MERGE_SHARE, _DIFFERENT_VOICE_QUANTILE = 0.65, 0.5, 0.1
-# The least similar speakers may be one person too, as when there are only two.
-_TRUST_IN_STRANGERS = 0.5
 _MOST_STARTED = 200
 _MOST_ITERATIONS, _LEAST_GAIN, _LEAST_PRIOR = 40, 1e-6, 1e-9
 
@@ -90,9 +88,18 @@ def _merge_similar(given: ClusteringInput, labels: Labels) -> Labels:
         cosines[pairs], _DIFFERENT_VOICE_QUANTILE, weights=weights, method="inverted_cdf"
     )
     tree = link(cosines, sizes)
-    floor = _TRUST_IN_STRANGERS * max(0.0, float(strangers))
+    floor = _stranger_cosine(max(0.0, float(strangers)), given.same_voice_cosine or 0)
     count = tree.count_at(given.cosine_between(floor, _MERGE_SHARE))
     return tree.labels(max(count, given.count.least))[labels]
+
+
+def _stranger_cosine(lowest: float, same_voice: float) -> float:
+    """Discount the cosine of the least similar speakers, who may be one person too.
+
+    It is halved, unless a shared room keeps every cosine high. Strangers need be no farther below
+    the same-voice cosine than that is below 1.
+    """
+    return min(lowest, max(lowest / 2, 2 * same_voice - 1))
 
 
 def _plda_space(given: ClusteringInput, plda: Plda) -> SpeakerSpace:
