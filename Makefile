@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test lint docs reference benchmark kaldi oracles
+.PHONY: install demo test lint docs reference benchmark gpu-check kaldi oracles
 
 install: .venv/installed
 
@@ -43,6 +43,10 @@ reference: install
 benchmark: install
 	@command -v nnet3-xvector-compute >/dev/null || $(MAKE) --no-print-directory --silent kaldi
 	PYTHONPATH=benchmarks $(BIN)/python -m speed $(if $(CORPUS),--corpus "$(CORPUS)") $(OPTIONS)
+
+# make gpu-check [OPTIONS='--networks tdnn']
+gpu-check: install
+	$(BIN)/python benchmarks/gpu_check.py results/gpu-check $(OPTIONS)
 
 # Other toolkits' code and some published weights, which only the tests and benchmarks use.
 oracles: .oracles/fetched

@@ -1,5 +1,6 @@
 """Random features for the GPU benchmark, in a real store with real egs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from xvecflow.corpus.selection import Selection
 from xvecflow.egs.batches import Batches
 from xvecflow.egs.stage import make_egs
 from xvecflow.features.store import Entry, write_shard
-from xvecflow.models.xconfig.graph import Graph, build_graph
+from xvecflow.models.embedder import Embedder
+from xvecflow.models.registry import describe_network
+from xvecflow.models.weights import build_network
 
 _NETWORKS = Path(__file__).resolve().parents[1] / "config" / "networks"
 _SHARDS = 4
@@ -26,8 +29,8 @@ class Workload:
     frames: int = 300
     """The mean chunk length. Lengths go from two thirds of it to four thirds."""
     lengths: int = 5
-    steps: int = 30
-    """In a timed round: a multiple of `lengths`."""
+    seconds: float = 0.5
+    """The least time of a round of training."""
     utterances: int = 1700
     """To extract."""
     rounds: int = 5
@@ -53,18 +56,19 @@ class Workload:
     def batches(self) -> Batches:
         return Batches(self.folder / "egs", self._shards, self.batch_size)
 
-    def graph(self, network: str) -> Graph:
-        text = (_NETWORKS / f"{network}.xconfig").read_text()
-        return build_graph(text, network, feat_dim=self.dim, num_targets=self.speakers)
+    def network(self, name: str) -> Embedder:
+        spec = describe_network(name, {}, self.dim, False, _NETWORKS, self.folder / "probes")
+        return build_network(spec.with_classes(self.speakers))
 
-    def recordings(self) -> list[NDArray[np.float32]]:
-        """Seventeen lengths in turn: by default 4 to 20 seconds."""
+    def recordings(self, any_length: bool) -> Iterator[list[NDArray[np.float32]]]:
+        """Yield each round's: by default of 4 to 20 s, in whole seconds unless `any_length`."""
         random, unit = np.random.default_rng(1), self.frames // 3
         values = random.standard_normal((1000 * unit, self.dim), np.float32)
-        return [
-            values[random.integers(980 * unit) :][: (4 + number % 17) * unit]
-            for number in range(self.utterances)
-        ]
+        while True:
+            whole = (4 + np.arange(self.utterances) % 17) * unit
+            lengths = random.integers(4 * unit, 20 * unit, len(whole)) if any_length else whole
+            starts = random.integers(980 * unit, size=len(whole))
+            yield [values[start:][:length] for start, length in zip(starts, lengths, strict=True)]
 
     @property
     def _shards(self) -> list[Path]:

@@ -1,4 +1,4 @@
-"""The shipped networks as they are usually written: Conv1d layers on [batch, dim, time]."""
+"""The shipped networks as they are usually written: convolutions on [batch, dim, time]."""
 
 import math
 
@@ -18,8 +18,10 @@ class PlainNetwork(nn.Module):
 
     def __init__(self, name: str, dim: int, speakers: int) -> None:
         super().__init__()
-        if name == "ecapa512":
+        if "ecapa" in name:
             self.body, self.head, width = _Ecapa(dim), nn.Identity(), 192
+        elif name == "resnet34":
+            self.body, self.head, width = _resnet34(dim), nn.Identity(), 256
         else:
             self.body, width = _tdnn(dim, _TDNNS[name]), 512
             self.head = nn.Sequential(
@@ -59,6 +61,34 @@ class _Stats(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         variance, mean = torch.var_mean(frames, 2)
         return torch.cat([mean, (variance + 1e-7).sqrt()], 1)
+
+
+def _resnet34(dim: int) -> nn.Module:
+    blocks, given = [], 32
+    for stage, count in enumerate((3, 4, 6, 3)):
+        for _ in range(count):
+            blocks.append(_Residual(given, given := 32 << stage))
+    first = (nn.Unflatten(1, (1, dim)), _conv2d(1, 32, 3), nn.ReLU())
+    embedding = nn.Linear(2 * given * math.ceil(dim / 8), 256)
+    return nn.Sequential(*first, *blocks, nn.Flatten(1, 2), _Stats(), embedding)
+
+
+def _conv2d(given: int, channels: int, kernel: int, stride: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(given, channels, kernel, stride, kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(channels))
+
+
+class _Residual(nn.Module):
+    def __init__(self, given: int, channels: int) -> None:
+        super().__init__()
+        stride = channels // given
+        self.branch = nn.Sequential(
+            _conv2d(given, channels, 3, stride), nn.ReLU(), _conv2d(channels, channels, 3)
+        )
+        self.shortcut = _conv2d(given, channels, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return (self.branch(maps) + self.shortcut(maps)).relu()
 
 
 class _Block(nn.Module):

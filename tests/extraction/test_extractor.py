@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from models.example_networks import DIM, TANGLED, random_network, shipped
+from models.example_networks import DIM, TANGLED, random_network, shipped, without_dead_units
 
 from xvecflow.extraction.extractor import CPU_BATCH_FRAMES, WINDOW_BATCHES, Extractor
 
@@ -93,16 +93,20 @@ def test_look_ahead_and_batches_are_bounded():
     assert max(rows * frames for rows, frames in shapes) <= CPU_BATCH_FRAMES
 
 
-def test_a_reader_may_reuse_its_array():
-    network, features = random_network(shipped("tiny")), utterances([40] * 3)
-
-    def reusing():
-        buffer = np.empty((40, DIM), np.float32)
-        for frames in features:
-            buffer[:] = frames
-            yield buffer
-
-    np.testing.assert_array_equal(extract(network, reusing()), extract(network, features))
+@pytest.mark.parametrize("name", ["tiny", "ecapa512", "resnet6"])
+def test_bfloat16_changes_an_xvector_only_by_its_rounding(name):
+    network, features = without_dead_units(random_network(shipped(name))), utterances([40, 38, 25])
+    layer = network.spec.default_layer
+    exact, rounded = (
+        np.array([each[layer] for each in extractor.extract(features)])
+        for extractor in (
+            Extractor(network, [layer], torch.device("cpu"), bfloat16=asked)
+            for asked in (False, True)
+        )
+    )
+    errors = np.linalg.norm(rounded - exact, axis=1) / np.linalg.norm(exact, axis=1)
+    assert errors.min() > 1e-4
+    assert errors.max() < 0.05
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from models.example_networks import SHIPPED, shipped
+from models.example_networks import SHIPPED, SMALL_MODULES, shipped, small_module
 from torch.nn.utils import parameters_to_vector
 from training.jobs import EVERYTHING, XCONFIG, Job, small_corpus
 
@@ -40,12 +40,15 @@ def _own_claims(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def stepped(xconfig, gpu_step, shapes=SHAPES, rate=0.002, **changes):
-    """Return the learner, its losses and how far its weights moved."""
+def stepped(xconfig, gpu_step, shapes=SHAPES, rate=0.002, ranks=None, **changes):
+    """Return the learner, its losses and how far its weights moved. `xconfig` may name a module."""
     settings = TrainSettings(**EVERYTHING | changes, batch_size=16, gpu_step=gpu_step)
     torch.manual_seed(0)
-    network = Network(build_graph(xconfig, "test", feat_dim=8, num_targets=8))
-    learner, random = Learner(network, settings, GPU, Ranks()), np.random.default_rng(0)
+    if xconfig in SMALL_MODULES:
+        network = small_module(xconfig, dim=8, speakers=8)
+    else:
+        network = Network(build_graph(xconfig, "test", feat_dim=8, num_targets=8))
+    learner, random = Learner(network, settings, GPU, ranks or Ranks()), np.random.default_rng(0)
     start, losses = parameters_to_vector(network.parameters()).detach(), []
     for step, (chunks, frames) in enumerate(shapes):
         levels = random.integers(256, size=(chunks, frames, 8), dtype=np.uint8)
@@ -72,11 +75,12 @@ def test_graphed_steps_leave_exactly_the_state_of_eager_ones(optimizer, loss):
     torch.testing.assert_close(graphed.state()[0], expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in SHIPPED.iterdir()))
+@pytest.mark.parametrize("name", [*sorted(path.stem for path in SHIPPED.iterdir()), *SMALL_MODULES])
 def test_every_network_is_captured_and_moves_as_it_does_eagerly(name, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    _, eager_losses, expected = stepped(shipped(name), "eager", SHAPES[:6], optimizer="muon")
-    learner, losses, moved = stepped(shipped(name), "graph", SHAPES[:6], optimizer="muon")
+    network = name if name in SMALL_MODULES else shipped(name)
+    _, eager_losses, expected = stepped(network, "eager", SHAPES[:6], optimizer="muon")
+    learner, losses, moved = stepped(network, "auto", SHAPES[:6], optimizer="muon")
     assert len(learner.graphed.graphs) == 2
     torch.testing.assert_close(losses, eager_losses, rtol=0.01, atol=0)
     assert (moved - expected).norm() < 0.02 * expected.norm()
@@ -87,6 +91,23 @@ def test_compiled_steps_move_as_eager_ones_do(caplog):
     _, eager_losses, expected = stepped(text, "eager", SHAPES[:6], optimizer="sgd")
     learner, losses, moved = stepped(text, "compiled", SHAPES[:6], optimizer="sgd")
     assert len(learner.graphed.graphs) == 2
+    assert "continues without" not in caplog.text
+    torch.testing.assert_close(losses, eager_losses, rtol=0.03, atol=0)
+    assert (moved - expected).norm() < 0.1 * expected.norm()
+
+
+def test_several_ranks_take_compiled_steps(caplog, tmp_path):
+    """NCCL refuses two ranks on one card, so this rank's group holds it alone."""
+    text = CONSTRAINED.replace("proportion=0.1", "proportion=0")
+    _, eager_losses, expected = stepped(text, "eager", SHAPES[:6], optimizer="sgd")
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", world_size=1, rank=0)
+    try:
+        learner, losses, moved = stepped(
+            text, "compiled", SHAPES[:6], ranks=Ranks(0, 2), optimizer="sgd"
+        )
+    finally:
+        torch.distributed.destroy_process_group()
+    assert (learner.gpu_step, learner.graphed) == ("compiled", None)
     assert "continues without" not in caplog.text
     torch.testing.assert_close(losses, eager_losses, rtol=0.03, atol=0)
     assert (moved - expected).norm() < 0.1 * expected.norm()

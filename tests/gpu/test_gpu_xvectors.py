@@ -1,23 +1,31 @@
 import numpy as np
 import pytest
 import torch
-from models.example_networks import DIM, SHIPPED, random_network, shipped
+from models.example_networks import (
+    SHIPPED,
+    SMALL_MODULES,
+    random_network,
+    shipped,
+    small_module,
+    without_dead_units,
+)
 
 from xvecflow.extraction.extractor import Extractor
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in SHIPPED.iterdir()))
+@pytest.mark.parametrize("name", [*sorted(path.stem for path in SHIPPED.iterdir()), *SMALL_MODULES])
 def test_xvectors_equal_the_cpus_alone_and_in_padded_batches(name):
-    network, random = random_network(shipped(name)), np.random.default_rng(0)
-    for key, values in network.state_dict().items():
-        # Units that a random network left dead would magnify rounding a thousand times.
-        if key.endswith("running_var"):
-            values.clamp_(min=0.1)
+    network = small_module(name, 8) if name in SMALL_MODULES else random_network(shipped(name))
+    random = np.random.default_rng(0)
+    without_dead_units(network)
     layers = [network.spec.default_layer]
     lengths = [200, 9, 193, 185, 61, 200, 57]
-    features = [3 * random.standard_normal((length, DIM), np.float32) for length in lengths]
+    features = [
+        3 * random.standard_normal((length, network.spec.feature_dim), np.float32)
+        for length in lengths
+    ]
 
     def xvectors(extractor, utterances):
         return np.array([each[layers[0]] for each in extractor.extract(utterances)])
@@ -32,3 +40,6 @@ def test_xvectors_equal_the_cpus_alone_and_in_padded_batches(name):
         errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
         # TF32 would be some 1e-3 away.
         assert errors.max() < 5e-5
+    rounded = xvectors(Extractor(network, layers, torch.device("cuda"), bfloat16=True), features)
+    errors = np.linalg.norm(rounded - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    assert 1e-4 < np.median(errors) < 0.1

@@ -4,14 +4,14 @@ from functools import partial
 
 import pytest
 import torch
+from models.example_networks import small_module
 from training.jobs import XCONFIG
 
 from xvecflow.config.training import TrainSettings
 from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.training.gpu_step import CompiledObjective
-from xvecflow.training.learner import resolve_gpu_step
-from xvecflow.training.losses import classify
+from xvecflow.training.learner import _Objective, resolve_gpu_step
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,8 @@ from xvecflow.training.losses import classify
         ({}, "cuda", torch.float16, "eager"),
         ({"ranks": 2}, "cuda", torch.bfloat16, "eager"),
         ({"gpu_step": "compiled"}, "cuda", torch.float16, "compiled"),
-        ({"gpu_step": "compiled", "ranks": 2}, "cuda", torch.bfloat16, "eager"),
+        ({"gpu_step": "compiled", "ranks": 2}, "cuda", torch.bfloat16, "compiled"),
+        ({"gpu_step": "graph", "ranks": 2}, "cuda", torch.bfloat16, "eager"),
         ({"gpu_step": "graph"}, "cpu", torch.float32, "eager"),
     ],
 )
@@ -31,14 +32,30 @@ def test_only_what_was_tried_is_on_by_default(settings, device, dtype, mode):
     assert settings.cache_key_fields() == {}
 
 
-@pytest.mark.parametrize("broken", [False, True])
-def test_one_compilation_serves_all_lengths_or_training_goes_on(monkeypatch, caplog, broken):
+def test_a_long_training_is_compiled_and_the_users_module_is_not_replayed_unasked():
+    given = TrainSettings(), torch.device("cuda"), torch.bfloat16
+    assert resolve_gpu_step(*given, steps=10**6) == "compiled"
+    assert resolve_gpu_step(*given, replayable=False, steps=10**6) == "eager"
+
+
+@pytest.mark.parametrize(
+    ("name", "broken"),
+    [
+        ("xconfig", False),
+        ("xconfig", True),
+        ("campplus", False),
+        ("ecapa", False),
+        ("resnet", False),
+    ],
+)
+def test_one_compilation_serves_all_lengths_or_training_goes_on(monkeypatch, caplog, name, broken):
     text = XCONFIG.replace("-dropout", "").replace("dropout-proportion=0.1", "")
     network = Network(build_graph(text, "test", feat_dim=8, num_targets=4))
+    if name != "xconfig":
+        network = small_module(name, dim=8)
     settings, graphs = TrainSettings(loss="aam"), []
 
-    def objective(features, speakers, _targets, margin):
-        return classify(network(features)[0], network.classifier, speakers, settings, margin)
+    objective = _Objective(network, settings, torch.bfloat16, trained=False).train()
 
     def backend(graph, _):
         graphs.append(graph)
@@ -50,7 +67,7 @@ def test_one_compilation_serves_all_lengths_or_training_goes_on(monkeypatch, cap
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     compiled = CompiledObjective(objective, network)
     for frames in (20, 30, 40):
-        given = torch.randn(4, frames, 8), torch.arange(4), None, torch.tensor(frames / 100)
+        given = torch.randn(4, frames, 8), torch.arange(4), None, frames / 100
         torch.testing.assert_close(compiled(*given), objective(*given))
     assert len(graphs) == 1
     assert caplog.text.count("continues without compiling") == broken

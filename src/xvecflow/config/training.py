@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from xvecflow.config.base import Names, Settings
 
 Device = Literal["auto", "cpu", "cuda"]
-Precision = Literal["float32", "int8"]
+Precision = Literal["float32", "bfloat16", "int8"]
 
 
 class SpecAugmentSettings(Settings):
@@ -35,9 +35,9 @@ class TrainSettings(Settings):
     device: Device = "auto"
     """Where training and extraction run. `auto` takes a GPU if there is one."""
     gpu_step: Literal["auto", "eager", "graph", "compiled"] = "auto"
-    """How a single rank runs a step on a GPU: kernel by kernel (`eager`), as a CUDA `graph`, or
-    `compiled` as well, which is fastest but slow to start. `auto` is `graph` for an xconfig on a
-    card with bf16, and otherwise `eager`."""
+    """How a step runs on a GPU: kernel by kernel (`eager`), as a CUDA `graph`, or `compiled` as
+    well, which is fastest but slow to start. `auto`
+    [chooses by the network, the card and the length of training](../docs/training.md#gpu-steps)."""
     epochs: float = Field(6.0, ge=0, le=10_000)
     """An epoch is as many frames as the training features hold, including augmented copies. It
     may be a fraction; 0 leaves the network untrained."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ _Embedded = tuple[_Chunk, dict[str, Float32s]]
 
 
 class Extractor:
-    """Moves the network to `device`, and runs it in float32 and evaluation mode.
+    """Moves the network to `device`, and runs it in evaluation mode, in float32 or `bfloat16`.
 
     Input over `max_chunk` frames, or over the network's pooling window if that is shorter, is cut
     into chunks whose x-vectors are averaged by length. A chunk under `min_chunk` frames, or under
@@ -50,18 +51,23 @@ class Extractor:
         device: torch.device,
         min_chunk: int = 25,
         max_chunk: int = 10000,
+        bfloat16: bool = False,
     ) -> None:
         if max_chunk < 1:
             raise ValueError(f"max_chunk must be at least 1, not {max_chunk}")
         self.network = network.to(device)
         self.layers = list(layers)
-        self.device = device
+        self.device, self.bfloat16 = device, bfloat16
         self.min_chunk = max(min_chunk, network.spec.min_frames)
         self.max_chunk = min(max_chunk, network.spec.max_frames or max_chunk)
         self.batch_frames = CPU_BATCH_FRAMES if device.type == "cpu" else GPU_BATCH_FRAMES
+        self.rounds_shapes = False
 
     def extract(self, utterances: Iterable[Float32s]) -> Iterator[dict[str, Float32s]]:
-        """Yield each layer's x-vector for every [frames, dim] array, in the order given."""
+        """Yield each layer's x-vector for every [frames, dim] array, in the order given.
+
+        An array is not copied, so it must not change until its x-vectors have been yielded.
+        """
         totals: dict[str, NDArray[np.float64]] = {}
         for chunk, vectors in self._embedded(utterances):
             for layer, vector in vectors.items():
@@ -101,8 +107,7 @@ class Extractor:
                 f"expected [1 or more frames, {dim}] features, not {list(utterance.shape)}"
             )
         for start in range(0, length, self.max_chunk):
-            # A copy, because the reader may reuse its array while this chunk waits.
-            frames = np.array(utterance[start : start + self.max_chunk], dtype=np.float32)
+            frames = np.asarray(utterance[start : start + self.max_chunk], dtype=np.float32)
             share, missing = len(frames) / length, self.min_chunk - len(frames)
             if missing > 0:
                 frames = np.pad(frames, ((missing // 2, missing - missing // 2), (0, 0)), "edge")
@@ -111,10 +116,10 @@ class Extractor:
     def _embed(self, window: Sequence[_Chunk]) -> Iterator[_Embedded]:
         """Launch the computation now, and synchronise only when the first result is read."""
         order = sorted(range(len(window)), key=lambda index: -len(window[index].frames))
-        with evaluating(self.network, self.device):
+        with evaluating(self.network, self.device, self.bfloat16):
             outputs = [self._run(batch) for batch in self._batches(window[i].frames for i in order)]
             # One copy from the device for each layer of the whole window.
-            joined = [torch.cat(batches) for batches in zip(*outputs, strict=True)]
+            joined = [torch.cat(batches).float() for batches in zip(*outputs, strict=True)]
 
         def results() -> Iterator[_Embedded]:
             by_layer = dict(zip(self.layers, (each.cpu().numpy() for each in joined), strict=True))
@@ -138,19 +143,32 @@ class Extractor:
     def _run(self, longest_first: Sequence[Float32s]) -> list[torch.Tensor]:
         counts = [len(frames) for frames in longest_first]
         # A copy from pageable memory would wait for the previous batch.
-        shape, pinned = (len(counts), *longest_first[0].shape), self.device.type == "cuda"
-        batch = torch.empty(shape, dtype=torch.float32, pin_memory=pinned)
-        for row, frames in zip(batch.numpy(), longest_first, strict=True):
+        pinned = self.device.type == "cuda"
+        rows, width = len(counts), counts[0]
+        if self.rounds_shapes:
+            rows, width = _round_up(rows, 4), min(_round_up(width, 8), max(width, self.max_chunk))
+        batch = torch.empty(
+            (rows, width, longest_first[0].shape[1]), dtype=torch.float32, pin_memory=pinned
+        )
+        for row, frames in zip_longest(
+            batch.numpy(), longest_first, fillvalue=longest_first[0][:0]
+        ):
             row[: len(frames)], row[len(frames) :] = frames, 0
-        lengths = None if counts[0] == counts[-1] else torch.tensor(counts, pin_memory=pinned)
+        padded = counts + [width] * (rows - len(counts))
+        lengths = None if counts[-1] == width else torch.tensor(padded, pin_memory=pinned)
         features = batch.to(self.device, non_blocking=True)
         outputs: list[torch.Tensor] = self.network(features, lengths, self.layers)
-        return outputs
+        return [each[: len(counts)] for each in outputs]
+
+
+def _round_up(size: int, steps_per_octave: int) -> int:
+    step = max(1, 2 ** (size.bit_length() - 1) // steps_per_octave)
+    return -(-size // step) * step
 
 
 @contextmanager
-def evaluating(network: Embedder, device: torch.device) -> Iterator[None]:
-    """Run the network in evaluation mode and full float32, then restore training's settings."""
+def evaluating(network: Embedder, device: torch.device, bfloat16: bool = False) -> Iterator[None]:
+    """Run the network in evaluation mode and without TF32, then restore training's settings."""
     backends: Any = torch.backends
     kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     kernels += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
@@ -161,8 +179,8 @@ def evaluating(network: Embedder, device: torch.device) -> Iterator[None]:
             kernel.fp32_precision = "ieee"
         with (
             torch.inference_mode(),
-            torch.autocast(device.type, enabled=False),
-            network.folded() if device.type == "cpu" else nullcontext(),
+            torch.autocast(device.type, torch.bfloat16, enabled=bfloat16),
+            network.folded() if device.type == "cpu" and not bfloat16 else nullcontext(),
         ):
             yield
     finally:

@@ -50,7 +50,7 @@ def extract_xvectors(
         if precision == "int8":
             extractor: Extractor = Int8Extractor(network, nodes, *chunks)
         else:
-            extractor = Extractor(network, nodes, opened, *chunks)
+            extractor = Extractor(network, nodes, opened, *chunks, precision == "bfloat16")
         started = time.perf_counter()
         found = list(extractor.extract(map(shard.values, entries)))
     rate = shard.frames[entries].sum() / (time.perf_counter() - started)

@@ -6,9 +6,10 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from xvecflow.models.embedder import Embedder
 from xvecflow.training.loader import HostBatch
@@ -20,9 +21,6 @@ Step = Callable[[HostBatch, StepValues], Tensor]
 
 # Each step that the host is ahead holds a batch of pinned memory.
 _MAX_STEPS_AHEAD = 8
-
-Objective = Callable[[Tensor, Tensor, Tensor | None, Scalar], tuple[Tensor, Tensor]]
-"""From features, speakers, a teacher's targets and the margin to the loss and the accuracy."""
 
 
 class GraphedStep:
@@ -135,17 +133,20 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-class CompiledObjective:
+class CompiledObjective(nn.Module):
     """The network and its loss under torch.compile, or run eagerly if compiling fails.
 
     One compilation serves every chunk length.
     """
 
-    def __init__(self, objective: Objective, network: Embedder) -> None:
+    def __init__(self, objective: nn.Module, network: Embedder) -> None:
+        super().__init__()
         # The compiler's advice, such as to use TF32 for the loss, is not for users.
         warnings.filterwarnings("ignore", category=UserWarning, module=r"torch\._inductor")
         self._eager = objective
-        self._compiled: Objective | None = torch.compile(objective, fullgraph=True)
+        self._compiled: Callable[..., Any] | None = torch.compile(objective.forward, fullgraph=True)
+        # Splitting the graph at DDP's buckets fails on the poolings' own backward passes.
+        torch._dynamo.config.optimize_ddp = False
         # The network caches a plan on its first pass, which would trigger a second compilation.
         spec, training = network.spec, network.training
         with torch.no_grad():
@@ -153,10 +154,12 @@ class CompiledObjective:
             network.eval()(silence)
         network.train(training)
 
-    def __call__(
+    def forward(
         self, features: Tensor, speakers: Tensor, targets: Tensor | None, margin: Scalar
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Any:
         if self._compiled is not None:
+            # Each new Python float would be compiled in.
+            margin = margin if isinstance(margin, Tensor) else features.new_full((), margin)
             torch._dynamo.maybe_mark_dynamic(features, 1)
             try:
                 return self._compiled(features, speakers, targets, margin)

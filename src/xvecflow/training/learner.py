@@ -14,7 +14,7 @@ from xvecflow.models.embedder import Embedder
 from xvecflow.training.averaging import WeightAverage, update_batch_norms
 from xvecflow.training.checkpoints import add_prefix, with_prefix
 from xvecflow.training.distillation import imitate
-from xvecflow.training.gpu_step import CompiledObjective, GraphedStep, Objective
+from xvecflow.training.gpu_step import CompiledObjective, GraphedStep
 from xvecflow.training.loader import HostBatch
 from xvecflow.training.losses import Subcentres, classify
 from xvecflow.training.optimiser import Optimiser
@@ -24,6 +24,8 @@ from xvecflow.training.schedule import Scalar, StepValues
 logger = logging.getLogger(__name__)
 
 _SUBCENTRES = "subcentres"
+# Compiling takes a minute or two, and saves some milliseconds a step.
+_STEPS_THAT_REPAY_COMPILING = 50_000
 
 
 class _Objective(nn.Module):
@@ -59,17 +61,21 @@ class _Objective(nn.Module):
 
 
 def resolve_gpu_step(
-    settings: TrainSettings, device: torch.device, dtype: torch.dtype, replayable: bool = True
+    settings: TrainSettings,
+    device: torch.device,
+    dtype: torch.dtype,
+    replayable: bool = True,
+    steps: int = 0,
 ) -> str:
     """Return "eager", "graph" or "compiled": what `train.gpu_step` means on this device."""
     if device.type != "cuda":
         return "eager"
     if settings.gpu_step == "auto":
-        return (
-            "graph" if replayable and settings.ranks == 1 and dtype == torch.bfloat16 else "eager"
-        )
-    if settings.ranks > 1 and settings.gpu_step != "eager":
-        logger.warning("train.gpu_step: several ranks can only take eager steps.")
+        if not (replayable and settings.ranks == 1 and dtype == torch.bfloat16):
+            return "eager"
+        return "compiled" if steps >= _STEPS_THAT_REPAY_COMPILING else "graph"
+    if settings.ranks > 1 and settings.gpu_step == "graph":
+        logger.warning("train.gpu_step: several ranks take eager or compiled steps, not graphs.")
         return "eager"
     return settings.gpu_step
 
@@ -82,14 +88,19 @@ class Learner:
         device: torch.device,
         ranks: Ranks,
         trained: bool = False,
+        steps: int = 0,
     ) -> None:
-        """`trained` says that the network comes from an earlier training."""
+        """`trained` says that the network comes from an earlier training. This one has `steps`."""
         self.network = network.to(device)
         self.device = device
         self.dtype = training_dtype(device)
         self._settings, self._ranks = settings, ranks
         self._objective = _Objective(network, settings, self.dtype, trained).train()
-        self._training_objective: Objective = ranks.replicate(self._objective, device)
+        self.gpu_step = resolve_gpu_step(settings, device, self.dtype, network.replayable, steps)
+        objective: nn.Module = self._objective
+        if self.gpu_step == "compiled":
+            objective = CompiledObjective(objective, network)
+        self._training_objective = ranks.replicate(objective, device)
         self._subcentres = self._objective.subcentres
         parameters = dict(network.named_parameters())
         if self._subcentres is not None:
@@ -98,10 +109,8 @@ class Learner:
         centres = ("classifier.weight", _SUBCENTRES)
         self._optimiser = Optimiser(parameters, centres, settings, scaler)
         self._average = WeightAverage(parameters if settings.average else {})
-        mode = resolve_gpu_step(settings, device, self.dtype, network.replayable)
-        if mode == "compiled":
-            self._training_objective = CompiledObjective(self._objective, network)
-        self.graphed = None if mode == "eager" else GraphedStep(self._step, device)
+        replays = self.gpu_step != "eager" and ranks.world_size == 1
+        self.graphed = GraphedStep(self._step, device) if replays else None
 
     def seed_dropout(self, step: int) -> None:
         """Seed each rank's dropout from the step, so that checkpoints need no per-rank state."""

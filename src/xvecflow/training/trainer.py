@@ -68,12 +68,14 @@ def fit(job: TrainingJob, device: torch.device, ranks: Ranks) -> None:
     # DistributedDataParallel copies rank 0's initial weights to the other ranks.
     if job.init and ranks.is_main:
         start_from(job.init, network, batches, device, train)
-    learner = Learner(network, train, device, ranks, trained=job.init is not None)
+    learner = Learner(
+        network, train, device, ranks, trained=job.init is not None, steps=schedule.steps
+    )
     dev = open_dev_trials(job.dev, train.dev_utterances) if ranks.is_main else None
     validator = Validator(learner, batches, len(ranks.rows(train.batch_size)), dev, targets)
     logger.info(
-        "%s: %d parameters, %d speakers, %d steps, on %s in %s",
-        *(name, spec.parameters, speakers, schedule.steps, device, learner.dtype),
+        "%s: %d parameters, %d speakers, %d steps, on %s in %s, %s",
+        *(name, spec.parameters, speakers, schedule.steps, device, learner.dtype, learner.gpu_step),
     )
     with lock_folder(folder, WRITER_LOCK) if ranks.is_main else nullcontext():
         checkpoints = Checkpoints(folder / "checkpoints", job.key, ranks)

@@ -17,6 +17,8 @@ class BuiltIn(NamedTuple):
     """Defaults for `network_args`. Stored models rely on these, so they never change."""
     from_scratch: bool = True
     """False for a network that can only be imported, not trained from random weights."""
+    replayable: bool = True
+    """False if its training steps differ, or read a tensor's value: see `Embedder.replayable`."""
 
 
 BUILT_IN = {
@@ -27,8 +29,10 @@ BUILT_IN = {
     "wespeaker-ecapa": BuiltIn("wespeaker_ecapa:WeSpeakerEcapa"),
     "speechbrain-ecapa": BuiltIn("speechbrain_networks:SpeechBrainEcapa"),
     "speechbrain-xvector": BuiltIn("speechbrain_networks:SpeechBrainXvector"),
-    "transformers": BuiltIn("transformers_xvector:TransformersXvector", from_scratch=False),
-    "onnx": BuiltIn("onnx_network:OnnxNetwork", from_scratch=False),
+    "transformers": BuiltIn(
+        "transformers_xvector:TransformersXvector", from_scratch=False, replayable=False
+    ),
+    "onnx": BuiltIn("onnx_network:OnnxNetwork", from_scratch=False, replayable=False),
 }
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xvecflow.models.modules.built_in import check_size_lists, check_sizes
+from xvecflow.models.modules.padding import MaskedSequential, TakesMask, zero_padding
 from xvecflow.models.modules.poolings import EPSILON, VectorConv, build_pooling
 from xvecflow.models.modules.resnet import (
     BasicBlock,
@@ -23,7 +24,7 @@ _SEGMENT_FRAMES = 100
 _HALVE_BANDS = (2, 1)
 
 
-class CamPlusPlus(nn.Module):
+class CamPlusPlus(TakesMask):
     """`layers` has the depth of each dense block, and each layer adds `growth_rate` channels."""
 
     def __init__(
@@ -81,8 +82,8 @@ class CamPlusPlus(nn.Module):
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
 
-    def forward(self, features: Tensor) -> Tensor:
-        embedding: Tensor = self.xvector(self.head(features))
+    def forward(self, features: Tensor, real: Tensor | None = None) -> Tensor:
+        embedding: Tensor = self.xvector(self.head(features, real), real)
         return embedding
 
 
@@ -93,20 +94,22 @@ class _Head(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = conv_and_norm(1, channels, 3)
         self.layer1, self.layer2 = (
-            nn.Sequential(
+            MaskedSequential(
                 BasicBlock(channels, channels, _HALVE_BANDS), BasicBlock(channels, channels)
             )
             for _ in range(2)
         )
         self.conv2, self.bn2 = conv_and_norm(channels, channels, 3, _HALVE_BANDS)
 
-    def forward(self, features: Tensor) -> Tensor:
-        maps = self.bn1(channels_last(self.conv1(features.transpose(1, 2).unsqueeze(1)))).relu()
-        maps = self.bn2(self.conv2(self.layer2(self.layer1(maps))))
-        return torch.relu(maps).flatten(1, 2)
+    def forward(self, features: Tensor, real: Tensor | None = None) -> Tensor:
+        image = zero_padding(features.transpose(1, 2), real).unsqueeze(1)
+        maps = self.bn1(channels_last(self.conv1(image))).relu()
+        maps = self.layer2(self.layer1(maps, real), real)
+        maps = self.bn2(self.conv2(zero_padding(maps, real)))
+        return zero_padding(torch.relu(maps).flatten(1, 2), real)
 
 
-class _DenseBlock(nn.Module):
+class _DenseBlock(TakesMask):
     def __init__(
         self, count: int, inputs: int, bottleneck: int, growth: int, dilation: int
     ) -> None:
@@ -115,10 +118,11 @@ class _DenseBlock(nn.Module):
             layer = _DenseLayer(inputs + index * growth, bottleneck, growth, dilation)
             self.add_module(f"tdnnd{index + 1}", layer)
 
-    def forward(self, frames: Tensor) -> Tensor:
-        segment_sizes = _segment_sums(torch.ones_like(frames[:1, :1], dtype=torch.float32))
+    def forward(self, frames: Tensor, real: Tensor | None = None) -> Tensor:
+        ones = torch.ones_like(frames[:1, :1], dtype=torch.float32)
+        segment_sizes = _segment_sums(zero_padding(ones, real))
         for layer in self.children():
-            frames = torch.cat([frames, layer(frames, segment_sizes)], dim=1)
+            frames = torch.cat([frames, layer(frames, segment_sizes, real)], dim=1)
         return frames
 
 
@@ -130,8 +134,8 @@ class _DenseLayer(nn.Module):
         self.nonlinear2 = _norm_and_relu(bottleneck)
         self.cam_layer = _MaskedConv(bottleneck, outputs, dilation)
 
-    def forward(self, frames: Tensor, segment_sizes: Tensor) -> Tensor:
-        narrow = self.nonlinear2(self.linear1(self.nonlinear1(frames)))
+    def forward(self, frames: Tensor, segment_sizes: Tensor, real: Tensor | None) -> Tensor:
+        narrow = zero_padding(self.nonlinear2(self.linear1(self.nonlinear1(frames))), real)
         added: Tensor = self.cam_layer(narrow, segment_sizes)
         return added
 
@@ -150,7 +154,7 @@ class _MaskedConv(nn.Module):
 
     def forward(self, frames: Tensor, segment_sizes: Tensor) -> Tensor:
         sums = _segment_sums(frames)
-        context = sums.sum(dim=2, keepdim=True) / segment_sizes.sum()
+        context = sums.sum(dim=2, keepdim=True) / segment_sizes.sum(dim=2, keepdim=True)
         context = context + sums / segment_sizes.clamp(min=1)
         # A segment's frames share their mask, so it is computed once for each segment.
         mask = self.linear2(self.linear1(context).relu()).sigmoid()
@@ -170,7 +174,7 @@ def _segment_sums(frames: Tensor) -> Tensor:
 
 
 def _named(**parts: nn.Module) -> nn.Sequential:
-    return nn.Sequential(OrderedDict(parts))
+    return MaskedSequential(OrderedDict(parts))
 
 
 def _norm_and_relu(channels: int) -> nn.Sequential:

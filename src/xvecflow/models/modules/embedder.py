@@ -21,6 +21,7 @@ from xvecflow.errors import InputError, did_you_mean
 from xvecflow.features.waveform import MU
 from xvecflow.models.embedder import Embedder
 from xvecflow.models.modules.built_in import BUILT_IN, build_built_in
+from xvecflow.models.modules.padding import TakesMask
 from xvecflow.models.modules.spec import Definition, ModuleSpec, python_files
 
 _MAX_CAUSE_LENGTH = 300
@@ -33,6 +34,9 @@ def takes_lengths(module: nn.Module) -> bool:
 
 def call_module(module: nn.Module, inputs: Tensor, lengths: Tensor | None, masks: bool) -> Any:
     """Call the module. One that `masks` padding is always given lengths, even without padding."""
+    if isinstance(module, TakesMask) and lengths is not None:
+        times = torch.arange(inputs.shape[1], device=inputs.device)
+        return module(inputs, times < lengths[:, None, None])
     if not masks:
         return module(inputs)
     if lengths is None:
@@ -50,6 +54,9 @@ class ModuleEmbedder(Embedder):
         if module is None:
             module = build_module(spec.definition, self.code, spec.origin)
         self.module, self._masks = module, takes_lengths(module)
+        built_in = BUILT_IN.get(spec.definition.network)
+        # A graph would silently freeze any choice that the user's code makes in Python.
+        self.replayable = built_in.replayable if built_in else getattr(module, "replayable", False)
         self._add_classifier()
         if any(map(nn.parameter.is_lazy, module.parameters())):
             with torch.no_grad():
@@ -75,7 +82,10 @@ class ModuleEmbedder(Embedder):
             return self.run(inputs, None, layers)
         if self._masks:
             return self.run(inputs[:, : int(lengths.max())], lengths.to(inputs.device), layers)
-        # This module cannot mask padding, so utterances of each length run separately.
+        # On a CPU, masking costs more than a batch gains.
+        if isinstance(self.module, TakesMask) and not inputs.is_cpu:
+            return self.run(inputs, lengths.to(inputs.device, non_blocking=True), layers)
+        # Padding would reach the embeddings, so utterances of each length run separately.
         counts = lengths.cpu()
         groups = {n: torch.where(counts == n)[0] for n in set(counts.tolist())}
         found = [self.run(inputs[rows, :n], None, layers) for n, rows in groups.items()]

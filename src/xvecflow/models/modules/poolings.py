@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xvecflow.models.modules.built_in import check_choice
+from xvecflow.models.modules.padding import TakesMask, mask_for, mean_over_time, zero_padding
 
 POOLINGS = ("TAP", "TSDP", "TSTP", "ASTP")
 """WeSpeaker's names: the mean, the standard deviation, both, and both with attention."""
@@ -25,21 +26,21 @@ def build_pooling(
     return StatisticsPooling(channels, name != "TSDP", name != "TAP", epsilon)
 
 
-class StatisticsPooling(nn.Module):
+class StatisticsPooling(TakesMask):
     def __init__(self, channels: int, mean: bool, deviation: bool, epsilon: float) -> None:
         super().__init__()
         self.with_mean, self.with_deviation, self.epsilon = mean, deviation, epsilon
         self.output_size = channels * (mean + deviation)
 
-    def forward(self, frames: Tensor) -> Tensor:
-        mean, variance = mean_and_variance(frames)
+    def forward(self, frames: Tensor, real: Tensor | None = None) -> Tensor:
+        mean, variance = mean_and_variance(frames, real)
         if not self.with_deviation:
             return mean
         deviation = (variance + self.epsilon).sqrt()
         return torch.cat([mean, deviation], dim=1) if self.with_mean else deviation
 
 
-class AttentivePooling(nn.Module):
+class AttentivePooling(TakesMask):
     """Each channel weights the frames in its own way (Desplanques et al., 2020)."""
 
     def __init__(self, channels: int, global_context: bool, hidden_size: int = 128) -> None:
@@ -49,13 +50,16 @@ class AttentivePooling(nn.Module):
         self.linear2 = nn.Conv1d(hidden_size, channels, 1)
         self.output_size = 2 * channels
 
-    def forward(self, frames: Tensor) -> Tensor:
+    def forward(self, frames: Tensor, real: Tensor | None = None) -> Tensor:
         if self.global_context:
-            mean, variance = mean_and_variance(frames)
+            mean, variance = mean_and_variance(frames, real)
             hidden = project_with_context(self.linear1, frames, mean, (variance + EPSILON).sqrt())
         else:
             hidden = self.linear1(frames)
-        return attended_statistics(frames, self.linear2(hidden.tanh()), EPSILON)
+        logits = self.linear2(hidden.tanh())
+        if real is not None:
+            logits = logits.where(mask_for(logits, real), -torch.inf)
+        return attended_statistics(frames, logits, EPSILON)
 
 
 class VectorConv(nn.Conv1d):
@@ -65,13 +69,15 @@ class VectorConv(nn.Conv1d):
         return functional.linear(vectors, self.weight.squeeze(2), self.bias)
 
 
-def mean_and_variance(frames: Tensor, *, unbiased: bool = True) -> tuple[Tensor, Tensor]:
+def mean_and_variance(
+    frames: Tensor, real: Tensor | None = None, *, unbiased: bool = True
+) -> tuple[Tensor, Tensor]:
     """Return both as [batch, channels]. The variance of one frame is zero."""
     frames = frames.float()
-    mean = frames.mean(dim=2, keepdim=True)
-    squares = (frames - mean).square().sum(dim=2)
+    mean = mean_over_time(frames, real)
+    squares = zero_padding(frames - mean, real).square().sum(dim=2)
     # Counted as a tensor, so that an exported graph does not fix the number of frames.
-    count = torch.ones_like(frames[:1, 0]).sum(dim=1, keepdim=True)
+    count = zero_padding(torch.ones_like(frames[:1, :1]), real).sum(dim=2)
     return mean.squeeze(2), squares / ((count - 1).clamp(min=1) if unbiased else count)
 
 

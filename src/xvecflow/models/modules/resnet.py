@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.models.modules.built_in import check_choice, check_sizes, check_switches
+from xvecflow.models.modules.padding import MaskedSequential, TakesMask, zero_padding
 from xvecflow.models.modules.poolings import build_pooling
 
 BLOCKS_BY_DEPTH = {
@@ -21,7 +22,7 @@ _WIDEST_REGISTER = 16
 Stride = int | tuple[int, int]
 
 
-class ResNet(nn.Module):
+class ResNet(TakesMask):
     """`channels` is the first stage's width. Each later stage doubles it and halves both axes."""
 
     def __init__(
@@ -44,7 +45,9 @@ class ResNet(nn.Module):
             width = channels << index
             first = block(inputs, width, stride=2 if index else 1)
             inputs = width * block.expansion
-            stages.append(nn.Sequential(first, *(block(inputs, width) for _ in range(count - 1))))
+            stages.append(
+                MaskedSequential(first, *(block(inputs, width) for _ in range(count - 1)))
+            )
         self.layer1, self.layer2, self.layer3, self.layer4 = stages
         self.pool = build_pooling(pooling, inputs * bands_after_three_halvings(feature_dim))
         self.seg_1 = nn.Linear(self.pool.output_size, embedding_size)
@@ -53,16 +56,18 @@ class ResNet(nn.Module):
             self.seg_bn_1 = nn.BatchNorm1d(embedding_size, affine=False)
             self.seg_2 = nn.Linear(embedding_size, embedding_size)
 
-    def forward(self, features: Tensor) -> Tensor:
-        maps = self.bn1(channels_last(self.conv1(features.transpose(1, 2).unsqueeze(1)))).relu()
-        maps = self.layer4(self.layer3(self.layer2(self.layer1(maps))))
-        embedding: Tensor = self.seg_1(self.pool(maps.flatten(1, 2)))
+    def forward(self, features: Tensor, real: Tensor | None = None) -> Tensor:
+        image = zero_padding(features.transpose(1, 2), real).unsqueeze(1)
+        maps = self.bn1(channels_last(self.conv1(image))).relu()
+        for stage in (self.layer1, self.layer2, self.layer3, self.layer4):
+            maps = stage(maps, real)
+        embedding: Tensor = self.seg_1(self.pool(maps.flatten(1, 2), real))
         if self.two_embedding_layers:
             embedding = self.seg_2(self.seg_bn_1(embedding.relu()))
         return embedding
 
 
-class BasicBlock(nn.Module):
+class BasicBlock(TakesMask):
     expansion = 1
 
     def __init__(self, inputs: int, width: int, stride: Stride = 1) -> None:
@@ -71,12 +76,12 @@ class BasicBlock(nn.Module):
         self.conv2, self.bn2 = conv_and_norm(width, width, 3)
         self.shortcut = _shortcut(inputs, width, stride)
 
-    def forward(self, maps: Tensor) -> Tensor:
-        branch = self.bn1(self.conv1(maps)).relu()
+    def forward(self, maps: Tensor, real: Tensor | None = None) -> Tensor:
+        branch = zero_padding(self.bn1(self.conv1(zero_padding(maps, real))).relu(), real)
         return torch.relu_(self.bn2(self.conv2(branch)) + self.shortcut(maps))
 
 
-class Bottleneck(nn.Module):
+class Bottleneck(TakesMask):
     expansion = 4
 
     def __init__(self, inputs: int, width: int, stride: Stride = 1) -> None:
@@ -86,8 +91,8 @@ class Bottleneck(nn.Module):
         self.conv3, self.bn3 = conv_and_norm(width, width * self.expansion, 1)
         self.shortcut = _shortcut(inputs, width * self.expansion, stride)
 
-    def forward(self, maps: Tensor) -> Tensor:
-        branch = self.bn1(self.conv1(maps)).relu()
+    def forward(self, maps: Tensor, real: Tensor | None = None) -> Tensor:
+        branch = zero_padding(self.bn1(self.conv1(maps)).relu(), real)
         branch = self.bn2(self.conv2(branch)).relu()
         return torch.relu_(self.bn3(self.conv3(branch)) + self.shortcut(maps))
 

@@ -8,13 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.models.modules.built_in import check_sizes, check_switches
+from xvecflow.models.modules.padding import (
+    MaskedSequential,
+    TakesMask,
+    mean_over_time,
+    zero_padding,
+)
 from xvecflow.models.modules.poolings import build_pooling
 
 _RES2_GROUPS = 8
 _SQUEEZED_CHANNELS = 128
 
 
-class WeSpeakerEcapa(nn.Module):
+class WeSpeakerEcapa(TakesMask):
     """With `global_context`, the attention also sees the utterance's mean and deviation."""
 
     def __init__(
@@ -42,11 +48,11 @@ class WeSpeakerEcapa(nn.Module):
         self.linear = nn.Linear(self.pool.output_size, embedding_size)
         self.bn2 = nn.BatchNorm1d(embedding_size) if embedding_norm else None
 
-    def forward(self, features: Tensor) -> Tensor:
-        low = self.layer2(self.layer1(features.transpose(1, 2)))
-        middle = self.layer3(low)
-        frames = self.conv(torch.cat([low, middle, self.layer4(middle)], dim=1)).relu()
-        embedding: Tensor = self.linear(self.bn(self.pool(frames)))
+    def forward(self, features: Tensor, real: Tensor | None = None) -> Tensor:
+        low = self.layer2(self.layer1(zero_padding(features.transpose(1, 2), real)), real)
+        middle = self.layer3(low, real)
+        frames = self.conv(torch.cat([low, middle, self.layer4(middle, real)], dim=1)).relu()
+        embedding: Tensor = self.linear(self.bn(self.pool(frames, real)))
         if self.bn2 is not None:
             embedding = self.bn2(embedding)
         return embedding
@@ -63,21 +69,21 @@ class _Tdnn(nn.Module):
         return result
 
 
-class _Block(nn.Module):
+class _Block(TakesMask):
     def __init__(self, channels: int, dilation: int) -> None:
         super().__init__()
-        self.se_res2block = nn.Sequential(
+        self.se_res2block = MaskedSequential(
             _Tdnn(channels, channels),
             _Res2(channels // _RES2_GROUPS, dilation),
             _Tdnn(channels, channels),
             _SqueezeExcitation(channels),
         )
 
-    def forward(self, frames: Tensor) -> Tensor:
-        return torch.add(frames, self.se_res2block(frames))
+    def forward(self, frames: Tensor, real: Tensor | None = None) -> Tensor:
+        return torch.add(frames, self.se_res2block(frames, real))
 
 
-class _Res2(nn.Module):
+class _Res2(TakesMask):
     """Each group of channels is convolved with the previous result added. The last is kept."""
 
     def __init__(self, width: int, dilation: int) -> None:
@@ -88,20 +94,22 @@ class _Res2(nn.Module):
         )
         self.bns = nn.ModuleList(nn.BatchNorm1d(width) for _ in convolved)
 
-    def forward(self, frames: Tensor) -> Tensor:
+    def forward(self, frames: Tensor, real: Tensor | None = None) -> Tensor:
         *groups, kept = frames.chunk(_RES2_GROUPS, dim=1)
         results: list[Tensor] = []
         for group, conv, norm in zip(groups, self.convs, self.bns, strict=True):
-            results.append(norm(conv(group + results[-1] if results else group).relu()))
+            total = group + results[-1] if results else group
+            results.append(norm(conv(zero_padding(total, real)).relu()))
         return torch.cat([*results, kept], dim=1)
 
 
-class _SqueezeExcitation(nn.Module):
+class _SqueezeExcitation(TakesMask):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.linear1 = nn.Linear(channels, _SQUEEZED_CHANNELS)
         self.linear2 = nn.Linear(_SQUEEZED_CHANNELS, channels)
 
-    def forward(self, frames: Tensor) -> Tensor:
-        gates = torch.sigmoid(self.linear2(self.linear1(frames.mean(dim=2)).relu()))
+    def forward(self, frames: Tensor, real: Tensor | None = None) -> Tensor:
+        means = mean_over_time(frames, real).squeeze(2)
+        gates = torch.sigmoid(self.linear2(self.linear1(means).relu()))
         return frames * gates.unsqueeze(2)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from xvecflow.models.xconfig.descriptors import Descriptor, Term
 from xvecflow.models.xconfig.lines import Line
-from xvecflow.models.xconfig.operations import Operation, Pooling
+from xvecflow.models.xconfig.operations import Affine, Operation, Pooling
 
 MAX_CONTEXT = 5_000
 
@@ -52,6 +53,15 @@ class Node:
     @property
     def terms(self) -> list[Term]:
         return [term for part in self.inputs for term in part]
+
+    @property
+    def splice_step(self) -> int | None:
+        """For an affine layer on evenly spaced frames of one node, such as `Append(-2,0,2)`: 2."""
+        terms = self.terms
+        steps = {later.offset - earlier.offset for earlier, later in pairwise(terms)}
+        alike = all(term.node == terms[0].node and term.scale == 1 for term in terms)
+        spliced = isinstance(self.operation, Affine) and len(terms) == len(self.inputs)
+        return min(steps) if spliced and alike and len(steps) == 1 and min(steps) > 0 else None
 
     def canonical(self) -> str:
         inputs = ",".join("+".join(map(str, part)) for part in self.inputs)

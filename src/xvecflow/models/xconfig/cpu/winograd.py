@@ -13,7 +13,6 @@ from torch import Tensor
 
 from xvecflow.models.xconfig.cpu.products import batched_matmul
 from xvecflow.models.xconfig.nodes import Node
-from xvecflow.models.xconfig.operations import Affine
 
 # Interpolation points; infinity is the sixth. Their rounding error is about twice that of the
 # plain product, and whole numbers would be worse.
@@ -55,13 +54,10 @@ class Splice(NamedTuple):
 
 def even_splice(node: Node) -> Splice | None:
     """Describe the input of a wide affine layer such as `Append(-2,0,2)`."""
-    terms, taps = node.terms, len(node.inputs)
-    if not isinstance(node.operation, Affine) or taps not in (2, 3) or len(terms) != taps:
-        return None
-    step, *other_steps = set(np.diff([term.offset for term in terms]).tolist())
-    alike = all(term.node == terms[0].node and term.scale == 1 for term in terms)
-    wide = min(node.dim, node.input_dim // taps) >= _MIN_DIM
-    return Splice(taps, step) if alike and wide and step > 0 and not other_steps else None
+    taps, step = len(node.inputs), node.splice_step
+    if step and taps in (2, 3) and min(node.dim, node.input_dim // taps) >= _MIN_DIM:
+        return Splice(taps, step)
+    return None
 
 
 def transform_weights(weight: Tensor, splice: Splice) -> Tensor:

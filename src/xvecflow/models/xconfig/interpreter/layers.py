@@ -224,9 +224,38 @@ class Conv1d(nn.Linear):
         if self.kernel == 1:
             return affine(frames, self.weight, self.bias)
         time, reach = frames.shape[1], self.kernel // 2 * self.dilation
+        if convolves(self, frames):
+            return convolve_frames(zero_padding(frames, lengths), self, self.dilation, reach)
         padded = functional.pad(zero_padding(frames, lengths), (0, 0, reach, reach))
         shifted = [padded.narrow(1, tap * self.dilation, time) for tap in range(self.kernel)]
         return affine(torch.cat(shifted, dim=2), self.weight, self.bias)
+
+
+def convolves(layer: nn.Module, frames: Tensor) -> bool:
+    """Whether a layer on spliced frames should run as a convolution: in a GPU's training step.
+
+    Splicing and its gradient take a dozen kernels. But cuDNN plans each new shape, which extraction
+    would not repay, and in float32 a CPU has faster ways.
+    """
+    import os
+
+    if os.environ.get("AB_CAT"):
+        return False
+    device = frames.device.type
+    return (
+        layer.training
+        and torch.amp.is_autocast_available(device)
+        and torch.is_autocast_enabled(device)
+    )
+
+
+def convolve_frames(frames: Tensor, layer: nn.Linear, step: int, padding: int = 0) -> Tensor:
+    """Apply the layer to frames that are `step` apart, as if they had been spliced."""
+    # Both are images of one row, stored channels last, so that neither is copied.
+    image = frames.unsqueeze(1).permute(0, 3, 1, 2)
+    weight = layer.weight.view(layer.out_features, 1, -1, frames.shape[2]).permute(0, 3, 1, 2)
+    result = functional.conv2d(image, weight, layer.bias, 1, (0, padding), (1, step))
+    return result.permute(0, 2, 3, 1).squeeze(1)
 
 
 class Conv2d(nn.Module):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Protocol
+from typing import Protocol, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,12 @@ from xvecflow.models.xconfig.cpu.folding import Folding
 from xvecflow.models.xconfig.cpu.winograd import convolve, even_splice, transform_weights
 from xvecflow.models.xconfig.descriptors import Term
 from xvecflow.models.xconfig.graph import Graph
-from xvecflow.models.xconfig.interpreter.layers import build_module, without_autocast
+from xvecflow.models.xconfig.interpreter.layers import (
+    build_module,
+    convolve_frames,
+    convolves,
+    without_autocast,
+)
 from xvecflow.models.xconfig.interpreter.padding import to_lengths, zero_padding
 from xvecflow.models.xconfig.nodes import Node, needed_for
 from xvecflow.models.xconfig.operations import FLOATING, Affine, Pooling
@@ -58,6 +63,7 @@ class Network(Embedder):
         self._add_classifier()
         self._plans: dict[tuple[tuple[str, ...], ...], list[_Step]] = {}
         self._splices = {name: even_splice(node) for name, node in graph.nodes.items()}
+        self._splice_steps = {name: node.splice_step for name, node in graph.nodes.items()}
         self._folding: FastPath | None = None
         self._constraints = {
             f"{module_name(node.name)}.weight": node.operation.orthonormal
@@ -159,7 +165,7 @@ class Network(Embedder):
         return node.name
 
     def _module(self, node: Node) -> nn.Module:
-        return self.get_submodule(module_name(node.name))
+        return cast(nn.Module, self._modules[module_name(node.name)])
 
     def _evaluate(
         self,
@@ -199,6 +205,11 @@ class Network(Embedder):
         if splice and splice.is_worthwhile(frames := values[node.terms[0].node]):
             assert isinstance(module, nn.Linear)
             return convolve(frames, transform_weights(module.weight, splice), module.bias, splice)
+        if (step := self._splice_steps[node.name]) and convolves(
+            module, values[node.terms[0].node]
+        ):
+            assert isinstance(module, nn.Linear)
+            return convolve_frames(values[node.terms[0].node], module, step)
         inputs = self._gather(node, values)
         stride = node.input_stride
         if lengths is not None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.models.xconfig import operations as op
-from xvecflow.models.xconfig.interpreter.padding import padding_mask
+from xvecflow.models.xconfig.interpreter.padding import padding_mask, zero_padding
 
 VARIANCE_FLOOR = 1e-10
 # For smaller rows, `_row_by_row` is slower than one call for the whole batch.
@@ -35,16 +35,17 @@ class _Moments(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
-        wide = frames.to(torch.promote_types(frames.dtype, torch.float32))
-        on_cpu = wide.device.type == "cpu" and not torch.compiler.is_exporting()
-        if on_cpu and wide[0].numel() >= _MIN_VALUES_PER_ROW:
-            mean, variance = _row_by_row(wide, lengths)
+        on_cpu = frames.device.type == "cpu" and not torch.compiler.is_exporting()
+        if frames.element_size() < 4:
+            mean, variance = _moments_of_halves(frames, lengths)
+        elif on_cpu and frames[0].numel() >= _MIN_VALUES_PER_ROW:
+            mean, variance = _row_by_row(frames, lengths)
         elif lengths is None:
-            mean = wide.mean(1)
-            variance = (wide - mean[:, None]).square_().mean(1)
+            mean = frames.mean(1)
+            variance = (frames - mean[:, None]).square_().mean(1)
         else:
             padding, count = padding_mask(frames, lengths), lengths[:, None]
-            kept = torch.where(padding, 0.0, wide)
+            kept = torch.where(padding, 0.0, frames)
             mean = kept.sum(1) / count
             variance = kept.sub_(mean[:, None]).mul_(~padding).square_().sum(1) / count
         ctx.save_for_backward(frames, lengths, mean)
@@ -60,6 +61,15 @@ class _Moments(torch.autograd.Function):
         if lengths is not None:
             gradient.masked_fill_(padding_mask(frames, lengths), 0)
         return gradient.to(frames.dtype), None
+
+
+def _moments_of_halves(frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Read 16-bit frames twice, and copy none. Their own rounding exceeds that of the squares."""
+    kept = zero_padding(frames, lengths)
+    count = frames.shape[1] if lengths is None else lengths[:, None]
+    mean = kept.sum(1, dtype=torch.float32) / count
+    root = torch.linalg.vector_norm(kept, dim=1, dtype=torch.float32)
+    return mean, root.square() / count - mean.square()
 
 
 def _row_by_row(frames: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
