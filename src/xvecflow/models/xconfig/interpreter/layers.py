@@ -237,10 +237,6 @@ def convolves(layer: nn.Module, frames: Tensor) -> bool:
     Splicing and its gradient take a dozen kernels. But cuDNN plans each new shape, which extraction
     would not repay, and in float32 a CPU has faster ways.
     """
-    import os
-
-    if os.environ.get("AB_CAT"):
-        return False
     device = frames.device.type
     return (
         layer.training
