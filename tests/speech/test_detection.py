@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xvecflow.audio.source import AudioSource
+from xvecflow.augment.effects import reverberate
 from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.errors import InputError
 from xvecflow.features.front_end import FrontEnd
@@ -57,6 +58,17 @@ def test_a_doubtful_stretch_is_speech_only_where_all_speech_is(monkeypatch, usua
     steps = np.repeat(np.float32([usual, 0, 0.8]), [100, 50, 20])
     monkeypatch.setattr(silero, "probabilities", lambda _: steps)
     assert len(silero.detect(np.zeros(6 * RATE, np.float32), RATE, SILERO)) == stretches
+
+
+def test_speech_in_a_hall_is_found_though_the_detector_is_never_sure_of_it(speech):
+    hall = soundfile.read(speech / "rirs/royal-ballroom.flac", dtype="float32")[0]
+    unsure = 0
+    for path in sorted((speech / "dev/2902").rglob("*.opus")):
+        distant = reverberate(soundfile.read(path, dtype="float32")[0], hall)
+        if (silero.probabilities(distant) >= 0.9).sum() < 10:
+            unsure += 1
+            assert np.diff(silero.detect(distant, RATE, SILERO)).sum() > len(distant) / RATE / 2
+    assert unsure
 
 
 def test_no_noise_clip_has_speech(speech):

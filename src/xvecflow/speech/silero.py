@@ -26,6 +26,9 @@ _BELOW_USUAL, _STRICTEST, _HYSTERESIS = 5.0, 3.0, 0.8
 _LONGEST_GAP, _SHORTEST_SPEECH, _PADDING = 0.1, 0.25, 0.15
 # Audio has speech only if its probability reaches this multiple of the threshold, for this long.
 _SURE, _LEAST_SURE_SECONDS = 1.8, 0.5
+# Speech in a hall may never be sure, but it lasts. It counts if it reaches this multiple for half
+# of the recording and for this long, and the peak's multiple once.
+_FAINT, _LEAST_FAINT_SECONDS, _FAINT_PEAK = 0.4, 1.8, 1.6
 # A word or a syllable counts if this many steps, and this share of the audible ones, reach this
 # probability. A long recording offers more chances, such as a sneeze, so its peak must be higher.
 _BRIEF_STEPS, _BRIEF_SHARE, _BRIEF_PROBABILITY = 2, 0.4, 0.9
@@ -36,17 +39,21 @@ _AUDIBLE_POWER, _BEEP_RATIO, _BEEP_STEPS = 0.01, 1.26, 4
 
 def detect(samples: Signal, rate: int, settings: VadSettings) -> Regions:
     found, seconds = probabilities(at_rate(samples, rate, RATE)), len(samples) / rate
+    least = settings.probability
+    sure, faint = (_seconds_at(found, multiple, least) for multiple in (_SURE, _FAINT))
     # A bark or a sneeze passes the threshold too, but its probability is high only for a moment.
-    sure = (
-        np.count_nonzero(
-            found >= min(_SURE * settings.probability, max(0.99, settings.probability))
-        )
-        * _STEP
-        / RATE
-    )
-    if not sure or sure < min(_LEAST_SURE_SECONDS, seconds / 4):
+    if sure and sure >= min(_LEAST_SURE_SECONDS, seconds / 4):
+        threshold = _threshold(found, least)
+    elif faint >= max(_LEAST_FAINT_SECONDS, seconds / 2) and _seconds_at(found, _FAINT_PEAK, least):
+        threshold = _FAINT * least
+    else:
         return joined([])
-    return joined(to_regions(found, _threshold(found, settings.probability)).clip(0, seconds))
+    return joined(to_regions(found, threshold).clip(0, seconds))
+
+
+def _seconds_at(probabilities: NDArray[np.float32], multiple: float, least: float) -> float:
+    """Return for how long the probability reaches a multiple of `least`, or else near certainty."""
+    return np.count_nonzero(probabilities >= min(multiple * least, max(0.99, least))) * _STEP / RATE
 
 
 def detect_brief(samples: Samples, rate: int) -> Regions:
