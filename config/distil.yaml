@@ -8,6 +8,8 @@ models:
     # Unlabelled datasets can join in, as in `data: [train, calls]`.
     data: [train]
     train: {teacher: peer}
+# Name real sounds under `conditions`, or simulated ones are used. See docs/calibration.md.
+calibration: {prior: 0.1, floor: true, quality: true, conditions: [noise, rooms, telephone, short]}
 backends:
   cosine: {kind: cosine}
   normalised: {kind: cosine, whiten: true, cohort: true, cohort_top: 100}

@@ -150,6 +150,7 @@ wildcard_constraints:
     fusion=one_of(plan.fusions),
     store=one_of(plan.stores),
     detection=one_of(plan.detections),
+    measurement=one_of(plan.measurements),
     augmented=one_of(plan.augmented),
     clustering=one_of(plan.clusterings),
     egs=one_of(plan.egs),

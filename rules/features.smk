@@ -19,6 +19,26 @@ rule detect_speech:
         " {params.shard:q} {params.flags:q}"
 
 
+rule measure_quality:
+    input:
+        table=table_to_measure,
+        marks=marks_to_measure,
+    output:
+        paths.QUALITY,
+    log:
+        "results/logs/measure_quality/{measurement}/{shard}-of-{shards}.log",
+    conda:
+        CPU_ENV
+    resources:
+        **needs("measure_quality"),
+    params:
+        shard=shard_flags,
+        flags=untracked(measurement_flags),
+    shell:
+        'sh "$XVECFLOW_STEP" measure_quality --table {input.table:q} --output {output:q}'
+        " --log {log:q} {params.shard:q} {params.flags:q}"
+
+
 rule compute_features:
     input:
         store_table,

@@ -111,6 +111,18 @@ def detection_flags(wildcards):
     return plan.detections[wildcards.detection].flags
 
 
+def table_to_measure(wildcards):
+    return plan.measurements[wildcards.measurement].store.source.table
+
+
+def marks_to_measure(wildcards):
+    return plan.measurements[wildcards.measurement].marks(wildcards.shard)
+
+
+def measurement_flags(wildcards):
+    return plan.measurements[wildcards.measurement].flags(wildcards.shard)
+
+
 def store_table(wildcards):
     return plan.stores[wildcards.store].source.table
 
@@ -279,9 +291,13 @@ def trial_xvectors(wildcards):
     return plan.models[wildcards.model].xvector_shards(plan.trials[wildcards.trials].sides)
 
 
+def test_quality(wildcards):
+    return plan.quality_shards(wildcards.model, wildcards.trials)
+
+
 def scoring_flags(wildcards):
-    trials = plan.trials[wildcards.trials]
-    return flags(enroll=trials.enroll.selection, test=trials.test.selection)
+    trials, quality = plan.trials[wildcards.trials], test_quality(wildcards) or None
+    return flags(enroll=trials.enroll.selection, test=trials.test.selection, quality=quality)
 
 
 def calibration_inputs(wildcards):

@@ -24,6 +24,7 @@ rule score_trials:
         trials=paths.RESOLVED_TRIALS,
         backend=paths.BACKEND,
         shards=trial_xvectors,
+        quality=test_quality,
     output:
         scores=paths.SCORES,
         durations=paths.DURATIONS,

@@ -16,7 +16,7 @@ run(
     llrs="the file of calibrated log-likelihood ratios to write",
     tune_on="the name of the list on which calibration is fitted; without it, there is none",
     calibration="the calibration settings",
-    tuning_trials="the resolved list that --tune-on names",
+    tuning_trials="the resolved list that --tune-on names, and any degraded copies of it",
     tuning_scores="the system's scores on that list",
     durations="the speech durations of the trials, if calibration uses them",
     tuning_durations="the same for the list that --tune-on names",

@@ -19,7 +19,7 @@ run(
     name="the name of the trial list",
     tune_on="the name of the list on which weights are fitted; without it, they are equal",
     calibration="the calibration settings",
-    tuning_trials="the resolved list that --tune-on names",
+    tuning_trials="the resolved list that --tune-on names, and any degraded copies of it",
     tuning_scores="each candidate's scores on that list",
     durations="each candidate's speech durations, if calibration uses them",
     tuning_durations="the same for the list that --tune-on names",

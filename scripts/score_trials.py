@@ -14,4 +14,5 @@ run(
     enroll="the enrollment dataset",
     test="the test dataset",
     durations="the file of the trials' speech durations to write",
+    quality="the measures of the test audio, if calibration uses them",
 )

@@ -59,7 +59,8 @@ def _pooled(systems: Sequence[Tuned], folds: Sequence[LabelledTrials]) -> Figure
     for system, fold in zip(systems, folds, strict=True):
         scores.append(fold.scores(system.backend))
         if system.calibration:
-            llrs.append(system.calibration.llrs(scores[-1], fold.durations))
+            quality = fold.quality(system.backend)
+            llrs.append(system.calibration.llrs(scores[-1], fold.durations, quality))
         if system.dev_scores and (point := system.dev_scores.for_enrollment(1).point(CHECKED_RATE)):
             thresholds.append(np.full(len(fold.labels), point.threshold))
     pooled, labels = np.concatenate(scores), np.concatenate([fold.labels for fold in folds])

@@ -139,6 +139,15 @@ class Backend:
                 scores[block] = _normalise(products, left, block[:, None], right, columns)
         return scores
 
+    def cohort_means(self, test: NDArray[Any]) -> Float64s:
+        """Return the mean that S-norm takes from each test's scores, or zeros without a cohort."""
+        rows = np.arange(len(test))
+        if not (self.cohort and len(rows)):
+            return np.zeros(len(rows))
+        scores = self._sides(test[:1], [1], rows[:1], test, rows)[1].cohort_scores
+        assert scores
+        return scores.mean
+
     def _sides(
         self,
         enroll: NDArray[Any],

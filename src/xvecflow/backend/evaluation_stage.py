@@ -23,10 +23,17 @@ from xvecflow.backend.evaluation import (
     read_choice,
     write_evaluation,
 )
+from xvecflow.backend.quality import of_fusion
 from xvecflow.config.backends import CalibrationSettings
 from xvecflow.corpus.trials.resolved import ResolvedTrials
 from xvecflow.formats.atomic import write_text
-from xvecflow.formats.scores import UNSCORED, read_durations, read_scores, write_scores
+from xvecflow.formats.scores import (
+    UNSCORED,
+    read_durations,
+    read_scores,
+    read_trial_quality,
+    write_scores,
+)
 from xvecflow.formats.versioned import damaged
 
 logger = logging.getLogger(__name__)
@@ -43,7 +50,7 @@ def evaluate_scores(
     llrs: Path | None = None,
     tune_on: str | None = None,
     calibration: CalibrationSettings | None = None,
-    tuning_trials: Path | None = None,
+    tuning_trials: Sequence[Path] = (),
     tuning_scores: Sequence[Path] = (),
     durations: Sequence[Path] = (),
     tuning_durations: Sequence[Path] = (),
@@ -56,7 +63,7 @@ def evaluate_scores(
     values = score_columns([scores], resolved)[:, 0]
     if tune_on and tuning_trials:
         fitted = tune(tune_on, tuning_trials, tuning_scores, tuning_durations, calibration)
-    ratios = fitted.llrs(values, first_durations(durations)) if fitted else None
+    ratios = _llrs(fitted, values, durations) if fitted else None
     if llrs and ratios is not None:
         write_scores(llrs, resolved.enroll.name_per_trial(), resolved.test.name_per_trial(), ratios)
     elif llrs and tune_on:
@@ -116,20 +123,21 @@ def fuse_scores(
     name: str,
     tune_on: str | None = None,
     calibration: CalibrationSettings | None = None,
-    tuning_trials: Path | None = None,
+    tuning_trials: Sequence[Path] = (),
     tuning_scores: Sequence[Path] = (),
     durations: Sequence[Path] = (),
     tuning_durations: Sequence[Path] = (),
 ) -> None:
     """Fuse `members`: each is model/layer/backend, or a model whose folder is among `systems`.
 
-    Scores and durations have a file for each of `candidates`.
+    Scores and durations have a file for each of `candidates`, on each list in turn.
     """
     chosen = {c.model: f"{c.model}/{c.layer}/{c.backend}" for c in map(read_choice, systems)}
     fused = [chosen.get(member, member) for member in members]
 
     def of_members(files: Sequence[Path]) -> list[Path]:
-        return [files[candidates.index(each)] for each in fused] if files else []
+        starts = range(0, len(files), len(candidates))
+        return [files[start + candidates.index(each)] for start in starts for each in fused]
 
     resolved, fitted = ResolvedTrials.load(trials), None
     columns = score_columns(of_members(scores), resolved)
@@ -142,7 +150,7 @@ def fuse_scores(
             calibration,
         )
     if fitted:
-        values = fitted.llrs(columns, first_durations(of_members(durations)))
+        values = _llrs(fitted, columns, of_members(durations))
     else:
         values = average_standardised(columns)
     write_scores(output, resolved.enroll.name_per_trial(), resolved.test.name_per_trial(), values)
@@ -153,17 +161,33 @@ def fuse_scores(
 
 def tune(
     name: str,
-    trials: Path,
+    trials: Sequence[Path],
     scores: Sequence[Path],
     durations: Sequence[Path],
     settings: CalibrationSettings | None,
 ) -> Calibration | None:
-    """Fit a calibration on the list called `name`, with a score file for each system to fuse."""
-    resolved, fitted = ResolvedTrials.load(trials), None
+    """Fit a calibration on `trials`: the list called `name`, and any degraded copies of it.
+
+    Scores and durations have a file for each system to fuse, on each list in turn.
+    """
+    resolved, fitted = ResolvedTrials.load(trials[0]), None
+    settings, systems = settings or CalibrationSettings(), len(scores) // len(trials)
+    lists = [slice(start, start + systems) for start in range(0, len(scores), systems)]
     if resolved.labels is not None:
-        columns, prior = score_columns(scores, resolved), (settings or CalibrationSettings()).prior
+        labels, seconds = np.tile(resolved.labels, len(lists)), None
+        if settings.duration:
+            seconds = Durations(*np.hstack([read_durations(durations[at][0]) for at in lists]))
+        measures = [each for at in lists if (each := _quality(durations[at])) is not None]
         fitted = fit_calibration(
-            columns, resolved.labels, name, _speakers(resolved), prior, first_durations(durations)
+            np.vstack([score_columns(scores[at], resolved) for at in lists]),
+            labels,
+            name,
+            _speakers(resolved),
+            settings.prior,
+            seconds,
+            floor=settings.floor,
+            quality=np.vstack(measures) if measures else None,
+            is_copy=np.arange(len(labels)) >= len(resolved.labels),
         )
     if fitted is None:
         logger.warning("The list '%s' lacks scored trials of both kinds: no calibration.", name)
@@ -181,9 +205,17 @@ def score_columns(files: Sequence[Path], resolved: ResolvedTrials) -> NDArray[np
     return np.column_stack(columns)
 
 
-def first_durations(files: Sequence[Path]) -> Durations | None:
-    """Read the first file's durations, since systems that are fused score the same audio."""
-    return Durations(*read_durations(files[0])) if files else None
+def _llrs(
+    fitted: Calibration, scores: NDArray[np.float64], durations: Sequence[Path]
+) -> NDArray[np.float64]:
+    # The first file's durations serve, since systems that are fused score the same audio.
+    seconds = Durations(*read_durations(durations[0])) if durations else None
+    return fitted.llrs(scores, seconds, _quality(durations))
+
+
+def _quality(durations: Sequence[Path]) -> NDArray[np.float64] | None:
+    members = [each for each in map(read_trial_quality, durations) if each is not None]
+    return of_fusion(members) if members else None
 
 
 def _speakers(resolved: ResolvedTrials) -> float:

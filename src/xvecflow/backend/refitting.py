@@ -6,10 +6,10 @@ threshold from them would let strangers in. So each trial is scored here with a 
 found without its own speakers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,8 +25,10 @@ from xvecflow.backend.dev_scores import (
     score_larger_enrollments,
     speaker_pairs,
 )
+from xvecflow.backend.quality import measure_tests
 from xvecflow.backend.statistics import Counts
 from xvecflow.backend.steps import Subtract
+from xvecflow.speech.quality import AudioQuality
 
 # A trial's centre leaves out the groups of its two speakers. More groups cost more scoring.
 _GROUPS = 10
@@ -42,6 +44,8 @@ class LabelledTrials:
     speakers: Indexes
     enroll: Indexes
     test: Indexes
+    audio: Sequence[AudioQuality] = ()
+    """The quality of each x-vector's audio, if the calibration uses it."""
 
     @cached_property
     def labels(self) -> NDArray[np.bool_]:
@@ -56,7 +60,13 @@ class LabelledTrials:
         trials, rows = kept[self.enroll] & kept[self.test], kept.cumsum() - 1
         speakers = np.unique(self.speakers[kept], return_inverse=True)[1]
         sides = rows[self.enroll[trials]], rows[self.test[trials]]
-        return type(self)(self.name, self.vectors[kept], self.seconds[kept], speakers, *sides)
+        audio = list(compress(self.audio, kept))
+        return type(self)(
+            self.name, self.vectors[kept], self.seconds[kept], speakers, *sides, audio
+        )
+
+    def quality(self, backend: Backend) -> Float64s | None:
+        return measure_tests(backend, self.vectors, self.audio)[self.test] if self.audio else None
 
     @cached_property
     def speaker_means(self) -> Float64s:
@@ -103,7 +113,7 @@ def recentred(backend: Backend, speaker_means: Float64s) -> Backend:
 
 
 def refit(old: Tuned, data: LabelledTrials, centre: bool, larger_enrollments: bool = True) -> Tuned:
-    """Fit on `data`, which must have trials of both kinds. Durations count if they did in `old`."""
+    """Fit on `data`, which must have trials of both kinds. The calibration keeps its form."""
 
     def score(models: Float32s, counts: Counts, rows: Indexes) -> Float64s:
         scores = np.empty(len(rows))
@@ -116,7 +126,16 @@ def refit(old: Tuned, data: LabelledTrials, centre: bool, larger_enrollments: bo
     scores = score(data.vectors, np.ones_like(data.speakers), np.arange(len(data.labels)))
     durations = data.durations if old.calibration and old.calibration.duration else None
     speakers = len(data.speaker_means)
-    calibration = fit_calibration(scores, data.labels, data.name, speakers, durations=durations)
+    backend = recentred(old.backend, data.speaker_means) if centre else old.backend
+    calibration = fit_calibration(
+        scores,
+        data.labels,
+        data.name,
+        speakers,
+        durations=durations,
+        floor=bool(old.calibration and old.calibration.floor is not None),
+        quality=data.quality(backend),
+    )
     others = np.flatnonzero(~data.labels)
     sides = data.speakers[data.enroll[others]], data.speakers[data.test[others]]
     pairs = speaker_pairs(*sides, len(others))
@@ -128,7 +147,6 @@ def refit(old: Tuned, data: LabelledTrials, centre: bool, larger_enrollments: bo
         found |= score_larger_enrollments(
             data.vectors, names, lambda models, counts: score(models, counts, others), pairs
         )
-    backend = recentred(old.backend, data.speaker_means) if centre else old.backend
     return Tuned(backend, calibration, DevScores(data.name, found))
 
 

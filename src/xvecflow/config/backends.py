@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from xvecflow.config.base import Names, Settings
+from xvecflow.config.conditions import Conditions
 
 
 class Kind(NamedTuple):
@@ -127,6 +128,14 @@ class CalibrationSettings(Settings):
     improves calibration at low false-alarm rates."""
     duration: bool = False
     """Use the durations of the enrollment and test audio as quality measures in calibration."""
+    floor: bool = False
+    """Allow for target trials that score like non-targets, so that they do not flatten the slope.
+    The ratios then have a [lower limit](../docs/calibration.md#the-floor)."""
+    conditions: Conditions = ()
+    """Fit on copies of the tuning list in these [conditions](../docs/conditions.md) as well."""
+    quality: bool = False
+    """Let the ratios depend on the test side's seconds of speech, SNR, bandwidth, x-vector norm and
+    cohort mean, and warn of audio that lies outside their fitted range."""
 
 
 class FusionSettings(Settings):

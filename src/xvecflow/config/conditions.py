@@ -1,13 +1,25 @@
 """Settings of the conditions under which a trial list is scored again."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from xvecflow.config.augment import Decibels, Folder
 from xvecflow.config.base import Settings
 
 Condition = Literal["noise", "rooms", "telephone", "microphone", "short"]
+
+
+def _each_once(value: object) -> object:
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return list(dict.fromkeys(value))
+    return [value] if isinstance(value, str) else () if value is None else value
+
+
+Conditions = Annotated[
+    tuple[Condition, ...],
+    BeforeValidator(_each_once, json_schema_input_type=list[Condition] | Condition),
+]
 
 
 class ConditionSettings(Settings):

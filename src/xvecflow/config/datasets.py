@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from xvecflow.config.base import Names, Settings
-from xvecflow.config.conditions import Condition
+from xvecflow.config.conditions import Conditions
 
 FROM_REFERENCE = "reference"
 Part = Literal["train", "dev", "test"]
@@ -264,12 +264,6 @@ def _name_or_false(value: object) -> object:
     return value
 
 
-def _each_once(value: object) -> object:
-    if isinstance(value, list) and all(isinstance(each, str) for each in value):
-        return list(dict.fromkeys(value))
-    return [value] if isinstance(value, str) else () if value is None else value
-
-
 class TrialSettings(Settings):
     """A list of pairs to score. A plain string is short for `{list: ...}`."""
 
@@ -296,10 +290,7 @@ class TrialSettings(Settings):
     stop: Literal["candidates", "threshold"] = "candidates"
     """How a diarized side is scored. `candidates` tries every cluster at every number of speakers.
     `threshold` stops clustering at the score that gives the lowest EER on `tune_on`."""
-    conditions: Annotated[
-        tuple[Condition, ...],
-        BeforeValidator(_each_once, json_schema_input_type=list[Condition] | Condition),
-    ] = ()
+    conditions: Conditions = ()
     """Score the list again with a [degraded test side](../docs/conditions.md): any of `noise`,
     `rooms`, `telephone`, `microphone` and `short`."""
 

@@ -1,4 +1,4 @@
-"""The jobs that decode one shard of a source: speech detection, features, and the frames' times."""
+"""The jobs that decode one shard of a source: speech, quality, features and the frames' times."""
 
 import errno
 import logging
@@ -21,6 +21,7 @@ from xvecflow.features.speech_times import SpeechTimes, write_speech_times
 from xvecflow.features.store import Encoding, Entry, Shard, write_shard
 from xvecflow.speech.detectors import DETECTORS
 from xvecflow.speech.marks import SpeechMarks, marks_digest, within
+from xvecflow.speech.quality import quality_of, write_qualities
 from xvecflow.speech.regions import Regions, joined, read_regions, write_regions
 
 logger = logging.getLogger(__name__)
@@ -168,6 +169,32 @@ def detect_speech(
         finally:
             unchanged.check(utterance.audio)
     write_regions(output, found)
+
+
+def measure_quality(
+    table: Path,
+    output: Path,
+    shard: int,
+    shards: int,
+    sample_rate: int,
+    marks: Path | None = None,
+    degradation: Degradation | None = None,
+) -> None:
+    """Store the measures of the audio that calibration uses. `marks` is a file of regions."""
+    utterances = share_of(read_utterances(table), shard, shards)
+    read = _reader(AudioLoader(sample_rate, from_kaldi=is_from_kaldi(table)), degradation)
+    regions = read_regions(marks) if marks else {}
+    unchanged, found = ChangeCheck(table, utterances), {}
+    for utterance in utterances:
+        try:
+            samples, _ = read(utterance)
+            found[utterance.id] = quality_of(samples, sample_rate, regions.get(utterance.id))
+        # The job that computes features lists it as skipped, with the reason.
+        except UnusableAudio as reason:
+            refuse_disk_error(utterance, reason)
+        finally:
+            unchanged.check(utterance.audio)
+    write_qualities(output, found)
 
 
 def _marked(utterances: Sequence[Utterance], marks: SpeechMarks) -> dict[str, Regions]:

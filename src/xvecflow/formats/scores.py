@@ -119,8 +119,19 @@ def _parse(path: Path, lines: Iterable[bytes]) -> Iterator[float]:
         yield score
 
 
-def write_durations(path: Path, enroll: ArrayLike, test: ArrayLike) -> None:
-    write_arrays(path, DURATIONS_FORMAT, {"seconds": np.array([enroll, test], dtype=np.float32)})
+def write_durations(
+    path: Path, enroll: ArrayLike, test: ArrayLike, quality: ArrayLike | None = None
+) -> None:
+    arrays = {"seconds": np.array([enroll, test], dtype=np.float32)}
+    if quality is not None:
+        arrays["quality"] = np.asarray(quality, dtype=np.float32)
+    write_arrays(path, DURATIONS_FORMAT, arrays)
+
+
+def read_trial_quality(path: Path) -> NDArray[np.float64] | None:
+    """Return a row of measures for each trial's test side, if the file of durations has them."""
+    arrays, _ = read_arrays(path, DURATIONS_FORMAT)
+    return arrays["quality"].astype(np.float64) if "quality" in arrays else None
 
 
 def read_durations(path: Path) -> NDArray[np.float64]:

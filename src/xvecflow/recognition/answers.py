@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xvecflow.errors import InputError
+from xvecflow.speech.quality import AudioQuality
 
 DEFAULT_PRIOR = 0.5
 
@@ -24,6 +25,8 @@ class Voice:
     """The total length of the recordings."""
     model: str | None = None
     """A hash of the model, by which any other refuses the voice. With None, any takes it."""
+    quality: AudioQuality | None = None
+    """Measures of the audio, if the calibration uses them. With None, the audio counts as clean."""
 
 
 @dataclass(frozen=True)

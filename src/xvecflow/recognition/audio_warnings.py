@@ -8,7 +8,7 @@ from threading import local
 
 from xvecflow.errors import InputError
 
-ARRAY, BYTES = "the array", "the audio bytes"
+ARRAY, BYTES, VOICE = "the array", "the audio bytes", "the voice"
 """The names in messages of audio that has no name of its own."""
 
 _FIRST_REMINDER = 100
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def is_anonymous(name: str) -> bool:
-    return name.startswith((ARRAY, BYTES))
+    return name.startswith((ARRAY, BYTES, VOICE))
 
 
 class _Pending(local):

@@ -76,7 +76,9 @@ def labelled_trials(embedded: EmbeddedDataset, name: str) -> LabelledTrials:
     rows = {each.id: row for row, each in enumerate(embedded.utterances)}
     enroll, test = (np.array([rows[each] for each in side]) for side in (made.enroll, made.test))
     speakers = Column.of(embedded.speakers).codes
-    return LabelledTrials(name, embedded.xvectors, embedded.seconds, speakers, enroll, test)
+    return LabelledTrials(
+        name, embedded.xvectors, embedded.seconds, speakers, enroll, test, embedded.qualities
+    )
 
 
 def calibrate_system(

@@ -14,6 +14,7 @@ from xvecflow.progress import showing_progress
 from xvecflow.recognition.inputs import AudioInput
 from xvecflow.recognition.speech import AudioSide, OneChannel
 from xvecflow.recognition.system import System
+from xvecflow.speech.quality import AudioQuality
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,8 @@ class EmbeddedDataset:
     seconds: Float64s
     left_out: list[tuple[str, str, str]]
     """The id, path and reason of each utterance that has no x-vector."""
+    qualities: Sequence[AudioQuality] = ()
+    """Empty, unless the system's calibration uses them."""
 
     @property
     def speakers(self) -> list[str]:
@@ -54,6 +57,7 @@ def embed_dataset(
     utterances, left_out = listing.utterances, list(listing.left_out)
     xvectors = np.empty((len(utterances), system._stored.backend.dim), dtype=np.float32)
     seconds, kept = np.empty(len(utterances)), list[Utterance]()
+    qualities = []
     with system.counting_warnings(), showing_progress(f"Embedding {name}") as progress:
         for done, utterance in enumerate(utterances, 1):
             try:
@@ -65,9 +69,11 @@ def embed_dataset(
             else:
                 xvectors[len(kept)], seconds[len(kept)] = voice.xvector, voice.seconds
                 kept.append(utterance)
+                if voice.quality:
+                    qualities.append(voice.quality)
             progress(done, len(utterances))
         _report(system, name, left_out, bool(kept))
-    return EmbeddedDataset(kept, xvectors[: len(kept)], seconds[: len(kept)], left_out)
+    return EmbeddedDataset(kept, xvectors[: len(kept)], seconds[: len(kept)], left_out, qualities)
 
 
 def _side(utterance: Utterance, channel: OneChannel) -> AudioSide:

@@ -1,6 +1,7 @@
 """The voices and stored x-vectors that a caller may give to be scored without audio."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from xvecflow.arrays import Float64s
 from xvecflow.errors import InputError
 from xvecflow.recognition.answers import Voice
+from xvecflow.speech.quality import AudioQuality
 
 Embedding = Voice | NDArray[Any] | Sequence[float]
 """A voice, or the x-vector of one recording."""
@@ -20,6 +22,7 @@ class Rows(NamedTuple):
     recordings: NDArray[np.int64]
     seconds: Float64s
     """NaN for a bare x-vector."""
+    qualities: Sequence[AudioQuality | None]
 
 
 def as_rows(given: Embeddings, dim: int, check_voice: Callable[[Voice], None]) -> Rows:
@@ -29,18 +32,20 @@ def as_rows(given: Embeddings, dim: int, check_voice: Callable[[Voice], None]) -
         )
     if isinstance(given, np.ndarray):
         xvectors = _numbers(given, (len(given) if given.ndim == 2 else 1, dim))
-        return Rows(xvectors, np.ones(len(xvectors), np.int64), np.full(len(xvectors), np.nan))
+        count = len(xvectors)
+        return Rows(xvectors, np.ones(count, np.int64), np.full(count, np.nan), [None] * count)
     voices = []
     for each in given:
         if not isinstance(each, Voice):
             voices.append(Voice(_numbers(each, (dim,)), 1, np.nan))
             continue
         check_voice(each)
-        voices.append(Voice(_numbers(each.xvector, (dim,)), each.recordings, each.seconds))
+        voices.append(replace(each, xvector=_numbers(each.xvector, (dim,))))
     return Rows(
         np.array([each.xvector for each in voices]).reshape(len(voices), dim),
         np.array([each.recordings for each in voices], np.int64),
         np.array([each.seconds for each in voices], np.float64),
+        [each.quality for each in voices],
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from xvecflow.arrays import Float64s
 from xvecflow.backend.calibration import Calibration, Durations
 from xvecflow.errors import InputError
 from xvecflow.recognition.answers import DecisionRule, Identification, Unlisted, Voice
@@ -16,6 +17,7 @@ DEFAULT_TOP = 100
 def look_up(
     index: GalleryIndex,
     voice: Voice,
+    quality: Float64s | None,
     calibration: Calibration | None,
     rule_for: Callable[[int, set[int]], DecisionRule],
     top: int,
@@ -28,7 +30,7 @@ def look_up(
         rule = rule_for(len(roster.people), {each.recordings for each in roster.blocks})
         scores, llrs = roster.scores(voice.xvector[None])[:, 0], None
         if calibration:
-            llrs = calibration.llrs(scores, Durations(roster.seconds, voice.seconds))
+            llrs = calibration.llrs(scores, Durations(roster.seconds, voice.seconds), quality)
         # Durations can give the best score another place among the ratios.
         ranked = scores if llrs is None or rule.threshold is not None else llrs
         best = np.argpartition(-ranked, min(top, len(ranked)) - 1)[:top]

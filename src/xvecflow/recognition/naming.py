@@ -12,6 +12,7 @@ from xvecflow.formats.rttm import Span, Turn
 from xvecflow.recognition.answers import Identification, Voice
 from xvecflow.recognition.inputs import AudioBlock
 from xvecflow.recognition.speech import MIN_SPEECH, AudioSide, SpeechBlock, SpeechCheck
+from xvecflow.speech.quality import quality_of
 
 _MOST_SECONDS = 120
 """How much of a speaker's audio is used to identify them."""
@@ -42,7 +43,8 @@ def voices_of(
         marks = None if side.marks is None else np.array([[0, seconds]])
         check = SpeechCheck(features, MIN_SPEECH, marks)
         if (frames := check.speech(joined)) is not None and check.is_enough_to_decide:
-            voices[speaker] = Voice(embed([SpeechBlock(joined, frames)], side.name), 1, seconds)
+            xvector = embed([SpeechBlock(joined, frames)], side.name)
+            voices[speaker] = Voice(xvector, 1, seconds, quality=quality_of(joined.samples, rate))
     return voices
 
 

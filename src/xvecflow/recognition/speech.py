@@ -22,6 +22,7 @@ from xvecflow.recognition.audio_warnings import AudioWarnings
 from xvecflow.recognition.inputs import AudioBlock, AudioInput, FilePath
 from xvecflow.speech import silero
 from xvecflow.speech.marks import SpeechMarks
+from xvecflow.speech.quality import QualityMeter
 from xvecflow.speech.regions import Regions, joined
 
 MIN_SPEECH = 0.5
@@ -223,13 +224,20 @@ class SpeechReader:
         self._min_speech = min_speech
         self.warnings = AudioWarnings()
 
-    def speech(self, side: AudioSide, features: FeatureSettings) -> Iterator[SpeechBlock]:
-        """Yield the blocks that hold speech. Too little in all is an error, before the last."""
+    def speech(
+        self, side: AudioSide, features: FeatureSettings, meter: QualityMeter | None = None
+    ) -> Iterator[SpeechBlock]:
+        """Yield the blocks that hold speech. Too little in all is an error, before the last.
+
+        A `meter` is given every block.
+        """
         usual = 0 if side.is_only_embedded else MIN_SPEECH
         least = usual if self._min_speech is None else self._min_speech
         check, audio = SpeechCheck(features, least, side.marks, side.is_only_embedded), side.audio
         for block in audio.blocks(features, side.number):
             frames = check.speech(block)
+            if meter:
+                meter.add(block.samples)
             if block.is_last:
                 self._warn(side)
                 check.require_enough(side.name)

@@ -10,13 +10,15 @@ from functools import wraps
 from numbers import Integral
 from pathlib import Path
 from threading import Lock
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.arrays import Float64s
 from xvecflow.backend.calibration import Durations
+from xvecflow.backend.quality import QualityTerms, measure_tests
 from xvecflow.diarization.clustering.labels import SpeakerCount
 from xvecflow.errors import InputError
 from xvecflow.formats.rttm import Turn
@@ -28,7 +30,7 @@ from xvecflow.recognition.answers import (
     Verification,
     Voice,
 )
-from xvecflow.recognition.audio_warnings import BYTES
+from xvecflow.recognition.audio_warnings import BYTES, VOICE
 from xvecflow.recognition.embeddings import Embedding, Embeddings, as_rows, require_finite
 from xvecflow.recognition.enrollment_checks import estimate_thresholds
 from xvecflow.recognition.false_accepts import FalseAccept, Thresholds, parse_false_accept
@@ -56,6 +58,7 @@ from xvecflow.recognition.speech import (
 )
 from xvecflow.recognition.stored import read_system
 from xvecflow.speech.marks import SpeechMarks
+from xvecflow.speech.quality import QualityMeter, combined
 from xvecflow.system.gallery_database import is_database
 from xvecflow.system.gallery_index import GalleryIndex
 from xvecflow.system.gallery_store import Model
@@ -67,6 +70,19 @@ Enrollment = Voice | Audio | Sequence[Audio]
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+
+_UNCOVERED = "lies outside the range that the system was calibrated on, so the LLR is unreliable"
+_POOR_ENROLLMENT = (
+    "is below that of the enrolled audio in the calibration, so LLRs may be too low; enroll the "
+    "better recording"
+)
+
+
+class _Test(NamedTuple):
+    voice: Voice
+    quality: Float64s | None
+    """Its one row of measures, if the calibration uses them."""
 
 
 def _warning_once(
@@ -213,7 +229,7 @@ class System:
         if rate:
             rule = DecisionRule(prior, self._thresholds.find(rate, 1, [voice.recordings]))
 
-        def answer(test: Voice) -> Verification:
+        def answer(test: _Test) -> Verification:
             scores, llrs = self._compare([voice], test)
             return rule.verify(scores[0], llrs[0] if llrs else None)
 
@@ -256,7 +272,7 @@ class System:
         if isinstance(enrolled, Gallery) or _is_file(enrolled):
             index, calibration = self._index_of(as_gallery(enrolled)), self._stored.calibration
             return _each(
-                lambda test: look_up(index, test, calibration, rule_for, top or DEFAULT_TOP),
+                lambda test: look_up(index, *test, calibration, rule_for, top or DEFAULT_TOP),
                 embedded,
             )
         voices = self.enroll_speakers(
@@ -267,8 +283,8 @@ class System:
         )
         rule = rule_for(len(voices), {voice.recordings for voice in voices.values()})
 
-        def answer(voice: Voice) -> Identification:
-            found = rule.identify(list(voices), *self._compare(list(voices.values()), voice))
+        def answer(test: _Test) -> Identification:
+            found = rule.identify(list(voices), *self._compare(list(voices.values()), test))
             return replace(found, candidates=found.candidates[:top])
 
         return _each(answer, embedded)
@@ -302,7 +318,10 @@ class System:
                 f"{self.folder}: its calibration needs the audio's length. Give each x-vector as "
                 "Voice(xvector, 1, seconds)."
             )
-        return calibration.llrs(scores, Durations(rows.seconds[:, None], columns.seconds))
+        quality = None
+        if calibration.quality:
+            quality = measure_tests(backend, columns.xvectors, columns.qualities)
+        return calibration.llrs(scores, Durations(rows.seconds[:, None], columns.seconds), quality)
 
     @_warning_once
     def diarize(
@@ -397,7 +416,8 @@ class System:
             self._warnings.add_left_out(name, each, "The speaker is enrolled without it.")
         mean = np.mean([each.xvector for each in embedded], axis=0)
         seconds = sum(each.seconds for each in embedded)
-        return Voice(mean, len(embedded), seconds, self._engine.model_key)
+        quality = combined([each.quality for each in embedded])
+        return Voice(mean, len(embedded), seconds, self._engine.model_key, quality)
 
     @_warning_once
     def enroll_speakers(
@@ -484,30 +504,47 @@ class System:
         channel: Channel,
         speech: Marks,
         progress: Progress | None,
-    ) -> Voice | list[Voice | None]:
+    ) -> _Test | list[_Test | None]:
         if isinstance(audio, Voice):
             self._check_voice(audio)
-            return audio
+            return self._measured(audio, VOICE)
+
+        def embed(side: AudioSide) -> _Test:
+            return self._measured(self._embed_side(side), side.name)
+
         given = AudioInput(audio, sample_rate)
-        return for_channels(given, channel, speech, progress, self._embed_side, self._warnings)
+        return for_channels(given, channel, speech, progress, embed, self._warnings)
+
+    @property
+    def _quality_terms(self) -> QualityTerms | None:
+        return self._stored.calibration.quality if self._stored.calibration else None
+
+    def _measured(self, voice: Voice, name: str) -> _Test:
+        if not (terms := self._quality_terms):
+            return _Test(voice, None)
+        rows = measure_tests(self._stored.backend, np.array([voice.xvector]), [voice.quality])
+        for measure, figures in terms.outside(rows[0]):
+            self._warnings.add(name, f"its {measure} {_UNCOVERED}", f" ({figures})")
+        return _Test(voice, rows)
 
     def _embed_side(self, side: AudioSide) -> Voice:
-        xvector = self._engine.embed(
-            self._speech_reader.speech(side, self._stored.features), side.name
-        )
-        return Voice(xvector, 1, side.audio.seconds or 0.0)
+        features, terms = self._stored.features, self._quality_terms
+        meter = QualityMeter(features.sample_rate, side.marks) if terms else None
+        xvector = self._engine.embed(self._speech_reader.speech(side, features, meter), side.name)
+        quality = meter.result() if meter else None
+        if terms and quality and side.is_enrolled:
+            for measure, figures in terms.below_enrollments(quality):
+                self._warnings.add(side.name, f"its {measure} {_POOR_ENROLLMENT}", f" ({figures})")
+        return Voice(xvector, 1, side.audio.seconds or 0.0, quality=quality)
 
-    def _compare(
-        self, voices: list[Voice], embedded: Voice
-    ) -> tuple[list[float], list[float] | None]:
+    def _compare(self, voices: list[Voice], test: _Test) -> tuple[list[float], list[float] | None]:
         models = np.array([voice.xvector for voice in voices])
         counts = [voice.recordings for voice in voices]
-        scores = self._stored.backend.score_matrix(models, counts, embedded.xvector[None])[:, 0]
-        calibration = self._stored.calibration
-        durations = Durations([voice.seconds for voice in voices], embedded.seconds)
-        return scores.tolist(), calibration.llrs(
-            scores, durations
-        ).tolist() if calibration else None
+        scores = self._stored.backend.score_matrix(models, counts, test.voice.xvector[None])[:, 0]
+        if not (calibration := self._stored.calibration):
+            return scores.tolist(), None
+        durations = Durations([voice.seconds for voice in voices], test.voice.seconds)
+        return scores.tolist(), calibration.llrs(scores, durations, test.quality).tolist()
 
 
 def check_stopping(
@@ -543,7 +580,7 @@ def _is_file(given: object) -> bool:
 
 
 def _each(
-    answer: Callable[[Voice], Result], tests: Voice | list[Voice | None]
+    answer: Callable[[_Test], Result], tests: _Test | list[_Test | None]
 ) -> Result | list[Result | None]:
     if isinstance(tests, list):
         return [None if each is None else answer(each) for each in tests]

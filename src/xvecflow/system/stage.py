@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -28,14 +29,19 @@ from xvecflow.formats.checksums import require_unchanged, warn_if_changed, write
 from xvecflow.formats.versioned import Format, damaged, read_json, write_json
 from xvecflow.models.folder import copy_model
 
-CALIBRATION_FORMAT = Format("calibration", 1)
+CALIBRATION_FORMAT = Format("calibration", 2)
 CALIBRATION_FILE = "calibration.json"
 
 logger = logging.getLogger(__name__)
 
 
 def write_calibration(system: Path, calibration: Calibration) -> None:
-    write_json(system / CALIBRATION_FILE, CALIBRATION_FORMAT, calibration.model_dump())
+    content, file_format = calibration.model_dump(), CALIBRATION_FORMAT
+    # Earlier releases can apply a linear calibration, so that is stored as they know it.
+    if calibration.quality is None and calibration.floor is None:
+        del content["quality"], content["floor"]
+        file_format = replace(file_format, version=1)
+    write_json(system / CALIBRATION_FILE, file_format, content)
 
 
 def read_calibration(system: Path) -> Calibration | None:

@@ -70,6 +70,8 @@ STAGES = {
     "detect_speech": Stage(
         "speech detection", [paths.DETECTED], each.detection_shard, Needs.detect_speech,
         revision=1),
+    "measure_quality": Stage(
+        "features", [paths.QUALITY], each.measured_shard, Needs.measure_quality, revision=1),
     "compute_features": Stage(
         "features", [paths.CLEAN_SHARD], each.clean_shard, Needs.compute_features, revision=1),
     "augment": Stage(

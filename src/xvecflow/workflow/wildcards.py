@@ -76,6 +76,11 @@ def detection_shard(plan: Plan) -> Iterator[Names]:
         yield from _shards(detection.source.shards, detection=name)
 
 
+def measured_shard(plan: Plan) -> Iterator[Names]:
+    for name, measurement in plan.measurements.items():
+        yield from _shards(measurement.store.source.shards, measurement=name)
+
+
 def clean_shard(plan: Plan) -> Iterator[Names]:
     for name, store in plan.stores.items():
         yield from _shards(store.source.shards, store=name)

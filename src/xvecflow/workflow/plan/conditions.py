@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from xvecflow.augment.sources import clip_files
@@ -16,7 +17,7 @@ from xvecflow.formats.digests import digest
 from xvecflow.workflow import paths
 from xvecflow.workflow.plan.datasets import AudioInventory
 from xvecflow.workflow.plan.sources import Dataset, absolute
-from xvecflow.workflow.plan.trials import Trials
+from xvecflow.workflow.plan.trials import Trials, lists_to_degrade
 
 # The conditions that take their sounds from a folder: the kind of clip, and the folder's setting.
 _SOUNDS: dict[Condition, tuple[Corruption, str]] = {
@@ -38,6 +39,8 @@ class Conditions:
     ) -> None:
         self._config, self._revision = config, revision
         asked = [(name, each) for name, own in config.trials.items() for each in own.conditions]
+        asked += product(lists_to_degrade(config, lists), config.calibration.conditions)
+        asked = list(dict.fromkeys(asked))
         self._clips: dict[Condition, str] = {}
         self.warnings: list[str] = []
         for condition in sorted({each for _, each in asked} & _SOUNDS.keys()):

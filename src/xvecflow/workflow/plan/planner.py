@@ -33,6 +33,7 @@ from xvecflow.workflow.plan.models import (
 from xvecflow.workflow.plan.preparation import Preparation
 from xvecflow.workflow.plan.revisions import stage_revisions
 from xvecflow.workflow.plan.sources import Dataset, Invocation
+from xvecflow.workflow.plan.stores import Measurement
 from xvecflow.workflow.plan.trials import DEV_LIST, Tuning, load_trials, plan_fusion
 
 
@@ -85,13 +86,19 @@ class Plan:
         self.egs, self.trainings = self.preparation.egs, self.preparation.trainings
         self.models: dict[str, Model] = {}
         self.warnings = [each for spec in loaded.values() for each in spec.warnings]
-        self.warnings += self.imports.warnings + self.conditions.warnings
+        self.warnings += self.imports.warnings + self.conditions.warnings + self.tuning.warnings
         for name in config.models:
             self._add_model(name, layers[name])
         if DEV_LIST in self.trials:
             self.preparation.watch_dev(self.trials[DEV_LIST])
         self.detections = {
             s.detection.name: s.detection for s in self.stores.values() if s.detection
+        }
+        self.measurements = {
+            each.name: each
+            for model in self.models
+            for trials in self.trials
+            for each in self._measurements(model, trials)
         }
         segmentation = plan_segmentation(config, self.imports.pins, self.revisions["segment_shard"])
         self.diarization = Diarization(
@@ -210,6 +217,15 @@ class Plan:
         return named + flags(
             dev_shards=shards, enroll=dev.enroll.selection, test=dev.test.selection
         )
+
+    def quality_shards(self, model: str, trials: str) -> list[str]:
+        """Return the measures of a list's test audio, if a calibration uses them."""
+        return [shard for each in self._measurements(model, trials) for shard in each.shards]
+
+    def _measurements(self, model: str, trials: str) -> list[Measurement]:
+        sources = self.trials[trials].test.sources if trials in self.tuning.measured else []
+        stores, revision = self.models[model].stores, self.revisions["measure_quality"]
+        return [Measurement(stores[source.key], revision) for source in sources]
 
     def _trained_on(self) -> list[Dataset]:
         return [self.datasets[name] for name in self.config.training_datasets]

@@ -115,6 +115,34 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Measurement:
+    """The quality measures of a store's audio. Front ends of one sample rate share them."""
+
+    store: Store
+    revision: str
+
+    @cached_property
+    def name(self) -> str:
+        marks = self.store.source.marks
+        rate = self.store.features.sample_rate
+        return digest(self.store.source.key, marks and marks.key, rate, self.revision)
+
+    @property
+    def shards(self) -> list[str]:
+        return paths.shard_files(paths.QUALITY, self.store.source.shards, measurement=self.name)
+
+    def marks(self, shard: str) -> list[str]:
+        return self.store.speech(shard) if self.store.source.marks else []
+
+    def flags(self, shard: str) -> list[str]:
+        return flags(
+            sample_rate=self.store.features.sample_rate,
+            marks=next(iter(self.marks(shard)), None),
+            degradation=self.store.source.degradation,
+        )
+
+
+@dataclass(frozen=True)
 class AugmentedStore:
     """The features of a source's augmented copies."""
 

@@ -4,12 +4,13 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from xvecflow.analysis.system_name import SystemName
 from xvecflow.config.backends import FusionSettings
-from xvecflow.config.conditions import Condition
+from xvecflow.config.conditions import Condition, degraded_name
 from xvecflow.config.datasets import TrialSettings
 from xvecflow.config.schema import Config
 from xvecflow.corpus.trials.lists import named_channels, read_lists
@@ -160,6 +161,24 @@ class Tuning:
         self.tune_on = {name: other for name, other in chosen.items() if other}
         """The list on which each calibrated list is fitted."""
         self.uncalibrated = [name for name in lists if name not in self.tune_on]
+        copied = lists_to_degrade(config, lists)
+        self.fitted_on = {
+            name: [
+                name,
+                *(degraded_name(name, c) for c in self._settings.conditions if name in copied),
+            ]
+            for name in self.tune_on.values()
+        }
+        """For each tuning list: itself, and its degraded copies that join the fit."""
+        used = {*self.tune_on, *chain(*self.fitted_on.values())} if self._settings.quality else ()
+        self.measured = {name for name in used if not lists[name].diarized}
+        """The lists whose test audio gets quality measures."""
+        self.warnings = []
+        if self._settings.conditions and not copied:
+            self.warnings.append(
+                "calibration.conditions: has no effect, as no list is calibrated on one that can "
+                "be degraded. Add a labelled list called 'dev' that is not diarized."
+            )
 
     def inputs(self, trials: str, systems: Sequence[SystemName]) -> list[str]:
         """Return what a fit for this list reads, besides the list's own scores."""
@@ -174,15 +193,31 @@ class Tuning:
     def _files(self, trials: str, systems: Sequence[SystemName]) -> dict[str, list[str]]:
         if trials not in self.tune_on:
             return {}
-        other = self.tune_on[trials]
+        others = self.fitted_on[self.tune_on[trials]]
+
+        def of_tuning(pattern: str) -> list[str]:
+            return [each.path(pattern, other) for other in others for each in systems]
+
         files = {
-            "tuning_trials": [paths.RESOLVED_TRIALS.format(trials=other)],
-            "tuning_scores": [each.path(paths.SCORES, other) for each in systems],
+            "tuning_trials": [paths.RESOLVED_TRIALS.format(trials=other) for other in others],
+            "tuning_scores": of_tuning(paths.SCORES),
         }
-        if self._settings.duration:
+        if self._settings.duration or self._settings.quality:
             files["durations"] = [each.path(paths.DURATIONS, trials) for each in systems]
-            files["tuning_durations"] = [each.path(paths.DURATIONS, other) for each in systems]
+            files["tuning_durations"] = of_tuning(paths.DURATIONS)
         return files
+
+
+def lists_to_degrade(config: Config, lists: Mapping[str, Trials]) -> list[str]:
+    """Return the tuning lists to which `calibration.conditions` applies."""
+    clean = {name: each for name, each in lists.items() if not each.original}
+    asked = (config.trials[name].tune_on if name in config.trials else None for name in clean)
+    tuning = {DEV_LIST if each is None else each for each in asked}
+    return [
+        name
+        for name, each in clean.items()
+        if name in tuning and each.has_both_kinds and not each.diarized
+    ]
 
 
 def _tune_on(name: str, config: Config, lists: Mapping[str, Trials]) -> str | None:

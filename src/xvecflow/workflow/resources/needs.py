@@ -56,7 +56,11 @@ class Needs:
         return Need(2 * _table_mb(_sources(trials.sides)) + trials.count / 1000, trials.count / 1e6)
 
     def evaluate_scores(self, wildcards: Wildcards, systems: int = 1) -> Need:
-        names = {wildcards.trials, self._plan.tuning.tune_on.get(wildcards.trials)}
+        tuning = self._plan.tuning
+        names = {
+            wildcards.trials,
+            *tuning.fitted_on.get(tuning.tune_on.get(wildcards.trials, ""), ()),
+        }
         lists = [each for name, each in self._plan.trials.items() if name in names]
         count = sum(each.count for each in lists) * (1 + systems) / 2
         sources = _sources([side for each in lists for side in each.sides])
@@ -76,6 +80,9 @@ class Needs:
             if each.detection and each.detection.name == wildcards.detection
         )
         return self._decoding(store)
+
+    def measure_quality(self, wildcards: Wildcards) -> Need:
+        return self._decoding(self._plan.measurements[wildcards.measurement].store)
 
     def compute_features(self, wildcards: Wildcards) -> Need:
         return self._decoding(self._plan.stores[wildcards.store])
