@@ -1,6 +1,7 @@
 rule detect_speech:
     input:
-        detection_table,
+        table=detection_table,
+        clean_speech=speech_to_cut_by,
     output:
         paths.DETECTED,
     log:
@@ -15,14 +16,14 @@ rule detect_speech:
         shard=shard_flags,
         flags=untracked(detection_flags),
     shell:
-        'sh "$XVECFLOW_STEP" detect_speech --table {input:q} --output {output:q} --log {log:q}'
-        " {params.shard:q} {params.flags:q}"
+        'sh "$XVECFLOW_STEP" detect_speech --table {input.table:q} --output {output:q}'
+        " --log {log:q} {params.shard:q} {params.flags:q}"
 
 
 rule measure_quality:
     input:
         table=table_to_measure,
-        marks=marks_to_measure,
+        speech=speech_to_measure,
     output:
         paths.QUALITY,
     log:
@@ -47,7 +48,7 @@ rule compute_features:
     log:
         "results/logs/compute_features/{store}/{shard}-of-{shards}.log",
     wildcard_constraints:
-        store=one_of(name for name, each in plan.stores.items() if not each.detection),
+        store=one_of(name for name, each in plan.stores.items() if not each.waits_for_speech),
     cache: True
     conda:
         CPU_ENV
@@ -61,7 +62,7 @@ rule compute_features:
         " {params.flags:q}"
 
 
-# The same job for a store whose speech comes from detect_speech. It is a second rule because
+# The same job for a store that needs the output of detect_speech. It is a second rule because
 # adding an input would change the command above, and so recompute every user's features.
 rule compute_speech_features:
     input:
@@ -72,7 +73,7 @@ rule compute_speech_features:
     log:
         "results/logs/compute_features/{store}/{shard}-of-{shards}.log",
     wildcard_constraints:
-        store=one_of(name for name, each in plan.stores.items() if each.detection),
+        store=one_of(name for name, each in plan.stores.items() if each.waits_for_speech),
     cache: True
     conda:
         CPU_ENV

@@ -103,20 +103,25 @@ def detection_table(wildcards):
     return plan.detections[wildcards.detection].source.table
 
 
+def speech_to_cut_by(wildcards):
+    return plan.detections[wildcards.detection].source.degrading_inputs(wildcards.shard)
+
+
 def shard_flags(wildcards):
     return flags(shard=wildcards.shard, shards=wildcards.shards)
 
 
 def detection_flags(wildcards):
-    return plan.detections[wildcards.detection].flags
+    return plan.detections[wildcards.detection].flags(wildcards.shard)
 
 
 def table_to_measure(wildcards):
     return plan.measurements[wildcards.measurement].store.source.table
 
 
-def marks_to_measure(wildcards):
-    return plan.measurements[wildcards.measurement].marks(wildcards.shard)
+def speech_to_measure(wildcards):
+    measurement, shard = plan.measurements[wildcards.measurement], wildcards.shard
+    return measurement.marks(shard) + measurement.store.source.degrading_inputs(shard)
 
 
 def measurement_flags(wildcards):
@@ -132,7 +137,8 @@ def feature_flags(wildcards):
 
 
 def store_speech(wildcards):
-    return plan.stores[wildcards.store].speech(wildcards.shard)
+    store = plan.stores[wildcards.store]
+    return store.speech(wildcards.shard) + store.source.degrading_inputs(wildcards.shard)
 
 
 # ---- augment.smk ----

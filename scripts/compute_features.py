@@ -16,4 +16,5 @@ run(
     shards="the number of shards",
     speech="the shard's speech regions from detect_speech; without it, the energy VAD is used",
     degradation="how each utterance is degraded first, for a condition of a trial list",
+    clean_speech="the speech regions of the clean audio, by which the condition short cuts it",
 )

@@ -15,4 +15,5 @@ run(
     marks="a file of speech marks to use instead of a detector",
     marks_key="the checksum that --marks had when the run was planned",
     degradation="how each utterance is degraded first, for a condition of a trial list",
+    clean_speech="the speech regions of the clean audio, by which the condition short cuts it",
 )

@@ -13,4 +13,5 @@ run(
     sample_rate="the rate at which the audio is decoded, in Hz",
     marks="the shard's speech marks from detect_speech; only that audio is then measured",
     degradation="how each utterance is degraded first, for a condition of a trial list",
+    clean_speech="the speech regions of the clean audio, by which the condition short cuts it",
 )

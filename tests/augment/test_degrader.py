@@ -63,6 +63,8 @@ def test_a_copy_depends_on_the_id_and_the_seed_alone(condition):
 def test_short_counts_speech_and_not_pauses(monkeypatch):
     monkeypatch.setattr(silero, "detect", lambda *_: np.array([[0.5, 2.0], [3.0, 4.5]]))
     assert np.array_equal(degraded("short"), CLEAN[: round(3.5 * RATE)])
+    given = Degrader(Degradation(condition="short"), RATE)("u", CLEAN, np.array([[1.0, 4.0]]))
+    assert len(given) == 3 * RATE
 
 
 @pytest.mark.parametrize(

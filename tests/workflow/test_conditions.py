@@ -44,13 +44,15 @@ def test_each_condition_has_rows_and_a_place_in_the_report(finished):
         assert f">{float(row['eer']):.2f}<" in section.partition("</section>")[0]
 
 
-def test_a_score_is_that_of_a_clean_enrollment_and_a_degraded_file(finished, tmp_path):
-    (scores,) = finished.results.glob("scores/*/*/*/dev-noise.txt")
+@pytest.mark.parametrize("condition", ["noise", "short"])
+def test_a_score_is_that_of_a_clean_enrollment_and_a_degraded_file(finished, tmp_path, condition):
+    (scores,) = finished.results.glob(f"scores/*/*/*/dev-{condition}.txt")
     enroll, test, score = scores.read_text().splitlines()[7].split()
     clean = AudioLoader(16_000).load(AudioSource(str(finished.folder / "dev" / test))).samples
-    asked = Degradation(condition="noise", settings={"noise": str(finished.folder / "noises")})
+    settings = {"noise": str(finished.folder / "noises"), "seconds": 0.75}
+    asked = Degradation(condition=condition, settings=settings)
     soundfile.write(tmp_path / "noisy.wav", Degrader(asked, 16_000)(test, clean), 16_000, "FLOAT")
-    system = System(finished.results / "systems" / "default")
+    system = System(finished.results / "systems" / "default", min_speech=0)
     answer = system.verify(system.enroll(finished.folder / "dev" / enroll), tmp_path / "noisy.wav")
     assert answer.score == pytest.approx(float(score), abs=1e-3)
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from xvecflow.audio.samples import Samples, resample
 from xvecflow.augment.clips import ClipReader
-from xvecflow.augment.effects import Addition, add_sounds, reverberate, telephone, transcode
-from xvecflow.augment.simulated import draw_noise, draw_room
-from xvecflow.augment.sounds import ClipFolder, TalkerPool, choose, generator
+from xvecflow.augment.effects import Addition, add_sounds, telephone, transcode
+from xvecflow.augment.simulated import draw_noise
+from xvecflow.augment.sounds import ClipFolder, TalkerPool, choose, generator, in_a_room
 from xvecflow.config.augment import AugmentSettings, Corruption
 from xvecflow.corpus.utterances import Utterance
 
@@ -101,9 +101,7 @@ class Corrupter:
     ) -> Samples:
         match kind:
             case "reverb":
-                rooms = self._folders.get(kind)
-                response = rooms.response(random) if rooms else draw_room(self._rate, random)
-                return reverberate(clean, response)
+                return in_a_room(clean, self._folders.get(kind), self._rate, random)
             case "telephone":
                 return telephone(clean, self._rate, random)
             case "codec":

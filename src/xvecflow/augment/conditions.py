@@ -6,11 +6,10 @@ import numpy as np
 
 from xvecflow.audio.samples import Samples
 from xvecflow.augment.clips import ClipReader
-from xvecflow.augment.effects import Addition, add_sounds, recolour, reverberate, telephone
-from xvecflow.augment.simulated import draw_noise, draw_room
-from xvecflow.augment.sounds import ClipFolder, generator, looped
-from xvecflow.config.conditions import Degradation
-from xvecflow.config.features import VadSettings
+from xvecflow.augment.effects import Addition, add_sounds, recolour, telephone
+from xvecflow.augment.simulated import draw_noise
+from xvecflow.augment.sounds import ClipFolder, generator, in_a_room, looped
+from xvecflow.config.conditions import SHORT_VAD, Degradation
 from xvecflow.speech import silero
 from xvecflow.speech.regions import Regions
 
@@ -25,23 +24,21 @@ class Degrader:
         self._noises = ClipFolder("noise", Path(noise), reader, "conditions") if noise else None
         self._rooms = ClipFolder("reverb", Path(rirs), reader, "conditions") if rirs else None
 
-    def __call__(self, utterance: str, clean: Samples) -> Samples:
+    def __call__(self, utterance: str, clean: Samples, speech: Regions | None = None) -> Samples:
+        """`speech` is what `SHORT_VAD` finds in `clean`, if that is already known."""
         random = generator("condition", self._condition, self._settings.seed, utterance)
         match self._condition:
             case "noise":
                 noise = self._noise(len(clean), random)
                 return add_sounds(clean, [Addition(noise, 0, self._settings.snr)])
             case "rooms":
-                rooms = self._rooms
-                response = rooms.response(random) if rooms else draw_room(self._rate, random)
-                return reverberate(clean, response)
+                return in_a_room(clean, self._rooms, self._rate, random)
             case "telephone":
                 return telephone(clean, self._rate, random)
             case "microphone":
                 return recolour(clean, self._rate, random)
             case "short":
-                # Always this detector, so that every model hears the same audio.
-                speech = silero.detect(clean, self._rate, VadSettings(kind="silero"))
+                speech = silero.detect(clean, self._rate, SHORT_VAD) if speech is None else speech
                 return clean[: round(time_of_speech(speech, self._settings.seconds) * self._rate)]
 
     def _noise(self, length: int, random: np.random.Generator) -> Samples:

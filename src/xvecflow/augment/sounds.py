@@ -16,7 +16,8 @@ from xvecflow.audio.loader import AudioLoader
 from xvecflow.audio.samples import Samples
 from xvecflow.audio.source import AudioSource, UnusableAudio
 from xvecflow.augment.clips import BLOCK_SECONDS, SILENCE, Clip, ClipReader
-from xvecflow.augment.effects import power
+from xvecflow.augment.effects import power, reverberate
+from xvecflow.augment.simulated import draw_room
 from xvecflow.augment.sources import clip_files
 from xvecflow.config.augment import Corruption
 from xvecflow.corpus.utterances import Utterance
@@ -185,3 +186,10 @@ def _spread_over_speakers(
         by_speaker[talker.speaker].append(talker)
     rounds = zip_longest(*by_speaker.values())
     return [talker for turn in rounds for talker in turn if talker is not None][:POOL_SIZE]
+
+
+def in_a_room(
+    clean: Samples, rooms: ClipFolder | None, rate: int, random: np.random.Generator
+) -> Samples:
+    """Reverberate with one of `rooms`, or without any in a simulated room."""
+    return reverberate(clean, rooms.response(random) if rooms else draw_room(rate, random))

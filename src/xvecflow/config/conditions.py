@@ -6,8 +6,12 @@ from pydantic import BeforeValidator, Field
 
 from xvecflow.config.augment import Decibels, Folder
 from xvecflow.config.base import Settings
+from xvecflow.config.features import VadSettings
 
 Condition = Literal["noise", "rooms", "telephone", "microphone", "short"]
+
+# The condition `short` counts speech with this detector, so every model hears the same audio.
+SHORT_VAD = VadSettings(kind="silero")
 
 
 def _each_once(value: object) -> object:

@@ -48,6 +48,7 @@ def compute_features(
     shards: int = 1,
     speech: Path | None = None,
     degradation: Degradation | None = None,
+    clean_speech: Path | None = None,
 ) -> None:
     """Decode one shard of an utterance table, and store the features of its speech.
 
@@ -57,7 +58,7 @@ def compute_features(
     loader = AudioLoader(
         features.sample_rate, features.highest_frequency, from_kaldi=is_from_kaldi(table)
     )
-    read, front_end = _reader(loader, degradation), FrontEnd(features)
+    read, front_end = _reader(loader, degradation, clean_speech), FrontEnd(features)
     utterances = share_of(read_utterances(table), shard, shards)
     unchanged = ChangeCheck(table, utterances)
     with write_shard(output, source, features.dim, encoding) as writer:
@@ -85,7 +86,7 @@ def compute_features(
 
 
 def _reader(
-    loader: AudioLoader, degradation: Degradation | None
+    loader: AudioLoader, degradation: Degradation | None, clean_speech: Path | None
 ) -> Callable[[Utterance], tuple[Signal, tuple[str, ...]]]:
     """Return the function that gives an utterance's samples, and the warnings about them."""
     if degradation is None:
@@ -94,8 +95,14 @@ def _reader(
     from xvecflow.augment.conditions import Degrader
 
     degrade = Degrader(degradation, loader.sample_rate)
-    # The clean audio's own job gives its warnings.
-    return lambda utterance: (degrade(utterance.id, loader.load(utterance.audio).samples), ())
+    regions = read_regions(clean_speech) if clean_speech else {}
+
+    def read(utterance: Utterance) -> tuple[Signal, tuple[str, ...]]:
+        clean = loader.load(utterance.audio).samples
+        # The clean audio's own job gives its warnings.
+        return degrade(utterance.id, clean, regions.get(utterance.id)), ()
+
+    return read
 
 
 def refuse_disk_error(utterance: Utterance, reason: UnusableAudio) -> None:
@@ -145,6 +152,7 @@ def detect_speech(
     marks: Path | None = None,
     marks_key: str | None = None,
     degradation: Degradation | None = None,
+    clean_speech: Path | None = None,
 ) -> None:
     """Run a detector, or take the speech from `marks`, whose checksum was `marks_key`."""
     listed = read_utterances(table)
@@ -156,7 +164,7 @@ def detect_speech(
         write_regions(output, {each.id: marked[each.id] for each in utterances})
         return
     assert vad is not None
-    read = _reader(AudioLoader(sample_rate), degradation)
+    read = _reader(AudioLoader(sample_rate), degradation, clean_speech)
     unchanged, found = ChangeCheck(table, utterances), {}
     for utterance in utterances:
         try:
@@ -179,10 +187,13 @@ def measure_quality(
     sample_rate: int,
     marks: Path | None = None,
     degradation: Degradation | None = None,
+    clean_speech: Path | None = None,
 ) -> None:
     """Store the measures of the audio that calibration uses. `marks` is a file of regions."""
     utterances = share_of(read_utterances(table), shard, shards)
-    read = _reader(AudioLoader(sample_rate, from_kaldi=is_from_kaldi(table)), degradation)
+    read = _reader(
+        AudioLoader(sample_rate, from_kaldi=is_from_kaldi(table)), degradation, clean_speech
+    )
     regions = read_regions(marks) if marks else {}
     unchanged, found = ChangeCheck(table, utterances), {}
     for utterance in utterances:

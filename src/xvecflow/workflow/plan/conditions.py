@@ -1,22 +1,22 @@
 """The copies of trial lists whose test side is degraded."""
 
-import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 from xvecflow.augment.sources import clip_files
 from xvecflow.config.augment import Corruption
-from xvecflow.config.conditions import Condition, Degradation, degraded_name
+from xvecflow.config.conditions import SHORT_VAD, Condition, Degradation, degraded_name
 from xvecflow.config.schema import Config
 from xvecflow.corpus.selection import Selection
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
-from xvecflow.formats.digests import digest
+from xvecflow.formats.digests import digest, file_digest
 from xvecflow.workflow import paths
 from xvecflow.workflow.plan.datasets import AudioInventory
-from xvecflow.workflow.plan.sources import Dataset, absolute
+from xvecflow.workflow.plan.sources import Dataset, Source, absolute
+from xvecflow.workflow.plan.stores import Detection
 from xvecflow.workflow.plan.trials import Trials, lists_to_degrade
 
 # The conditions that take their sounds from a folder: the kind of clip, and the folder's setting.
@@ -24,7 +24,7 @@ _SOUNDS: dict[Condition, tuple[Corruption, str]] = {
     "noise": ("noise", "noise"),
     "rooms": ("reverb", "rirs"),
 }
-_SKETCH_BYTES = 1 << 18
+_DETECTION_RATE = 16000
 
 
 class Conditions:
@@ -35,9 +35,10 @@ class Conditions:
         config: Config,
         lists: Mapping[str, Trials],
         audio: AudioInventory,
-        revision: str,
+        revisions: Mapping[str, str],
     ) -> None:
-        self._config, self._revision = config, revision
+        self._config, self._revisions = config, revisions
+        self.detections: dict[str, Detection] = {}
         asked = [(name, each) for name, own in config.trials.items() for each in own.conditions]
         asked += product(lists_to_degrade(config, lists), config.calibration.conditions)
         asked = list(dict.fromkeys(asked))
@@ -78,22 +79,28 @@ class Conditions:
         """Return all of the dataset's sources, degraded. The list says which utterances count."""
         settings = self._config.conditions.only_for(condition)
         # The sounds count by their content, so that moving them reruns nothing.
-        content = (settings.changed("noise", "rirs"), self._clips.get(condition), self._revision)
+        content = (
+            settings.changed("noise", "rirs"),
+            self._clips.get(condition),
+            self._revisions["repeat_trials"],
+        )
         folders = {
             key: str(absolute(folder)) for key, folder in settings if isinstance(folder, str)
         }
         degradation = Degradation(condition=condition, settings=settings.model_copy(update=folders))
-        sources = [
-            replace(
-                each,
-                key=digest(each.key, condition, content),
-                degraded_from=each.key,
-                degradation=degradation,
-            )
-            for each in dataset.sources
-        ]
+        sources = [self._degraded_source(each, degradation, content) for each in dataset.sources]
         selection = Selection.union(Selection(source=each.key) for each in sources)
         return replace(dataset, selection=selection, sources=sources)
+
+    def _degraded_source(self, clean: Source, degradation: Degradation, content: object) -> Source:
+        key, cut_by = digest(clean.key, degradation.condition, content), None
+        if degradation.condition == "short":
+            found = Detection(clean, SHORT_VAD, _DETECTION_RATE, self._revisions["detect_speech"])
+            self.detections[found.name] = found
+            key, cut_by = digest(key, found.name), found.name
+        return replace(
+            clean, key=key, degraded_from=clean.key, degradation=degradation, cut_by=cut_by
+        )
 
 
 def _require_unheard(
@@ -108,10 +115,7 @@ def _require_unheard(
         contents = [audio.clips(kind, each) for each in (folder, other)]
         if (verdict := paths.SCAN_CACHE / f"apart-{digest(contents)}").exists():
             continue
-        own = {_sketch(file): file for file in clip_files(kind, folder)}
-        sizes = {size for size, _ in own}
-        alike = (file for file in clip_files(kind, other) if file.stat().st_size in sizes)
-        if same := next((own[each] for each in map(_sketch, alike) if each in own), None):
+        if same := _in_both(clip_files(kind, folder), clip_files(kind, other)):
             raise InputError(
                 f"conditions.{setting}: {same} is also in augment.{setting} ({other}), and a sound "
                 "that was trained on makes the error rate too low. Give each its own files."
@@ -119,9 +123,11 @@ def _require_unheard(
         write_text(verdict, "")
 
 
-def _sketch(file: Path) -> tuple[int, bytes]:
-    """Return what tells one sound from another: its size, and a hash of a block from its middle."""
-    size = file.stat().st_size
-    with file.open("rb") as opened:
-        opened.seek(max(0, size - _SKETCH_BYTES) // 2)
-        return size, hashlib.sha256(opened.read(_SKETCH_BYTES)).digest()
+def _in_both(ours: Sequence[Path], theirs: Sequence[Path]) -> Path | None:
+    """Return one of `ours` with the content of one of `theirs`. Only equal sizes are compared."""
+    sizes = [{file: file.stat().st_size for file in each} for each in (ours, theirs)]
+    shared = set(sizes[0].values()) & set(sizes[1].values())
+    own, other = (
+        {file_digest(f): f for f, size in each.items() if size in shared} for each in sizes
+    )
+    return next((file for content, file in own.items() if content in other), None)

@@ -77,8 +77,7 @@ class Plan:
             name: load_trials(name, settings, self.datasets, referenced)
             for name, settings in (config.trials or self._lists_to_make()).items()
         }
-        revision = self.revisions["repeat_trials"]
-        self.conditions = Conditions(config, self.clean_lists, self.audio, revision)
+        self.conditions = Conditions(config, self.clean_lists, self.audio, self.revisions)
         self.trials = self.clean_lists | self.conditions.lists
         self.tuning = Tuning(config, self.trials)
         self.analysis = Analysis(config.metadata, self.clean_lists)
@@ -91,7 +90,7 @@ class Plan:
             self._add_model(name, layers[name])
         if DEV_LIST in self.trials:
             self.preparation.watch_dev(self.trials[DEV_LIST])
-        self.detections = {
+        self.detections = self.conditions.detections | {
             s.detection.name: s.detection for s in self.stores.values() if s.detection
         }
         self.measurements = {

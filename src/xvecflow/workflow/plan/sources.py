@@ -55,9 +55,20 @@ class Source:
     """The folder that a job must first synthesise or download."""
     voices: SynthesisSettings | None = None
     marks: Marks | None = None
+    cut_by: str | None = None
+    """For the condition `short`: the name of the clean source's speech detection."""
     degraded_from: str | None = None
     """The key of the source whose audio it reads, if it is a degraded copy."""
     degradation: Degradation | None = None
+
+    def clean_speech(self, shard: str) -> str | None:
+        detection = self.cut_by
+        return detection and paths.DETECTED.format(
+            detection=detection, shard=shard, shards=self.shards
+        )
+
+    def degrading_inputs(self, shard: str) -> list[str]:
+        return [path] if (path := self.clean_speech(shard)) else []
 
     @property
     def table(self) -> str:

@@ -44,11 +44,16 @@ class Detection:
     def shards(self) -> list[str]:
         return paths.shard_files(paths.DETECTED, self.source.shards, detection=self.name)
 
-    @property
-    def flags(self) -> list[str]:
+    def flags(self, shard: str) -> list[str]:
         if isinstance(self.by, Marks):
             return flags(marks=self.by.file, marks_key=self.by.key)
-        return flags(vad=self.by, sample_rate=self.sample_rate, degradation=self.source.degradation)
+        return flags(vad=self.by, sample_rate=self.sample_rate) + _degrading_flags(
+            self.source, shard
+        )
+
+
+def _degrading_flags(source: Source, shard: str) -> list[str]:
+    return flags(degradation=source.degradation, clean_speech=source.clean_speech(shard))
 
 
 def plan_detection(source: Source, features: FeatureSettings, revision: str) -> Detection | None:
@@ -85,6 +90,10 @@ class Store:
     def shards(self) -> list[str]:
         return paths.shard_files(paths.CLEAN_SHARD, self.source.shards, store=self.name)
 
+    @property
+    def waits_for_speech(self) -> bool:
+        return bool(self.detection or self.source.cut_by)
+
     def speech(self, shard: str) -> list[str]:
         """Return the file of a shard's speech regions, if a job detects them."""
         return [self.detection.shard(shard)] if self.detection else []
@@ -103,15 +112,18 @@ class Store:
         return paths.shard_files(pattern, self.source.shards, model=model, store=self.name)
 
     def flags(self, shard: str) -> list[str]:
-        return flags(
-            source=self.source.key,
-            features=self.features,
-            encoding=self.encoding,
-            min_speech_frames=self.min_speech_frames,
-            shard=shard,
-            shards=self.source.shards,
-            degradation=self.source.degradation,
-        ) + self.speech_flags(shard)
+        return (
+            flags(
+                source=self.source.key,
+                features=self.features,
+                encoding=self.encoding,
+                min_speech_frames=self.min_speech_frames,
+                shard=shard,
+                shards=self.source.shards,
+            )
+            + _degrading_flags(self.source, shard)
+            + self.speech_flags(shard)
+        )
 
 
 @dataclass(frozen=True)
@@ -138,8 +150,7 @@ class Measurement:
         return flags(
             sample_rate=self.store.features.sample_rate,
             marks=next(iter(self.marks(shard)), None),
-            degradation=self.store.source.degradation,
-        )
+        ) + _degrading_flags(self.store.source, shard)
 
 
 @dataclass(frozen=True)

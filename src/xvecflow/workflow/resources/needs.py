@@ -74,12 +74,8 @@ class Needs:
         return Need(2 * _table_mb(sources), _count(sources) / 2e5)
 
     def detect_speech(self, wildcards: Wildcards) -> Need:
-        store = next(
-            each
-            for each in self._plan.stores.values()
-            if each.detection and each.detection.name == wildcards.detection
-        )
-        return self._decoding(store)
+        key = self._plan.detections[wildcards.detection].source.key
+        return self._decoding(next(s for s in self._plan.stores.values() if s.source.key == key))
 
     def measure_quality(self, wildcards: Wildcards) -> Need:
         return self._decoding(self._plan.measurements[wildcards.measurement].store)
