@@ -152,6 +152,7 @@ wildcard_constraints:
     detection=one_of(plan.detections),
     measurement=one_of(plan.measurements),
     augmented=one_of(plan.augmented),
+    encoded=one_of(plan.encoded),
     clustering=one_of(plan.clusterings),
     egs=one_of(plan.egs),
     training=one_of(plan.trainings),

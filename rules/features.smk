@@ -87,8 +87,28 @@ rule compute_speech_features:
         " --log {log:q} {params.flags:q}"
 
 
+rule encode_features:
+    input:
+        waveforms_to_encode,
+    output:
+        paths.ENCODED_SHARD,
+    log:
+        "results/logs/encode_features/{encoded}/{shard}-of-{shards}.log",
+    conda:
+        network_env("encode_features")
+    threads: encoding_cores
+    resources:
+        **needs("encode_features"),
+    params:
+        flags=untracked(encoding_flags),
+    shell:
+        'sh "$XVECFLOW_STEP" encode_features --waveforms {input:q} --output {output:q}'
+        " --log {log:q} {params.flags:q}"
+
+
 rule features:
     input:
         [store.shards for store in plan.stores.values()],
         [store.shards for store in plan.augmented.values()],
+        [store.shards for store in plan.encoded.values()],
         paths.CHECKED,

@@ -141,6 +141,18 @@ def store_speech(wildcards):
     return store.speech(wildcards.shard) + store.source.degrading_inputs(wildcards.shard)
 
 
+def waveforms_to_encode(wildcards):
+    return plan.encoded[wildcards.encoded].inputs(wildcards.shard)
+
+
+def encoding_cores(wildcards):
+    return placement.training_cores(STAGES["encode_features"].device_settings(plan, wildcards))
+
+
+def encoding_flags(wildcards):
+    return plan.encoded[wildcards.encoded].flags
+
+
 # ---- augment.smk ----
 
 

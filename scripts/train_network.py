@@ -21,4 +21,6 @@ run(
     init_key="the checksum that --init had when the run was planned",
     teacher="the shards of a teacher's x-vectors, and their layer",
     module="the folder that describes a network which is a torch module",
+    encoder="a pretrained encoder that goes in front of the network",
+    encoder_source="the folder of its published weights, unless --init has them",
 )

@@ -49,7 +49,7 @@ def augment_shard(
     copy_writer = _CopyWriter(features, Augmenter(augment, features.sample_rate, talkers), regions)
     utterances = share_of(listed, shard, len(clean))
     unchanged = ChangeCheck(table, utterances)
-    with write_shard(output, stored.source, features.dim, "byte") as writer:
+    with write_shard(output, stored.source, features.dim, stored.encoding) as writer:
         for utterance in utterances:
             if utterance.id not in skipped:
                 copy_writer.write_copies(utterance, writer)

@@ -4,11 +4,13 @@ import math
 import struct
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from xvecflow.config.base import Settings
 
 VadKind = Literal["energy", "silero"]
+
+ENCODER_KEYS = ("source", "layers", "window_frames")
 
 _WHOLE_UTTERANCE = 10**9
 
@@ -37,9 +39,19 @@ class VadSettings(Settings):
 class FeatureSettings(Settings):
     """The front end: acoustic features, mean normalisation and VAD."""
 
-    kind: Literal["mfcc", "fbank", "librosa_mfcc", "pcen", "speechbrain_fbank", "waveform"] = "mfcc"
+    kind: Literal[
+        "mfcc", "fbank", "librosa_mfcc", "pcen", "speechbrain_fbank", "waveform", "encoder"
+    ] = "mfcc"
     """`mfcc` and `fbank` are Kaldi's, `librosa_mfcc` and `pcen` are librosa's, and
-    `speechbrain_fbank` is SpeechBrain's. With `waveform`, a torch module is given the samples."""
+    `speechbrain_fbank` is SpeechBrain's. With `waveform`, a torch module is given the samples.
+    `encoder` is a [pretrained speech encoder](../docs/encoders.md), such as Whisper's."""
+    source: str | None = Field(None, min_length=1)
+    """For `encoder`: `hf://owner/name[@revision]`, or a folder that transformers saved."""
+    layers: tuple[NonNegativeInt, ...] = ()
+    """For `encoder`: the layers whose weighted sum is learnt; by default all. 0 is the input of
+    the first transformer layer."""
+    window_frames: int = Field(200, ge=10, le=100_000)
+    """For `encoder`: how many of its frames, of 20 ms, it hears at once."""
     sample_rate: int = Field(16000, ge=4000, le=96000)
     """Audio is resampled to this rate, in Hz."""
     sample_scale: float = Field(32768.0, ge=1, le=2**31)
@@ -106,6 +118,13 @@ class FeatureSettings(Settings):
             return 0
         return _WHOLE_UTTERANCE if self.cmn == "utterance" else self.cmn_window
 
+    def as_waveform(self, row_samples: int) -> "FeatureSettings":
+        """Return the front end that gives an encoder its samples, a row for each of its frames."""
+        shift = 1000 * row_samples / self.sample_rate
+        return FeatureSettings(
+            kind="waveform", sample_rate=self.sample_rate, frame_shift=shift, vad=self.vad
+        )
+
     def with_vad(self, **changes: object) -> Self:
         return self.model_copy(update={"vad": self.vad.model_copy(update=changes)})
 
@@ -143,7 +162,11 @@ class FeatureSettings(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._check_frames()
-        if self.kind == "waveform":
+        if self.kind == "encoder" and not self.source:
+            raise ValueError("kind: encoder needs a source, such as hf://openai/whisper-base.")
+        if self.kind != "encoder" and (idle := self.changed().keys() & ENCODER_KEYS):
+            raise ValueError(f"{min(idle)} is for an encoder, not {self.kind}. Set kind: encoder.")
+        if self.kind in ("waveform", "encoder"):
             return self
         self._check_band()
         if self.cmn == "level" and self.kind != "fbank":

@@ -20,6 +20,8 @@ HISTORY = "history.tsv"
 # A torch module has these instead of an xconfig.
 MODULE = "network.json"
 CODE = "code"
+# Only a model with a pretrained encoder has this.
+ENCODER = "encoder.json"
 
 
 class ModelCard(Settings):

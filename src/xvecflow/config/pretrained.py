@@ -7,7 +7,15 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from xvecflow.config.model_card import CARD, FEATURES, MODULE, WEIGHTS, XCONFIG, read_features
+from xvecflow.config.model_card import (
+    CARD,
+    ENCODER,
+    FEATURES,
+    MODULE,
+    WEIGHTS,
+    XCONFIG,
+    read_features,
+)
 from xvecflow.config.schema import Config
 from xvecflow.config.yaml_files import merge
 from xvecflow.errors import InputError, did_you_mean
@@ -153,7 +161,8 @@ def is_on_hub(source: str | Path) -> bool:
 def needs_importing(init: str) -> bool:
     """Whether `init` must be imported first. Only xvecflow's xconfig models are used directly."""
     folder = initial_folder(init)
-    if is_on_hub(init) or is_kaldi_folder(folder) or os.path.lexists(folder / MODULE):
+    has_modules = any(os.path.lexists(folder / name) for name in (MODULE, ENCODER))
+    if is_on_hub(init) or is_kaldi_folder(folder) or has_modules:
         return True
     is_ours = any(os.path.lexists(folder / name) for name in (WEIGHTS, XCONFIG, CARD))
     return os.path.lexists(folder) and not is_ours

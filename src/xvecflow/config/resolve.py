@@ -1,6 +1,7 @@
 """Turning what the user wrote into a complete config, and checking its cross-references."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, get_args
@@ -8,6 +9,7 @@ from typing import Any, get_args
 from xvecflow.config.backends import KINDS, BackendSettings
 from xvecflow.config.corpora import expand_corpora
 from xvecflow.config.datasets import Part, TrialSettings
+from xvecflow.config.features import ENCODER_KEYS
 from xvecflow.config.presets import Preset, choose_preset
 from xvecflow.config.pretrained import (
     drop_training_settings,
@@ -27,6 +29,11 @@ _NAMED_SECTIONS = ("datasets", "trials", "models", "backends", "fusions")
 _RECIPE_SECTIONS = ("features", "augment", "egs", "train")
 # These suit one kind of feature, so a config that changes `kind` does not inherit them.
 _SHAPE_OF_KIND = ("num_mel_bins", "num_ceps")
+# An encoder's frames are 20 ms long, and the presets' networks and chunks are for filterbanks.
+_FOR_ENCODERS = {
+    "network": "mhfa",
+    "egs": {"min_frames": 100, "max_frames": 150, "min_utterance_frames": 0},
+}
 _DETAILS = {
     "cohort": {"cohort_top", "cohort_of", "cohort_size"},
     "adapt": {"adapt_within_scale", "adapt_between_scale", "coral_regularisation"},
@@ -48,7 +55,10 @@ def resolve_config(
     models = own = values.pop("models", None) or {DEFAULT_MODEL: {}}
     names_backends = "backends" in values
     if isinstance(models, dict):
-        filled = {name: _model_over(preset, values, model) for name, model in models.items()}
+        filled = {
+            name: _model_over(_preset_for(name, own, values, preset), values, model)
+            for name, model in models.items()
+        }
         models = inherit(drop_training_settings(filled, own, values, origin), own, values, origin)
     values = _over_preset(preset, values)
     values["backends"] = _name_kinds(values.get("backends", {}))
@@ -96,12 +106,33 @@ def _over_preset(preset: Preset, values: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def _preset_for(name: str, models: dict[str, Any], top: dict[str, Any], preset: Preset) -> Preset:
+    """Adapt the preset to a model that has an encoder, or starts from one that has."""
+    model = models[name]
+    # Bounded, since a cycle is reported only later.
+    for _ in models:
+        if isinstance(model, dict) and str(model.get("init")) in models:
+            model = models[str(model["init"])]
+    own = model.get("features") if isinstance(model, dict) else None
+    features = merge(top.get("features"), own or {})
+    if not (isinstance(features, dict) and features.get("kind") == "encoder"):
+        return preset
+    return replace(preset, values=merge(preset.values, _FOR_ENCODERS))
+
+
 def _model_over(preset: Preset, values: dict[str, Any], model: Any) -> Any:
     if not isinstance(model, dict | None):
         return model
     own = _without_blanks(model or {})
     if "network" in own:
         values = {key: each for key, each in values.items() if key != "network_args"}
+    ours, shared = own.get("features"), values.get("features")
+    if (
+        isinstance(ours, dict)
+        and isinstance(shared, dict)
+        and ours.get("kind", "encoder") != "encoder"
+    ):
+        values = values | {"features": {k: v for k, v in shared.items() if k not in ENCODER_KEYS}}
     merged = _over_preset(preset, merge(values, own))
     return {key: each for key, each in merged.items() if key in Recipe.model_fields or key in own}
 

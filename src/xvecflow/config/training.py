@@ -29,6 +29,24 @@ class SpecAugmentSettings(Settings):
         return bool(self.probability and (self.time_masks or self.frequency_masks))
 
 
+class EncoderTraining(Settings):
+    """How a [pretrained encoder](../docs/encoders.md) takes part in training."""
+
+    tune: Literal["none", "all", "lora"] = "none"
+    """`none` keeps it frozen, `all` trains its transformer, and `lora` trains low-rank updates of
+    its attention's queries and values."""
+    lr: float | None = Field(None, gt=0)
+    """Its peak learning rate. By default 0.00002 for `all`, and 0.001 for `lora`."""
+    lora_rank: int = Field(8, ge=1, le=1024)
+    """The rank of each update."""
+    cache: bool = True
+    """With `false`, a frozen encoder runs in every step, and its outputs take no disk."""
+
+    @property
+    def peak_lr(self) -> float:
+        return self.lr or (1e-3 if self.tune == "lora" else 2e-5)
+
+
 class TrainSettings(Settings):
     """Settings of training. A "share of training" is a fraction of all chunks that are seen."""
 
@@ -91,6 +109,7 @@ class TrainSettings(Settings):
     """Strength, in dB, of a random microphone response for each chunk. It needs `fbank` features
     with `cmn: level` or `cmn_window: 0`, and is left out for others."""
     spec_augment: SpecAugmentSettings = SpecAugmentSettings()
+    encoder: EncoderTraining = EncoderTraining()
     average: float = Field(0.0, ge=0, le=1)
     """The final weights are averaged over this last share of training."""
     freeze: Names = ()
@@ -159,4 +178,7 @@ class TrainSettings(Settings):
             unused.append("final_lr")
         if not self.spec_augment.enabled:
             unused.append("spec_augment")
+        # Whether outputs are cached shows in the name of the egs.
+        if self.encoder.tune == "none":
+            unused.append("encoder")
         return self.changed(*unused)

@@ -127,6 +127,7 @@ class Batches:
         self.summary = self.folder.summary()
         self.sizes = BatchSizes(size) if isinstance(size, int) else size
         self._chunks = ChunkReader(self.folder, shards)
+        self.dim = self._chunks.dim
         self.folder.check_archives()
         self._packed = [
             PackedArchive(packed[number % len(packed)] / archive_name(number))

@@ -74,15 +74,21 @@ class ShardWriter:
 
     def add(self, entry: Entry, values: NDArray[np.float32]) -> None:
         if self._quantised:
-            levels, scale = quantise(values)
-            parts = [np.ascontiguousarray(scale, dtype="<f4"), np.ascontiguousarray(levels)]
+            self.add_quantised(entry, *quantise(values))
         else:
-            parts = [np.ascontiguousarray(values, dtype="<f4")]
+            self._add(entry, np.ascontiguousarray(values, dtype="<f4"))
+
+    def add_quantised(
+        self, entry: Entry, levels: NDArray[np.uint8], scale: NDArray[np.float32]
+    ) -> None:
+        self._add(entry, np.ascontiguousarray(scale, dtype="<f4"), np.ascontiguousarray(levels))
+
+    def _add(self, entry: Entry, *parts: NDArray[Any]) -> None:
         for part in parts:
             self._file.write(part.data)
         self._checksums.append(_checksum(parts))
         self.entries.append(entry)
-        self._frames.append(len(values))
+        self._frames.append(len(parts[-1]))
 
     def finish(self) -> None:
         description = self._description | {"skipped": self.skipped, "warnings": self.warnings}

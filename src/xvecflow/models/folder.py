@@ -6,6 +6,7 @@ from pathlib import Path
 from xvecflow.config.model_card import (
     CARD,
     CODE,
+    ENCODER,
     FEATURES,
     HISTORY,
     MODULE,
@@ -20,6 +21,7 @@ from xvecflow.formats.atomic import copy_file, remove
 from xvecflow.formats.checksums import CHECKSUMS, read_checksums, require_unchanged, write_checksums
 from xvecflow.formats.text import read_utf8
 from xvecflow.formats.versioned import Format, damaged
+from xvecflow.models.encoders.spec import EncoderSpec, read_encoder
 from xvecflow.models.modules.spec import ModuleSpec, python_files
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.models.xconfig.graph import build_graph
@@ -33,6 +35,8 @@ def model_files(folder: Path) -> list[str]:
     network = [XCONFIG]
     if os.path.lexists(folder / MODULE):
         network = [MODULE, *(f"{CODE}/{name}" for name in python_files(folder / CODE))]
+    if os.path.lexists(folder / ENCODER):
+        network.append(ENCODER)
     return [WEIGHTS, *network, FEATURES, CARD, HISTORY]
 
 
@@ -41,7 +45,7 @@ def copy_model(source: Path, folder: Path) -> None:
     # Damage would otherwise be listed under a new checksum.
     _check_description(source)
     read_weights(source)
-    for name in (XCONFIG, MODULE, CODE, CHECKSUMS):
+    for name in (XCONFIG, MODULE, CODE, ENCODER, CHECKSUMS):
         remove(folder / name)
     for name in model_files(source):
         if name != HISTORY or (source / name).exists():
@@ -57,25 +61,35 @@ def read_weights(folder: Path) -> Arrays:
 def _check_description(folder: Path) -> None:
     """Check the files that say what the weights mean."""
     code = [name for name in read_checksums(folder) if name.startswith(f"{CODE}/")]
-    require_unchanged(folder, [XCONFIG, MODULE, *code, FEATURES, CARD])
+    require_unchanged(folder, [XCONFIG, MODULE, *code, ENCODER, FEATURES, CARD])
 
 
 def read_spec(folder: Path) -> NetworkSpec:
     _check_description(folder)
-    card, features = read_card(folder), read_features(folder)
+    dim = read_features(folder).dim
+    spec: NetworkSpec
+    if os.path.lexists(folder / ENCODER):
+        encoder = read_encoder(folder)
+        spec, taker = EncoderSpec.of(encoder, _read_network(folder, encoder.size)), ENCODER
+    else:
+        spec, taker = _read_network(folder, dim), MODULE
+    if spec.feature_dim != dim and not isinstance(spec, XconfigSpec):
+        raise InputError(
+            f"{folder / FEATURES}: gives {dim} values a frame, and {taker} beside it "
+            f"takes {spec.feature_dim}. Restore the files that were saved together."
+        )
+    return spec
+
+
+def _read_network(folder: Path, feature_dim: int) -> NetworkSpec:
+    card = read_card(folder)
     if os.path.lexists(folder / MODULE):
-        spec = ModuleSpec.read(folder).with_classes(len(card.speakers))
-        if spec.feature_dim != features.dim:
-            raise InputError(
-                f"{folder / FEATURES}: gives {features.dim} values a frame, and {MODULE} beside it "
-                f"takes {spec.feature_dim}. Restore the files that were saved together."
-            )
-        return spec
+        return ModuleSpec.read(folder).with_classes(len(card.speakers))
     text = read_utf8(folder / XCONFIG)
     graph = build_graph(
         text,
         str(folder / XCONFIG),
-        feat_dim=features.dim,
+        feat_dim=feature_dim,
         num_targets=len(card.speakers),
         max_chunk_size=card.max_chunk_size,
     )

@@ -9,6 +9,8 @@ from xvecflow.config.model_card import WEIGHTS
 from xvecflow.errors import InputError
 from xvecflow.formats.arrays import Arrays, write_arrays
 from xvecflow.models.embedder import Embedder
+from xvecflow.models.encoders.embedder import EncoderEmbedder
+from xvecflow.models.encoders.spec import EncoderSpec
 from xvecflow.models.folder import WEIGHTS_FORMAT, read_spec, read_weights, require_trust
 from xvecflow.models.modules.embedder import ModuleEmbedder
 from xvecflow.models.modules.spec import ModuleSpec
@@ -19,6 +21,8 @@ from xvecflow.models.xconfig.spec import XconfigSpec
 
 def build_network(spec: NetworkSpec) -> Embedder:
     """Build a network with random weights. This runs any user's code: see `require_trust`."""
+    if isinstance(spec, EncoderSpec):
+        return EncoderEmbedder(spec, build_network(spec.head))
     if isinstance(spec, ModuleSpec):
         return ModuleEmbedder(spec)
     assert isinstance(spec, XconfigSpec)

@@ -16,6 +16,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.training import TrainSettings
 from xvecflow.corpus.selection import Selection
 from xvecflow.formats.locks import lock_file
+from xvecflow.models.encoders.description import Encoder
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +54,8 @@ class TrainingJob(BaseModel):
     name: str
     xconfig: str
     module: Path | None = None
+    encoder: Encoder | None = None
+    encoder_source: Path | None = None
     features: FeatureSettings
     train: TrainSettings
     egs: Path

@@ -13,6 +13,8 @@ from xvecflow.hardware.device import training_dtype
 from xvecflow.training.checkpoints import add_prefix, with_prefix
 from xvecflow.training.schedule import Scalar
 
+_ENCODER = "encoder.backbone."
+
 # Muon's constants.
 _MOMENTUM = 0.9
 # The published quintic Newton-Schulz iteration.
@@ -33,8 +35,13 @@ class Optimiser:
         scaler: torch.GradScaler,
     ) -> None:
         """`centres` names the parameters that hold a row per speaker, which Muon does not suit."""
-        self._parameters, self._settings, self._scaler = parameters, settings, scaler
-        self._fused = _fused_optimiser(list(parameters.values()), settings)
+        # A pretrained encoder's weights come last, in a group with its own learning rate.
+        pretrained = {k: each for k, each in parameters.items() if k.startswith(_ENCODER)}
+        parameters = {k: each for k, each in parameters.items() if k not in pretrained}
+        tuned = {name: each for name, each in pretrained.items() if each.requires_grad}
+        self._parameters, self._settings, self._scaler = parameters | tuned, settings, scaler
+        groups = [{"params": list(each.values())} for each in (parameters, tuned) if each]
+        self._fused = _fused_optimiser(groups, settings)
         hidden_matrices = {
             name: each
             for name, each in parameters.items()
@@ -44,8 +51,9 @@ class Optimiser:
 
     def step(self, loss: Tensor, learning_rate: Scalar) -> None:
         """Backpropagate `loss` and update the weights."""
-        for group in self._fused.param_groups:
-            group["lr"] = learning_rate
+        share = self._settings.encoder.peak_lr / self._settings.lr
+        for number, group in enumerate(self._fused.param_groups):
+            group["lr"] = learning_rate * share if number else learning_rate
             # The fused kernels are the same either way, but torch complains if this is wrong.
             group["capturable"] = loss.is_cuda and torch.cuda.is_current_stream_capturing()
         self._fused.zero_grad()
@@ -76,17 +84,17 @@ class Optimiser:
 
 
 def _fused_optimiser(
-    parameters: list[nn.Parameter], settings: TrainSettings
+    groups: list[dict[str, Any]], settings: TrainSettings
 ) -> torch.optim.Optimizer:
     """A fused optimiser skips an overflowed fp16 step without synchronising the GPU."""
     rate, decay = settings.lr, settings.weight_decay
     if settings.optimizer != "sgd":
-        return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
+        return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
     sgd = torch.optim.SGD(
-        parameters, rate, settings.momentum, weight_decay=decay, nesterov=True, fused=True
+        groups, rate, settings.momentum, weight_decay=decay, nesterov=True, fused=True
     )
     # Left to torch, these would stay uninitialised if the first step were skipped.
-    for parameter in parameters:
+    for parameter in (each for group in groups for each in group["params"]):
         sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return sgd
 

@@ -10,6 +10,7 @@ from xvecflow.config.training import TrainSettings
 from xvecflow.egs.scratch import copied_to_scratch, naming_originals
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
+from xvecflow.models.encoders.description import Encoder
 from xvecflow.training.job import WRITER_LOCK, DevList, TeacherFiles, TrainingJob, lock_folder
 from xvecflow.training.parallel.launch import train_in_parallel
 
@@ -32,6 +33,8 @@ def train_network(
     init_key: str | None = None,
     module: Path | None = None,
     teacher: TeacherFiles | None = None,
+    encoder: Encoder | None = None,
+    encoder_source: Path | None = None,
 ) -> None:
     """Train, or resume training, in the folder of the marker file `finished`.
 
@@ -61,6 +64,8 @@ def train_network(
         dev=dev,
         init=init,
         teacher=teacher,
+        encoder=encoder,
+        encoder_source=encoder_source,
     )
     with lock_folder(job.folder), naming_originals(shards):
         # The ranks of a killed job may still be writing their last checkpoint, or the model.

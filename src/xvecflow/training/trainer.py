@@ -18,6 +18,8 @@ from xvecflow.formats.atomic import atomic_path
 from xvecflow.formats.checksums import write_checksums
 from xvecflow.hardware.device import LARGEST_ACTIVATION
 from xvecflow.hardware.heap import keep_freed_memory
+from xvecflow.models.encoders.embedder import EncoderEmbedder
+from xvecflow.models.encoders.spec import EncoderSpec
 from xvecflow.models.registry import spec_from_flags
 from xvecflow.models.weights import build_network, save_weights
 from xvecflow.progress import showing_progress
@@ -56,7 +58,10 @@ def fit(job: TrainingJob, device: torch.device, ranks: Ranks) -> None:
     card = _card(job, tuple(batches.summary.speakers) or ("",))
     speakers = len(card.speakers)
     origin = f"models.{name}.network"
-    spec = spec_from_flags(job.xconfig, job.module, origin, job.features.dim, speakers)
+    dim = job.encoder.size if job.encoder else job.features.dim
+    spec = spec_from_flags(job.xconfig, job.module, origin, dim, speakers)
+    if job.encoder:
+        spec = EncoderSpec.of(job.encoder, spec)
     for warning in spec.warnings:
         # In fine-tuning, an output layer sized for the old speakers is expected.
         logger.log(logging.INFO if job.init else logging.WARNING, "%s", warning)
@@ -68,6 +73,10 @@ def fit(job: TrainingJob, device: torch.device, ranks: Ranks) -> None:
     # DistributedDataParallel copies rank 0's initial weights to the other ranks.
     if job.init and ranks.is_main:
         start_from(job.init, network, batches, device, train)
+    if isinstance(network, EncoderEmbedder):
+        if job.encoder_source and not job.init:
+            network.encoder.load_published(job.encoder_source)
+        network.prepare_training(train.encoder, cached=batches.dim != spec.feature_dim)
     learner = Learner(
         network, train, device, ranks, trained=job.init is not None, steps=schedule.steps
     )
@@ -82,6 +91,8 @@ def fit(job: TrainingJob, device: torch.device, ranks: Ranks) -> None:
         trainer = Trainer(learner, batches, schedule, checkpoints, validator, ranks, targets)
         trainer.run(name, folder / HISTORY)
         if ranks.is_main:
+            if isinstance(network, EncoderEmbedder):
+                network.encoder.merge_lora()
             with atomic_path(job.model) as model:
                 save_weights(model, learner.finished_network())
                 spec.save(model)

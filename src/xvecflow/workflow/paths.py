@@ -32,6 +32,7 @@ DETECTED = "results/work/detected/{detection}/{shard}-of-{shards}.safetensors"
 QUALITY = "results/work/quality/{measurement}/{shard}-of-{shards}.safetensors"
 CLEAN_SHARD = "results/features/{store}/{shard}-of-{shards}.feats"
 AUGMENTED_SHARD = "results/features/{augmented}/{shard}-of-{shards}.feats"
+ENCODED_SHARD = "results/features/{encoded}/{shard}-of-{shards}.feats"
 EGS = "results/egs/{egs}"
 # An empty file that lets a training start. See the rule open_gate.
 GATE = "results/trained/{training}/gate"

@@ -76,6 +76,9 @@ STAGES = {
         "features", [paths.CLEAN_SHARD], each.clean_shard, Needs.compute_features, revision=1),
     "augment": Stage(
         "augmentation", [paths.AUGMENTED_SHARD], each.augmented_shard, Needs.augment, revision=1),
+    "encode_features": Stage(
+        "encoder", [paths.ENCODED_SHARD], each.encoded_shard, Needs.encode_features,
+        revision=1, device_settings=needs.encoding_settings),
     "make_egs": Stage(
         "egs", [paths.EGS], each.egs, Needs.make_egs, revision=1),
     "pack_egs": Stage(

@@ -91,6 +91,11 @@ def augmented_shard(plan: Plan) -> Iterator[Names]:
         yield from _shards(store.clean.source.shards, augmented=name)
 
 
+def encoded_shard(plan: Plan) -> Iterator[Names]:
+    for name, store in plan.encoded.items():
+        yield from _shards(len(store.shards), encoded=name)
+
+
 def egs(plan: Plan) -> Iterator[Names]:
     return _combinations(egs=plan.egs)
 

@@ -25,6 +25,7 @@ BUILT_IN = {
     "campplus": BuiltIn("campplus:CamPlusPlus"),
     "redimnet": BuiltIn("redimnet:ReDimNet", {"size": "small"}),
     "redimnet-large": BuiltIn("redimnet:ReDimNet", {"size": "large"}),
+    "mhfa": BuiltIn("mhfa:Mhfa"),
     "wespeaker-resnet": BuiltIn("resnet:ResNet"),
     "wespeaker-ecapa": BuiltIn("wespeaker_ecapa:WeSpeakerEcapa"),
     "speechbrain-ecapa": BuiltIn("speechbrain_networks:SpeechBrainEcapa"),

@@ -7,7 +7,7 @@ files a model needs, and so whether the download is complete.
 import json
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -21,6 +21,8 @@ from xvecflow.models.pretrained import transformers
 logger = logging.getLogger(__name__)
 
 PREFIX = "hf://"
+
+Check = Callable[[Path, str], None]
 
 _NAME = r"\w(?:[\w.-]{0,94}\w)?"
 _ADDRESS = re.compile(
@@ -54,8 +56,13 @@ class _Selection(NamedTuple):
     """In the order of fetching: settings before weights."""
 
 
-def download(address: str, patterns: Sequence[str], commit: str | None = None) -> Snapshot:
-    """Fetch `hf://owner/name[@revision][/file]`. A pinned `commit` replaces the revision."""
+def download(
+    address: str, patterns: Sequence[str], commit: str | None = None, check: Check | None = None
+) -> Snapshot:
+    """Fetch `hf://owner/name[@revision][/file]`. A pinned `commit` replaces the revision.
+
+    `check` replaces the test of a transformers config that comes before its weights are fetched.
+    """
     parsed = _parse(address)
     if commit is not None:
         parsed = parsed._replace(revision=commit)
@@ -77,7 +84,7 @@ def download(address: str, patterns: Sequence[str], commit: str | None = None) -
         return cached
     selection = _select(parsed, patterns, names)
     cache.record_files(latest, names)
-    _fetch(parsed, latest, selection)
+    _fetch(parsed, latest, selection, check or transformers.check_architecture)
     # Last, so that an interrupted update leaves the earlier version usable.
     cache.record_revision(parsed.revision, latest)
     return Snapshot(cache.snapshot(latest) / selection.model, latest)
@@ -151,7 +158,7 @@ def _ask_hub(address: _Address, timeout: float) -> tuple[str, list[str]]:
     return info.sha, list(filter(_is_relative, names))
 
 
-def _fetch(address: _Address, commit: str, selection: _Selection) -> None:
+def _fetch(address: _Address, commit: str, selection: _Selection, check: Check) -> None:
     from huggingface_hub import hf_hub_download
 
     is_transformers = transformers.preferred_weights([Path(name).name for name in selection.files])
@@ -159,7 +166,7 @@ def _fetch(address: _Address, commit: str, selection: _Selection) -> None:
         with _readable_errors(address):
             path = Path(hf_hub_download(address.repository, name, revision=commit))
         if is_transformers and path.name == transformers.CONFIG:
-            transformers.check_architecture(path, address.text)
+            check(path, address.text)
 
 
 @contextmanager

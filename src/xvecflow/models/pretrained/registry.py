@@ -59,11 +59,13 @@ class Pretrained(NamedTuple):
     warnings: tuple[str, ...]
 
 
-def locate(source: str | Path, commit: str | None = None) -> tuple[Path, str | None]:
+def locate(
+    source: str | Path, commit: str | None = None, check: hub.Check | None = None
+) -> tuple[Path, str | None]:
     """Return a model's local path, and its commit if it had to be fetched from the hub."""
     if is_on_hub(source):
         patterns = [each for name in SOURCES for each in _source(name).HUB_FILES]
-        return hub.download(re.sub("^hf:/+", hub.PREFIX, str(source)), patterns, commit)
+        return hub.download(re.sub("^hf:/+", hub.PREFIX, str(source)), patterns, commit, check)
     return Path(source), None
 
 

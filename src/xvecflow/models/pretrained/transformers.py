@@ -31,7 +31,7 @@ _ARCHITECTURES = {
 }
 _OTHER_TOOLKITS = ("hyperparams.yaml", "config.yaml", "configuration.json")
 _TRAINING_HEADS = ("classifier.", "objective.")
-_OLD_WEIGHT_NORM = {
+OLD_WEIGHT_NORM = {
     ".weight_g": ".parametrizations.weight.original0",
     ".weight_v": ".parametrizations.weight.original1",
 }
@@ -100,7 +100,7 @@ def read(path: Path, features: Mapping[str, Any]) -> Published:
             return name.replace("embedding.", "feature_extractor.", 1)
         if name.startswith("backbone."):
             name = name.replace("backbone.", prefix, 1)
-        for old, new in _OLD_WEIGHT_NORM.items():
+        for old, new in OLD_WEIGHT_NORM.items():
             if name.replace(new, old) in tensors:
                 return name.replace(new, old)
         return name
@@ -130,6 +130,21 @@ def check_architecture(config_path: Path, origin: str) -> None:
         f"{origin}: the architecture {found} (model_type {model_type}) is not supported. "
         f"Use a model that is one of {', '.join(_ARCHITECTURES.values())}."
     )
+
+
+def read_settings(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the model's config, and its feature extractor's if the folder has that."""
+    preprocessor = folder / _PREPROCESSOR
+    return _read_json(folder / CONFIG), _read_json(preprocessor) if preprocessor.exists() else {}
+
+
+def weight_files(folder: Path) -> list[Path]:
+    candidates = [folder / name for name in _WEIGHTS]
+    shards = _shards(next(filter(Path.is_file, candidates), candidates[0]))
+    for file in shards:
+        if not file.is_file():
+            raise _missing(file)
+    return shards
 
 
 def _check_settings(config_path: Path, args: Mapping[str, Any]) -> None:

@@ -26,6 +26,7 @@ from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan.sources import under_key
 
 if TYPE_CHECKING:
+    from xvecflow.models.pretrained.hub import Check
     from xvecflow.models.pretrained.import_description import ImportDescription
 
 HUB_PIN_FORMAT = Format("pinned-models", 1)
@@ -48,11 +49,11 @@ class HubPins:
             raise damaged(file, "a line has no commit")
         self.commits = dict(self._stored)
 
-    def locate(self, address: str) -> Path:
+    def locate(self, address: str, check: "Check | None" = None) -> Path:
         """Return the model's files, which are downloaded unless they are cached."""
         from xvecflow.models.pretrained.registry import locate
 
-        path, self.commits[address] = locate(address, self.commits.get(address))
+        path, self.commits[address] = locate(address, self.commits.get(address), check)
         return path
 
     def save(self) -> None:

@@ -14,11 +14,13 @@ from xvecflow.corpus.selection import CopyChoice, Selection
 from xvecflow.errors import InputError
 from xvecflow.formats.text import read_text
 from xvecflow.formats.versioned import Format, read_json, write_json
+from xvecflow.models.encoders.spec import EncoderSpec, head_input
 from xvecflow.models.extract_config import parse_extract_config
 from xvecflow.models.registry import describe_network, spec_from_flags
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
+from xvecflow.workflow.plan.encoders import PublishedEncoder
 from xvecflow.workflow.plan.imports import Import
 from xvecflow.workflow.plan.sources import Dataset, absolute, under_key
 from xvecflow.workflow.plan.stores import AugmentedStore, Copies, Store, Teaching, Training
@@ -216,12 +218,19 @@ def plan_network(
     shipped: Path,
     imported: Import | None = None,
     cluster_job: bool = False,
+    published: PublishedEncoder | None = None,
 ) -> NetworkSpec:
     """Find and check a model's network.
 
     `imported` is the model itself, or the one from which it is fine-tuned. A cluster's job takes
     the network that was saved when the run began, since its files may have been edited since.
     """
+    dim, args = model.features.dim, model.network_args
+    encoder = published.encoder if published else None
+    if imported and isinstance(imported.spec, EncoderSpec):
+        encoder = imported.spec.encoder
+    if encoder:
+        dim, args = head_input(encoder, model.network, args)
     if imported and "network" not in model.model_fields_set:
         if model.network_args:
             raise InputError(
@@ -231,13 +240,13 @@ def plan_network(
         spec = imported.spec
     elif cluster_job and (flags := _saved_networks().get(name)):
         module = flags.get("module") and Path(flags["module"])
-        spec = spec_from_flags(flags["xconfig"], module, model.network, model.features.dim, 0)
+        spec = spec_from_flags(flags["xconfig"], module, model.network, dim, 0)
     else:
         with under_key(f"models.{name}.network"):
-            dim, waveform = model.features.dim, model.features.kind == "waveform"
-            spec = describe_network(
-                model.network, model.network_args, dim, waveform, shipped, paths.NETWORKS
-            )
+            waveform = model.features.kind == "waveform" and not encoder
+            spec = describe_network(model.network, args, dim, waveform, shipped, paths.NETWORKS)
+    if encoder and not isinstance(spec, EncoderSpec):
+        spec = EncoderSpec.of(encoder, spec, published.folder if published else None)
     if not model.imported:
         _check_training(name, model, spec)
     return spec

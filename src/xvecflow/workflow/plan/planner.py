@@ -21,6 +21,7 @@ from xvecflow.workflow.plan.checks import (
 from xvecflow.workflow.plan.conditions import Conditions
 from xvecflow.workflow.plan.datasets import AudioInventory
 from xvecflow.workflow.plan.diarization import Diarization, annotated_datasets, plan_segmentation
+from xvecflow.workflow.plan.encoders import cached_encoder, plan_encoders
 from xvecflow.workflow.plan.imports import Import, Imports, check_untrained_backends
 from xvecflow.workflow.plan.models import (
     Model,
@@ -49,12 +50,17 @@ class Plan:
         scripts = networks.parent.parent / "scripts"
         self.revisions = stage_revisions(config.rerun_on_code_change, scripts)
         self.imports = Imports(config, self.revisions["import_network"])
-        config = self.imports.completed_config()
+        config, self.encoders = plan_encoders(self.imports.completed_config(), self.imports)
         self.config, self.invocation = config, invocation
         # Networks come first, so that their errors are reported before any audio is scanned.
         self.networks = loaded = {
             name: plan_network(
-                name, each, networks, self.imports.of_model.get(name), invocation.cluster_job
+                name,
+                each,
+                networks,
+                self.imports.of_model.get(name),
+                invocation.cluster_job,
+                self.encoders.get(name),
             )
             for name, each in config.models.items()
         }
@@ -83,6 +89,7 @@ class Plan:
         self.analysis = Analysis(config.metadata, self.clean_lists)
         self.stores, self.augmented = self.preparation.stores, self.preparation.augmented
         self.egs, self.trainings = self.preparation.egs, self.preparation.trainings
+        self.encoded = self.preparation.encoded
         self.models: dict[str, Model] = {}
         self.warnings = [each for spec in loaded.values() for each in spec.warnings]
         self.warnings += self.imports.warnings + self.conditions.warnings + self.tuning.warnings
@@ -276,6 +283,8 @@ class Plan:
         unscored = [self.datasets[each] for each in settings.data if settings.imported]
         unscored += [each.dataset for each in self._annotated.values()]
         quantised = source_keys(self._trained_on()) - source_keys(evaluated)
+        if cached_encoder(settings, self.networks[name]):
+            quantised = set()
         stores = {
             source.key: self.preparation.store(source, settings.features, source.key in quantised)
             for dataset in (*datasets, *unscored, *degraded)
@@ -371,6 +380,7 @@ def user_inputs(plan: Plan) -> Iterator[str]:
     yield from (file for each in plan.diarization.datasets.values() for file in each.files)
     if plan.diarization.segmentation:
         yield str(plan.diarization.segmentation.file)
+    yield from (str(each.folder) for each in plan.encoders.values())
     for model in plan.config.models.values():
         yield from filter(None, (model.network, *model.extract, model.init, model.imported))
         yield model.network.rpartition(":")[0] or model.network

@@ -15,12 +15,14 @@ from xvecflow.workflow import paths
 from xvecflow.workflow.plan.checks import known_speakers
 from xvecflow.workflow.plan.clustering import Clustering
 from xvecflow.workflow.plan.datasets import AudioInventory
+from xvecflow.workflow.plan.encoders import PublishedEncoder, cached_encoder
 from xvecflow.workflow.plan.imports import Import, InitialWeights, stored_weights
 from xvecflow.workflow.plan.sources import Source, absolute
 from xvecflow.workflow.plan.stores import (
     AugmentedStore,
     Copies,
     Egs,
+    EncodedStore,
     Store,
     Teaching,
     Training,
@@ -62,6 +64,7 @@ class Preparation:
         self.clusterings: dict[str, Clustering] = {}
         self.stores: dict[str, Store] = {}
         self.augmented: dict[str, AugmentedStore] = {}
+        self.encoded: dict[str, EncodedStore] = {}
         self.egs: dict[str, Egs] = {}
         self.trainings: dict[str, Training] = {}
         self.warnings: list[str] = []
@@ -69,7 +72,8 @@ class Preparation:
     def training(self, model: str) -> Training:
         settings = self._config.models[model]
         init = self._initial_weights(model)
-        egs, network = self._plan_egs(settings), self._networks[model]
+        network = self._networks[model]
+        egs = self._plan_egs(settings, cached_encoder(settings, network))
         packed, revision = settings.egs.packed, self._revisions["train_network"]
         train = settings.train
         if not settings.features.keeps_colouring:
@@ -159,15 +163,20 @@ class Preparation:
     def _sources(self, model: ModelSettings) -> list[Source]:
         return [self._audio.sources[key] for key in self._data(model).sources()]
 
-    def _plan_egs(self, model: ModelSettings) -> Egs:
-        clean = [self.store(each, model.features, quantised=True) for each in self._sources(model)]
+    def _plan_egs(self, model: ModelSettings, cached: PublishedEncoder | None) -> Egs:
+        # A frozen encoder could not learn to ignore the noise of 8-bit samples.
+        clean = [self.store(each, model.features, not cached) for each in self._sources(model)]
         augmented = []
         if model.augment.copies or set(model.augment.speeds) - {1}:
             augmented = [self._augmented(store, model, model.augment) for store in clean]
         revision, taught = self._revisions["make_egs"], bool(model.teacher)
-        return _share(
-            self.egs, Egs(self._data(model), clean, augmented, model.egs, revision, taught)
-        )
+        egs = Egs(self._data(model), clean, augmented, model.egs, revision, taught)
+        if cached:
+            how = cached, model.train.device, self._revisions["encode_features"]
+            waveforms: list[Store | AugmentedStore] = [*clean, *augmented]
+            encoded = [_share(self.encoded, EncodedStore(each, *how)) for each in waveforms]
+            egs = replace(egs, encoded=tuple(encoded))
+        return _share(self.egs, egs)
 
     def _augmented(
         self, clean: Store, model: ModelSettings, augment: AugmentSettings

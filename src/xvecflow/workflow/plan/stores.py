@@ -3,6 +3,7 @@
 Each is named by a hash of all that it depends on, so models whose settings agree share it.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,15 +11,19 @@ from pathlib import Path
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.egs import EgsSettings
 from xvecflow.config.features import FeatureSettings, VadSettings
-from xvecflow.config.training import TrainSettings
+from xvecflow.config.training import Device, TrainSettings
 from xvecflow.corpus.selection import CopyChoice, Selection
 from xvecflow.formats.digests import digest
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.training.job import DevList, TeacherFiles
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
+from xvecflow.workflow.plan.encoders import PublishedEncoder
 from xvecflow.workflow.plan.imports import InitialWeights
 from xvecflow.workflow.plan.sources import Marks, Source
+
+# Loading an encoder takes as long as a GPU needs for hours of speech.
+_SHARDS_PER_ENCODING = 8
 
 
 @dataclass(frozen=True)
@@ -191,6 +196,38 @@ class AugmentedStore:
 
 
 @dataclass(frozen=True)
+class EncodedStore:
+    """A frozen encoder's outputs for a source's clean waveforms, or for their copies."""
+
+    waveforms: Store | AugmentedStore
+    published: PublishedEncoder
+    device: Device
+    revision: str
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.waveforms.name, self.published.encoder.changed(), self.revision)
+
+    @cached_property
+    def name(self) -> str:
+        encoder, key = self.published.encoder, digest(self.key, len(self.waveforms.shards))
+        return f"{encoder.model_type}-{encoder.width}-encoded-{key}"
+
+    @property
+    def shards(self) -> list[str]:
+        count = math.ceil(len(self.waveforms.shards) / _SHARDS_PER_ENCODING)
+        return paths.shard_files(paths.ENCODED_SHARD, count, encoded=self.name)
+
+    def inputs(self, shard: str) -> list[str]:
+        return self.waveforms.shards[int(shard) - 1 :: len(self.shards)]
+
+    @property
+    def flags(self) -> list[str]:
+        published = self.published
+        return flags(encoder=published.encoder, source=published.folder, device=self.device)
+
+
+@dataclass(frozen=True)
 class Copies:
     """Augmented copies whose x-vectors are extracted. Uses that agree share them."""
 
@@ -246,17 +283,26 @@ class Egs:
     revision: str
     unlabelled: bool = False
     """Whether utterances with no speaker are taken. That changes nothing where there are none."""
+    encoded: tuple[EncodedStore, ...] = ()
+    """If given, what is trained on in place of each clean store and then each augmented one."""
 
     @cached_property
     def key(self) -> str:
         """A hash of the examples, which does not depend on the number of shards."""
         stores = [store.name for store in self.clean] + [store.name for store in self.augmented]
+        stores += [store.key for store in self.encoded]
         return digest(self.data.changed(), stores, self.settings.changed("packed"), self.revision)
 
     @cached_property
     def name(self) -> str:
         key = digest(self.key, [store.source.shards for store in self.clean])
         return f"{self.settings.min_frames}to{self.settings.max_frames}-{key}"
+
+    @property
+    def dim(self) -> int:
+        return (
+            self.encoded[0].published.encoder.width if self.encoded else self.clean[0].features.dim
+        )
 
     @property
     def folder(self) -> str:
@@ -274,11 +320,19 @@ class Egs:
 
     @property
     def clean_shards(self) -> list[str]:
-        return [shard for store in self.clean for shard in store.shards]
+        return [
+            shard
+            for store in self.encoded[: len(self.clean)] or self.clean
+            for shard in store.shards
+        ]
 
     @property
     def augmented_shards(self) -> list[str]:
-        return [shard for store in self.augmented for shard in store.shards]
+        return [
+            shard
+            for store in self.encoded[len(self.clean) :] or self.augmented
+            for shard in store.shards
+        ]
 
     @property
     def flags(self) -> list[str]:

@@ -30,6 +30,7 @@ ROWS = (
     "data",
     "features",
     "augment",
+    "encoder",
     "egs",
     "packed egs",
     "import",
@@ -67,11 +68,7 @@ def disk_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
     for key, source in plan.audio.sources.items():
         audio = amounts[key].seconds * 32_000 if source.voices else 0
         yield Item("data", amounts[key].utterances * _TABLE_BYTES + audio, [source.table])
-    for store in plan.stores.values():
-        size = _store_bytes(sizes.of_store(store), store.features.dim, store.encoding == "byte")
-        yield Item("features", size, store.shards)
-    for copies in plan.augmented.values():
-        yield Item("augment", _copies_bytes(sizes, copies, copies.augment), copies.shards, copies)
+    yield from _feature_items(plan, sizes)
     for egs in plan.egs.values():
         layout = sizes.layout(egs)
         size = 16 * layout.archives * layout.examples_per_archive + 8 * sizes.of_egs(egs).utterances
@@ -95,6 +92,17 @@ def disk_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
     yield Item("scores", _score_bytes(plan) + _REPORT_BYTES, [paths.REPORT])
 
 
+def _feature_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
+    for store in plan.stores.values():
+        size = _store_bytes(sizes.of_store(store), store.features.dim, store.encoding == "byte")
+        yield Item("features", size, store.shards)
+    for copies in plan.augmented.values():
+        yield Item("augment", _copies_bytes(sizes, copies, copies.augment), copies.shards, copies)
+    for encoded in plan.encoded.values():
+        size = _store_bytes(sizes.of_encoded(encoded), encoded.published.encoder.width, True)
+        yield Item("encoder", size, encoded.shards)
+
+
 def _diarization_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
     segmentation = plan.diarization.segmentation
     activity = {}
@@ -116,7 +124,7 @@ def _diarization_items(plan: Plan, sizes: Sizes) -> Iterator[Item]:
 
 
 def packed_bytes(sizes: Sizes, training: Training) -> float:
-    layout, dim = sizes.layout(training.egs), training.egs.clean[0].features.dim
+    layout, dim = sizes.layout(training.egs), training.egs.dim
     rows = 8 + sum(layout.lengths) / len(layout.lengths)
     return layout.archives * layout.examples_per_archive * rows * dim
 
@@ -154,6 +162,8 @@ def _way_to_fit(sizes: Sizes, items: list[Item], excess: float, due: Collection[
         settings, excess = ["egs: {packed: false}"], excess - packed
     if excess <= 0:
         return f"It would fit with {settings[0]}."
+    if sum(item.still_to_write(due) for item in items if item.stage == "encoder") >= excess:
+        return "Choose fewer features.layers, or set train.encoder.cache to false."
     stores = [item.store for item in items if item.store and item.still_to_write(due)]
     room = sum(item.still_to_write(due) for item in items if item.store) - excess
     most = max((store.augment.copies for store in stores), default=-1)
@@ -179,7 +189,7 @@ def _store_bytes(amount: Amount, dim: int, quantised: bool) -> float:
 
 def _copies_bytes(sizes: Sizes, store: AugmentedStore, augment: AugmentSettings) -> float:
     amount = copies_of(sizes.of_store(store.clean), augment)
-    return _store_bytes(amount, store.clean.features.dim, quantised=True)
+    return _store_bytes(amount, store.clean.features.dim, store.clean.encoding == "byte")
 
 
 def _score_bytes(plan: Plan) -> float:

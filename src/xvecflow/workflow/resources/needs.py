@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from xvecflow.config.training import TrainSettings
+from xvecflow.models.encoders.spec import EncoderSpec
+
 if TYPE_CHECKING:
-    from xvecflow.config.training import TrainSettings
     from xvecflow.workflow.plan import Plan
     from xvecflow.workflow.plan.sources import Dataset, Source
     from xvecflow.workflow.plan.stores import Store
@@ -93,6 +95,14 @@ class Needs:
         seconds = self._sizes.of_copies(store).seconds / source.shards
         return Need(500 + _table_mb([source]), seconds / _TIMES_REAL_TIME / 60)
 
+    def encode_features(self, wildcards: Wildcards) -> Need:
+        store = self._plan.encoded[wildcards.encoded]
+        weights, work = store.published.encoder.cost()
+        on_gpu = self._placement.uses_gpu(encoding_settings(self._plan, wildcards))
+        frames = self._sizes.of_encoded(store).frames / int(wildcards.shards)
+        seconds = 2 * work * frames / (_GPU_FLOPS if on_gpu else _CORE_FLOPS)
+        return Need(1500 + weights * 16e-6, seconds / 60)
+
     def make_egs(self, wildcards: Wildcards) -> Need:
         egs = self._plan.egs[wildcards.egs]
         utterances = self._sizes.of_egs(egs).utterances
@@ -101,9 +111,7 @@ class Needs:
     def pack_egs(self, wildcards: Wildcards) -> Need:
         egs = self._plan.egs[wildcards.egs]
         layout = self._sizes.layout(egs)
-        archive_mb = (
-            layout.examples_per_archive * layout.lengths[-1] * egs.clean[0].features.dim / 1e6
-        )
+        archive_mb = layout.examples_per_archive * layout.lengths[-1] * egs.dim / 1e6
         examples = layout.archives * layout.examples_per_archive / int(wildcards.shards)
         return Need(
             1.2 * archive_mb + self._sizes.of_egs(egs).utterances / 1e4, examples / 200 / 60
@@ -113,6 +121,8 @@ class Needs:
         training = self._plan.trainings[wildcards.training]
         train, amount = training.settings, self._sizes.of_egs(training.egs)
         spec, on_gpu = training.spec, self._placement.uses_gpu(train)
+        if isinstance(spec, EncoderSpec) and training.egs.encoded:
+            spec = spec.head
         ranks = train.ranks // self._placement.nodes(train)
         rate = (
             _GPU_FLOPS * train.ranks
@@ -129,7 +139,7 @@ class Needs:
             # Each rank holds the teacher's x-vectors and their names, for a moment twice.
             megabytes += ranks * amount.utterances * 2.5e-3
         if not training.packed:
-            store_mb = amount.byte_store_bytes(training.egs.clean[0].features.dim) / 1e6
+            store_mb = amount.byte_store_bytes(training.egs.dim) / 1e6
             # Slurm counts the page cache as the job's memory, and a node's ranks share it.
             # A CPU trains slowly enough for any disk, and packed egs are read in sequence.
             megabytes += store_mb * (ranks * _PAGE_TABLE_SHARE + on_gpu)
@@ -273,6 +283,10 @@ class Needs:
 
 def training_settings(plan: Plan, wildcards: Wildcards) -> TrainSettings:
     return plan.trainings[wildcards.training].settings
+
+
+def encoding_settings(plan: Plan, wildcards: Wildcards) -> TrainSettings:
+    return TrainSettings(device=plan.encoded[wildcards.encoded].device)
 
 
 def extraction_settings(plan: Plan, wildcards: Wildcards) -> TrainSettings:

@@ -22,7 +22,7 @@ from xvecflow.workflow import paths
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.plan.checks import known_speakers
 from xvecflow.workflow.plan.sources import Source
-from xvecflow.workflow.plan.stores import AugmentedStore, Copies, Egs, Store, Training
+from xvecflow.workflow.plan.stores import AugmentedStore, Copies, Egs, EncodedStore, Store, Training
 
 # For a download that states no size.
 _USUAL_UTTERANCES = 2000
@@ -104,6 +104,10 @@ class Sizes:
 
     def of_copies(self, store: AugmentedStore) -> Amount:
         return copies_of(self.of_store(store.clean), store.augment)
+
+    def of_encoded(self, store: EncodedStore) -> Amount:
+        heard = store.waveforms
+        return self.of_store(heard) if isinstance(heard, Store) else self.of_copies(heard)
 
     def of_chosen_copies(self, copies: Copies) -> Amount:
         """Return the copies that a back end uses. `longest` is taken as twice the mean length."""

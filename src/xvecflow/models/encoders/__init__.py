@@ -1,0 +1,1 @@
+"""Pretrained speech encoders, such as Whisper's or WavLM, in front of any network."""
