@@ -44,7 +44,9 @@ def encode_features(
                 raise InputError(f"{source}: gives outputs that are not finite. Use other weights.")
             if writing:
                 writing.result()
-            writing = disk.submit(_write, writer, entries, levels.split([*map(len, rows)]), scales)
+            writing = disk.submit(
+                _write, writer, entries, torch.split(levels, [*map(len, rows)]), scales
+            )
         if writing:
             writing.result()
     logger.info("encoded %d utterances on %s", len(writer.entries), opened)
@@ -76,7 +78,7 @@ def _encode(
     with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
         encoded = network.encode_joined(joined, lengths)
     scales = []
-    for values in encoded.split(lengths):
+    for values in torch.split(encoded, lengths):
         low = values.amin(dim=0)
         step = (values.amax(dim=0) - low) / 255
         values.sub_(low).div_(step.where(step > 0, 1))

@@ -3,7 +3,7 @@
 import math
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeGuard
 
 from pydantic import Field, model_validator
 
@@ -199,5 +199,5 @@ def _architecture(config: dict[str, Any]) -> dict[str, Any]:
     return {key: config[key] for key in _ARCHITECTURE_KEYS.split() if key in config}
 
 
-def _is_size(value: Any) -> bool:
+def _is_size(value: Any) -> TypeGuard[int]:
     return isinstance(value, int) and value > 0

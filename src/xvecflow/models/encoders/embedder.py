@@ -75,14 +75,14 @@ class EncoderEmbedder(Embedder):
         counts = [frames] * batch if lengths is None else lengths.tolist()
         joined = torch.cat([rows[:count] for rows, count in zip(features, counts, strict=True)])
         mixed = self._mix(self.encoder.encode_joined(joined, counts)[None])[0]
-        return nn.utils.rnn.pad_sequence(list(mixed.split(counts)), batch_first=True)
+        return nn.utils.rnn.pad_sequence(list(torch.split(mixed, counts)), batch_first=True)
 
     def _mix(self, encoded: Tensor) -> Tensor:
         """From [batch, frames, the layers side by side] to their weighted sums side by side."""
         count, size = len(self.spec.encoder.layers), self.spec.encoder.size
         layers = self.norm(encoded.flatten(0, 1)).reshape(-1, count, 1, size).unbind(1)
         weights = self.layer_weights.reshape(count, -1, 1).softmax(dim=0)
-        mixed = layers[0] * weights[0]
+        mixed: Tensor = layers[0] * weights[0]
         for layer in range(1, count):
             mixed = torch.addcmul(mixed, layers[layer], weights[layer])
         return mixed.reshape(*encoded.shape[:2], -1)

@@ -54,7 +54,8 @@ class SpeechEncoder(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         """ONNX export traces this, so it does not branch on the length."""
         frames, window = rows.shape[1], self.encoder.window_frames
-        width, count = torch.sym_min(frames, window), (frames + window - 1) // window
+        width = torch.sym_min(frames, window)  # type: ignore[no-untyped-call]
+        count = (frames + window - 1) // window
         times = torch.arange(frames, device=rows.device)
         starts = (torch.arange(count, device=rows.device) * window).clamp(max=frames - width)
         heard = (starts[:, None] + torch.arange(width, device=rows.device)).flatten()
@@ -85,7 +86,7 @@ class SpeechEncoder(nn.Module):
             if device.type == "cuda":
                 places = places.pin_memory().to(device, non_blocking=True)
             at_once = max(1, _FRAMES_PER_PASS[device.type] // width)
-            for taken, kept in places.split(at_once, dim=1):
+            for taken, kept in torch.split(places, at_once, dim=1):
                 samples = expand_rows(companded[taken]).flatten(1)
                 result[kept.flatten()] = self.hear(samples).flatten(0, 1).to(result.dtype)
         return result[:spare]
