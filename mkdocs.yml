@@ -36,6 +36,7 @@ nav:
       - Features and training: docs/training.md
       - Networks: docs/networks.md
       - Published models: docs/pretrained.md
+      - Pretrained encoders: docs/encoders.md
       - Distillation: docs/distillation.md
       - Scoring and result files: docs/scoring.md
       - Conditions: docs/conditions.md

@@ -129,6 +129,15 @@ def test_a_folder_cut_down_to_the_encoder_in_half_precision_loads(whisper, tmp_p
     torch.testing.assert_close(encode(load(tmp_path), sound(30)), expected, atol=0.02, rtol=0)
 
 
+def test_tuning_all_reaches_the_transformer_but_not_the_convolutions(tmp_path):
+    publish("wav2vec2", tmp_path)
+    network = load(tmp_path).train()
+    network.unfreeze()
+    network(torch.from_numpy(sound(20)).reshape(1, -1, ROW))[..., ::3].sum().backward()
+    for name, parameter in network.backbone.named_parameters():
+        assert (parameter.grad is None) == name.startswith("feature_extractor."), name
+
+
 def test_mhfa_follows_its_formula_and_ignores_padding():
     torch.manual_seed(0)
     head, features = Mhfa(10, 3, 4, 6, separate_keys=True), torch.randn(1, 9, 10)

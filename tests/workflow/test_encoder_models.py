@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import soundfile
+from pretrained.mock_hub import MockHub
 from projects import QUICK, ROOT, Project, voices
 from safetensors.numpy import load_file
 from tiny_encoders import publish
@@ -22,6 +23,7 @@ from xvecflow.workflow.resources.forecast import disk_items
 from xvecflow.workflow.resources.sizes import Sizes
 
 FEATURES = {"kind": "encoder", "source": "whisper", "layers": [1, 2], "window_frames": 30}
+TABLE = "results/xvectors/frozen/embedding/test/xvector.ark"
 MODELS = {"frozen": {}, "tuned": {"init": "frozen", "train": {"encoder": {"tune": "lora"}}}}
 
 
@@ -38,7 +40,7 @@ def finished(tmp_path_factory):
         "models": MODELS,
     }
     project = Project(folder, QUICK | config)
-    project.run("xvectors", "results/systems/frozen")
+    project.run(TABLE, "results/systems/frozen", "results/models/tuned/weights.safetensors")
     return project
 
 
@@ -67,7 +69,7 @@ def test_only_lora_changes_the_encoder_and_only_its_queries_and_values(finished)
 
 def test_the_system_and_its_onnx_file_give_the_xvectors_without_the_source(finished, tmp_path):
     system = shutil.copytree(finished.results / "systems/frozen", tmp_path / "system")
-    table = finished.results / "xvectors/frozen/embedding/test/xvector.ark"
+    table = finished.folder / TABLE
     with kaldi_native_io.SequentialFloatVectorReader(f"ark:{table}") as reader:
         name, expected = next((name, np.array(vector)) for name, vector in reader)
     audio = finished.folder / "test" / name
@@ -125,6 +127,31 @@ def test_mistakes_are_reported_by_the_plan(finished, plan, features, message):
     (finished.folder / "bert/config.json").write_text(json.dumps({"model_type": "bert"}))
     with pytest.raises(InputError, match=message):
         plan(features=FEATURES | features)
+
+
+def test_a_system_folder_can_be_tuned_and_other_models_cannot(finished, plan, tmp_path):
+    system = shutil.copytree(finished.results / "systems/frozen", tmp_path / "system")
+    tuned = {"init": str(system), "train": {"encoder": {"tune": "all"}}}
+    spec = plan(features=None, models={"tuned": tuned}).networks["tuned"]
+    assert spec.canonical() == plan().networks["frozen"].canonical()
+    with pytest.raises(InputError, match="has no encoder to tune"):
+        plan(features=None, models={"plain": {"train": tuned["train"]}})
+
+
+def test_an_encoder_comes_from_the_hub_and_other_models_are_not_fetched(
+    finished, plan, tmp_path, monkeypatch
+):
+    files = {each.name: each.read_bytes() for each in (finished.folder / "whisper").iterdir()}
+    with MockHub(tmp_path) as hub:
+        hub.use_in_this_process(monkeypatch)
+        hub.publish("lab/whisper", files)
+        hub.publish("lab/bert", files | {"config.json": b'{"model_type": "bert"}'})
+        fetched = plan(features=finished.config["features"] | {"source": "hf://lab/whisper"})
+        with pytest.raises(InputError, match="hf://lab/bert: the model_type bert"):
+            plan(features=FEATURES | {"source": "hf://lab/bert"})
+    assert fetched.encoded.keys() == plan().encoded.keys()
+    assert "hf://lab/whisper" in fetched.imports.pins.commits
+    assert len(list(tmp_path.rglob("model.safetensors"))) == 1
 
 
 def test_the_plan_says_that_transformers_is_missing(plan, monkeypatch):

@@ -12,7 +12,7 @@ from xvecflow.analysis.usage import read_usage
 from xvecflow.backend.evaluation import Choice, read_choice
 from xvecflow.backend.xvector_set import XvectorSet
 from xvecflow.config.features import FeatureSettings
-from xvecflow.config.model_card import HISTORY, ModelCard, read_card, read_features
+from xvecflow.config.model_card import ENCODER, HISTORY, ModelCard, read_card, read_features
 from xvecflow.corpus.datasets.summary import DatasetSummary, read_summary
 from xvecflow.corpus.selection import Selection
 from xvecflow.diarization.scoring import read_outcome
@@ -20,6 +20,8 @@ from xvecflow.formats.atomic import write_bytes
 from xvecflow.formats.quantities import percentage
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.metrics.bootstrap import FEWEST_SPEAKERS
+from xvecflow.models.encoders.description import Encoder
+from xvecflow.models.encoders.spec import read_encoder
 from xvecflow.report.charts.conditions import condition_chart
 from xvecflow.report.charts.drawing import Chart
 from xvecflow.report.charts.embeddings import embedding_chart
@@ -64,6 +66,7 @@ class ModelSection:
     choice: Choice
     card: ModelCard
     features: FeatureSettings
+    encoder: Encoder | None
     training_seconds: float
     scores: list[tuple[ListResults, Chart]]
     training: list[Chart]
@@ -81,6 +84,7 @@ def describe_model(
         choice=choice,
         card=read_card(system),
         features=read_features(system),
+        encoder=read_encoder(system) if (system / ENCODER).exists() else None,
         training_seconds=float(history["seconds"].sum()) if history else 0.0,
         scores=[
             (trials, score_chart(result.evaluation))

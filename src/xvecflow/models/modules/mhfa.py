@@ -28,10 +28,12 @@ class Mhfa(nn.Module):
         self.attention = nn.Linear(compressed_size, heads)
         self.embedding = nn.Linear(heads * compressed_size, embedding_size)
 
-    def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
+    def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         logits = self.attention(self.keys(features[..., : self._size])).float()
-        padding = torch.arange(features.shape[1], device=features.device) >= lengths[:, None]
-        weights = logits.masked_fill(padding[..., None], -torch.inf).softmax(dim=1)
+        if lengths is not None:
+            padding = torch.arange(features.shape[1], device=features.device) >= lengths[:, None]
+            logits = logits.masked_fill(padding[..., None], -torch.inf)
+        weights = logits.softmax(dim=1)
         pooled = weights.transpose(1, 2) @ self.values(features[..., -self._size :])
         embedding: Tensor = self.embedding(pooled.flatten(1))
         return embedding

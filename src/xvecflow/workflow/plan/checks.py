@@ -64,6 +64,9 @@ def setting_warnings(config: Config, lists: Collection[Trials]) -> Iterator[str]
         weights = {"teacher_weight", "speaker_weight"} & model.train.changed().keys()
         if weights and not model.train.teacher:
             yield f"models.{name}: train.{min(weights)} does nothing without train.teacher."
+        tuning = {"lr", "lora_rank"} & model.train.encoder.changed().keys()
+        if tuning and model.train.encoder.tune == "none":
+            yield f"models.{name}: train.encoder.{min(tuning)} does nothing with tune: none."
         if model.train.optimizer == "sgd" and model.train.weight_decay > _MOST_SGD_DECAY:
             yield (
                 f"models.{name}: train.weight_decay is {model.train.weight_decay:g}, which keeps "

@@ -288,6 +288,11 @@ def _check_training(name: str, model: ModelSettings, spec: NetworkSpec) -> None:
             f"models.{name}.train.{setting}: would keep random values, as the model has no "
             "'init'. Set it only for models that start from another."
         )
+    if train.encoder.tune != "none" and not isinstance(spec, EncoderSpec):
+        raise InputError(
+            f"models.{name}.train.encoder.tune: the model has no encoder to tune. "
+            "Set it only for models whose features.kind is encoder."
+        )
     spec.choose_parts(train.freeze, f"models.{name}.train.freeze")
     if model.features.kind == "waveform" and train.spec_augment.frequency_masks:
         raise InputError(

@@ -18,6 +18,7 @@ from xvecflow.diarization.segmentation.activity import (
 )
 from xvecflow.errors import InputError
 from xvecflow.formats.quantities import in_units
+from xvecflow.models.encoders.spec import EncoderSpec
 from xvecflow.workflow import paths
 from xvecflow.workflow.plan import Plan
 from xvecflow.workflow.plan.imports import Import
@@ -257,6 +258,10 @@ def _model_lines(sizes: Sizes, model: Model) -> Iterator[str]:
     amount, layout = sizes.of_egs(training.egs), sizes.layout(training.egs)
     parameters, speakers = sizes.parameters(training), sizes.speakers(training)
     yield f"\nmodel {model.name}: {training.spec.origin}, {parameters:,} parameters"
+    if isinstance(spec := training.spec, EncoderSpec):
+        tune, layers = training.settings.encoder.tune, ", ".join(map(str, spec.encoder.layers))
+        use = "cached" if training.egs.encoded else "frozen" if tune == "none" else f"tune: {tune}"
+        yield f"  behind a {spec.encoder.model_type} encoder: layers {layers}, {use}"
     known = f"{speakers:,} speakers, " if speakers else ""
     yield (
         f"  with copies: {amount.seconds / 3600:,.1f} hours, {known}"
