@@ -31,10 +31,9 @@ class Piece(NamedTuple):
 
 def feature_pieces(folder: EgsFolder, shards: Sequence[Shard]) -> list[Piece]:
     """Divide the utterances that the egs use into pieces, in the order of the files."""
-    shard_of, entry_of = folder.locations()
     firsts = np.cumsum([0, *map(len, shards)])
     used = np.zeros(firsts[-1], dtype=bool)
-    used[firsts[shard_of] + entry_of] = True
+    used[folder.entries()] = True
     pieces = []
     for shard, first in zip(shards, firsts, strict=False):
         entries: NDArray[np.intp] = np.flatnonzero(used[first : first + len(shard)])

@@ -76,6 +76,12 @@ class EgsFolder:
             arrays, _ = read_arrays(file, LOCATIONS_FORMAT)
         return arrays["shard"], arrays["entry"]
 
+    def entries(self) -> NDArray[np.int64]:
+        """Return each utterance's place among the entries of all shards, taken in turn."""
+        shard, entry = self.locations()
+        places: NDArray[np.int64] = np.cumsum([0, *self.summary().shard_entries])[shard] + entry
+        return places
+
     def write_examples(self, name: str, examples: Examples) -> None:
         write_arrays(self.file(name), ARCHIVE_FORMAT, {"examples": examples})
 

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from xvecflow.arrays import Float32s
+from xvecflow.arrays import Float32s, unit_length
 from xvecflow.egs.folder import EgsFolder
 from xvecflow.egs.sampler import Examples
 from xvecflow.errors import InputError
@@ -41,12 +41,8 @@ class Targets:
             for names in zip(each.utterances, each.speakers, strict=True)
         )
         rows = {key: row for row, key in enumerate(taught)}
-        of_entry = [
-            np.fromiter((rows.get(key, -1) for key in _keys(path)), np.int64) for path in shards
-        ]
-        shard, entry = egs.locations()
-        starts = np.cumsum([0, *map(len, of_entry)])
-        self._rows = np.concatenate(of_entry)[starts[shard] + entry]
+        of_entry = (rows.get(key, -1) for path in shards for key in _keys(path))
+        self._rows = np.fromiter(of_entry, np.int64)[egs.entries()]
         _require_targets(teacher.name, self._rows >= 0)
         # Only what is trained on, in the order of the egs, so that sharding changes nothing.
         known = self._rows[self._rows >= 0]
@@ -57,8 +53,7 @@ class Targets:
         self._units = np.zeros((len(vectors) + 1, size), np.float16)
         for start in range(0, len(vectors), _SAMPLED):
             block = (vectors[start : start + _SAMPLED] - mean) @ axes
-            lengths = np.linalg.norm(block, axis=1, keepdims=True)
-            self._units[start : start + len(block)] = block / np.where(lengths > 0, lengths, 1)
+            self._units[start : start + len(block)] = unit_length(block)
 
     def of(self, examples: Examples) -> Float32s:
         return np.asarray(self._units[self._rows[examples[:, 0]]], np.float32)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from xvecflow.arrays import Float32s, Indexes
+from xvecflow.arrays import Float32s, Indexes, unit_length
 from xvecflow.diarization.clustering.labels import blocks, in_order, members_of
 
 MOST_SEARCHED_EXACTLY = 50_000
@@ -98,11 +98,6 @@ def _kmeans(
     for _ in range(_KMEANS_ITERATIONS):
         centres = unit_length(averaging((sample @ centres.T).argmax(axis=1), count) @ sample)
     return centres
-
-
-def unit_length(vectors: Float32s) -> Float32s:
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return (vectors / np.where(lengths > 0, lengths, 1)).astype(np.float32, copy=False)
 
 
 def nearest_within(

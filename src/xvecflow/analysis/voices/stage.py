@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from xvecflow.analysis.voices.clustering import cluster_voices
-from xvecflow.analysis.voices.search import unit_length
+from xvecflow.arrays import unit_length
 from xvecflow.backend.xvector_set import XvectorSet
 from xvecflow.config.datasets import ClusterLabels
 from xvecflow.corpus.selection import Selection
