@@ -40,6 +40,7 @@ nav:
       - Distillation: docs/distillation.md
       - Scoring and result files: docs/scoring.md
       - Conditions: docs/conditions.md
+      - Calibration for varied audio: docs/calibration.md
       - Operating points: docs/operating-points.md
       - Analysis of errors: docs/analysis.md
       - Diarization: docs/diarization.md
