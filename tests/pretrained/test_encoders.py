@@ -2,6 +2,7 @@
 
 import json
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +18,11 @@ from xvecflow.features.front_end import FrontEnd
 from xvecflow.features.store import Entry, Shard, write_shard
 from xvecflow.models.encoders.description import describe_encoder
 from xvecflow.models.encoders.network import SpeechEncoder
+from xvecflow.models.encoders.spec import EncoderSpec
 from xvecflow.models.modules.mhfa import Mhfa
+from xvecflow.models.registry import spec_from_flags
+from xvecflow.models.weights import build_network
+from xvecflow.training.averaging import update_batch_norms
 from xvecflow.training.optimiser import Optimiser
 
 ROW = 320
@@ -136,6 +141,18 @@ def test_tuning_all_reaches_the_transformer_but_not_the_convolutions(tmp_path):
     network(torch.from_numpy(sound(20)).reshape(1, -1, ROW))[..., ::3].sum().backward()
     for name, parameter in network.backbone.named_parameters():
         assert (parameter.grad is None) == name.startswith("feature_extractor."), name
+
+
+def test_averaging_keeps_the_statistics_of_an_encoders_own_batch_norm(tmp_path):
+    publish("hubert", tmp_path)
+    encoder = describe_encoder(tmp_path, FeatureSettings(kind="encoder", source="any"))
+    encoder.config["conv_pos_batch_norm"] = True
+    xconfig = (Path(__file__).parents[2] / "config/networks/tiny.xconfig").read_text()
+    head = spec_from_flags(xconfig, None, "tiny", encoder.size, 2)
+    network = build_network(EncoderSpec.of(encoder, head))
+    update_batch_norms(network, [torch.from_numpy(sound(60)).reshape(2, -1, ROW)])
+    assert network.norm.running_mean.any()
+    assert not network.encoder.backbone.encoder.pos_conv_embed.batch_norm.running_mean.any()
 
 
 def test_mhfa_follows_its_formula_and_ignores_padding():

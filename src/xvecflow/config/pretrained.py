@@ -168,6 +168,10 @@ def needs_importing(init: str) -> bool:
     return os.path.lexists(folder) and not is_ours
 
 
+def holds_encoder(source: str) -> bool:
+    return os.path.lexists(initial_folder(source) / ENCODER)
+
+
 def is_kaldi_folder(folder: Path) -> bool:
     return os.path.lexists(folder / NNET3)
 

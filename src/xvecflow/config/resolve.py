@@ -13,6 +13,7 @@ from xvecflow.config.features import ENCODER_KEYS
 from xvecflow.config.presets import Preset, choose_preset
 from xvecflow.config.pretrained import (
     drop_training_settings,
+    holds_encoder,
     inherit,
     only_evaluates,
     require_backend_data,
@@ -113,11 +114,13 @@ def _preset_for(name: str, models: dict[str, Any], top: dict[str, Any], preset: 
     for _ in models:
         if isinstance(model, dict) and str(model.get("init")) in models:
             model = models[str(model["init"])]
-    own = model.get("features") if isinstance(model, dict) else None
-    features = merge(top.get("features"), own or {})
-    if not (isinstance(features, dict) and features.get("kind") == "encoder"):
-        return preset
-    return replace(preset, values=merge(preset.values, _FOR_ENCODERS))
+    own = model if isinstance(model, dict) else {}
+    if source := own.get("import") or own.get("init"):
+        has_encoder = holds_encoder(str(source))
+    else:
+        features = merge(top.get("features"), own.get("features") or {})
+        has_encoder = isinstance(features, dict) and features.get("kind") == "encoder"
+    return replace(preset, values=merge(preset.values, _FOR_ENCODERS)) if has_encoder else preset
 
 
 def _model_over(preset: Preset, values: dict[str, Any], model: Any) -> Any:
@@ -153,7 +156,7 @@ def _split_single_dataset(config: Config) -> Config:
     if len(config.datasets) != 1 or "trials" in config.model_fields_set:
         return config
     ((whole, dataset),) = config.datasets.items()
-    if dataset.parents or dataset.part or only_evaluates(config, whole):
+    if dataset.parents or dataset.part or dataset.speakers or only_evaluates(config, whole):
         return config
 
     def renamed(user: ModelSettings | BackendSettings) -> dict[str, object]:

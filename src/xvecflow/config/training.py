@@ -43,6 +43,11 @@ class EncoderTraining(Settings):
     """With `false`, a frozen encoder runs in every step, and its outputs take no disk."""
 
     @property
+    def unused(self) -> tuple[str, ...]:
+        """The settings that have no effect with this `tune`."""
+        return {"none": ("lr", "lora_rank"), "all": ("lora_rank",), "lora": ()}[self.tune]
+
+    @property
     def peak_lr(self) -> float:
         return self.lr or (1e-3 if self.tune == "lora" else 2e-5)
 
@@ -179,6 +184,5 @@ class TrainSettings(Settings):
         if not self.spec_augment.enabled:
             unused.append("spec_augment")
         # Whether outputs are cached shows in the name of the egs.
-        if self.encoder.tune == "none":
-            unused.append("encoder")
-        return self.changed(*unused)
+        tuning = self.encoder.changed("cache", *self.encoder.unused)
+        return self.changed("encoder", *unused) | ({"encoder": tuning} if tuning else {})

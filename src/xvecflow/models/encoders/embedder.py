@@ -22,6 +22,8 @@ class EncoderEmbedder(Embedder):
         super().__init__(spec)
         encoder = spec.encoder
         self.encoder = SpeechEncoder(encoder)
+        # Averaging and fine-tuning must not estimate the statistics of its batch norms again.
+        self.frozen.update(self.encoder.modules())
         # Layers differ a hundredfold in scale, and a few channels dwarf the others.
         self.norm = nn.BatchNorm1d(encoder.width, affine=False)
         # Flat, so that Muon does not take it for a matrix.

@@ -128,7 +128,8 @@ def check_architecture(config_path: Path, origin: str) -> None:
     found = declared[0] if isinstance(declared, list) and declared else model_type
     raise InputError(
         f"{origin}: the architecture {found} (model_type {model_type}) is not supported. "
-        f"Use a model that is one of {', '.join(_ARCHITECTURES.values())}."
+        f"Use a model that is one of {', '.join(_ARCHITECTURES.values())}. A speech encoder, such "
+        "as Whisper, is named in 'features: {kind: encoder, source: ...}' instead."
     )
 
 

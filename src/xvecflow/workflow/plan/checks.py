@@ -6,14 +6,15 @@ from importlib.util import find_spec
 from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.errors import InputError
 from xvecflow.models.spec import NetworkSpec
-from xvecflow.workflow.plan.sources import Dataset
+from xvecflow.workflow.plan.sources import Dataset, Source
 from xvecflow.workflow.plan.trials import Trials
 
 _MOST_SGD_DECAY = 0.005
 
 
 def check_labels(config: Config, datasets: Mapping[str, Dataset]) -> None:
-    for name, model in config.models.items():
+    # Students first: their error also gives the fix for their teachers' back ends.
+    for name, model in sorted(config.models.items(), key=lambda each: not each[1].teacher):
         learners = (each for each in config.backends.values() if not each.data)
         needs_speakers = model.data and any(each.needs_speakers for each in learners)
         if model.teacher:
@@ -37,9 +38,18 @@ def backend_data(model: ModelSettings, datasets: Mapping[str, Dataset]) -> list[
 
 
 def overlap_warnings(
-    config: Config, datasets: Mapping[str, Dataset], lists: Iterable[Trials]
+    config: Config,
+    datasets: Mapping[str, Dataset],
+    lists: Iterable[Trials],
+    clustered: Mapping[str, Source],
 ) -> Iterator[str]:
-    trained = known_speakers(datasets[name] for name in config.training_datasets)
+    """`clustered` gives the audio behind each source whose speakers come from clustering."""
+    training = [datasets[name] for name in config.training_datasets]
+    unlabelled = [clustered[s.key] for d in training for s in d.sources if s.key in clustered]
+    taught = [datasets[name] for m in config.models.values() if m.teacher for name in m.data]
+    unlabelled += [s for d in taught for s in d.sources if s.facts.unlabelled]
+    trained = known_speakers(training).union(*(each.facts.speakers or () for each in unlabelled))
+    heard = {each.key for each in unlabelled}
     cohorts = (each.other_datasets.get("cohort") for each in config.backends.values())
     in_cohorts = known_speakers(datasets[name] for name in cohorts if name)
     for trials in lists:
@@ -48,6 +58,11 @@ def overlap_warnings(
                 f"trials.{trials.name}: {len(shared)} of its datasets' speakers, such as "
                 f"'{min(shared)}', are also in the training data, so its error rates will be too "
                 "low. Set exclude_speakers on the training dataset."
+            )
+        elif both := [side.name for side in trials.sides if heard & set(side.selection.sources())]:
+            yield (
+                f"trials.{trials.name}: the audio of '{both[0]}' is also trained on, without its "
+                "labels, so its error rates may be too low. Train on other recordings."
             )
         elif shared := known_speakers(trials.sides) & in_cohorts:
             yield (
@@ -64,9 +79,9 @@ def setting_warnings(config: Config, lists: Collection[Trials]) -> Iterator[str]
         weights = {"teacher_weight", "speaker_weight"} & model.train.changed().keys()
         if weights and not model.train.teacher:
             yield f"models.{name}: train.{min(weights)} does nothing without train.teacher."
-        tuning = {"lr", "lora_rank"} & model.train.encoder.changed().keys()
-        if tuning and model.train.encoder.tune == "none":
-            yield f"models.{name}: train.encoder.{min(tuning)} does nothing with tune: none."
+        tuning = model.train.encoder
+        if idle := tuning.changed().keys() & tuning.unused:
+            yield f"models.{name}: train.encoder.{min(idle)} does nothing with tune: {tuning.tune}."
         if model.train.optimizer == "sgd" and model.train.weight_decay > _MOST_SGD_DECAY:
             yield (
                 f"models.{name}: train.weight_decay is {model.train.weight_decay:g}, which keeps "
@@ -80,7 +95,9 @@ def check_int8(name: str, spec: NetworkSpec) -> Iterator[str]:
     """Refuse int8 extraction where it cannot work, and warn where it can gain little."""
     key, share = f"models.{name}.extract_precision", spec.int8_share
     if share is None:
-        raise InputError(f"{key}: int8 is only for xconfig networks. Set it to float32.")
+        raise InputError(
+            f"{key}: int8 is only for xconfig networks with no encoder. Set it to float32."
+        )
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError(f"{key}: int8 needs xvecflow's extra 'onnx': pip install onnx onnxruntime")
     if share < 0.5:

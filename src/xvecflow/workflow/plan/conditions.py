@@ -44,6 +44,11 @@ class Conditions:
         asked = list(dict.fromkeys(asked))
         self._clips: dict[Condition, str] = {}
         self.warnings: list[str] = []
+        if config.conditions.changed() and not asked:
+            self.warnings.append(
+                "conditions: has no effect, as no trial list names one. Add, for example, "
+                "'conditions: [noise, rooms]' to a list under 'trials'."
+            )
         for condition in sorted({each for _, each in asked} & _SOUNDS.keys()):
             kind, setting = _SOUNDS[condition]
             if folder := getattr(config.conditions, setting):
@@ -108,16 +113,22 @@ def _require_unheard(
 ) -> None:
     """Refuse a sound that a model is also trained on, under any name."""
     kind, setting = _SOUNDS[condition]
-    trained = (each.augment for each in config.models.values() if not each.imported)
-    heard = {each.folder(kind) for each in trained if each.copies and kind in each.kinds}
-    for other in sorted(map(absolute, filter(None, heard))):
+    heard = {
+        (used, absolute(sounds))
+        for model in config.models.values()
+        for used in model.augment.kinds
+        if model.augment.copies and not model.imported and (used == "reverb") == (kind == "reverb")
+        if (sounds := model.augment.folder(used))
+    }
+    for used, other in sorted(heard):
         # The verdict is kept, since RIRS_NOISES has tens of thousands of files of one size.
-        contents = [audio.clips(kind, each) for each in (folder, other)]
+        contents = [audio.clips(kind, folder), audio.clips(used, other)]
         if (verdict := paths.SCAN_CACHE / f"apart-{digest(contents)}").exists():
             continue
-        if same := _in_both(clip_files(kind, folder), clip_files(kind, other)):
+        if same := _in_both(clip_files(kind, folder), clip_files(used, other)):
+            key = setting if used == kind else used
             raise InputError(
-                f"conditions.{setting}: {same} is also in augment.{setting} ({other}), and a sound "
+                f"conditions.{setting}: {same} is also in augment.{key} ({other}), and a sound "
                 "that was trained on makes the error rate too low. Give each its own files."
             )
         write_text(verdict, "")

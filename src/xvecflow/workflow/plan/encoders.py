@@ -64,3 +64,8 @@ def cached_encoder(model: ModelSettings, spec: NetworkSpec) -> PublishedEncoder 
     distinct = spec.encoder.width != spec.feature_dim
     wanted = training.cache and training.tune == "none"
     return PublishedEncoder(spec.encoder, spec.source) if wanted and distinct else None
+
+
+def needs_exact_samples(model: ModelSettings, spec: NetworkSpec) -> bool:
+    """Whether it has an encoder that did not learn here to ignore the noise of 8-bit samples."""
+    return isinstance(spec, EncoderSpec) and bool(model.imported or cached_encoder(model, spec))

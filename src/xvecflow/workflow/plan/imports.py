@@ -19,6 +19,7 @@ from xvecflow.errors import InputError
 from xvecflow.formats.atomic import write_text
 from xvecflow.formats.digests import digest
 from xvecflow.formats.versioned import Format, damaged
+from xvecflow.models.encoders.spec import EncoderSpec
 from xvecflow.models.folder import read_spec, read_weights, require_trust
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.workflow import paths
@@ -76,6 +77,14 @@ class InitialWeights:
     def require_agreement(self, name: str, config: Config, spec: NetworkSpec) -> None:
         """Refuse a model whose front end or network differs from that of these weights."""
         model = config.models[name]
+        own, initial = (
+            s.encoder if isinstance(s, EncoderSpec) else None for s in (spec, self.spec)
+        )
+        if own != initial or model.features.kind == "encoder":
+            raise InputError(
+                f"models.{name}.features: the front end comes from its init, '{model.init}', with "
+                "any encoder and its layers. Remove these settings."
+            )
         ours, theirs = model.features.model_dump(), self.features.model_dump()
         if setting := next((key for key in ours if ours[key] != theirs[key]), None):
             raise InputError(

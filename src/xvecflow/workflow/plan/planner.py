@@ -21,7 +21,7 @@ from xvecflow.workflow.plan.checks import (
 from xvecflow.workflow.plan.conditions import Conditions
 from xvecflow.workflow.plan.datasets import AudioInventory
 from xvecflow.workflow.plan.diarization import Diarization, annotated_datasets, plan_segmentation
-from xvecflow.workflow.plan.encoders import cached_encoder, plan_encoders
+from xvecflow.workflow.plan.encoders import needs_exact_samples, plan_encoders
 from xvecflow.workflow.plan.imports import Import, Imports, check_untrained_backends
 from xvecflow.workflow.plan.models import (
     Model,
@@ -114,7 +114,9 @@ class Plan:
         self.fusions = {
             name: plan_fusion(name, settings, systems) for name, settings in config.fusions.items()
         }
-        self.caveats = list(overlap_warnings(config, self.datasets, self.clean_lists.values()))
+        clustered = {name: each.audio for name, each in self.clusterings.items()}
+        lists = self.clean_lists.values()
+        self.caveats = list(overlap_warnings(config, self.datasets, lists, clustered))
         self.warnings += self.diarization.warnings + self.analysis.warnings
         self.warnings += setting_warnings(config, self.trials.values())
         for name, model in self.models.items():
@@ -283,7 +285,7 @@ class Plan:
         unscored = [self.datasets[each] for each in settings.data if settings.imported]
         unscored += [each.dataset for each in self._annotated.values()]
         quantised = source_keys(self._trained_on()) - source_keys(evaluated)
-        if cached_encoder(settings, self.networks[name]):
+        if needs_exact_samples(settings, self.networks[name]):
             quantised = set()
         stores = {
             source.key: self.preparation.store(source, settings.features, source.key in quantised)

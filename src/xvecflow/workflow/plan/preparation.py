@@ -15,7 +15,7 @@ from xvecflow.workflow import paths
 from xvecflow.workflow.plan.checks import known_speakers
 from xvecflow.workflow.plan.clustering import Clustering
 from xvecflow.workflow.plan.datasets import AudioInventory
-from xvecflow.workflow.plan.encoders import PublishedEncoder, cached_encoder
+from xvecflow.workflow.plan.encoders import cached_encoder, needs_exact_samples
 from xvecflow.workflow.plan.imports import Import, InitialWeights, stored_weights
 from xvecflow.workflow.plan.sources import Source, absolute
 from xvecflow.workflow.plan.stores import (
@@ -73,7 +73,7 @@ class Preparation:
         settings = self._config.models[model]
         init = self._initial_weights(model)
         network = self._networks[model]
-        egs = self._plan_egs(settings, cached_encoder(settings, network))
+        egs = self._plan_egs(model)
         packed, revision = settings.egs.packed, self._revisions["train_network"]
         train = settings.train
         if not settings.features.keeps_colouring:
@@ -93,8 +93,7 @@ class Preparation:
         model = self._config.models[student]
         if not model.teacher:
             return None
-        features = self._config.models[model.teacher].features
-        stores = [self.store(each, features, quantised=True) for each in self._sources(model)]
+        stores = [self._training_store(each, model.teacher) for each in self._sources(model)]
         copies = []
         if model.augment.speeds:
             # Another speed is another voice, so the teacher must hear it too.
@@ -107,7 +106,7 @@ class Preparation:
         """Plan the clustering of a dataset's audio, and return the source that it labels."""
         settings = self._config.datasets[dataset].speakers
         assert settings
-        store = self.store(audio, self._config.models[settings.cluster].features, quantised=True)
+        store = self._training_store(audio, settings.cluster)
         teaching = self._teaching(settings.cluster, [store], [])
         wanted = Clustering(dataset, audio, settings, teaching, self._revisions["cluster_speakers"])
         return _share(self.clusterings, wanted).labelled
@@ -117,6 +116,12 @@ class Preparation:
         origin = self._imports[name] if teacher.imported else self.training(name)
         how = (origin.name, teacher.extract_precision, self._revisions["extract_xvectors"])
         return Teaching(name, self._layers[name][0], stores, copies, digest(how))
+
+    def _training_store(self, source: Source, name: str) -> Store:
+        """Return the features in which a model hears audio that is not evaluated."""
+        model = self._config.models[name]
+        exact = needs_exact_samples(model, self._networks[name])
+        return self.store(source, model.features, quantised=not exact)
 
     def store(self, source: Source, features: FeatureSettings, quantised: bool) -> Store:
         return _share(self.stores, self._store(source, features, quantised))
@@ -163,15 +168,15 @@ class Preparation:
     def _sources(self, model: ModelSettings) -> list[Source]:
         return [self._audio.sources[key] for key in self._data(model).sources()]
 
-    def _plan_egs(self, model: ModelSettings, cached: PublishedEncoder | None) -> Egs:
-        # A frozen encoder could not learn to ignore the noise of 8-bit samples.
-        clean = [self.store(each, model.features, not cached) for each in self._sources(model)]
+    def _plan_egs(self, name: str) -> Egs:
+        model = self._config.models[name]
+        clean = [self._training_store(each, name) for each in self._sources(model)]
         augmented = []
         if model.augment.copies or set(model.augment.speeds) - {1}:
             augmented = [self._augmented(store, model, model.augment) for store in clean]
         revision, taught = self._revisions["make_egs"], bool(model.teacher)
         egs = Egs(self._data(model), clean, augmented, model.egs, revision, taught)
-        if cached:
+        if cached := cached_encoder(model, self._networks[name]):
             how = cached, model.train.device, self._revisions["encode_features"]
             waveforms: list[Store | AugmentedStore] = [*clean, *augmented]
             encoded = [_share(self.encoded, EncodedStore(each, *how)) for each in waveforms]
