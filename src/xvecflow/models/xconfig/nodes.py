@@ -121,6 +121,14 @@ def connect(
     return Node(name, layer, operation, inputs, input_dim, level, left, right, stride, channels)
 
 
+def module_name(node: str) -> str:
+    """Where a node is in the state dict: `tdnn1.affine` has `nodes/tdnn1/affine.weight`.
+
+    Torch reserves dots and its attributes' names, while no Kaldi name holds a slash.
+    """
+    return "nodes/" + node.replace(".", "/")
+
+
 def needed_for(wanted: Iterable[str], nodes: Mapping[str, Node]) -> list[Node]:
     """The wanted nodes and all that they depend on, inputs first."""
     needed = set(wanted)

@@ -10,6 +10,9 @@ from typing import ClassVar, Literal
 # As an orthonormal constraint: the singular values are equal, at any scale.
 FLOATING = -1.0
 
+# Added to a variance by Kaldi's batch norm and by the others, and the least that a pooling gives.
+KALDI_EPSILON, EPSILON, VARIANCE_FLOOR = 1e-3, 1e-5, 1e-10
+
 # Attention's work for a frame grows with the chunk, so estimates assume a training chunk.
 TYPICAL_FRAMES = 300
 

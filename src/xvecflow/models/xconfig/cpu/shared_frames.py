@@ -12,9 +12,10 @@ from torch import Tensor
 from xvecflow.arrays import Float32s, Indexes
 from xvecflow.features.cmn import normalise_and_select
 from xvecflow.models.xconfig import operations as op
-from xvecflow.models.xconfig.interpreter.network import Network, module_name
-from xvecflow.models.xconfig.interpreter.pooling import VARIANCE_FLOOR, AttentivePooling
-from xvecflow.models.xconfig.nodes import Node
+from xvecflow.models.xconfig.interpreter.network import Network
+from xvecflow.models.xconfig.interpreter.pooling import AttentivePooling
+from xvecflow.models.xconfig.nodes import Node, module_name
+from xvecflow.models.xconfig.operations import VARIANCE_FLOOR
 from xvecflow.models.xconfig.spec import Locality, locality
 
 # Log weights are limited to this, so that the sums of their exponentials fit float32.

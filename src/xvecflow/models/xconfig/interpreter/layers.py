@@ -16,9 +16,8 @@ from xvecflow.models.xconfig.cpu.products import affine
 from xvecflow.models.xconfig.interpreter.padding import mean_over_time, padding_mask, zero_padding
 from xvecflow.models.xconfig.interpreter.pooling import AttentivePooling, StatsPooling
 from xvecflow.models.xconfig.nodes import Node
+from xvecflow.models.xconfig.operations import EPSILON, KALDI_EPSILON
 
-KALDI_EPSILON = 1e-3
-EPSILON = 1e-5
 MEAN_SQUARE_FLOOR = 2.0**-66
 
 

@@ -22,7 +22,7 @@ from xvecflow.models.xconfig.interpreter.layers import (
     without_autocast,
 )
 from xvecflow.models.xconfig.interpreter.padding import to_lengths, zero_padding
-from xvecflow.models.xconfig.nodes import Node, needed_for
+from xvecflow.models.xconfig.nodes import Node, module_name, needed_for
 from xvecflow.models.xconfig.operations import FLOATING, Affine, Pooling
 from xvecflow.models.xconfig.spec import XconfigSpec
 
@@ -31,14 +31,6 @@ _Step = tuple[Node, list[str]]
 
 # The step size at which the semi-orthogonal constraint converges quadratically.
 FULL_SPEED = 1 / 8
-
-
-def module_name(node: str) -> str:
-    """Where a node is in the state dict: `tdnn1.affine` has `nodes/tdnn1/affine.weight`.
-
-    Torch reserves dots and its attributes' names, while no Kaldi name holds a slash.
-    """
-    return "nodes/" + node.replace(".", "/")
 
 
 class FastPath(Protocol):

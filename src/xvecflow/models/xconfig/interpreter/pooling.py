@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.interpreter.padding import padding_mask, zero_padding
+from xvecflow.models.xconfig.operations import VARIANCE_FLOOR
 
-VARIANCE_FLOOR = 1e-10
 # For smaller rows, `_row_by_row` is slower than one call for the whole batch.
 _MIN_VALUES_PER_ROW = 1 << 16
 # Batch norm's kernel adds frame after frame, so its rounding grows with their number.
