@@ -12,3 +12,11 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """Return a sentence that names the nearest known word, or nothing if none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def lacking(package: str, subject: str) -> InputError:
+    """Return the error for what an installation for recognition alone cannot do."""
+    return InputError(
+        f"{subject} needs the package {package}, which is not installed. "
+        "Install xvecflow with all its dependencies."
+    )

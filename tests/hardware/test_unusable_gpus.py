@@ -14,7 +14,7 @@ from xvecflow.cli import doctor, main
 from xvecflow.config import gpu
 from xvecflow.errors import InputError
 from xvecflow.hardware.device import open_device
-from xvecflow.recognition.engine import _choose_device
+from xvecflow.recognition.torch_network import _choose_device
 from xvecflow.training import trial_steps
 from xvecflow.training.optimiser import Optimiser
 from xvecflow.workflow import run

@@ -204,6 +204,7 @@ def test_ids_that_a_derived_dataset_lacks_or_repeats_stop_the_run(tmp_path, test
 
 
 def test_int8_extraction_is_checked_and_needs_no_gpu(folder, monkeypatch):
+    monkeypatch.setattr("xvecflow.config.cpu.cpu_flags", lambda: frozenset(["avx_vnni"]))
     tdnn, resnet = ({"extract_precision": "int8", "network": each} for each in ("tdnn", "resnet6"))
     assert "int8" not in " ".join(plan(tdnn).warnings)
     assert "int8 covers only 0%" in " ".join(plan(resnet).warnings)

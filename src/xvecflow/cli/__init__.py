@@ -1,5 +1,7 @@
 """The `xvecflow` command. Each subcommand imports what it needs, so that --help is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -25,7 +27,14 @@ from xvecflow.cli import (
     verify,
     workflow,
 )
-from xvecflow.errors import InputError
+from xvecflow.errors import InputError, lacking
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+# The packages that an installation for recognition alone lacks, by the names of their modules.
+_LEFT_OUT = {"sklearn": "scikit-learn"} | {
+    name: name
+    for name in ("huggingface_hub", "jinja2", "librosa", "matplotlib", "pandas", "scipy", "torch")
+}
 
 app = typer.Typer(
     help="From labelled speech to an evaluated speaker recognition system.",
@@ -72,10 +81,16 @@ app.add_typer(gallery.app, name="gallery")
 
 
 def main() -> None:
+    if "numpy" not in sys.modules:
+        _start_quickly()
     try:
         with terminal.showing_warnings():
             try:
                 app()
+            except ModuleNotFoundError as error:
+                if (package := _LEFT_OUT.get((error.name or "").partition(".")[0])) is None:
+                    raise
+                raise lacking(package, "This command") from error
             finally:
                 sys.stdout.flush()
     except (InputError, OSError) as error:
@@ -83,6 +98,15 @@ def main() -> None:
             terminal.complain(error)
         _drop_unwritable_output()
         sys.exit(1)
+
+
+def _start_quickly() -> None:
+    """Spare a fresh process a tenth of a second. A program that calls `main` is left alone."""
+    # Looking for plugins reads a file of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    # Imports make many objects and little garbage, and the process's end frees it all.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def _drop_unwritable_output() -> None:

@@ -2,17 +2,19 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import typer
 
 from xvecflow.cli import terminal
 from xvecflow.errors import InputError
 from xvecflow.formats.quantities import percentage, rounded_up
+from xvecflow.hardware.heap import keep_freed_memory
 from xvecflow.progress import showing_progress
 
 if TYPE_CHECKING:
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
     from xvecflow.speech.marks import SpeechMarks
 
 Answer = TypeVar("Answer")
+
+_LARGEST_KEPT = 32 << 20
+_FILES_PER_THREAD, _MOST_AT_ONCE = 2, 8
 
 
 class File(NamedTuple):
@@ -110,20 +115,51 @@ def require_distinct(files: Sequence[File], name_of: Callable[[File], str], outp
 
 @contextmanager
 def open_system(
-    source: str, device: str, min_speech: float | None, trust_code: bool, **choices: str | None
+    source: str,
+    device: str,
+    min_speech: float | None,
+    trust_code: bool,
+    **choices: Any,
 ) -> Iterator["System"]:
+    """`choices` are keywords of `System`. The commands that may diarize give `clustering`."""
     # What a user's own network prints must not get into the answers.
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), ExitStack() as stack:
         with showing_progress("Loading the system"):
             from xvecflow.recognition.system import System
 
             system = System(
-                source, device=device, min_speech=min_speech, trust_code=trust_code, **choices
+                source,
+                device=device,
+                min_speech=min_speech,
+                trust_code=trust_code,
+                **choices,
             )
-            from xvecflow.hardware.device import open_device
-        # For its settings of the allocator and of denormals, which a library must not impose.
-        with open_device("cpu"), system.counting_warnings():
+            # The settings of the allocator and of denormals, which a library must not impose.
+            if system.runtime == "torch" or ("clustering" in choices and find_spec("torch")):
+                from xvecflow.hardware.device import open_device
+
+                stack.enter_context(open_device("cpu"))
+            else:
+                keep_freed_memory(_LARGEST_KEPT, max_total=2 * _LARGEST_KEPT)
+        with system.counting_warnings():
             yield system
+
+
+def leave_cores_to_the_network() -> None:
+    """Keep numpy to one thread. After a product, its others would spin on the network's cores."""
+    if "numpy" not in sys.modules:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def share_cores(files: int) -> tuple[int, int | None]:
+    """Return how many files to embed at once, and the threads for each.
+
+    Whole files keep the cores busier than one file's layers do, but each takes its own memory.
+    """
+    from xvecflow.extraction.runtime_extractor import cores
+
+    at_once = max(1, min(cores(), files // _FILES_PER_THREAD, _MOST_AT_ONCE))
+    return at_once, None if at_once == 1 else cores() // at_once
 
 
 @dataclass(frozen=True)
@@ -154,29 +190,36 @@ def answer_each(
     answer: Callable[..., Answer],
     channel: "Channel",
     speech: "SpeechMarks | None",
+    mapping: Callable[..., Iterable["Answer | InputError"]] | None = None,
 ) -> FileResults[Answer]:
-    """`answer` is a method of a system, which is given each path, and its channel and marks."""
+    """`answer` is a method of a system, which is given each path, and its channel and marks.
+
+    `mapping` replaces `map`, to work on several files at once.
+    """
     outcomes: list[tuple[File, Answer | InputError]] = []
     with showing_progress(doing) as progress:
 
         def within_file(done: int, total: int) -> None:
             progress(len(outcomes) + done / max(total, 1), len(files))
 
-        for file in files:
+        def outcome(file: File) -> Answer | InputError:
             try:
                 if file.fault:
                     raise InputError(file.fault)
-                found = answer(
+                return answer(
                     file.path,
                     channel=file.side or channel,
                     speech=speech,
-                    progress=within_file,
+                    progress=None if mapping else within_file,
                 )
-                outcomes.append((file, found))
             except InputError as error:
-                terminal.complain(error)
                 # A new one, as the traceback would keep the samples in memory.
-                outcomes.append((file, InputError(str(error))))
+                return InputError(str(error))
+
+        for file, found in zip(files, (mapping or map)(outcome, files), strict=True):
+            if isinstance(found, InputError):
+                terminal.complain(found)
+            outcomes.append((file, found))
             progress(len(outcomes), len(files))
     return FileResults(outcomes)
 

@@ -1,5 +1,6 @@
 """`xvecflow embed`."""
 
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -38,8 +39,13 @@ def embed(
     ] = None,
     device: options.Device = "auto",
     trust_code: options.TrustCode = False,
+    precision: Annotated[
+        str,
+        typer.Option(metavar="float32|bfloat16", help="bfloat16 is faster where hardware has it."),
+    ] = "float32",
 ) -> None:
     """Print x-vectors, as Kaldi's text, or write them to a file."""
+    batch.leave_cores_to_the_network()
     from xvecflow.formats.keys import encode_key
     from xvecflow.recognition.records import xvector_fields
 
@@ -49,8 +55,13 @@ def embed(
         if output.suffix not in (".ark", ".npy") or output.is_dir():
             raise InputError(f"{output}: --output takes a file that ends in .ark or .npy.")
         batch.require_distinct(listed, attrgetter("id"), output)
-    with batch.open_system(folder, device, min_speech, trust_code, vad=vad) as system:
-        found = batch.answer_each("Embedding", listed, system.embed, chosen, marks)
+    at_once, threads = batch.share_cores(len(listed))
+    choices = {"vad": vad, "threads": threads, "precision": precision}
+    with batch.open_system(folder, device, min_speech, trust_code, **choices) as system:
+        mapping = None
+        if at_once > 1 and system.runtime == "onnxruntime":
+            mapping = partial(system._warnings.map_in_threads, threads=at_once)
+        found = batch.answer_each("Embedding", listed, system.embed, chosen, marks, mapping)
     if output and found.answers:
         _write(output, {_key(file): xvector for file, xvector in found.answers})
     if as_json:

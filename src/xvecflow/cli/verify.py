@@ -45,6 +45,7 @@ def verify(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Say whether recordings are of the same speaker."""
+    batch.leave_cores_to_the_network()
     from xvecflow.recognition.answers import DecisionRule
     from xvecflow.recognition.records import verification_fields
 

@@ -3,12 +3,13 @@
 import os
 import re
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from xvecflow.errors import InputError
+from xvecflow.errors import InputError, lacking
 
 Directory = Annotated[
     Path, typer.Option("--directory", "-d", help="The working directory, which holds results/.")
@@ -20,6 +21,8 @@ def run(context: typer.Context) -> None:
     for flags in (("--configfile", "--configfiles"), ("--config", "-C")):
         if sum(argument.partition("=")[0] in flags for argument in context.args) > 1:
             raise _repeated(flags[0])
+    if not find_spec("snakemake"):
+        raise lacking("snakemake", "The workflow")
     snakefile = str(workflow_root() / "Snakefile")
     arguments = map(_shipped_if_absent, context.args)
     os.execv(sys.executable, [sys.executable, "-m", "snakemake", "-s", snakefile, *arguments])

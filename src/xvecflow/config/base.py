@@ -19,13 +19,13 @@ class Settings(BaseModel):
 
     A field's default never changes once released, and a new field's default keeps the old
     behaviour: cache keys and stored models omit defaults. Better values go into the presets.
+    The docstring under a field is its description in the reference.
     """
 
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
 

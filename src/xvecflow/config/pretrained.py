@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xvecflow.config.model_card import (
     CARD,
@@ -16,9 +16,11 @@ from xvecflow.config.model_card import (
     XCONFIG,
     read_features,
 )
-from xvecflow.config.schema import Config
 from xvecflow.config.yaml_files import merge
 from xvecflow.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from xvecflow.config.schema import Config
 
 _TRAINING_KEYS = ("network", "network_args", "features", "augment", "egs", "init")
 NNET3 = "final.raw"
@@ -52,7 +54,7 @@ def drop_training_settings(
     return models
 
 
-def only_evaluates(config: Config, dataset: str) -> bool:
+def only_evaluates(config: "Config", dataset: str) -> bool:
     """Whether the config's only dataset is used to train neither a network nor a back end."""
     for model in config.models.values():
         if not model.imported or (model.data and "data" in model.model_fields_set):
@@ -63,7 +65,7 @@ def only_evaluates(config: Config, dataset: str) -> bool:
     return dataset not in named
 
 
-def with_optional_data(config: Config, written: dict[str, Any]) -> Config:
+def with_optional_data(config: "Config", written: dict[str, Any]) -> "Config":
     """An imported model's `data` is `train` by default only where there is such a dataset."""
     models = {
         name: model.model_copy(update={"data": ()})
@@ -74,7 +76,7 @@ def with_optional_data(config: Config, written: dict[str, Any]) -> Config:
     return config.model_copy(update={"models": models})
 
 
-def require_backend_data(config: Config, origin: str) -> None:
+def require_backend_data(config: "Config", origin: str) -> None:
     """Refuse a user's back end that has no training data. A preset's is left out instead."""
     bare = [name for name, model in config.models.items() if not model.data]
     lacking = [

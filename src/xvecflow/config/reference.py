@@ -3,15 +3,19 @@
 `python -m xvecflow.config.reference config` brings both up to date.
 """
 
+import ast
+import inspect
 import json
 import sys
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from xvecflow.config.base import Settings
 from xvecflow.config.schema import Config, ModelSettings, Recipe
 from xvecflow.config.validation import holds_names, nested_model
 from xvecflow.config.yaml_files import read_yaml
@@ -26,7 +30,34 @@ def schema_text() -> str:
     schema = Config.model_json_schema()
     # A back end named for its kind need not repeat it.
     del schema["$defs"]["BackendSettings"]["required"]
+    for group in _groups(Config):
+        properties = (schema if group is Config else schema["$defs"][group.__name__])["properties"]
+        for key, text in _descriptions(group).items():
+            properties[key] = dict(sorted((properties[key] | {"description": text}).items()))
     return json.dumps(schema, indent=1) + "\n"
+
+
+def _groups(group: type[BaseModel]) -> Iterator[type[BaseModel]]:
+    yield group
+    for field in group.model_fields.values():
+        if inner := nested_model(field.annotation):
+            yield from _groups(inner)
+
+
+def _descriptions(group: type[BaseModel]) -> dict[str, str]:
+    """Return the docstring under each field, by its key.
+
+    Pydantic can read them too, but does so on import, which adds a tenth to a command's start.
+    """
+    found = {}
+    for base in (each for each in reversed(group.__mro__) if issubclass(each, Settings)):
+        (definition,) = ast.parse(inspect.getsource(base)).body
+        assert isinstance(definition, ast.ClassDef)
+        for pair in pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[group.model_fields[name].alias or name] = inspect.cleandoc(text)
+    return found
 
 
 def page_text(folder: Path) -> str:
@@ -45,9 +76,11 @@ def _sections(group: type[BaseModel], path: list[str], presets: dict[str, Any]) 
         yield _one_line((group.__doc__ or "").partition("\n\n")[0]) + "\n\n"
     yield "| Key | Default | Meaning |\n|---|---|---|\n"
     inner = {key: nested_model(field.annotation) for key, field in fields.items()}
+    descriptions = _descriptions(group)
     for key, field in fields.items():
         if not inner[key]:
-            yield f"| `{key}` | {_defaults(field, [*path, key], presets)} | {_meaning(field)} |\n"
+            meaning = _meaning(field, descriptions.get(key, ""))
+            yield f"| `{key}` | {_defaults(field, [*path, key], presets)} | {meaning} |\n"
     for key, model in inner.items():
         if model:
             named = ["NAME"] if holds_names(fields[key].annotation) else []
@@ -75,8 +108,8 @@ def _as_yaml(value: object) -> str:
     return "`" + json.dumps(value).replace('"', "") + "`"
 
 
-def _meaning(field: FieldInfo) -> str:
-    meaning = _one_line(field.description or "")
+def _meaning(field: FieldInfo, description: str) -> str:
+    meaning = _one_line(description)
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     if any(f"`{choice}`" not in meaning for choice in choices):
         meaning += " One of " + ", ".join(f"`{choice}`" for choice in choices) + "."

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from xvecflow.arrays import Float32s, Indexes
+from xvecflow.extraction.chunks import Chunk, Embedded, average_chunks, cut_chunks
 from xvecflow.models.embedder import Embedder, PooledPieces
 
 # A CPU is fastest while a layer's output fits its cache; a GPU needs enough work to fill it.
@@ -24,16 +23,6 @@ MIN_LENGTH_RATIO = 0.9
 Embed = Callable[[Sequence[Indexes]], dict[str, Float32s]]
 
 _GROUPS_PER_BLOCK = 2048
-
-
-@dataclass(frozen=True)
-class _Chunk:
-    frames: Float32s
-    share: float
-    ends_utterance: bool
-
-
-_Embedded = tuple[_Chunk, dict[str, Float32s]]
 
 
 class Extractor:
@@ -68,17 +57,11 @@ class Extractor:
 
         An array is not copied, so it must not change until its x-vectors have been yielded.
         """
-        totals: dict[str, NDArray[np.float64]] = {}
-        for chunk, vectors in self._embedded(utterances):
-            for layer, vector in vectors.items():
-                totals[layer] = totals.get(layer, 0.0) + chunk.share * vector.astype(np.float64)
-            if chunk.ends_utterance:
-                yield {layer: total.astype(np.float32) for layer, total in totals.items()}
-                totals = {}
+        return average_chunks(self._embedded(utterances))
 
-    def _embedded(self, utterances: Iterable[Float32s]) -> Iterator[_Embedded]:
+    def _embedded(self, utterances: Iterable[Float32s]) -> Iterator[Embedded]:
         """Yield each chunk with its x-vectors. A GPU works on one window while the next is read."""
-        pending: Iterator[_Embedded] = iter(())
+        pending: Iterator[Embedded] = iter(())
         for window in self._windows(utterances):
             yield from pending
             pending = self._embed(window)
@@ -86,12 +69,12 @@ class Extractor:
                 yield from pending
         yield from pending
 
-    def _windows(self, utterances: Iterable[Float32s]) -> Iterator[list[_Chunk]]:
+    def _windows(self, utterances: Iterable[Float32s]) -> Iterator[list[Chunk]]:
         """Group chunks into windows, within which they are sorted by length and batched."""
-        window: list[_Chunk] = []
-        frames = 0
+        window: list[Chunk] = []
+        frames, dim = 0, self.network.spec.feature_dim
         for utterance in utterances:
-            for chunk in self._chunks(utterance):
+            for chunk in cut_chunks(utterance, dim, self.min_chunk, self.max_chunk):
                 window.append(chunk)
                 frames += len(chunk.frames)
                 if frames >= WINDOW_BATCHES * self.batch_frames:
@@ -100,20 +83,7 @@ class Extractor:
         if window:
             yield window
 
-    def _chunks(self, utterance: Float32s) -> Iterator[_Chunk]:
-        dim, length = self.network.spec.feature_dim, len(utterance)
-        if utterance.shape != (length, dim) or not length:
-            raise ValueError(
-                f"expected [1 or more frames, {dim}] features, not {list(utterance.shape)}"
-            )
-        for start in range(0, length, self.max_chunk):
-            frames = np.asarray(utterance[start : start + self.max_chunk], dtype=np.float32)
-            share, missing = len(frames) / length, self.min_chunk - len(frames)
-            if missing > 0:
-                frames = np.pad(frames, ((missing // 2, missing - missing // 2), (0, 0)), "edge")
-            yield _Chunk(frames, share, ends_utterance=start + self.max_chunk >= length)
-
-    def _embed(self, window: Sequence[_Chunk]) -> Iterator[_Embedded]:
+    def _embed(self, window: Sequence[Chunk]) -> Iterator[Embedded]:
         """Launch the computation now, and synchronise only when the first result is read."""
         order = sorted(range(len(window)), key=lambda index: -len(window[index].frames))
         with evaluating(self.network, self.device, self.bfloat16):
@@ -121,7 +91,7 @@ class Extractor:
             # One copy from the device for each layer of the whole window.
             joined = [torch.cat(batches).float() for batches in zip(*outputs, strict=True)]
 
-        def results() -> Iterator[_Embedded]:
+        def results() -> Iterator[Embedded]:
             by_layer = dict(zip(self.layers, (each.cpu().numpy() for each in joined), strict=True))
             for chunk, row in zip(window, np.argsort(order), strict=True):
                 yield chunk, {layer: rows[row] for layer, rows in by_layer.items()}

@@ -3,24 +3,29 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import compress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from xvecflow.config.cpu import why_slow
 from xvecflow.config.model_card import read_card
 from xvecflow.config.training import Device, Precision
 from xvecflow.corpus.selection import CopyChoice, Selection, selected_rows
 from xvecflow.errors import InputError
-from xvecflow.extraction.extractor import Extractor, Int8Extractor
+from xvecflow.extraction.runtime_extractor import RuntimeExtractor, is_surely_cpu
 from xvecflow.features.store import Shard, speaker_at_speed
 from xvecflow.formats.digests import digest
 from xvecflow.formats.text import read_utf8
 from xvecflow.formats.xvectors import write_xvector_shard
-from xvecflow.hardware.device import open_device
 from xvecflow.models.extract_config import parse_extract_config
-from xvecflow.models.weights import load_network
+from xvecflow.models.folder import read_spec, read_weights
+
+if TYPE_CHECKING:
+    from xvecflow.extraction.extractor import Extractor
 
 logger = logging.getLogger(__name__)
 
@@ -40,17 +45,11 @@ def extract_xvectors(
 
     From a shard of augmented copies, only `copies` are taken. `clean` is as for `choose_copies`.
     """
-    card, shard = read_card(weights.parent), Shard(features)
+    shard = Shard(features)
     speakers = choose_copies(shard, copies, clean) if copies else dict(enumerate(shard.speakers))
     entries, utterances = list(speakers), shard.utterances
     nodes = [parse_extract_config(read_utf8(path), str(path)) for path in extract_configs]
-    with open_device("cpu" if precision == "int8" else device) as opened:
-        network = load_network(weights.parent, trust_code=True)
-        chunks = card.min_chunk_size, card.max_chunk_size
-        if precision == "int8":
-            extractor: Extractor = Int8Extractor(network, nodes, *chunks)
-        else:
-            extractor = Extractor(network, nodes, opened, *chunks, precision == "bfloat16")
+    with _extractor(weights.parent, nodes, device, precision) as (extractor, opened):
         started = time.perf_counter()
         found = list(extractor.extract(map(shard.values, entries)))
     rate = shard.frames[entries].sum() / (time.perf_counter() - started)
@@ -63,6 +62,35 @@ def extract_xvectors(
         raise InputError(f"{weights}: gives x-vectors that are not finite. Lower train.lr.")
     names = [utterances[entry] for entry in entries], list(speakers.values())
     write_xvector_shard(output, shard.source, *names, shard.seconds[entries], vectors)
+
+
+@contextmanager
+def _extractor(
+    model: Path, nodes: Sequence[str], device: Device, precision: Precision
+) -> Iterator[tuple["Extractor | RuntimeExtractor", str]]:
+    """Yield the fastest extractor, and what it runs on. Torch is imported only if it is needed."""
+    card = read_card(model)
+    if precision == "float32" and is_surely_cpu(device):
+        try:
+            fast = RuntimeExtractor(read_spec(model), lambda: read_weights(model), nodes, card)
+        except NotImplementedError as reason:
+            logger.info("The network runs on torch, since %s.", reason)
+        else:
+            yield fast, "cpu, with onnxruntime"
+            return
+    from xvecflow.extraction.extractor import Extractor, Int8Extractor
+    from xvecflow.hardware.device import open_device
+    from xvecflow.models.weights import load_network
+
+    with open_device("cpu" if precision == "int8" else device) as opened:
+        network = load_network(model, trust_code=True)
+        chunks = card.min_chunk_size, card.max_chunk_size
+        if precision == "int8":
+            yield Int8Extractor(network, nodes, *chunks), str(opened)
+        else:
+            if opened.type == "cpu" and (slow := why_slow(precision)):
+                logger.warning("extract_precision: %s", slow)
+            yield Extractor(network, nodes, opened, *chunks, precision == "bfloat16"), str(opened)
 
 
 def choose_copies(shard: Shard, choice: CopyChoice, clean: Sequence[Path]) -> dict[int, str]:

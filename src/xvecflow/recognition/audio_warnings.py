@@ -2,9 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import local
+from typing import TypeVar
 
 from xvecflow.errors import InputError
 
@@ -12,6 +14,10 @@ ARRAY, BYTES, VOICE = "the array", "the audio bytes", "the voice"
 """The names in messages of audio that has no name of its own."""
 
 _FIRST_REMINDER = 100
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_Kinds = dict[str, tuple[str, list[str]]]
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +31,7 @@ class _Pending(local):
 
     def __init__(self) -> None:
         self.depth = 0
-        self.kinds: dict[str, tuple[str, list[str]]] = {}
+        self.kinds: _Kinds = {}
         self.left_out: set[str] = set()
 
 
@@ -74,6 +80,24 @@ class AudioWarnings:
                 kinds, pending.kinds = pending.kinds, {}
                 for kind, (line, names) in kinds.items():
                     self._log(kind, line, names)
+
+    def map_in_threads(
+        self, work: Callable[[Item], Result], items: Iterable[Item], threads: int
+    ) -> Iterator[Result]:
+        """Like `map`. The warnings are given as if the caller had done the work, in order."""
+
+        def holding_warnings(item: Item) -> tuple[Result, _Kinds, set[str]]:
+            pending = self._pending
+            pending.depth, pending.kinds, pending.left_out = 1, {}, set()
+            return work(item), pending.kinds, pending.left_out
+
+        with ThreadPoolExecutor(threads) as pool:
+            for result, kinds, left_out in pool.map(holding_warnings, items):
+                self._pending.left_out |= left_out
+                for kind, (line, names) in kinds.items():
+                    for name in names:
+                        self._add(kind, name, line)
+                yield result
 
     def _log(self, kind: str, line: str, names: list[str]) -> None:
         # A file may be both enrolled and tested.

@@ -1,55 +1,91 @@
-"""The part of a system that needs torch."""
+"""The part of a system that runs its network: on onnxruntime where it can, and else on torch."""
 
 import hashlib
 import logging
-import re
 from collections.abc import Iterable
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from xvecflow.diarization.clustering.labels import SpeakerCount
-from xvecflow.diarization.diarizer import Diarizer
-from xvecflow.diarization.segmentation.segmenter import load_segmenter
-from xvecflow.errors import InputError
-from xvecflow.extraction.extractor import Extractor
+from xvecflow.errors import InputError, lacking
+from xvecflow.extraction.runtime_extractor import RuntimeExtractor, is_surely_cpu
 from xvecflow.features.front_end import FrontEnd
+from xvecflow.formats.arrays import Arrays
 from xvecflow.formats.digests import digest
 from xvecflow.formats.rttm import Turn
-from xvecflow.hardware.device import why_no_gpu, why_no_kernels
+from xvecflow.models.folder import read_weights
 from xvecflow.models.pretrained.import_description import reading_a_copy
 from xvecflow.recognition.speech import SpeechBlock
 from xvecflow.recognition.stored import StoredSystem
-from xvecflow.system.importing import network_of
+
+if TYPE_CHECKING:
+    from xvecflow.diarization.diarizer import Diarizer
+    from xvecflow.recognition.torch_network import TorchNetwork
 
 logger = logging.getLogger(__name__)
 
-_CHECK_THE_DRIVER = "Choose cpu, or check the driver and CUDA_VISIBLE_DEVICES."
-
 
 class Engine:
-    def __init__(self, folder: Path, stored: StoredSystem, device: str, trust_code: bool) -> None:
-        described, card, chosen = stored.described, stored.described.card, _choose_device(device)
-        # Building a network draws its first weights, which must not move the caller's generator.
-        with torch.random.fork_rng(devices=[]):
-            network = network_of(described, trust_code)
-        if not all(each.isfinite().all() for each in network.state_dict().values()):
+    def __init__(
+        self,
+        folder: Path,
+        stored: StoredSystem,
+        device: str,
+        trust_code: bool,
+        threads: int | None = None,
+        precision: str = "float32",
+    ) -> None:
+        if precision not in ("float32", "bfloat16"):
+            raise InputError(f"The precision should be float32 or bfloat16, not '{precision}'.")
+        self._folder, self._stored, self._front_end = folder, stored, FrontEnd(stored.features)
+        self._device, self._trust_code, self._precision = device, trust_code, precision
+        self._runtime: RuntimeExtractor | None = None
+        self._runtime = self._open_runtime(threads)
+        if not all(np.isfinite(each).all() for each in self._weights().values()):
             raise InputError(f"{folder}: has weights that are not finite. Train it again.")
-        self._stored, self._front_end = stored, FrontEnd(stored.features)
-        self._extractor = Extractor(
-            network, [described.layer], chosen, card.min_chunk_size, card.max_chunk_size
-        )
+
+    def _open_runtime(self, threads: int | None) -> RuntimeExtractor | None:
+        """Return the network on onnxruntime, unless it is to run on torch."""
+        described, device = self._stored.described, self._device
+        is_cpu = is_surely_cpu(device) or (device == "auto" and not find_spec("torch"))
+        if self._precision != "float32" or not (is_cpu or self._torch.is_on_cpu):
+            return None
+
+        def read() -> Arrays:
+            if described.kind != "xvecflow":
+                return self._torch.weights()
+            with reading_a_copy():
+                return read_weights(described.source)
+
+        try:
+            return RuntimeExtractor(
+                described.spec, read, [described.layer], described.card, threads
+            )
+        except NotImplementedError as reason:
+            if not find_spec("torch"):
+                raise lacking("torch", f"{self._folder}: its network, since {reason},") from reason
+            logger.info("%s: runs on torch, since %s.", self._folder, reason)
+            return None
+
+    def _weights(self) -> Arrays:
+        return self._runtime.weights if self._runtime else self._torch.weights()
+
+    @property
+    def runtime(self) -> str:
+        return "onnxruntime" if self._runtime else "torch"
 
     def embed(self, speech: Iterable[SpeechBlock], name: str) -> NDArray[np.float32]:
         """Return the x-vector of the speech. Blocks of long audio are averaged by their length."""
         xvectors: list[NDArray[np.float32]] = []
-        lengths = []
+        extractor, lengths = self._runtime or self._torch.extractor, []
         for block, frames in speech:
             values = self._front_end(block.samples, frames).values
-            xvectors += next(self._extractor.extract([values])).values()
+            xvectors += next(extractor.extract([values])).values()
             lengths.append(len(values))
         xvector: NDArray[np.float32] = np.average(xvectors, 0, lengths).astype(np.float32)
         if not np.isfinite(xvector).all():
@@ -64,12 +100,9 @@ class Engine:
         The speech detector is no part of it, since a call may replace that. Neither is the
         classifier, which no x-vector passes through, and which an imported model may lack.
         """
-        tensors = self._extractor.network.state_dict()
         weights = sorted(
-            hashlib.sha256(
-                tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data
-            ).hexdigest()
-            for name, tensor in tensors.items()
+            hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).hexdigest()
+            for name, array in self._weights().items()
             if not name.startswith("classifier.") and not name.endswith("num_batches_tracked")
         )
         described = self._stored.described
@@ -77,12 +110,10 @@ class Engine:
         return digest(weights, described.features.changed("vad"), layer)
 
     @cached_property
-    def diarizer(self) -> Diarizer:
-        stored, segmenter = self._stored, None
-        if source := stored.diarization.settings.segmentation:
-            with torch.random.fork_rng(devices=[]), reading_a_copy():
-                segmenter = load_segmenter(source, self._extractor.device)
-        return Diarizer(self._extractor, stored.features, stored.diarization.settings, segmenter)
+    def diarizer(self) -> "Diarizer":
+        if not find_spec("torch"):
+            raise lacking("torch", "Diarization")
+        return self._torch.diarizer()
 
     def diarize(
         self, speech: Iterable[SpeechBlock], count: SpeakerCount, threshold: float | None
@@ -97,26 +128,14 @@ class Engine:
             [each for each in embedded if each], self._stored.backend, count, threshold
         )
 
+    @cached_property
+    def _torch(self) -> "TorchNetwork":
+        if not find_spec("torch"):
+            if self._stored.described.kind != "xvecflow":
+                raise lacking("torch", f"{self._folder}: is no system folder, so reading it")
+            raise lacking("torch", f"Running on {self._device} in {self._precision}")
+        from xvecflow.recognition.torch_network import TorchNetwork
 
-def _choose_device(wanted: str) -> torch.device:
-    """Return the device. Unlike a job, the API takes no lock on a GPU: it must neither wait nor
-    write to the working directory."""
-    if wanted == "auto":
-        wanted = "cuda" if torch.cuda.is_available() else "cpu"
-        if wanted == "cuda" and (problem := why_no_kernels(torch.cuda.current_device())):
-            logger.warning("Using the CPU, because %s", problem)
-            wanted = "cpu"
-    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", str(wanted)):
-        raise InputError(f"The device should be auto, cpu, cuda or cuda:N, not '{wanted}'.")
-    device = torch.device(wanted)
-    gpus = torch.cuda.device_count() if device.type == "cuda" and torch.cuda.is_available() else 0
-    if device.type == "cuda" and (device.index or 0) >= gpus:
-        raise InputError(
-            f"The device is {wanted}, but torch can use {gpus} GPUs here. "
-            + ((not gpus and why_no_gpu()) or _CHECK_THE_DRIVER)
-        )
-    if device.type == "cuda":
-        number = torch.cuda.current_device() if device.index is None else device.index
-        if problem := why_no_kernels(number):
-            raise InputError(f"{problem} To do without a GPU, choose the device cpu.")
-    return device
+        # By the time of a diarization, the folder may have changed or gone.
+        weights = self._runtime.weights if self._runtime else None
+        return TorchNetwork(self._stored, self._device, self._trust_code, self._precision, weights)

@@ -17,6 +17,7 @@ from xvecflow.audio.samples import Samples
 from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.corpus.channels import parse_channel
 from xvecflow.errors import InputError
+from xvecflow.features.framing import Framing
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.recognition.audio_warnings import AudioWarnings
 from xvecflow.recognition.inputs import AudioBlock, AudioInput, FilePath
@@ -32,6 +33,8 @@ LITTLE_SPEECH = "the x-vector is unreliable, as the speech is too short for a de
 
 # For a system without a VAD, this accepts everything but digital silence.
 _ANY_SOUND = VadSettings(energy_threshold=0, energy_mean_scale=0)
+# Where the detector selects no frames, this much of the start may show that there is speech.
+_START_SECONDS = 2.5
 
 # With probes this long and bands this wide, the level of steady noise varies by about 1 dB.
 _PROBE_SECONDS, _PROBE_STEP_SECONDS = 0.128, 0.05
@@ -99,6 +102,8 @@ class SpeechCheck:
         """Return the frames that the network is to be given, or None if there is no speech."""
         settings, marks = self._front_end.settings, self._marks
         rate, shift = settings.sample_rate, settings.shift_samples
+        if not self._selects and marks is None and self._begins_with_speech(block.samples):
+            return np.ones(Framing(settings).count(len(block.samples)), np.bool_)
         speech = self._front_end.speech(
             block.samples, None if marks is None else marks - block.offset
         )
@@ -107,7 +112,7 @@ class SpeechCheck:
         if may_be_brief and settings.vad.kind == "silero" and not speech.any():
             self._was_too_brief_to_detect = True
             speech = self._brief_speech(block.samples)
-        frames, step = np.flatnonzero(speech), max(1, round(_PROBE_STEP_SECONDS * rate / shift))
+        frames, step = np.flatnonzero(speech), _probe_step(settings)
         if not len(frames):
             return None
         seconds = self._seconds(len(frames))
@@ -123,6 +128,21 @@ class SpeechCheck:
             return None
         self._frames += len(frames)
         return speech if self._selects or marks is not None else np.ones_like(speech)
+
+    def _begins_with_speech(self, samples: Samples) -> bool:
+        """Count the speech at the start, if that alone is plenty. Detecting speech in all of a
+        recording would take a sixth of the time of embedding it."""
+        settings = self._front_end.settings
+        rate, shift = settings.sample_rate, settings.shift_samples
+        start = samples[: round(_START_SECONDS * rate)]
+        if settings.vad.kind != "silero" or len(samples) < 1.5 * len(start):
+            return False
+        seconds = silero.sure_seconds(start, rate, settings.vad)
+        probes = np.arange(0, len(start), shift * _probe_step(settings))
+        if seconds < 2 * max(self._min_speech, MIN_SPEECH) or _is_steady(start, probes, rate):
+            return False
+        self._frames += round(seconds * rate / shift)
+        return True
 
     def _brief_speech(self, samples: Samples) -> NDArray[np.bool_]:
         settings = self._front_end.settings
@@ -156,6 +176,10 @@ class SpeechCheck:
             )
         if not self._frames:
             raise InputError(f"{name}: no speech: the sound is steady, like noise or a tone.")
+
+
+def _probe_step(settings: FeatureSettings) -> int:
+    return max(1, round(_PROBE_STEP_SECONDS * settings.sample_rate / settings.shift_samples))
 
 
 def _is_flat(sound: Samples, rate: int) -> bool:

@@ -32,6 +32,7 @@ from xvecflow.recognition.answers import (
 )
 from xvecflow.recognition.audio_warnings import BYTES, VOICE
 from xvecflow.recognition.embeddings import Embedding, Embeddings, as_rows, require_finite
+from xvecflow.recognition.engine import Engine
 from xvecflow.recognition.enrollment_checks import estimate_thresholds
 from xvecflow.recognition.false_accepts import FalseAccept, Thresholds, parse_false_accept
 from xvecflow.recognition.gallery import Gallery, as_gallery
@@ -107,7 +108,9 @@ class System:
     `device` is `auto`, `cpu`, `cuda` or `cuda:N`. Audio with under `min_speech` seconds of speech
     is refused; by default that is 0.5 for decisions, while `embed` takes less with a warning.
     A system whose network is the user's own Python is opened only with `trust_code`.
-    `vad`, `clustering` and `segmentation` replace the system's own settings.
+    `vad`, `clustering` and `segmentation` replace the system's own settings. `threads` is the
+    number of cores that onnxruntime may use for one recording, and by default all. A `precision` of
+    `bfloat16` is less exact, and faster on a GPU or on a CPU that has instructions for it.
 
     The methods share four keywords. `sample_rate` is the rate of audio that is given as a bare
     array. `channel` is a number from 1, `mix` or `each`; with `each` the result is a list with an
@@ -126,9 +129,13 @@ class System:
         vad: str | None = None,
         clustering: str | None = None,
         segmentation: FilePath | None = None,
+        threads: int | None = None,
+        precision: str = "float32",
     ) -> None:
         if min_speech is not None and not 0 <= min_speech < math.inf:
             raise InputError(f"The least speech should be in seconds, like 0.5, not {min_speech}.")
+        if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+            raise InputError(f"'threads' should be 1 or more, not {threads!r}.")
         self.folder, _ = locate(os.fspath(folder))
         # What to call it in a gallery, and in a command that the user is to type.
         self._name = str(folder) if "://" in str(folder) else str(self.folder.absolute())
@@ -140,11 +147,7 @@ class System:
         self._warnings = self._speech_reader.warnings
         self._indexes: WeakKeyDictionary[Gallery, GalleryIndex] = WeakKeyDictionary()
         self._indexes_lock = Lock()
-        # Imported only now, so that a wrong path is reported before torch takes its seconds to
-        # load.
-        from xvecflow.recognition.engine import Engine
-
-        self._engine = Engine(self.folder, self._stored, device, trust_code)
+        self._engine = Engine(self.folder, self._stored, device, trust_code, threads, precision)
         if segmentation:
             # Load the segmentation model now, so that a fault in it is not blamed on the first
             # recording.
@@ -154,6 +157,11 @@ class System:
     def calibrated(self) -> bool:
         """Whether the results have likelihood ratios and probabilities, besides scores."""
         return self._stored.calibration is not None
+
+    @property
+    def runtime(self) -> str:
+        """What computes the x-vectors: `onnxruntime` or `torch`. Diarization always uses torch."""
+        return self._engine.runtime
 
     @property
     def warning_counts(self) -> dict[str, int]:

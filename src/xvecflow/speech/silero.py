@@ -51,6 +51,10 @@ def detect(samples: Signal, rate: int, settings: VadSettings) -> Regions:
     return joined(to_regions(found, threshold).clip(0, seconds))
 
 
+def sure_seconds(samples: Samples, rate: int, settings: VadSettings) -> float:
+    return _seconds_at(probabilities(resample(samples, rate, RATE)), _SURE, settings.probability)
+
+
 def _seconds_at(probabilities: NDArray[np.float32], multiple: float, least: float) -> float:
     """Return for how long the probability reaches a multiple of `least`, or else near certainty."""
     return np.count_nonzero(probabilities >= min(multiple * least, max(0.99, least))) * _STEP / RATE

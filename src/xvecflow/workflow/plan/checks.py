@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib.util import find_spec
 
+from xvecflow.config.cpu import why_slow
 from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.errors import InputError
 from xvecflow.models.spec import NetworkSpec
@@ -105,6 +106,8 @@ def check_int8(name: str, spec: NetworkSpec) -> Iterator[str]:
             f"{key}: int8 covers only {share:.0%} of this network's work, and may be slower. "
             "Leave it out."
         )
+    if slow := why_slow("int8"):
+        yield f"{key}: {slow}"
 
 
 def known_speakers(datasets: Iterable[Dataset]) -> set[str]:
