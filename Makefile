@@ -40,7 +40,7 @@ reference: install
 	$(BIN)/python -m xvecflow.config.reference config
 
 # make benchmark [CORPUS=DIR] [OPTIONS='--runs 5 --stages train extract --scale 2']
-benchmark: install
+benchmark: install oracles
 	@command -v nnet3-xvector-compute >/dev/null || $(MAKE) --no-print-directory --silent kaldi
 	PYTHONPATH=benchmarks $(BIN)/python -m speed $(if $(CORPUS),--corpus "$(CORPUS)") $(OPTIONS)
 

@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 LOG = "command.log"
 CORES = sorted(os.sched_getaffinity(0), reverse=True)
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class BenchmarkError(Exception):
@@ -37,7 +37,8 @@ def job(script: str, out: Path, **values: object) -> str:
 def module(name: str, *arguments: object) -> str:
     """Return the command that runs a module of this package."""
     command = [sys.executable, "-m", f"{__package__}.{name}", *map(str, arguments)]
-    return f"PYTHONPATH={shlex.quote(str(ROOT / 'benchmarks'))} {shlex.join(command)}"
+    path = shlex.quote(str(ROOT / "benchmarks")) + '"${PYTHONPATH:+:$PYTHONPATH}"'
+    return f"PYTHONPATH={path} {shlex.join(command)}"
 
 
 def run(command: str, out: Path) -> str:
@@ -46,14 +47,18 @@ def run(command: str, out: Path) -> str:
     return (out / LOG).read_text()
 
 
-def run_at_once(commands: Sequence[tuple[str, Path]]) -> Cost:
-    """Give each a core, and a folder for its log. Return the largest of each cost."""
-    environment = os.environ | _ONE_THREAD | {"XVECFLOW_PYTHON": sys.executable, "LC_ALL": "C"}
+def run_at_once(commands: Sequence[tuple[str, Path]], cores_each: int = 1) -> Cost:
+    """Give each its cores, and a folder for its log. Return the largest of each cost."""
+    environment = {key: each for key, each in os.environ.items() if key not in _THREAD_LIMITS}
+    # With several cores, a command chooses its threads as it would for a user.
+    environment |= dict.fromkeys(_THREAD_LIMITS, "1") if cores_each == 1 else {}
+    environment |= {"XVECFLOW_PYTHON": sys.executable, "LC_ALL": "C"}
     stopwatch = [sys.executable, "-I", "-S", str(Path(__file__).with_name("stopwatch.py"))]
     processes = []
-    for core, (command, out) in zip(CORES[: len(commands)], commands, strict=True):
+    for number, (command, out) in enumerate(commands):
+        cores = ",".join(str(CORES[number * cores_each + n]) for n in range(cores_each))
         out.mkdir(parents=True, exist_ok=True)
-        arguments = [*stopwatch, str(core), str(out / LOG), command]
+        arguments = [*stopwatch, cores, str(out / LOG), command]
         processes.append(subprocess.Popen(arguments, stdout=subprocess.PIPE, env=environment))
     printed = [process.communicate()[0] for process in processes]
     for process, (command, out) in zip(processes, commands, strict=True):

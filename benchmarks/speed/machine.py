@@ -15,14 +15,14 @@ def multiply_adds_a_second() -> float:
     return float(run(module("matmul"), _OUT).split()[-1])
 
 
-def describe(kaldi: Path) -> list[str]:
+def describe(kaldi: Path | None) -> list[str]:
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "torch"))
+    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "torch", "onnxruntime"))
     return [
         f"{names[0] if names else platform.machine()}, {len(CORES)} cores, {memory:.0f} GiB",
         f"Python {platform.python_version()}, {packages}",
-        f"Kaldi in {kaldi}, with {_blas()}",
+        *([f"Kaldi in {kaldi}, with {_blas()}"] if kaldi else []),
     ]
 
 

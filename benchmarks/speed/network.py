@@ -62,7 +62,7 @@ def untrained(inputs: Inputs) -> Model:
 
 def extraction_multiply_adds(graph: Graph, lengths: Iterable[int]) -> MultiplyAdds:
     nodes = needed_for([EMBEDDING], graph.nodes)
-    return _total((node, _direct(node, frames)) for frames in lengths for node in nodes)
+    return MultiplyAdds(sum(_direct(node, frames) for frames in lengths for node in nodes))
 
 
 def training_multiply_adds(graph: Graph, frames: int, chunks: int) -> MultiplyAdds:

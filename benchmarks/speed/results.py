@@ -16,6 +16,7 @@ class Peer(NamedTuple):
     side: str
     programs: str
     target: float
+    ours: str = "ours"
 
 
 STAGES = {
@@ -33,14 +34,25 @@ STAGES = {
     "extract_batched": Peer("extract", "batched", "nnet3-xvector-compute-batched", 1.7),
     "score": Peer("score", "kaldi", "ivector-plda-scoring", 5),
 }
+KALDI_STAGES = tuple(STAGES)
+_TOOLKITS = {"campplus": "3D-Speaker", "ecapa": "WeSpeaker", "resnet": "WeSpeaker"}
+for _network, _toolkit in _TOOLKITS.items():
+    STAGES[_network] = Peer(_network, "toolkit", f"{_toolkit}'s network, in torch", 2)
+    STAGES[f"{_network}_onnx"] = Peer(_network, "onnx", "onnxruntime, kaldi-native-fbank", 1.2)
+STAGES["verify"] = Peer("verify", "toolkit", "a script with 3D-Speaker's network", 3)
+GROUPS = {"kaldi": KALDI_STAGES, "peers": tuple(STAGES)[len(KALDI_STAGES) :]}
+for _network in _TOOLKITS:
+    STAGES[f"{_network}_bf16"] = STAGES[f"{_network}_onnx"]._replace(target=2, ours="bfloat16")
+GROUPS["bf16"] = tuple(name for name, each in STAGES.items() if each.ours == "bfloat16")
 LIMIT_COLUMNS = ("measure", "value", "unit", "target", "verdict", "startup_subtracted")
-_SHARE_TARGETS = {"train": 80, "extract": 90}
+_SHARE_TARGETS = {"train": 80, "extract": 90, **dict.fromkeys(_TOOLKITS, 80)}
 _INT8_TARGET, _TWO_CORES_TARGET = 1.5, 1.7
+_EMBED_TWO_CORES_TARGET, _MOST_VERIFY_MB = 1.8, 300
 
 
 def stage_row(stage: str, outcome: Outcome) -> Row:
     peer = STAGES[stage]
-    pair = Comparison(outcome.timings["ours"], outcome.timings[peer.side])
+    pair = Comparison(outcome.timings[peer.ours], outcome.timings[peer.side])
     sides, net = {"ours": pair.ours, "peer": pair.peer}, pair.subtract_startup
     return {
         "stage": stage,
@@ -68,7 +80,8 @@ def limit_rows(outcomes: Mapping[str, Outcome], best_rate: float | None) -> Iter
     for name, outcome in outcomes.items():
         ours = outcome.timings["ours"]
         if outcome.benchmark.multiply_adds:
-            for counted, count in outcome.benchmark.multiply_adds._asdict().items():
+            counts = outcome.benchmark.multiply_adds._asdict().items()
+            for counted, count in (each for each in counts if each[1]):
                 # With too little work to tell from the start-up, no rate is known.
                 rate = ours.outlasts_startup and count / ours.seconds(True)
                 share = 100 * rate / best_rate if rate and best_rate else None
@@ -79,6 +92,13 @@ def limit_rows(outcomes: Mapping[str, Outcome], best_rate: float | None) -> Iter
         if name in ("features", "augment", "extract"):
             measure = f"{name}_two_cores"
             yield _gain(measure, outcome, TWO_CORES, 2, "times one core", _TWO_CORES_TARGET)
+        if name in _TOOLKITS:
+            measure, target = f"{name}_two_cores", _EMBED_TWO_CORES_TARGET
+            yield _gain(measure, outcome, TWO_CORES, 2, "times one core", target)
+        if name == "verify":
+            peak = ours.peak_bytes / 1e6
+            row = _limit("verify_memory", peak, "MB, at most", _MOST_VERIFY_MB)
+            yield row | {"verdict": _verdict(_MOST_VERIFY_MB, peak)}
 
 
 def saved_rows(table: Path) -> list[Row]:

@@ -1,4 +1,4 @@
-"""stopwatch.py CORE LOG COMMAND runs a command on one core, and prints what that took.
+"""stopwatch.py CORES LOG COMMAND runs a command on cores such as 0,1, and prints what that took.
 
 A child's peak memory starts from its parent's, so the parent must be a process as small as this.
 """
@@ -8,8 +8,8 @@ import sys
 import time
 
 if __name__ == "__main__":
-    core, log, command = sys.argv[1:]
-    os.sched_setaffinity(0, {int(core)})
+    cores, log, command = sys.argv[1:]
+    os.sched_setaffinity(0, set(map(int, cores.split(","))))
     to_log = [
         (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644),
         (os.POSIX_SPAWN_DUP2, 1, 2),

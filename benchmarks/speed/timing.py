@@ -24,6 +24,7 @@ class Side:
     uncounted: Callable[[Path], float] = lambda _: 0.0
     """Returns the seconds that a finished run spent on work that the other sides do not do."""
     at_once: int = 1
+    cores: int = 1
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Timing:
 
     @property
     def startup(self) -> float:
-        return median(cost.seconds for cost in self.idle)
+        return median(cost.seconds for cost in self.idle) if self.idle else 0.0
 
     @property
     def whole(self) -> float:
@@ -45,7 +46,7 @@ class Timing:
 
     @property
     def outlasts_startup(self) -> bool:
-        return self.whole - self.startup >= _MIN_WORK * self.startup
+        return bool(self.idle) and self.whole - self.startup >= _MIN_WORK * self.startup
 
     def seconds(self, subtract_startup: bool) -> float:
         return self.whole - self.startup * subtract_startup
@@ -75,8 +76,8 @@ class Comparison:
 class MultiplyAdds(NamedTuple):
     direct: float
     """With plain convolutions."""
-    executed: float
-    """With Winograd's method, as we run them."""
+    executed: float | None = None
+    """With Winograd's method, as we run them, where that is counted."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class StageBenchmark:
     """A description of the input, such as "10 min of audio"."""
     sides: Sequence[Side]
     idle: Any
-    """A tiny input, whose time is taken as the start-up."""
+    """A tiny input, whose time is taken as the start-up. With None, no time is taken off."""
     full: Any
     check: Callable[[Mapping[str, Path]], str]
     """Takes each side's output folder, and says how well they agree or raises BenchmarkError."""
@@ -111,15 +112,13 @@ def time_stage(stage: str, benchmark: StageBenchmark, runs: int) -> Outcome:
     folder, agreement = Path("timed"), ""
     for number in range(runs):
         for side in benchmark.sides:
-            idle = _time(side, benchmark.idle, folder / side.name)
-            full = _time(side, benchmark.full, folder / side.name)
-            timings[side.name].idle.append(idle)
-            timings[side.name].full.append(full)
-            print(
-                f"{stage}, run {number + 1}, {side.name}: {_format_cost(full)}, "
-                f"of which start-up {_format_cost(idle)}",
-                file=sys.stderr,
-            )
+            timing, startup = timings[side.name], ""
+            if benchmark.idle is not None:
+                timing.idle.append(_time(side, benchmark.idle, folder / side.name))
+                startup = f", of which start-up {_format_cost(timing.idle[-1])}"
+            timing.full.append(_time(side, benchmark.full, folder / side.name))
+            took = _format_cost(timing.full[-1]) + startup
+            print(f"{stage}, run {number + 1}, {side.name}: {took}", file=sys.stderr)
         agreement = agreement or benchmark.check({name: folder / name / "0" for name in timings})
     shutil.rmtree(folder)
     return Outcome(benchmark, timings, agreement)
@@ -130,7 +129,7 @@ def _time(side: Side, given: Any, folder: Path) -> Cost:
     # Flush what another side wrote, so that this one does not wait for the disk.
     os.sync()
     outs = [folder / str(number) for number in range(side.at_once)]
-    cost = run_at_once([(side.command(given, out), out) for out in outs])
+    cost = run_at_once([(side.command(given, out), out) for out in outs], side.cores)
     return cost._replace(seconds=cost.seconds - side.uncounted(outs[0]))
 
 

@@ -21,6 +21,9 @@ def speed(monkeypatch):
 
 
 def test_every_stage_imports(speed):
+    results = speed("results")
+    for stage in results.KALDI_STAGES:
+        assert speed(results.STAGES[stage].benchmark).prepare
     speed("__main__")
 
 
@@ -85,7 +88,7 @@ def test_multiply_adds_count_the_frames_that_each_layer_computes(speed):
     others = 292 * 1536 * 512 + 286 * 512 * (1536 + 512 + 1500) + 3000 * 512
     saved = (292 + 286) * 1536 * 512 / 2
     direct = first + others
-    assert network.extraction_multiply_adds(graph, [300]) == (direct, direct - saved)
+    assert network.extraction_multiply_adds(graph, [300]) == (direct, None)
     direct = 2 * first + 3 * (others + 512 * 522)
     assert network.training_multiply_adds(graph, 300, 2) == (2 * direct, 2 * direct - 6 * saved)
 
