@@ -73,3 +73,25 @@ def test_a_linear_calibration_is_still_stored_for_earlier_releases(tmp_path):
         write_calibration(tmp_path, written)
         assert json.loads((tmp_path / "calibration.json").read_text())["version"] == version
         assert read_calibration(tmp_path) == written
+
+
+def test_one_narrowband_recording_gets_no_slope_of_its_own_and_silences_no_warning():
+    random, tests = np.random.default_rng(1), np.arange(40_000) // 40
+    rows, labels = measures(random.normal(35, 5, 1000)), np.arange(len(tests)) % 10 == 0
+    rows[0, 2] = 3400
+    # Its few trials happen to be easy.
+    scores = random.normal(size=len(tests)) * np.where(tests, 1, 0.3) + 4 * labels
+    fitted = fit_calibration(scores, labels, "dev", 40, quality=rows[tests])
+    assert fitted.llrs([1, 3], quality=rows[:1]) == pytest.approx([-4, 4], abs=1)
+    assert [name for name, _ in fitted.quality.outside(rows[0])] == ["bandwidth"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("constant", [0, 0.1])
+def test_a_member_with_one_score_for_all_is_left_out_of_a_fusion_with_a_floor(constant):
+    labels = LABELS[:200]
+    scores = np.random.default_rng(0).normal(size=200) + 3 * labels
+    both = np.column_stack([scores, np.full(200, constant)])
+    alone, fused = (fit_calibration(each, labels, "dev", 20, floor=True) for each in (scores, both))
+    assert fused.slopes[1] == 0
+    np.testing.assert_allclose(fused.llrs(both), alone.llrs(scores), atol=0.01)

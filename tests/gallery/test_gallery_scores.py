@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 import soundfile
 from gallery.conftest import CALIBRATION, DIM, add_xvectors, make_system, random_backend
+from projects import ROOT
 
 from xvecflow import Gallery, InputError, System, Turn, Voice
+from xvecflow.backend.calibration import Calibration
 from xvecflow.config.datasets import SynthesisSettings
 from xvecflow.recognition import inputs
 from xvecflow.recognition.answers import DecisionRule
@@ -17,6 +19,7 @@ from xvecflow.recognition.false_accepts import Thresholds
 from xvecflow.recognition.naming import _longest_spans, with_names
 from xvecflow.synthesis.corpus import synthesise_corpus
 from xvecflow.system import gallery_index
+from xvecflow.system.stage import read_calibration
 
 
 def assert_same(found, expected, tolerance=1e-9):
@@ -60,6 +63,25 @@ def test_a_short_list_changes_no_number(tmp_path, gallery, kind, cohort):
     for options in ({"top": 3}, {"top": 3, "threshold": 0.1}, {"prior": 0.9}):
         expected = system.identify(as_voices(people), TEST, **options)
         assert_same(system.identify(gallery, TEST, **options), expected)
+
+
+def test_the_best_are_listed_when_every_ratio_is_at_the_floor(tmp_path, gallery):
+    low = Calibration(fitted_on="dev", slopes=(1,), offset=-100, floor=-4)
+    system, people = (
+        make_system(tmp_path / "system", random_backend("cosine", False), low),
+        crowd(40),
+    )
+    add_xvectors(gallery, system, people)
+    expected = system.identify(as_voices(people), TEST, top=3)
+    assert_same(system.identify(gallery, TEST, top=3), expected)
+
+
+def test_a_warning_about_a_diarized_speaker_names_the_file(tmp_path, gallery, files, caplog):
+    measured = read_calibration(ROOT / "tests/releases/calibration-2")
+    system = make_system(tmp_path / "system", random_backend("cosine", False), measured)
+    add_xvectors(gallery, system, crowd(2))
+    system.diarize(files["ann"][0], speakers=1, gallery=gallery)
+    assert f"{files['ann'][0]}, speaker1: its bandwidth lies outside the range" in caplog.text
 
 
 def test_a_large_gallery_follows_every_change_and_each_back_end(

@@ -130,6 +130,8 @@ def fit_calibration(
     if (floor or measures) and used[:systems].any():
         # The slope turns about the score that lies halfway between the two kinds of trial.
         centres = (columns[labels].mean(axis=0) + columns[~labels].mean(axis=0)) / 2
+        # A fusion's member may give every trial the same score.
+        units = np.where(np.ptp(columns, axis=0) > 0, units, np.inf)
         standard = (columns - centres) / units
         known = np.zeros((len(labels), 0))
         if measures and quality is not None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, cycle
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -32,6 +33,8 @@ _KINDS = {
 _OF_AUDIO = len(AudioQuality._fields)
 # In deviations: how far an enrollment may lie below the tuning list's own audio.
 _ENROLLMENT_MARGIN = 0.75
+# In deviations from the mean. A lone recording further out would be given a slope of its own.
+_WIDEST_RANGE = 4
 
 
 def measure_tests(
@@ -71,6 +74,19 @@ class Measure(BaseModel):
     steepening: float = 0
     """What one deviation adds to the logarithm of the slope."""
 
+    @classmethod
+    def describing(cls, name: str, values: Float64s, is_clean: NDArray[np.bool_]) -> Self:
+        mean, deviation = values.mean(), max(values.std(), _KINDS[name].least_deviation)
+        values = values.clip(mean - _WIDEST_RANGE * deviation, mean + _WIDEST_RANGE * deviation)
+        return cls(
+            name=name,
+            bounds=(values.min(), values.max()),
+            mean=mean,
+            deviation=deviation,
+            clean_median=float(np.median(values[is_clean])),
+            clean_least=values[is_clean].min(),
+        )
+
 
 class QualityTerms(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
@@ -82,20 +98,9 @@ class QualityTerms(BaseModel):
     @classmethod
     def describing(cls, rows: Float64s, is_clean: NDArray[np.bool_]) -> Self:
         """Return terms that have no effect yet, for the measures of a fit's trials."""
-        names = list(_KINDS)
-        names += names[_OF_AUDIO:] * (rows.shape[1] - len(names))
+        names = chain(_KINDS, cycle(list(_KINDS)[_OF_AUDIO:]))
         clean = is_clean if is_clean.any() else ~is_clean
-        measures = (
-            Measure(
-                name=name,
-                bounds=(values.min(), values.max()),
-                mean=values.mean(),
-                deviation=max(values.std(), _KINDS[name].least_deviation),
-                clean_median=float(np.median(values[clean])),
-                clean_least=values[clean].min(),
-            )
-            for name, values in zip(names, rows.T, strict=False)
-        )
+        measures = (Measure.describing(next(names), values, clean) for values in rows.T)
         return cls(measures=tuple(measures))
 
     def weighted(self, shifts: Float64s, steepenings: Float64s, pivot: float) -> Self:

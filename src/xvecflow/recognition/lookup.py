@@ -31,8 +31,9 @@ def look_up(
         scores, llrs = roster.scores(voice.xvector[None])[:, 0], None
         if calibration:
             llrs = calibration.llrs(scores, Durations(roster.seconds, voice.seconds), quality)
-        # Durations can give the best score another place among the ratios.
-        ranked = scores if llrs is None or rule.threshold is not None else llrs
+        # Only durations can put the ratios in another order. Ratios at a floor have none.
+        by_llr = calibration and calibration.duration and rule.threshold is None
+        ranked = llrs if by_llr and llrs is not None else scores
         best = np.argpartition(-ranked, min(top, len(ranked)) - 1)[:top]
         names = index.names(roster.people[best].tolist())
         if len(names) == len(best):

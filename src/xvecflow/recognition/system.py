@@ -372,10 +372,13 @@ class System:
             if not known:
                 return turns
             voices = voices_of(side, turns, self._stored.features, self._engine.embed)
-            answers = {
-                speaker: self.identify(known, voice, threshold=name_threshold, top=1)
-                for speaker, voice in voices.items()
-            }
+            index, rule = self._index_of(known), DecisionRule(threshold=name_threshold)
+            answers = {}
+            for speaker, voice in voices.items():
+                test = self._measured(voice, f"{side.name}, {speaker}")
+                answers[speaker] = look_up(
+                    index, *test, self._stored.calibration, lambda *_: rule, 1
+                )
             return with_names(turns, answers, known)
 
         given = AudioInput(audio, sample_rate)

@@ -184,7 +184,8 @@ class Run:
                 for name in self.plan.datasets
             ]
             diarized = der_lines(Path(paths.DER_TABLE)) if self.plan.diarization.datasets else []
-            lines = closing_lines(Path(paths.METRICS), summaries, report, diarized)
+            fitted_on = self.plan.tuning.fitted_on
+            lines = closing_lines(Path(paths.METRICS), summaries, report, diarized, fitted_on)
             print("", *lines, sep="\n", flush=True)
         self._repeat_warnings()
 

@@ -1,6 +1,6 @@
 """The summary of results that is printed at the end of a run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from xvecflow.corpus.datasets.summary import read_summary
@@ -12,15 +12,20 @@ _NUMERIC = range(len(_NAMES), len(_NAMES) + len(_FIGURES))
 
 
 def closing_lines(
-    metrics: Path, summaries: Iterable[Path], report: Path, diarized: Iterable[str] = ()
+    metrics: Path,
+    summaries: Iterable[Path],
+    report: Path,
+    diarized: Iterable[str],
+    fitted_on: Mapping[str, list[str]],
 ) -> list[str]:
+    """`fitted_on` names each tuning list, with those of its copies that join the fit."""
     rows = sorted(read_tsv(metrics), key=lambda row: row["trials"])
     lines = ["There are no trial lists."]
     if rows:
         lines = _align([(*_NAMES, *_FIGURES, ""), *map(_cells, rows)])
         lines.append("* the model's system, in results/systems/")
-    if fitted := sorted({row["trials"] for row in rows if row["calibrated_on"] == row["trials"]}):
-        names = ", ".join(fitted)
+    fitted = {r["trials"] for r in rows if r["trials"] in fitted_on.get(r["calibrated_on"], ())}
+    if names := ", ".join(sorted(fitted)):
         lines.append(f"Calibration was fitted on {names}, so actDCF and Cllr are optimistic there.")
     lines += diarized
     if synthetic := sorted({row["trials"] for row in rows if row["synthetic"] == "yes"}):

@@ -71,9 +71,12 @@ class Conditions:
     ) -> Iterator[Trials]:
         for original, condition in asked:
             if (name := degraded_name(original, condition)) in lists:
+                own = self._config.trials.get(original)
+                is_own = own and condition in own.conditions
                 raise InputError(
-                    f"trials.{original}.conditions: the results for '{condition}' are called "
-                    f"'{name}', and so is another list. Rename that list."
+                    f"{f'trials.{original}' if is_own else 'calibration'}.conditions: the results "
+                    f"for '{condition}' are called '{name}', and so is another list. Rename that "
+                    "list."
                 )
             test = self._degraded(lists[original].test, condition)
             yield replace(

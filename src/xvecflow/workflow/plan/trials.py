@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -170,15 +169,20 @@ class Tuning:
             for name in self.tune_on.values()
         }
         """For each tuning list: itself, and its degraded copies that join the fit."""
-        used = {*self.tune_on, *chain(*self.fitted_on.values())} if self._settings.quality else ()
-        self.measured = {name for name in used if not lists[name].diarized}
+        self.measured = {
+            each
+            for name, other in self.tune_on.items()
+            if self._settings.quality and not lists[other].diarized
+            for each in (name, *self.fitted_on[other])
+            if not lists[each].diarized
+        }
         """The lists whose test audio gets quality measures."""
-        self.warnings = []
-        if self._settings.conditions and not copied:
-            self.warnings.append(
-                "calibration.conditions: has no effect, as no list is calibrated on one that can "
-                "be degraded. Add a labelled list called 'dev' that is not diarized."
-            )
+        self.warnings = [
+            f"calibration.{key}: has no effect, as no list is calibrated on one that is labelled "
+            "and not diarized. Add such a list, called 'dev'."
+            for key, lists_for_it in (("conditions", copied), ("quality", self.measured))
+            if getattr(self._settings, key) and not lists_for_it
+        ]
 
     def inputs(self, trials: str, systems: Sequence[SystemName]) -> list[str]:
         """Return what a fit for this list reads, besides the list's own scores."""
