@@ -1,5 +1,6 @@
 """What a CPU can check of the faster steps. tests/gpu has the rest."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -8,6 +9,7 @@ from models.example_networks import small_module
 from training.jobs import XCONFIG
 
 from xvecflow.config.training import TrainSettings
+from xvecflow.models.modules.embedder import ModuleEmbedder
 from xvecflow.models.xconfig.graph import build_graph
 from xvecflow.models.xconfig.interpreter.network import Network
 from xvecflow.training.gpu_step import CompiledObjective
@@ -26,16 +28,19 @@ from xvecflow.training.learner import _Objective, resolve_gpu_step
         ({"gpu_step": "graph"}, "cpu", torch.float32, "eager"),
     ],
 )
-def test_only_what_was_tried_is_on_by_default(settings, device, dtype, mode):
+def test_each_setting_gives_the_step_that_the_device_can_take(settings, device, dtype, mode):
     settings = TrainSettings(**settings)
     assert resolve_gpu_step(settings, torch.device(device), dtype) == mode
     assert settings.cache_key_fields() == {}
 
 
-def test_a_long_training_is_compiled_and_the_users_module_is_not_replayed_unasked():
+def test_the_users_module_is_replayed_only_if_it_says_that_it_can_be():
+    spec, module = small_module("ecapa").spec, torch.nn.Identity()
+    own = replace(spec, definition=spec.definition.model_copy(update={"network": "mine:Net"}))
     given = TrainSettings(), torch.device("cuda"), torch.bfloat16
-    assert resolve_gpu_step(*given, steps=10**6) == "compiled"
-    assert resolve_gpu_step(*given, replayable=False, steps=10**6) == "eager"
+    assert resolve_gpu_step(*given, ModuleEmbedder(own, module).replayable) == "eager"
+    module.replayable = True
+    assert resolve_gpu_step(*given, ModuleEmbedder(own, module).replayable) == "graph"
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ class TrainSettings(Settings):
     gpu_step: Literal["auto", "eager", "graph", "compiled"] = "auto"
     """How a step runs on a GPU: kernel by kernel (`eager`), as a CUDA `graph`, or `compiled` as
     well, which is fastest but slow to start. `auto`
-    [chooses by the network, the card and the length of training](../docs/training.md#gpu-steps)."""
+    [chooses by the network and the card](../docs/training.md#gpu-steps)."""
     epochs: float = Field(6.0, ge=0, le=10_000)
     """An epoch is as many frames as the training features hold, including augmented copies. It
     may be a fraction; 0 leaves the network untrained."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -50,7 +49,6 @@ class Extractor:
         self.min_chunk = max(min_chunk, network.spec.min_frames)
         self.max_chunk = min(max_chunk, network.spec.max_frames or max_chunk)
         self.batch_frames = CPU_BATCH_FRAMES if device.type == "cpu" else GPU_BATCH_FRAMES
-        self.rounds_shapes = False
 
     def extract(self, utterances: Iterable[Float32s]) -> Iterator[dict[str, Float32s]]:
         """Yield each layer's x-vector for every [frames, dim] array, in the order given.
@@ -113,27 +111,14 @@ class Extractor:
     def _run(self, longest_first: Sequence[Float32s]) -> list[torch.Tensor]:
         counts = [len(frames) for frames in longest_first]
         # A copy from pageable memory would wait for the previous batch.
-        pinned = self.device.type == "cuda"
-        rows, width = len(counts), counts[0]
-        if self.rounds_shapes:
-            rows, width = _round_up(rows, 4), min(_round_up(width, 8), max(width, self.max_chunk))
-        batch = torch.empty(
-            (rows, width, longest_first[0].shape[1]), dtype=torch.float32, pin_memory=pinned
-        )
-        for row, frames in zip_longest(
-            batch.numpy(), longest_first, fillvalue=longest_first[0][:0]
-        ):
+        shape, pinned = (len(counts), *longest_first[0].shape), self.device.type == "cuda"
+        batch = torch.empty(shape, dtype=torch.float32, pin_memory=pinned)
+        for row, frames in zip(batch.numpy(), longest_first, strict=True):
             row[: len(frames)], row[len(frames) :] = frames, 0
-        padded = counts + [width] * (rows - len(counts))
-        lengths = None if counts[-1] == width else torch.tensor(padded, pin_memory=pinned)
+        lengths = None if counts[0] == counts[-1] else torch.tensor(counts, pin_memory=pinned)
         features = batch.to(self.device, non_blocking=True)
         outputs: list[torch.Tensor] = self.network(features, lengths, self.layers)
-        return [each[: len(counts)] for each in outputs]
-
-
-def _round_up(size: int, steps_per_octave: int) -> int:
-    step = max(1, 2 ** (size.bit_length() - 1) // steps_per_octave)
-    return -(-size // step) * step
+        return outputs
 
 
 @contextmanager

@@ -24,8 +24,6 @@ from xvecflow.training.schedule import Scalar, StepValues
 logger = logging.getLogger(__name__)
 
 _SUBCENTRES = "subcentres"
-# Compiling takes a minute or two, and saves some milliseconds a step.
-_STEPS_THAT_REPAY_COMPILING = 50_000
 
 
 class _Objective(nn.Module):
@@ -61,19 +59,15 @@ class _Objective(nn.Module):
 
 
 def resolve_gpu_step(
-    settings: TrainSettings,
-    device: torch.device,
-    dtype: torch.dtype,
-    replayable: bool = True,
-    steps: int = 0,
+    settings: TrainSettings, device: torch.device, dtype: torch.dtype, replayable: bool = True
 ) -> str:
     """Return "eager", "graph" or "compiled": what `train.gpu_step` means on this device."""
     if device.type != "cuda":
         return "eager"
     if settings.gpu_step == "auto":
-        if not (replayable and settings.ranks == 1 and dtype == torch.bfloat16):
-            return "eager"
-        return "compiled" if steps >= _STEPS_THAT_REPAY_COMPILING else "graph"
+        return (
+            "graph" if replayable and settings.ranks == 1 and dtype == torch.bfloat16 else "eager"
+        )
     if settings.ranks > 1 and settings.gpu_step == "graph":
         logger.warning("train.gpu_step: several ranks take eager or compiled steps, not graphs.")
         return "eager"
@@ -88,15 +82,14 @@ class Learner:
         device: torch.device,
         ranks: Ranks,
         trained: bool = False,
-        steps: int = 0,
     ) -> None:
-        """`trained` says that the network comes from an earlier training. This one has `steps`."""
+        """`trained` says that the network comes from an earlier training."""
         self.network = network.to(device)
         self.device = device
         self.dtype = training_dtype(device)
         self._settings, self._ranks = settings, ranks
         self._objective = _Objective(network, settings, self.dtype, trained).train()
-        self.gpu_step = resolve_gpu_step(settings, device, self.dtype, network.replayable, steps)
+        self.gpu_step = resolve_gpu_step(settings, device, self.dtype, network.replayable)
         objective: nn.Module = self._objective
         if self.gpu_step == "compiled":
             objective = CompiledObjective(objective, network)

@@ -77,9 +77,7 @@ def fit(job: TrainingJob, device: torch.device, ranks: Ranks) -> None:
         if job.encoder_source and not job.init:
             network.encoder.load_published(job.encoder_source)
         network.prepare_training(train.encoder, cached=batches.dim != spec.feature_dim)
-    learner = Learner(
-        network, train, device, ranks, trained=job.init is not None, steps=schedule.steps
-    )
+    learner = Learner(network, train, device, ranks, trained=job.init is not None)
     dev = open_dev_trials(job.dev, train.dev_utterances) if ranks.is_main else None
     validator = Validator(learner, batches, len(ranks.rows(train.batch_size)), dev, targets)
     logger.info(
