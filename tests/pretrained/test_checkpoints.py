@@ -8,8 +8,8 @@ import torch
 
 from xvecflow.errors import InputError
 from xvecflow.models.modules.built_in import build_built_in
-from xvecflow.models.pretrained.checkpoints import load_published, read_tensors
-from xvecflow.models.pretrained.source import KALDI_FBANK, Published
+from xvecflow.models.pretrained.checkpoints import load_published
+from xvecflow.models.pretrained.source import KALDI_FBANK, Published, read_tensors
 
 WEIGHT = torch.arange(600.0)
 ARGS = {"channels": [4], "kernel_sizes": [3], "dilations": [1], "embedding_size": 2}

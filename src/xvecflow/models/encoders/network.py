@@ -18,7 +18,7 @@ from xvecflow.features.waveform import MU
 from xvecflow.models.encoders.description import Encoder, weights_checksum
 from xvecflow.models.encoders.inputs import Samples, StackedFbank, WhisperMel
 from xvecflow.models.modules.embedder import reporting_errors
-from xvecflow.models.pretrained.checkpoints import read_tensors
+from xvecflow.models.pretrained.source import read_tensors
 from xvecflow.models.pretrained.transformers import OLD_WEIGHT_NORM, weight_files
 
 _FRAMES_PER_PASS = {"cpu": 1_024, "cuda": 12_800}

@@ -1,15 +1,12 @@
 """Loading a published model's checkpoint into a built-in network. Nothing in the file is run."""
 
 import json
-import pickle
-import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from xvecflow.config.model_card import write_features
 from xvecflow.errors import InputError
@@ -19,10 +16,7 @@ from xvecflow.models.modules.embedder import ModuleEmbedder
 from xvecflow.models.modules.probe import probe_module
 from xvecflow.models.modules.spec import Definition, ModuleSpec
 from xvecflow.models.pretrained.registry import WARNINGS, find_source
-from xvecflow.models.pretrained.source import Published, first_bytes, refuse_lfs_pointer
-
-# torch saves a zip archive, and before version 1.6 saved a pickle.
-_TORCH_MARKS = (b"PK", b"\x80")
+from xvecflow.models.pretrained.source import Published
 
 
 def describe_into(folder: str, path: str, features: Mapping[str, Any]) -> None:
@@ -54,33 +48,6 @@ def _read(path: Path, features: Mapping[str, Any]) -> Published:
     found = find_source(path)
     assert found is not None
     return found[0].read(path, features)
-
-
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    """Read a state dict from a torch or safetensors file. Nothing in the file is run."""
-    refuse_lfs_pointer(path)
-    damaged = InputError(f"{path}: is truncated or no checkpoint. Download it again.")
-    try:
-        if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
-        with warnings.catch_warnings(action="ignore"):
-            found = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        if not first_bytes(path).startswith(_TORCH_MARKS):
-            raise damaged from error
-        raise InputError(
-            f"{path}: is not a plain checkpoint of tensors, and is not loaded, since a pickle of "
-            "anything else can run code. Use a file that holds only the state dict."
-        ) from error
-    # A damaged file fails in many ways, deep inside the unpickler.
-    except Exception as error:
-        raise damaged from error
-    if isinstance(found, dict) and isinstance(found.get("state_dict"), dict):
-        found = found["state_dict"]
-    if not (isinstance(found, dict) and found and all(map(torch.is_tensor, found.values()))):
-        raise InputError(f"{path}: holds no state dict. Use a file of named tensors.")
-    # DistributedDataParallel's prefix.
-    return {str(name).removeprefix("module."): tensor for name, tensor in found.items()}
 
 
 def load_published(published: Published) -> nn.Module:

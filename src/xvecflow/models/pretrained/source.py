@@ -4,6 +4,8 @@ To add a source, write a file with the three names of `ImportSource`, and list i
 `registry.SOURCES`. It must import torch only inside `read`. `wespeaker.py` is a typical example.
 """
 
+import pickle
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,8 @@ from xvecflow.config.features import FeatureSettings, VadSettings
 from xvecflow.errors import InputError
 
 _LFS_POINTER = b"version https://git-lfs"
+# torch saves a zip archive, and before version 1.6 saved a pickle.
+_TORCH_MARKS = (b"PK", b"\x80")
 
 WHOLE_UTTERANCE = FeatureSettings(
     cmn="utterance", vad=VadSettings(enabled=False, kind="silero", in_diarization=True)
@@ -73,3 +77,33 @@ def first_bytes(path: Path) -> bytes:
             return file.read(len(_LFS_POINTER))
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    """Read a state dict from a torch or safetensors file. Nothing in the file is run."""
+    import safetensors.torch
+    import torch
+
+    refuse_lfs_pointer(path)
+    damaged = InputError(f"{path}: is truncated or no checkpoint. Download it again.")
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        with warnings.catch_warnings(action="ignore"):
+            found = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        if not first_bytes(path).startswith(_TORCH_MARKS):
+            raise damaged from error
+        raise InputError(
+            f"{path}: is not a plain checkpoint of tensors, and is not loaded, since a pickle of "
+            "anything else can run code. Use a file that holds only the state dict."
+        ) from error
+    # A damaged file fails in many ways, deep inside the unpickler.
+    except Exception as error:
+        raise damaged from error
+    if isinstance(found, dict) and isinstance(found.get("state_dict"), dict):
+        found = found["state_dict"]
+    if not (isinstance(found, dict) and found and all(map(torch.is_tensor, found.values()))):
+        raise InputError(f"{path}: holds no state dict. Use a file of named tensors.")
+    # DistributedDataParallel's prefix.
+    return {str(name).removeprefix("module."): tensor for name, tensor in found.items()}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from xvecflow.config.features import FeatureSettings
-from xvecflow.models.pretrained.source import WHOLE_UTTERANCE, Published
+from xvecflow.models.pretrained.source import WHOLE_UTTERANCE, Published, read_tensors
 from xvecflow.models.pretrained.toolkit_settings import (
     USE_ONNX,
     YAML_SUFFIXES,
@@ -52,7 +52,6 @@ def files(path: Path) -> tuple[Path, ...] | None:
 
 
 def read(path: Path, features: Mapping[str, Any]) -> Published:
-    from xvecflow.models.pretrained.checkpoints import read_tensors
 
     found = files(path)
     assert found is not None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from xvecflow.errors import InputError
-from xvecflow.models.pretrained.source import KALDI_FBANK, Published
+from xvecflow.models.pretrained.source import KALDI_FBANK, Published, read_tensors
 from xvecflow.models.pretrained.toolkit_settings import (
     CHECKPOINT_SUFFIXES,
     USE_ONNX,
@@ -47,7 +47,6 @@ def files(path: Path) -> tuple[Path, ...] | None:
 
 
 def read(path: Path, features: Mapping[str, Any]) -> Published:
-    from xvecflow.models.pretrained.checkpoints import read_tensors
 
     found = files(path)
     assert found is not None

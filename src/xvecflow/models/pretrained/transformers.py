@@ -10,7 +10,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.validation import validate
 from xvecflow.errors import InputError
 from xvecflow.formats.text import read_text
-from xvecflow.models.pretrained.source import WHOLE_UTTERANCE, Published
+from xvecflow.models.pretrained.source import WHOLE_UTTERANCE, Published, read_tensors
 
 CONFIG = "config.json"
 _PREPROCESSOR = "preprocessor_config.json"
@@ -67,7 +67,6 @@ def files(path: Path) -> tuple[Path, ...] | None:
 def read(path: Path, features: Mapping[str, Any]) -> Published:
     """The model takes samples, so `features` has nothing to set."""
     from xvecflow.models.modules.transformers_xvector import architecture_settings
-    from xvecflow.models.pretrained.checkpoints import read_tensors
 
     found = files(path)
     if found is None:

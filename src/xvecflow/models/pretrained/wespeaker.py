@@ -6,7 +6,7 @@ from typing import Any
 
 from xvecflow.config.features import FeatureSettings
 from xvecflow.errors import InputError
-from xvecflow.models.pretrained.source import KALDI_FBANK, Published
+from xvecflow.models.pretrained.source import KALDI_FBANK, Published, read_tensors
 from xvecflow.models.pretrained.toolkit_settings import (
     CHECKPOINT_SUFFIXES,
     YAML_SUFFIXES,
@@ -55,7 +55,6 @@ def files(path: Path) -> tuple[Path, ...] | None:
 
 
 def read(path: Path, features: Mapping[str, Any]) -> Published:
-    from xvecflow.models.pretrained.checkpoints import read_tensors
 
     found = files(path)
     assert found is not None
