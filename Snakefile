@@ -29,6 +29,8 @@ rule all:
 onstart:
     use_squeue_without_accounting(workflow.executor_settings)
     this_run.start(locally=workflow.local_exec, due=outputs_due())
+    this_run.start_job_server(locally=workflow.local_exec)
+    drop_default_rate_limit()
     follow_jobs()
 
 

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import psutil
 import yaml
@@ -32,7 +33,7 @@ class Cost:
 
 
 def run_workflow(folder: Path, config: dict[str, object], cores: int, *targets: str) -> Cost:
-    """Run in `folder`. Memory is the peak resident size, sampled five times a second."""
+    """Run in `folder`. Memory is sampled five times a second, and shared pages count once."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "benchmark.yaml").write_text(yaml.safe_dump(config))
     command = snakemake_command(cores, *targets)
@@ -45,7 +46,8 @@ def run_workflow(folder: Path, config: dict[str, object], cores: int, *targets: 
         imports = reader.submit(_import_seconds, process.stderr)
         while process.poll() is None:
             sizes = _resident_sizes(process.pid)
-            together, largest = max(together, sum(sizes)), max([largest, *sizes])
+            together = max(together, sum(each.pss for each in sizes))
+            largest = max([largest, *(each.rss for each in sizes)])
             time.sleep(_SECONDS_BETWEEN_SAMPLES)
     if process.returncode:
         sys.exit(process.returncode)
@@ -103,11 +105,11 @@ def require_new(folder: Path) -> None:
         sys.exit(f"{folder}: already holds results, which would be reused. Name a new folder.")
 
 
-def _resident_sizes(root: int) -> list[int]:
+def _resident_sizes(root: int) -> list[Any]:
     sizes = []
     with contextlib.suppress(psutil.Error):
         parent = psutil.Process(root)
         for process in (parent, *parent.children(recursive=True)):
             with contextlib.suppress(psutil.Error):
-                sizes.append(process.memory_info().rss)
+                sizes.append(process.memory_full_info())
     return sizes

@@ -132,6 +132,16 @@ def outputs_due():
     return {str(path) for job in workflow.dag.needrun_jobs() for path in job.output}
 
 
+def drop_default_rate_limit():
+    """Stop Snakemake's timers, of which each job leaves one that reruns the scheduler every second.
+
+    No option turns them off. Local jobs never reach the default limit, and any other is the user's.
+    """
+    limiter = getattr(workflow.scheduler, "job_rate_limiter", None)
+    if workflow.local_exec and limiter and (limiter.max_jobs, limiter.timespan) == (100, 1):
+        workflow.scheduler.job_rate_limiter = None
+
+
 def follow_jobs():
     dag, locally = workflow.dag, workflow.local_exec
     jobs = [

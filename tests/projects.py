@@ -1,22 +1,71 @@
 """A user's working directory, driven through Snakemake itself."""
 
+import multiprocessing
 import os
 import re
+import runpy
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import yaml
-from warm import workflow
 
 from xvecflow.config.datasets import SynthesisSettings
 from xvecflow.formats.tsv import read_tsv
 from xvecflow.synthesis.corpus import synthesise_corpus
+from xvecflow.workflow.jobs.fork_server import ADDRESS, start_server
 
 ROOT = Path(__file__).resolve().parents[1]
 
 QUICK = {"preset": "demo", "shards": 1, "train": {"epochs": 1, "batch_size": 16, "device": "cpu"}}
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    [
+        *("snakemake.cli", "snakemake.workflow", "snakemake.report.html_reporter"),
+        *("snakemake_executor_plugin_slurm", "smart_open"),
+        *(
+            f"xvecflow.workflow.{name}"
+            for name in ("resources.forecast", "resources.requests", "run")
+        ),
+    ]
+)
+
+
+def forked_snakemake(arguments, folder, variables):
+    """Return the exit status, and all that was printed.
+
+    Imports would be most of a test's time, so Snakemake is forked too, and all the runs that have
+    the same environment share a job server.
+    """
+    variables = {name: value for name, value in variables.items() if name != "PYTEST_CURRENT_TEST"}
+    if "-n" not in arguments and ADDRESS not in variables:
+        variables[ADDRESS] = _job_server(frozenset(variables.items()))
+    with tempfile.NamedTemporaryFile() as output:
+        given = (list(map(str, arguments)), folder, variables, output.name)
+        process = _FORKS.Process(target=_snakemake, args=given)
+        process.start()
+        process.join()
+        return process.exitcode, Path(output.name).read_text()
+
+
+@cache
+def _job_server(variables):
+    return start_server(ROOT / "scripts", dict(variables))
+
+
+def _snakemake(arguments, folder, variables, output):
+    descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
+    for stream in (1, 2):
+        os.dup2(descriptor, stream)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
+    sys.argv[1:] = arguments
+    runpy.run_module("snakemake", run_name="__main__", alter_sys=True)
 
 
 def voices(folder, speakers, first=0):
@@ -56,9 +105,9 @@ class Project:
         ]
 
     def run(self, *arguments, cores=1, succeeds=True, env=None, cold=False, **options):
-        """With `cold`, Snakemake and each job start as new processes, as they do for users.
+        """With `cold`, Snakemake starts as a new process, as it does for users.
 
-        So they do with subprocess's `options` or a PYTHONPATH, which a fork could not honour.
+        So it does with subprocess's `options` or a PYTHONPATH, which a fork could not honour.
         """
         command = self.command(*arguments, cores=cores)
         variables = os.environ | (env or {})
@@ -67,7 +116,7 @@ class Project:
             done = subprocess.run(command, cwd=self.folder, env=variables, check=False, **options)
             status, output = done.returncode, done.stdout
         else:
-            status, output = workflow.run(command[3:], self.folder, variables)
+            status, output = forked_snakemake(command[3:], self.folder, variables)
         assert (status == 0) == succeeds, output[-6000:]
         assert "Traceback" not in output, output[-6000:]
         return output

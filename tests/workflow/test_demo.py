@@ -8,7 +8,7 @@ from xvecflow.corpus.trials.lists import read_trials
 from xvecflow.formats.scores import read_scores
 from xvecflow.metrics.detection import equal_error_rate
 
-# Python loads this as it starts, so a job that is forked from tests/warm leaves no line.
+# Python loads this as it starts, so a job that is forked leaves no line.
 NOTE_COLD_STARTS = """
 import os, sys
 
@@ -18,13 +18,21 @@ if "--log" in sys.orig_argv:
 """
 
 
-def run_cold(project, probe):
-    """Run the whole workflow, and make sure that every job started a Python of its own."""
+def cold_starts(project, probe, *targets, **variables):
+    """Run the workflow. Return its output, and the logs of the jobs that started a new Python."""
+    (probe / "logs").touch()
     (probe / "sitecustomize.py").write_text(NOTE_COLD_STARTS)
     path = os.pathsep.join(filter(None, [str(probe), os.getenv("PYTHONPATH")]))
-    output = project.run(cold=True, env={"PYTHONPATH": path, "COLD_STARTS": str(probe / "logs")})
+    variables |= {"PYTHONPATH": path, "COLD_STARTS": str(probe / "logs")}
+    output = project.run(*targets, cold=True, env=variables)
+    return output, {project.folder / log for log in (probe / "logs").read_text().splitlines()}
+
+
+def run_cold(project, probe):
+    """Start every job plainly, as a cluster does: a fork cannot show a missing import."""
+    output, started = cold_starts(project, probe, XVECFLOW_JOB_SERVER="off")
     logs = {log for log in project.results.glob("logs/**/*.log") if log.parent.name != "open_gate"}
-    assert {project.folder / log for log in (probe / "logs").read_text().splitlines()} == logs
+    assert started == logs
     return output
 
 
@@ -49,10 +57,13 @@ def test_training_clearly_beats_an_untrained_network(tmp_path, tmp_path_factory)
         assert eer["talks", backend] < 0.7 * eer["talks-undiarized", backend]
 
 
-def test_a_single_folder_is_split_by_speaker_and_gets_lists_with_every_nontarget(tmp_path):
+def test_a_single_folder_is_split_by_speaker_and_gets_lists_with_every_nontarget(
+    tmp_path, tmp_path_factory
+):
     ids = voices(tmp_path / "corpus", 10)
     project = Project(tmp_path, QUICK | {"datasets": {"all": "corpus"}, "backends": {"plda": {}}})
-    project.run("results/metrics.tsv")
+    _, not_forked = cold_starts(project, tmp_path_factory.mktemp("probe"), "results/metrics.tsv")
+    assert not_forked == set()
     parts = [project.table(f"data/{part}/utterances.tsv") for part in ("train", "dev", "test")]
     assert sorted(row["utterance"] for rows in parts for row in rows) == ids
     assert sum(len({row["speaker"] for row in rows}) for rows in parts) == 10

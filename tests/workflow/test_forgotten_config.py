@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from projects import QUICK, ROOT, voices
-from warm import workflow
+from projects import QUICK, ROOT, forked_snakemake, voices
 
 from xvecflow.config.yaml_files import read_configs
 from xvecflow.workflow import paths
@@ -103,7 +102,7 @@ def test_snakemake_is_stopped_unless_it_only_unlocks(tmp_path, option, is_refuse
     start("my own.yaml")
     before = paths.IN_USE.read_bytes()
     arguments = ["-s", ROOT / "Snakefile", "--cores", "1", option]
-    status, output = workflow.run(arguments, tmp_path, dict(os.environ))
+    status, output = forked_snakemake(arguments, tmp_path, dict(os.environ))
     assert (status != 0) == ("No --configfile was given" in output) == is_refused, output
     assert "Traceback" not in output
     assert paths.IN_USE.read_bytes() == before

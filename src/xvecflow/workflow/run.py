@@ -20,6 +20,7 @@ from xvecflow.models.torch_process import call_in_subprocess
 from xvecflow.workflow import paths
 from xvecflow.workflow.console import ShortOutput, shorten_output
 from xvecflow.workflow.forgotten_config import demo_refusal
+from xvecflow.workflow.jobs.fork_server import ADDRESS, start_server
 from xvecflow.workflow.jobs.step import FAILURE_MARK
 from xvecflow.workflow.plan import Invocation, Plan
 from xvecflow.workflow.plan.models import save_networks_for_cluster_jobs
@@ -150,6 +151,11 @@ class Run:
                 tables = Path(source.table), Path(source.left_out)
                 follow_moved_audio(source.settings, source.facts.whereabouts, state, *tables)
         print(f"Defaults: preset '{self._preset.name}', pinned in {paths.PIN}", file=sys.stderr)
+
+    def start_job_server(self, locally: bool) -> None:
+        """Have local jobs forked, unless the user turned that off or conda gives their Python."""
+        if locally and not self._in_conda and ADDRESS not in os.environ:
+            os.environ[ADDRESS] = start_server(self._root / "scripts", os.environ)
 
     def follow(self, jobs: Sequence[DueJob], slots: int, locally: bool) -> None:
         """Watch the jobs that are due. `slots` counts the cores, or a cluster's jobs at once."""

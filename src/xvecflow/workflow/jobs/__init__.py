@@ -1,1 +1,1 @@
-"""What runs inside a job, around its library call: arguments, logging and timing."""
+"""How a job starts, and what runs around its library call: arguments, logging and timing."""
