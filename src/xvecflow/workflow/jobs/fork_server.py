@@ -36,9 +36,11 @@ _ONE_THREAD = {
     "VECLIB_MAXIMUM_THREADS": "1",
 }
 # What a script's function imports only once it runs, and is slow to import in each job.
+# onnxruntime cannot be among them, since importing it starts a thread.
 _LATE_IMPORTS = {
     "import_network": ("xvecflow.system.importing",),
     "train_network": ("xvecflow.training.trainer", "torch._dynamo"),
+    "extract_xvectors": ("xvecflow.extraction.extractor",),
     "evaluate_scores": ("sklearn.linear_model",),
     "fuse_scores": ("sklearn.linear_model",),
     "diarize_shard": ("scipy.cluster.hierarchy", "sklearn.cluster"),
