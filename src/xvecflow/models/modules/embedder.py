@@ -21,6 +21,7 @@ from xvecflow.errors import InputError, did_you_mean
 from xvecflow.features.waveform import MU
 from xvecflow.models.embedder import Embedder
 from xvecflow.models.modules.built_in import BUILT_IN, build_built_in
+from xvecflow.models.modules.cpu_convolutions import faster_convolutions
 from xvecflow.models.modules.padding import TakesMask
 from xvecflow.models.modules.spec import Definition, ModuleSpec, python_files
 
@@ -67,6 +68,9 @@ class ModuleEmbedder(Embedder):
         self, features: Tensor, lengths: Tensor | None = None, layers: Sequence[str] | None = None
     ) -> list[Tensor]:
         layers = layers or [self.spec.default_layer]
+        if self.training and isinstance(self.module, TakesMask):
+            with faster_convolutions(features):
+                return self._unpadded(features, lengths, layers)
         if self.training or self.spec.definition.network in BUILT_IN:
             return self._unpadded(features, lengths, layers)
         with reporting_errors(self.spec.origin, self.code, f"fails on {features.shape[1]} frames"):

@@ -62,14 +62,14 @@ def even_splice(node: Node) -> Splice | None:
 
 def transform_weights(weight: Tensor, splice: Splice) -> Tensor:
     """From the layer's [dim, taps * input dim] to a [input dim, dim] matrix for each product."""
-    _, of_weights, _ = _transforms(splice.taps)
+    _, of_weights, _ = transforms(splice.taps)
     by_tap = torch.unflatten(weight, 1, (splice.taps, -1))
     return torch.bmm(of_weights.expand(len(weight), -1, -1), by_tap).permute(1, 2, 0)
 
 
 def convolve(frames: Tensor, weights: Tensor, bias: Tensor | None, splice: Splice) -> Tensor:
     """Filter [batch, time, input dim] with the transformed weights of the layer."""
-    of_frames, _, of_products = _transforms(splice.taps)
+    of_frames, _, of_products = transforms(splice.taps)
     (batch, time, given), dim = frames.shape, weights.shape[2]
     read, kept = map(torch.from_numpy, _rows(batch, time, splice))
     tiles = of_frames @ frames.reshape(-1, given).index_select(0, read).view(PRODUCTS, -1)
@@ -92,7 +92,7 @@ def _rows(batch: int, time: int, splice: Splice) -> tuple[NDArray[np.int64], NDA
 
 @cache
 @torch.inference_mode(False)
-def _transforms(taps: int) -> list[Tensor]:
+def transforms(taps: int) -> list[Tensor]:
     """Return the matrices that transform the frames, the weights and the products.
 
     Filtering is the transpose of polynomial multiplication, which is done at `_POINTS`.
