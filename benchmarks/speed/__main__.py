@@ -12,7 +12,7 @@ from pathlib import Path
 from xvecflow.config.cpu import why_slow
 from xvecflow.errors import InputError
 
-from . import embed, machine
+from . import embed, feeding, machine, steps
 from .commands import BenchmarkError
 from .display import contention_warnings, format_results
 from .inputs import Inputs
@@ -34,6 +34,10 @@ def prepare(name: str, inputs: Inputs, stages: list[str]) -> StageBenchmark:
     if name in KALDI_STAGES:
         # Imported only now, since the other stages run without Kaldi's packages.
         return import_module(f"{__package__}.{name}").prepare(inputs)
+    if name == "feeding":
+        return feeding.prepare(inputs)
+    if name.startswith("step_"):
+        return steps.prepare(inputs, name.removeprefix("step_"))
     rows = [STAGES[stage] for stage in stages if STAGES[stage].benchmark == name]
     peers = {side for row in rows for side in (row.side, row.ours)} - {"ours"}
     return embed.prepare_verify(inputs) if name == "verify" else embed.prepare(inputs, name, peers)
@@ -91,7 +95,7 @@ def main() -> None:
         "--stages",
         nargs="+",
         choices=[*STAGES, *GROUPS],
-        default=["kaldi", "peers", *["bf16"] * (not why_slow("bfloat16"))],
+        default=["kaldi", "peers", "training", *["bf16"] * (not why_slow("bfloat16"))],
         metavar="STAGE",
         help=f"of {', '.join(STAGES)}; or all of one kind: {', '.join(GROUPS)}",
     )

@@ -44,6 +44,10 @@ GROUPS = {"kaldi": KALDI_STAGES, "peers": tuple(STAGES)[len(KALDI_STAGES) :]}
 for _network in _TOOLKITS:
     STAGES[f"{_network}_bf16"] = STAGES[f"{_network}_onnx"]._replace(target=2, ours="bfloat16")
 GROUPS["bf16"] = tuple(name for name, each in STAGES.items() if each.ours == "bfloat16")
+STAGES["feeding"] = Peer("feeding", "wespeaker", "the steps of WeSpeaker's loader", 20)
+for _step in (_STEPS := [f"step_{_network}" for _network in _TOOLKITS]):
+    STAGES[_step] = Peer(_step, "wespeaker", "WeSpeaker's modules in a plain loop", 1.3)
+GROUPS["training"] = ("feeding", *_STEPS)
 LIMIT_COLUMNS = ("measure", "value", "unit", "target", "verdict", "startup_subtracted")
 _SHARE_TARGETS = {"train": 80, "extract": 90, **dict.fromkeys(_TOOLKITS, 80)}
 _INT8_TARGET, _TWO_CORES_TARGET = 1.5, 1.7

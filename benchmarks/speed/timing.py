@@ -21,6 +21,8 @@ class Side:
     name: str
     command: Callable[[Any, Path], str]
     """Takes the input and an empty folder for the output."""
+    counted: Callable[[Path], float] | None = field(default=None, kw_only=True)
+    """Returns the seconds of a finished run that timed its own work."""
     uncounted: Callable[[Path], float] = lambda _: 0.0
     """Returns the seconds that a finished run spent on work that the other sides do not do."""
     at_once: int = 1
@@ -130,7 +132,8 @@ def _time(side: Side, given: Any, folder: Path) -> Cost:
     os.sync()
     outs = [folder / str(number) for number in range(side.at_once)]
     cost = run_at_once([(side.command(given, out), out) for out in outs], side.cores)
-    return cost._replace(seconds=cost.seconds - side.uncounted(outs[0]))
+    seconds = side.counted(outs[0]) if side.counted else cost.seconds - side.uncounted(outs[0])
+    return cost._replace(seconds=seconds)
 
 
 def _format_cost(cost: Cost) -> str:

@@ -23,6 +23,12 @@ ONNX = "model.onnx"
 Embed = Callable[[str], Any]
 
 
+def expose_wespeaker() -> None:
+    """Its package imports every front end and clustering method, which we spare it."""
+    package = sys.modules.setdefault("wespeaker", ModuleType("wespeaker"))
+    package.__path__ = [f"{PACKAGES}/wespeaker"]
+
+
 def build(network: str) -> Any:
     """Return the toolkit's own torch module, with random weights."""
     sys.path.append(str(PACKAGES))
@@ -30,10 +36,7 @@ def build(network: str) -> Any:
         from speakerlab.models.campplus.DTDNN import CAMPPlus
 
         return CAMPPlus(feat_dim=80, embedding_size=192)
-    # Its package imports every front end and clustering method, which we spare it.
-    sys.modules.setdefault("wespeaker", ModuleType("wespeaker")).__path__ = [
-        f"{PACKAGES}/wespeaker"
-    ]
+    expose_wespeaker()
     from wespeaker.models import ecapa_tdnn, resnet
 
     name, args = WESPEAKER[network]
