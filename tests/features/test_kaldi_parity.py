@@ -6,7 +6,7 @@ import pytest
 import soundfile
 from features.signals import bursts
 
-from xvecflow.config.features import FeatureSettings, VadSettings
+from xvecflow.config.features import ENCODER_KEYS, FeatureSettings, VadSettings
 from xvecflow.features.front_end import FrontEnd
 
 # Both sides round to single precision, which shows most in filters far below a frame's peak.
@@ -38,7 +38,8 @@ def compute_feats(kaldi, folder, settings, signals):
         soundfile.write(folder / key, np.int16(samples * 32768), settings.sample_rate, format="WAV")
     (folder / "wav.scp").write_text("".join(f"{key} {key}\n" for key in signals))
     options = settings.model_dump(
-        exclude={"kind", "sample_scale", "cmn", "cmn_window", "vad"}, exclude_none=True
+        exclude={"kind", "sample_scale", "cmn", "cmn_window", "vad", *ENCODER_KEYS},
+        exclude_none=True,
     )
     options["sample_frequency"] = options.pop("sample_rate")
     options["num_ceps"] = settings.dim
