@@ -67,7 +67,7 @@ def accuracy_cells(rows: Rows) -> list[str]:
 
 def training_minutes(model: Path) -> float:
     """By arithmetic: the steps that were taken, times a step on two of this machine's cores."""
-    history = read_tsv(model / HISTORY)
+    history = list(read_tsv(model / HISTORY))
     if not history:
         return 0
     train, network = read_card(model).train, load_network(model)
@@ -126,12 +126,16 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="the working directory")
     parser.add_argument("--corpus", type=Path, required=True)
     parser.add_argument("--peer", type=Path, required=True, help="a published model's checkpoint")
-    parser.add_argument("--models", nargs="+", help="only these, with no fusion")
+    parser.add_argument("--models", nargs="+", help="only these, and the fusions among them")
+    parser.add_argument("--seed", type=int, default=0, help="of the egs and the training")
     parser.add_argument("--cores", type=int, default=2)
     asked = parser.parse_args()
     folder, corpus = asked.folder.absolute(), asked.corpus.absolute()
     config = make_config(folder, corpus, asked.peer.absolute())
     if asked.models:
-        config |= {"models": {name: config["models"][name] for name in asked.models}, "fusions": {}}
+        config["models"] = {name: config["models"][name] for name in asked.models}
+        fusions = config["fusions"].items()
+        config["fusions"] = {name: of for name, of in fusions if set(of) <= set(asked.models)}
+    config |= {"egs": {"seed": asked.seed}, "train": {"seed": asked.seed}}
     run_workflow(folder, config, asked.cores)
     print_table(folder / "results", corpus, config)

@@ -1,5 +1,5 @@
 # The ways to a speaker model in one table: from scratch, on a pretrained encoder, as published,
-# fine-tuned, distilled and fused. docs/results.md says what each gave, and what it costs.
+# fine-tuned, distilled and fused. docs/results.md has the figures of those that were measured.
 # Name your datasets, lists (with `dev`) and sounds in a second config.
 preset: small
 models:
@@ -22,7 +22,7 @@ models:
     augment: {copies: 3, speeds: [], kinds: [reverb, noise, telephone]}
     egs: {min_frames: 200, max_frames: 300, lengths: 2}
     train:
-      # As its own teacher, it learns to ignore the corruptions without forgetting other voices.
+      # The teacher is meant to keep it from forgetting other voices as it learns the corruptions.
       teacher: peer
       epochs: 1
       lr: 0.0002
@@ -37,7 +37,7 @@ models:
     augment: {copies: 3}
     train: {teacher: peer}
 fusions:
-  fused: [tuned, whisper-base]
+  fused: [peer, student]
 calibration: {prior: 0.1, floor: true, quality: true, conditions: [noise, rooms, telephone, short]}
 backends:
   cosine: {kind: cosine}
