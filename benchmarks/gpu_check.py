@@ -35,7 +35,7 @@ WORKFLOW = {
 }
 # These jobs spend most of their time starting.
 _JOBS_PER_GPU = 4
-# An untrained network has over 20% on these voices.
+# A loose bound, which only shows that the networks have learnt.
 _MAX_EER = 10
 
 

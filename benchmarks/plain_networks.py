@@ -9,7 +9,6 @@ from torch.nn import functional
 # Each layer's kernel and dilation, before the wide one.
 _TDNNS = {
     "tdnn": [(5, 1), (3, 2), (3, 3), (1, 1)],
-    "etdnn": [(5, 1), (1, 1), (3, 2), (1, 1), (3, 3), (1, 1), (3, 4), (1, 1), (1, 1)],
 }
 
 

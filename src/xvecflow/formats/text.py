@@ -87,13 +87,11 @@ def _unpacked(path: Path, content: bytes, max_bytes: int) -> bytes:
 
 
 def _decode(path: Path, content: bytes) -> str:
+    from charset_normalizer import CharsetMatch, from_bytes
+
     for signature, complaint in _BINARY_SIGNATURES.items():
         if content.startswith(signature):
             raise InputError(f"{path}: {complaint}")
-    if content.isascii() and b"\0" not in content:
-        return content.decode()
-    from charset_normalizer import CharsetMatch, from_bytes
-
     # `best()` rates how much a decoding looks like prose, which lists of ids are not: it misreads
     # about 2% of short lists in valid UTF-8. So ask for every valid decoding, and rank them.
     found = from_bytes(

@@ -145,7 +145,7 @@ class CompiledObjective(nn.Module):
         warnings.filterwarnings("ignore", category=UserWarning, module=r"torch\._inductor")
         self._eager = objective
         self._compiled: Callable[..., Any] | None = torch.compile(objective.forward, fullgraph=True)
-        # Splitting the graph at DDP's buckets fails on the poolings' own backward passes.
+        # Several ranks then compile the same single graph as one does, not one for each bucket.
         torch._dynamo.config.optimize_ddp = False
         # The network caches a plan on its first pass, which would trigger a second compilation.
         spec, training = network.spec, network.training

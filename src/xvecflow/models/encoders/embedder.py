@@ -9,8 +9,9 @@ from torch.nn import functional
 
 from xvecflow.config.training import EncoderTraining
 from xvecflow.models.embedder import Embedder
-from xvecflow.models.encoders.network import SpeechEncoder, expand_rows
+from xvecflow.models.encoders.network import SpeechEncoder
 from xvecflow.models.encoders.spec import EncoderSpec
+from xvecflow.models.modules.embedder import expand_rows
 
 
 class EncoderEmbedder(Embedder):

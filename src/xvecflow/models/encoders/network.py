@@ -1,6 +1,5 @@
 """Running a pretrained encoder over windows of samples, with the layers of transformers."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib import import_module
@@ -14,10 +13,9 @@ from torch.nn import functional
 from torch.nn.utils import parametrize
 
 from xvecflow.errors import InputError
-from xvecflow.features.waveform import MU
 from xvecflow.models.encoders.description import Encoder, weights_checksum
 from xvecflow.models.encoders.inputs import Samples, StackedFbank, WhisperMel
-from xvecflow.models.modules.embedder import reporting_errors
+from xvecflow.models.modules.embedder import expand_rows, reporting_errors
 from xvecflow.models.pretrained.source import read_tensors
 from xvecflow.models.pretrained.transformers import OLD_WEIGHT_NORM, weight_files
 
@@ -153,11 +151,6 @@ class _Lora(nn.Module):
 
     def forward(self, weight: Tensor) -> Tensor:
         return weight + self.up @ self.down
-
-
-def expand_rows(companded: Tensor) -> Tensor:
-    """Turn `WaveformRows` back into samples."""
-    return companded.sign() * torch.expm1(companded.abs() * math.log1p(MU)) / MU
 
 
 def _whisper_states(backbone: Any, mel: Tensor) -> list[Tensor]:

@@ -45,6 +45,11 @@ def call_module(module: nn.Module, inputs: Tensor, lengths: Tensor | None, masks
     return module(inputs, lengths=lengths)
 
 
+def expand_rows(companded: Tensor) -> Tensor:
+    """Undo the mu-law of `WaveformRows`."""
+    return companded.sign() * torch.expm1(companded.abs() * math.log1p(MU)) / MU
+
+
 class ModuleEmbedder(Embedder):
     spec: ModuleSpec
 
@@ -86,7 +91,7 @@ class ModuleEmbedder(Embedder):
             return self.run(inputs, None, layers)
         if self._masks:
             return self.run(inputs[:, : int(lengths.max())], lengths.to(inputs.device), layers)
-        # On a CPU, masking costs more than a batch gains.
+        # Only a GPU needs a batch to fill it. A CPU's x-vectors stay those of single utterances.
         if isinstance(self.module, TakesMask) and not inputs.is_cpu:
             return self.run(inputs, lengths.to(inputs.device, non_blocking=True), layers)
         # Padding would reach the embeddings, so utterances of each length run separately.
@@ -114,7 +119,7 @@ class ModuleEmbedder(Embedder):
 
     def _samples(self, rows: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Turn `WaveformRows` back into samples. In training, their padding counts as silence."""
-        samples = rows.sign() * torch.expm1(rows.abs() * math.log1p(MU)) / MU
+        samples = expand_rows(rows)
         if self.training or torch.is_grad_enabled():
             return samples.flatten(1), None if lengths is None else lengths * rows.shape[2]
         if lengths is None:

@@ -52,7 +52,6 @@ def files(path: Path) -> tuple[Path, ...] | None:
 
 
 def read(path: Path, features: Mapping[str, Any]) -> Published:
-
     found = files(path)
     assert found is not None
     hyperparams, checkpoint = read_settings(found[0]), found[1]

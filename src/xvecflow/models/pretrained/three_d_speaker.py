@@ -47,7 +47,6 @@ def files(path: Path) -> tuple[Path, ...] | None:
 
 
 def read(path: Path, features: Mapping[str, Any]) -> Published:
-
     found = files(path)
     assert found is not None
     checkpoint, *settings_files = found

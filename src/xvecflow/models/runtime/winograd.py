@@ -33,7 +33,7 @@ def convolve(
 ) -> str:
     """Convolve with zero padding. Input and output are [bands, channels, 1, frames]."""
     (outputs, inputs, *_), points, tiles = weight.shape, tile + 2, bands // tile
-    for_input, for_weights, for_output = _transforms(tile)
+    for_input, for_weights, for_output = toom_cook(_POINTS[: tile + 1], taps=3)
     # [tile, point]: the bands that each tile reads, of which the first and last are padding.
     read = tile * np.arange(tiles)[:, None] + np.arange(-1, tile + 1)
     if bands <= _MAX_BANDS_UNGATHERED:
@@ -60,12 +60,15 @@ def convolve(
 
 
 @cache
-def _transforms(tile: int) -> tuple[Float64s, Float64s, Float64s]:
-    """Return Toom and Cook's matrices for the input, the weights and the output."""
+def toom_cook(points: tuple[float, ...], taps: int) -> tuple[Float64s, Float64s, Float64s]:
+    """Return the matrices that transform the input, the weights and the products.
 
-    def values_at_points(terms: int) -> Float64s:
-        finite = np.vander(_POINTS[: tile + 1], terms, increasing=True)
-        return np.vstack([finite, np.eye(terms)[-1]])
+    Filtering is the transpose of polynomial multiplication, which is done at `points` and infinity.
+    """
 
-    interpolation = np.linalg.inv(values_at_points(tile + 2)).astype(np.float64)
-    return interpolation.T, values_at_points(3), values_at_points(tile).T
+    def at_points(terms: int) -> Float64s:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    products = len(points) + 1
+    interpolation = np.linalg.inv(at_points(products)).astype(np.float64)
+    return interpolation.T, at_points(taps), at_points(products - taps + 1).T

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from xvecflow.models.runtime.winograd import toom_cook
 from xvecflow.models.xconfig.cpu.products import batched_matmul
 from xvecflow.models.xconfig.nodes import Node
 
@@ -93,14 +94,5 @@ def _rows(batch: int, time: int, splice: Splice) -> tuple[NDArray[np.int64], NDA
 @cache
 @torch.inference_mode(False)
 def transforms(taps: int) -> list[Tensor]:
-    """Return the matrices that transform the frames, the weights and the products.
-
-    Filtering is the transpose of polynomial multiplication, which is done at `_POINTS`.
-    """
-
-    def at_points(terms: int) -> NDArray[np.float64]:
-        return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
-
-    outputs = PRODUCTS - taps + 1
-    matrices = np.linalg.inv(at_points(PRODUCTS)).T, at_points(taps), at_points(outputs).T
-    return [torch.tensor(each.copy(), dtype=torch.float32) for each in matrices]
+    """Return the matrices that transform the frames, the weights and the products."""
+    return [torch.tensor(each.copy(), dtype=torch.float32) for each in toom_cook(_POINTS, taps)]
