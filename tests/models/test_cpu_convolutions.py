@@ -8,11 +8,12 @@ from models.example_networks import small_module
 from torch import nn
 
 from xvecflow.models.modules import cpu_convolutions
+from xvecflow.models.modules.campplus import CamPlusPlus
 
 
 @pytest.fixture(autouse=True)
 def as_on_avx2(monkeypatch):
-    monkeypatch.setattr(cpu_convolutions, "_HAS_ONLY_AVX2", True)
+    monkeypatch.setattr(cpu_convolutions, "_CAPABILITY", "AVX2")
     monkeypatch.setattr(cpu_convolutions, "_TILES_AT_ONCE", 8)
     torch.manual_seed(0)
 
@@ -73,3 +74,26 @@ def test_a_network_uses_them_only_in_training():
     assert own <= operations()
     network.eval()
     assert not own & operations()
+
+
+@pytest.mark.parametrize("frozen_norms", [False, True])
+@pytest.mark.parametrize("channels", [4, 16])
+def test_channels_last_leaves_a_network_its_gradients(monkeypatch, frozen_norms, channels):
+    plain = CamPlusPlus(8, 6, (2, 2), 4, 8, 8, channels).double().train(not frozen_norms)
+    ours, features = copy.deepcopy(plain), torch.randn(3, 230, 8).double()
+    # Its statistics too are in double precision, since rounding would flip some ReLUs.
+    monkeypatch.setattr(torch, "float32", torch.float64)
+    monkeypatch.setattr(torch.Tensor, "float", torch.Tensor.double)
+    layouts = []
+    ours.xvector.transit2.register_forward_hook(lambda *seen: layouts.append(seen[2].stride(1)))
+    monkeypatch.setattr(cpu_convolutions, "_CAPABILITY", "AVX512")
+    with cpu_convolutions.faster_convolutions(features, ours.narrow):
+        ours(features).sin().sum().backward()
+    plain(features).sin().sum().backward()
+    assert layouts == [1]
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict())
+    found, expected = (
+        torch.cat([each.grad.flatten() for each in network.parameters()])
+        for network in (ours, plain)
+    )
+    assert (found - expected).norm() < 1e-9 * expected.norm()

@@ -27,6 +27,8 @@ _HALVE_BANDS = (2, 1)
 class CamPlusPlus(TakesMask):
     """`layers` has the depth of each dense block, and each layer adds `growth_rate` channels."""
 
+    narrow = True
+
     def __init__(
         self,
         feature_dim: int,

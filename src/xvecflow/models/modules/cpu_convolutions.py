@@ -1,6 +1,7 @@
-"""Faster convolutions for training the built-in modules on a CPU with AVX2 but no AVX-512.
+"""Faster convolutions for training the built-in modules on a CPU.
 
-There, oneDNN's gradient of the weights is slow, most of all with the channels last.
+With AVX2 but no AVX-512, oneDNN's gradient of the weights is slow, most of all with the channels
+last. With AVX-512, narrow layers lose their time to changes of layout.
 """
 # Torch leaves Function.apply and its gradient functions untyped.
 # mypy: allow-untyped-calls
@@ -16,9 +17,10 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional, grad
 from torch.overrides import TorchFunctionMode
 
+from xvecflow.models.modules.resnet import suits_channels_last
 from xvecflow.models.xconfig.cpu.winograd import PRODUCTS, transforms
 
-_HAS_ONLY_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+_CAPABILITY = torch.backends.cpu.get_cpu_capability()
 _TILE = PRODUCTS - 2
 # With fewer channels, Winograd's transforms cost more than they save.
 _MIN_CHANNELS = 64
@@ -26,16 +28,45 @@ _MIN_CHANNELS = 64
 _TILES_AT_ONCE = 256
 
 
-def faster_convolutions(features: Tensor) -> AbstractContextManager[Any]:
+def faster_convolutions(features: Tensor, narrow: bool = False) -> AbstractContextManager[Any]:
     """Return the context in which to run a module that is being trained on `features`."""
-    suits = (
-        _HAS_ONLY_AVX2
-        and features.device.type == "cpu"
-        and not torch.compiler.is_compiling()
-        and torch.is_grad_enabled()
-        and not torch.is_autocast_enabled("cpu")
-    )
+    if not features.is_cpu or torch.compiler.is_compiling() or not torch.is_grad_enabled():
+        return nullcontext()
+    if _CAPABILITY == "AVX512" and narrow:
+        return _ChannelsLast()
+    suits = _CAPABILITY == "AVX2" and not torch.is_autocast_enabled("cpu")
     return _Rerouting() if suits else nullcontext()
+
+
+class _ChannelsLast(TorchFunctionMode):
+    """Keeps [batch, channels, frames] with the channels last in memory, from layer to layer.
+
+    Torch does that only for images, and otherwise reorders every input and output for oneDNN.
+    """
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is torch.conv1d and len(args) == 7:
+            frames, weight, bias, (stride,), (padding,), (dilation,), groups = args
+            image = frames.mT.contiguous()[:, None].permute(0, 3, 1, 2)
+            layer = (weight[:, :, None], bias, (1, stride), (0, padding), (1, dilation), groups)
+            return torch.conv2d(image, *layer).permute(0, 2, 3, 1).squeeze(1).mT
+        if function is torch.conv2d and args[0].shape[1] == 1 and suits_channels_last(len(args[1])):
+            # One channel fits both layouts, and its stride decides that of the output.
+            image = args[0][:, 0].contiguous()[..., None].permute(0, 3, 1, 2)
+            return function(image, *args[1:], **kwargs)
+        if function is functional.batch_norm and _has_channels_last(args[0]):
+            rows = args[0].mT
+            return function(rows.flatten(0, 1), *args[1:], **kwargs).view(rows.shape).mT
+        if function is torch.cat and kwargs == {"dim": 1} and _has_channels_last(args[0][0]):
+            return torch.cat([each.mT for each in args[0]], dim=2).mT
+        return function(*args, **kwargs)
+
+
+def _has_channels_last(frames: Tensor) -> bool:
+    return frames.dim() == 3 and frames.stride(1) == 1
 
 
 class _Rerouting(TorchFunctionMode):

@@ -74,7 +74,7 @@ class ModuleEmbedder(Embedder):
     ) -> list[Tensor]:
         layers = layers or [self.spec.default_layer]
         if self.training and isinstance(self.module, TakesMask):
-            with faster_convolutions(features):
+            with faster_convolutions(features, self.module.narrow):
                 return self._unpadded(features, lengths, layers)
         if self.training or self.spec.definition.network in BUILT_IN:
             return self._unpadded(features, lengths, layers)

@@ -9,6 +9,9 @@ from torch import Tensor, nn
 class TakesMask(nn.Module):
     """A module whose `forward` takes `real` after its input."""
 
+    narrow = False
+    """Whether its layers are so narrow that changes of layout slow its training on a CPU."""
+
 
 class MaskedSequential(nn.Sequential, TakesMask):
     """Passes `real` on to those of its parts that take it."""

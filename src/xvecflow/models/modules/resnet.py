@@ -106,11 +106,14 @@ def conv_and_norm(
 
 def channels_last(maps: Tensor) -> Tensor:
     """Switch to channels-last memory, which later convolutions keep and need not reorder."""
-    # In this layout, oneDNN's gradient of a strided 1x1 convolution crashes if the channels do
-    # not fill a vector register.
-    if maps.shape[1] % _WIDEST_REGISTER or torch.compiler.is_exporting():
+    if not suits_channels_last(maps.shape[1]) or torch.compiler.is_exporting():
         return maps
     return maps.contiguous(memory_format=torch.channels_last)
+
+
+def suits_channels_last(channels: int) -> bool:
+    """There, oneDNN's gradient of a strided 1x1 convolution crashes on a partly filled register."""
+    return not channels % _WIDEST_REGISTER
 
 
 def bands_after_three_halvings(feature_dim: int) -> int:
