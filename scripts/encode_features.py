@@ -11,4 +11,5 @@ run(
     encoder="the encoder's architecture and layers",
     source="the folder of its published weights",
     device="where the encoder runs",
+    cpu_precision="the precision in which it runs on a CPU",
 )

@@ -130,7 +130,7 @@ def test_a_step_that_cannot_be_captured_goes_on_eagerly(monkeypatch, caplog):
 def test_every_technique_at_once_learns_and_resumes(
     corpus, tmp_path, monkeypatch, caplog, optimizer, gpu_step, dtype
 ):
-    monkeypatch.setattr("xvecflow.training.learner.training_dtype", lambda _: dtype)
+    monkeypatch.setattr("xvecflow.training.learner.training_dtype", lambda *_: dtype)
     settings = EVERYTHING | {"device": "cuda", "optimizer": optimizer, "gpu_step": gpu_step}
     whole, cut = (
         Job(tmp_path / name, corpus, CONSTRAINED, **settings, epochs=6) for name in ("whole", "cut")

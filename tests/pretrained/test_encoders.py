@@ -119,6 +119,9 @@ def test_the_stored_outputs_are_those_of_each_utterance_alone(whisper, tmp_path)
     for entry, samples in enumerate(sounds):
         expected = encode(network, samples).numpy()
         assert (abs(stored.values(entry) - expected) <= np.ptp(expected, axis=0) / 510 + 1e-4).all()
+    encode_features(shards, tmp_path / "half.feats", network.encoder, whisper, "cpu", "bfloat16")
+    exact, rounded = stored.values(1), Shard(tmp_path / "half.feats").values(1)
+    assert 0 < np.linalg.norm(rounded - exact) < 0.02 * np.linalg.norm(exact)
 
 
 def test_a_folder_cut_down_to_the_encoder_in_half_precision_loads(whisper, tmp_path):

@@ -50,7 +50,7 @@ def second_step(step):
 
 @pytest.fixture
 def batch(monkeypatch):
-    monkeypatch.setattr("xvecflow.training.learner.training_dtype", lambda _: torch.bfloat16)
+    monkeypatch.setattr("xvecflow.training.learner.training_dtype", lambda *_: torch.bfloat16)
     levels = np.random.default_rng(0).integers(256, size=(2, 36, DIM), dtype=np.uint8)
     return HostBatch.of(Batch(levels, np.full((2, 2, DIM), 0.01, np.float32), np.arange(2)), CPU)
 

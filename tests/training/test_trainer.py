@@ -222,13 +222,25 @@ def test_precision_follows_the_card(monkeypatch, has_bf16, dtype):
     assert training_dtype(torch.device("cuda")) == dtype
 
 
+@pytest.mark.parametrize("flags", ["avx2", "avx512_bf16"])
+def test_a_cpu_trains_in_bfloat16_if_asked_and_warns_without_the_instructions(
+    train, tmp_path, monkeypatch, caplog, flags
+):
+    monkeypatch.setattr("xvecflow.config.cpu.cpu_flags", lambda: frozenset([flags]))
+    train = partial(train, optimizer="muon", loss="aam", epochs=5)
+    assert train(tmp_path / "half", cpu_precision="bfloat16") != train(tmp_path / "single")
+    *_, last = read_tsv(tmp_path / "half" / "model" / "history.tsv")
+    assert float(last["heldout_accuracy"]) > 0.9
+    assert caplog.text.count("train.cpu_precision: This machine's CPU has no") == (flags == "avx2")
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 def test_each_precision_and_optimiser_learns_and_resumes(
     train, tmp_path, monkeypatch, at_step, dtype, optimizer
 ):
     train = partial(train, optimizer=optimizer)
-    monkeypatch.setattr("xvecflow.training.learner.training_dtype", lambda _: dtype)
+    monkeypatch.setattr("xvecflow.training.learner.training_dtype", lambda *_: dtype)
     whole = train(tmp_path / "whole", loss="aam", epochs=5)
     *_, last = read_tsv(tmp_path / "whole" / "model" / "history.tsv")
     assert float(last["heldout_accuracy"]) > 0.9

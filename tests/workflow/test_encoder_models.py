@@ -93,6 +93,9 @@ def test_other_heads_and_training_share_the_cache_and_the_plan_counts_it(plan):
     assert fewer.encoded.keys().isdisjoint(before.encoded)
     assert fewer.stores.keys() == before.stores.keys()
     assert not plan(train={"encoder": {"cache": False}}).encoded
+    rounded = plan(train={"cpu_precision": "bfloat16"}).encoded
+    assert rounded.keys().isdisjoint(before.encoded)
+    assert all("bfloat16" in " ".join(each.flags) for each in rounded.values())
 
     items = [each for each in disk_items(before, Sizes(before)) if each.stage == "encoder"]
     written = sum(each.stat().st_size for each in Path("results").glob("*/*-encoded-*/*"))

@@ -8,6 +8,7 @@ from xvecflow.config.base import Names, Settings
 
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["float32", "bfloat16", "int8"]
+CpuPrecision = Literal["float32", "bfloat16"]
 
 
 class SpecAugmentSettings(Settings):
@@ -61,6 +62,9 @@ class TrainSettings(Settings):
     """How a step runs on a GPU: kernel by kernel (`eager`), as a CUDA `graph`, or `compiled` as
     well, which is fastest but slow to start. `auto`
     [chooses by the network and the card](../docs/training.md#gpu-steps)."""
+    cpu_precision: CpuPrecision = "float32"
+    """`bfloat16` [trains faster](../docs/training.md#bfloat16-on-a-cpu) on a CPU that has its
+    instructions, and runs a frozen encoder that way too. A GPU ignores it."""
     epochs: float = Field(6.0, ge=0, le=10_000)
     """An epoch is as many frames as the training features hold, including augmented copies. It
     may be a fraction; 0 leaves the network untrained."""

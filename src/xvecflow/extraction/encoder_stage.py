@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from xvecflow.arrays import Float32s
-from xvecflow.config.training import Device
+from xvecflow.config.cpu import why_slow
+from xvecflow.config.training import CpuPrecision, Device
 from xvecflow.errors import InputError
 from xvecflow.features.store import Entry, Shard, ShardWriter, write_shard
 from xvecflow.hardware.device import open_device, training_dtype
@@ -24,7 +25,12 @@ _OUTPUT_VALUES_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 27}
 
 
 def encode_features(
-    waveforms: list[Path], output: Path, encoder: Encoder, source: Path, device: Device = "auto"
+    waveforms: list[Path],
+    output: Path,
+    encoder: Encoder,
+    source: Path,
+    device: Device = "auto",
+    cpu_precision: CpuPrecision = "float32",
 ) -> None:
     """Write one shard, at a byte a value, with a frame for each row of all the `waveforms`."""
     shards = [Shard(path) for path in waveforms]
@@ -37,9 +43,12 @@ def encode_features(
         ThreadPoolExecutor(1) as disk,
     ):
         network.to(opened)
+        dtype = training_dtype(opened, cpu_precision)
+        if opened.type == "cpu" and (slow := why_slow(cpu_precision)):
+            logger.warning("train.cpu_precision: %s", slow)
         writing: Future[None] | None = None
         for entries, rows in _groups(shards, _OUTPUT_VALUES_AT_ONCE[opened.type] // encoder.width):
-            levels, scales = _encode(network, rows, opened)
+            levels, scales = _encode(network, rows, opened, dtype)
             if not scales.isfinite().all():
                 raise InputError(f"{source}: gives outputs that are not finite. Use other weights.")
             if writing:
@@ -70,10 +79,10 @@ def _groups(shards: Sequence[Shard], frames: int) -> Iterator[tuple[list[Entry],
 
 @torch.inference_mode()
 def _encode(
-    network: SpeechEncoder, rows: list[Float32s], device: torch.device
+    network: SpeechEncoder, rows: list[Float32s], device: torch.device, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     """Return what `store.quantise` would. It is done on the device, which then sends only bytes."""
-    lengths, dtype = [*map(len, rows)], training_dtype(device)
+    lengths = [*map(len, rows)]
     joined = torch.from_numpy(np.concatenate(rows)).to(device)
     with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
         encoded = network.encode_joined(joined, lengths)

@@ -17,7 +17,7 @@ from xvecflow.config.gpu import (
     installation_advice,
     read_driver,
 )
-from xvecflow.config.training import Device
+from xvecflow.config.training import CpuPrecision, Device
 from xvecflow.errors import InputError
 from xvecflow.hardware.gpu_claims import claim_gpus
 from xvecflow.hardware.heap import keep_freed_memory
@@ -119,8 +119,8 @@ def _refuse(problem: str | None) -> None:
         raise InputError(f"{problem} To do without a GPU, set train.device to 'cpu'.")
 
 
-def training_dtype(device: torch.device) -> torch.dtype:
+def training_dtype(device: torch.device, cpu_precision: CpuPrecision = "float32") -> torch.dtype:
     if device.type != "cuda":
-        return torch.float32
+        return torch.bfloat16 if cpu_precision == "bfloat16" else torch.float32
     native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native_bf16 else torch.float16

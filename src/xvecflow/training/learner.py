@@ -86,7 +86,7 @@ class Learner:
         """`trained` says that the network comes from an earlier training."""
         self.network = network.to(device)
         self.device = device
-        self.dtype = training_dtype(device)
+        self.dtype = training_dtype(device, settings.cpu_precision)
         self._settings, self._ranks = settings, ranks
         self._objective = _Objective(network, settings, self.dtype, trained).train()
         self.gpu_step = resolve_gpu_step(settings, device, self.dtype, network.replayable)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xvecflow.config.training import TrainSettings
+from xvecflow.config.training import CpuPrecision, TrainSettings
 from xvecflow.hardware.device import training_dtype
 from xvecflow.training.checkpoints import add_prefix, with_prefix
 from xvecflow.training.schedule import Scalar
@@ -47,7 +47,7 @@ class Optimiser:
             for name, each in parameters.items()
             if settings.optimizer == "muon" and each.ndim >= 2 and name not in centres
         }
-        self._muon = Muon(hidden_matrices, settings.weight_decay)
+        self._muon = Muon(hidden_matrices, settings.weight_decay, settings.cpu_precision)
 
     def step(self, loss: Tensor, learning_rate: Scalar) -> None:
         """Backpropagate `loss` and update the weights."""
@@ -107,8 +107,14 @@ class Muon:
     axes, such as a convolution's, is flattened to a row per output.
     """
 
-    def __init__(self, matrices: Mapping[str, nn.Parameter], weight_decay: float) -> None:
+    def __init__(
+        self,
+        matrices: Mapping[str, nn.Parameter],
+        weight_decay: float,
+        cpu_precision: CpuPrecision = "float32",
+    ) -> None:
         self._matrices, self._weight_decay = matrices, weight_decay
+        self._cpu_precision = cpu_precision
         self.momenta = {name: torch.zeros_like(matrix) for name, matrix in matrices.items()}
 
     @torch.no_grad()
@@ -130,7 +136,7 @@ class Muon:
         torch._foreach_lerp_(gradients, momenta, _MOMENTUM)
         torch._foreach_mul_(matrices, 1 - learning_rate * self._weight_decay)
         flat, device = [each.flatten(1) for each in gradients], matrices[0].device
-        if training_dtype(device) == torch.bfloat16:
+        if training_dtype(device, self._cpu_precision) == torch.bfloat16:
             updates = orthogonalise_batched(flat, torch.bfloat16)
         else:
             updates = [orthogonalise(each) for each in flat]

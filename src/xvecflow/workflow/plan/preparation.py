@@ -177,7 +177,8 @@ class Preparation:
         revision, taught = self._revisions["make_egs"], bool(model.teacher)
         egs = Egs(self._data(model), clean, augmented, model.egs, revision, taught)
         if cached := cached_encoder(model, self._networks[name]):
-            how = cached, model.train.device, self._revisions["encode_features"]
+            train = model.train
+            how = cached, train.device, train.cpu_precision, self._revisions["encode_features"]
             waveforms: list[Store | AugmentedStore] = [*clean, *augmented]
             encoded = [_share(self.encoded, EncodedStore(each, *how)) for each in waveforms]
             egs = replace(egs, encoded=tuple(encoded))

@@ -11,7 +11,7 @@ from pathlib import Path
 from xvecflow.config.augment import AugmentSettings
 from xvecflow.config.egs import EgsSettings
 from xvecflow.config.features import FeatureSettings, VadSettings
-from xvecflow.config.training import Device, TrainSettings
+from xvecflow.config.training import CpuPrecision, Device, TrainSettings
 from xvecflow.corpus.selection import CopyChoice, Selection
 from xvecflow.formats.digests import digest
 from xvecflow.models.spec import NetworkSpec
@@ -202,11 +202,14 @@ class EncodedStore:
     waveforms: Store | AugmentedStore
     published: PublishedEncoder
     device: Device
+    cpu_precision: CpuPrecision
     revision: str
 
     @cached_property
     def key(self) -> str:
-        return digest(self.waveforms.name, self.published.encoder.changed(), self.revision)
+        rounded = [] if self.cpu_precision == "float32" else [self.cpu_precision]
+        encoder = self.published.encoder.changed()
+        return digest(self.waveforms.name, encoder, self.revision, *rounded)
 
     @cached_property
     def name(self) -> str:
@@ -224,7 +227,12 @@ class EncodedStore:
     @property
     def flags(self) -> list[str]:
         published = self.published
-        return flags(encoder=published.encoder, source=published.folder, device=self.device)
+        return flags(
+            encoder=published.encoder,
+            source=published.folder,
+            device=self.device,
+            cpu_precision=self.cpu_precision,
+        )
 
 
 @dataclass(frozen=True)
