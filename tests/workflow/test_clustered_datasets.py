@@ -54,12 +54,13 @@ def test_other_settings_cluster_again_and_retrain_only_what_follows(finished):
 
 
 @pytest.mark.parametrize(
-    ("model", "more", "message"),
+    ("speakers", "more", "message"),
     [
-        ("bass", {}, "no model 'bass'"),
-        ("tuned", {}, "forms a cycle"),
-        ("base", {"trials": {"flat": {}}}, "can only be trained on"),
+        ({"cluster": "base", "count": 500}, {}, "'count' is 500, but there are only"),
+        ({"cluster": "bass"}, {}, "no model 'bass'"),
+        ({"cluster": "tuned"}, {}, "forms a cycle"),
+        ({"cluster": "base"}, {"trials": {"flat": {}}}, "can only be trained on"),
     ],
 )
-def test_mistakes_are_named_by_a_dry_run(finished, model, more, message):
-    assert message in with_speakers(finished, {"cluster": model}, **more).run("-n", succeeds=False)
+def test_mistakes_are_named_by_a_dry_run(finished, speakers, more, message):
+    assert message in with_speakers(finished, speakers, **more).run("-n", succeeds=False)

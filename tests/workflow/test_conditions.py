@@ -39,7 +39,9 @@ def test_each_condition_has_rows_and_a_place_in_the_report(finished):
     rows = finished.table("metrics.tsv")
     assert [row["trials"] for row in rows] == ["dev", "dev-noise", "dev-short"]
     assert {(row["count"], row["calibrated_on"]) for row in rows} == {("66", "dev")}
-    section = (finished.results / "report.html").read_text().partition('id="conditions"')[2]
+    page = (finished.results / "report.html").read_text()
+    assert page.count("calibrated on the same trials, so optimistic") == 2
+    section = page.partition('id="conditions"')[2]
     for row in rows:
         assert f">{float(row['eer']):.2f}<" in section.partition("</section>")[0]
 

@@ -97,6 +97,9 @@ def test_audio_outside_the_fit_gets_a_warning_that_names_the_measure(finished, s
     assert "enroll the better" not in caplog.text
     system.verify(muffled, good)
     assert "its bandwidth is below that of the enrolled audio" in caplog.text
+    fresh = System(system.folder)
+    fresh.score(fresh.enroll(good), fresh.enroll(muffled), llr=True)
+    assert "the voice: its bandwidth lies outside the range" in caplog.text
 
 
 def test_a_fusion_has_the_measures_of_each_member(finished):

@@ -91,8 +91,8 @@ def _check(system: Path, described: ImportDescription) -> None:
         raise InputError(f"{system}: is a Kaldi model already. Name a folder of results/systems.")
     if not isinstance(described.spec, XconfigSpec):
         raise InputError(
-            f"{system}: its network is a torch module, and only an xconfig can be written for "
-            "Kaldi. Export to ONNX."
+            f"{system}: has a torch module or a pretrained encoder, and only an xconfig can be "
+            "written for Kaldi. Export to ONNX."
         )
     if described.backend_kind not in (None, "plda", "cosine"):
         raise InputError(

@@ -329,6 +329,7 @@ class System:
         quality = None
         if calibration.quality:
             quality = measure_tests(backend, columns.xvectors, columns.qualities)
+            self._warn_uncovered(calibration.quality, quality, VOICE)
         return calibration.llrs(scores, Durations(rows.seconds[:, None], columns.seconds), quality)
 
     @_warning_once
@@ -534,9 +535,13 @@ class System:
         if not (terms := self._quality_terms):
             return _Test(voice, None)
         rows = measure_tests(self._stored.backend, np.array([voice.xvector]), [voice.quality])
-        for measure, figures in terms.outside(rows[0]):
-            self._warnings.add(name, f"its {measure} {_UNCOVERED}", f" ({figures})")
+        self._warn_uncovered(terms, rows, name)
         return _Test(voice, rows)
+
+    def _warn_uncovered(self, terms: QualityTerms, rows: NDArray[np.float64], name: str) -> None:
+        with self._warnings.together():
+            for measure, figures in (each for row in rows for each in terms.outside(row)):
+                self._warnings.add(name, f"its {measure} {_UNCOVERED}", f" ({figures})")
 
     def _embed_side(self, side: AudioSide) -> Voice:
         features, terms = self._stored.features, self._quality_terms

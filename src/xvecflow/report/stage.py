@@ -140,6 +140,9 @@ def write_report(
         caveats=caveats,
         lists=lists,
         all_lists=all_lists,
+        originals={
+            copy.name: each.clean.name for each in degraded for copy in each.by_condition.values()
+        },
         conditions=[(each, condition_chart(each)) for each in degraded],
         fewest_speakers=FEWEST_SPEAKERS,
         det=det_charts(lists),

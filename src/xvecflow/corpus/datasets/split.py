@@ -71,7 +71,10 @@ def _held_out_size(counts: Counter[str]) -> int:
 def _refuse_impossible(counts: Counter[str]) -> None:
     needed = MIN_SPEAKERS * len(PARTS)
     if not counts:
-        cause = "it has no speaker labels. Put each speaker's files in a folder of their own"
+        cause = (
+            "it has no speaker labels. Put each speaker's files in a folder of their own or, to "
+            "train on it with a teacher, set 'trials: {}'"
+        )
     elif len(counts) < needed:
         cause = (
             f"that takes at least {needed} speakers, and it has {len(counts)} "

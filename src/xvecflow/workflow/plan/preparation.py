@@ -8,6 +8,7 @@ from xvecflow.config.augment import AugmentSettings, Corruption
 from xvecflow.config.features import FeatureSettings
 from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.corpus.selection import CopyChoice, Selection
+from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest
 from xvecflow.models.spec import NetworkSpec
 from xvecflow.training.job import DevList
@@ -106,6 +107,11 @@ class Preparation:
         """Plan the clustering of a dataset's audio, and return the source that it labels."""
         settings = self._config.datasets[dataset].speakers
         assert settings
+        if (total := audio.facts.utterances) and (settings.count or 0) > total:
+            raise InputError(
+                f"datasets.{dataset}.speakers: 'count' is {settings.count}, but there are only "
+                f"{total} utterances. Lower it."
+            )
         store = self._training_store(audio, settings.cluster)
         teaching = self._teaching(settings.cluster, [store], [])
         wanted = Clustering(dataset, audio, settings, teaching, self._revisions["cluster_speakers"])
