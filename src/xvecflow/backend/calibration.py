@@ -113,21 +113,12 @@ def fit_calibration(
 
     is_clean = np.ones_like(labels) if is_copy is None else ~is_copy[scored]
     shares = np.where(is_clean, 1, max(1, is_clean.sum()) / max(1, (~is_clean).sum()))
-    centres, weights = columns.mean(axis=0), np.zeros(len(units))
-    used = np.ptp(columns, axis=0) > 0
-    while True:
-        standard = (columns[:, used] - centres[used]) / units[used]
-        found, offset = fit_logistic(standard, labels, prior, penalties[used] / speakers, shares)
-        weights[used] = found / units[used]
-        # A small list may give a system a negative slope. That system is left out.
-        worst = np.argmin((weights * units)[:systems])
-        if weights[worst] >= 0:
-            break
-        used[worst], weights[worst] = False, 0
-    offset -= float(weights @ centres)
+    weights, offset = _fit_line(
+        columns, units, systems, labels, prior, shares, penalties / speakers
+    )
     measures = None if quality is None else QualityTerms.describing(quality[scored], is_clean)
     lowest = None
-    if (floor or measures) and used[:systems].any():
+    if (floor or measures) and weights[:systems].any():
         # The slope turns about the score that lies halfway between the two kinds of trial.
         centres = (columns[labels].mean(axis=0) + columns[~labels].mean(axis=0)) / 2
         # A fusion's member may give every trial the same score.
@@ -156,6 +147,29 @@ def fit_calibration(
     return Calibration(
         fitted_on=name, slopes=slopes, offset=offset, duration=terms, quality=measures, floor=lowest
     )
+
+
+def _fit_line(
+    columns: Float64s,
+    units: Float64s,
+    systems: int,
+    labels: NDArray[np.bool_],
+    prior: float,
+    shares: Float64s,
+    penalties: Float64s,
+) -> tuple[Float64s, float]:
+    """Return a weight for each column, and the offset. The first `systems` columns are scores."""
+    centres, weights = columns.mean(axis=0), np.zeros(len(units))
+    used = np.ptp(columns, axis=0) > 0
+    while True:
+        standard = (columns[:, used] - centres[used]) / units[used]
+        found, offset = fit_logistic(standard, labels, prior, penalties[used], shares)
+        weights[used] = found / units[used]
+        # A small list may give a system a negative slope. That system is left out.
+        worst = np.argmin((weights * units)[:systems])
+        if weights[worst] >= 0:
+            return weights, offset - float(weights @ centres)
+        used[worst], weights[worst] = False, 0
 
 
 class _Columns(NamedTuple):

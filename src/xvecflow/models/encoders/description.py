@@ -3,7 +3,7 @@
 import math
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, TypeGuard
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.validation import validate
 from xvecflow.errors import InputError
 from xvecflow.formats.digests import digest, file_digest
+from xvecflow.models.modules.built_in import is_size
 from xvecflow.models.pretrained import transformers
 
 
@@ -67,7 +68,7 @@ class Encoder(Settings):
     def _has_sizes(self) -> Self:
         sizes = {key: [self.config.get(key)] for key in self.family[2:4]} | self._convolutions
         for key, values in sizes.items():
-            if not (isinstance(values, list) and all(map(_is_size, values))):
+            if not (isinstance(values, list) and all(map(is_size, values))):
                 raise ValueError(f"{key} is missing or is no size. Download the model again.")
         if len(set(map(len, self._convolutions.values()))) > 1:
             raise ValueError(f"{', '.join(_CONVOLUTIONS)} differ in length. Download it again.")
@@ -152,7 +153,7 @@ def describe_encoder(folder: Path, features: FeatureSettings) -> Encoder:
             f"sample_rate: is {features.sample_rate}, but {features.source} takes {rate} Hz. "
             f"Set it to {rate}; your audio is then resampled."
         )
-    if not _is_size(depth := config.get(family.depth_key)):
+    if not is_size(depth := config.get(family.depth_key)):
         raise InputError(f"source: {path} gives no {family.depth_key}. Download it again.")
     layers = sorted(set(features.layers or range(depth + 1)))
     if layers[-1] > depth:
@@ -160,7 +161,7 @@ def describe_encoder(folder: Path, features: FeatureSettings) -> Encoder:
             f"layers: {features.source} has no layer {layers[-1]}. Choose from 0 to {depth}."
         )
     positions = config.get("max_source_positions")
-    if _is_size(positions) and features.window_frames > positions:
+    if is_size(positions) and features.window_frames > positions:
         raise InputError(
             f"window_frames: is {features.window_frames}, but {features.source} takes at most "
             f"{positions} frames at once. Lower it."
@@ -197,7 +198,3 @@ def weights_checksum(folder: Path) -> str:
 
 def _architecture(config: dict[str, Any]) -> dict[str, Any]:
     return {key: config[key] for key in _ARCHITECTURE_KEYS.split() if key in config}
-
-
-def _is_size(value: Any) -> TypeGuard[int]:
-    return isinstance(value, int) and value > 0

@@ -7,7 +7,7 @@ Its constructor takes the feature size and then `network_args`, and its `forward
 
 from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 
 class BuiltIn(NamedTuple):
@@ -46,14 +46,14 @@ def build_built_in(name: str, feature_dim: int, args: Mapping[str, Any]) -> Any:
 
 def check_sizes(**sizes: Any) -> None:
     for name, size in sizes.items():
-        if not _is_size(size):
+        if not is_size(size):
             raise ValueError(f"{name} must be a whole number above zero, not {size!r}.")
 
 
 def check_size_lists(min_length: int, **lists: Any) -> None:
     """Each list has a value for each layer or block, so all are equally long."""
     for name, sizes in lists.items():
-        if not (isinstance(sizes, Sequence) and all(map(_is_size, sizes))):
+        if not (isinstance(sizes, Sequence) and all(map(is_size, sizes))):
             raise ValueError(f"{name} must be a list of whole numbers above zero, not {sizes!r}.")
         if len(sizes) < min_length:
             raise ValueError(f"{name} must have at least {min_length} values, not {len(sizes)}.")
@@ -73,5 +73,5 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}.")
 
 
-def _is_size(value: Any) -> bool:
+def is_size(value: Any) -> TypeGuard[int]:
     return isinstance(value, int) and not isinstance(value, bool) and value > 0
