@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from export.model_folders import our_model
+from export.model_folders import our_model, our_xvectors
 from models.example_networks import DIM, TANGLED, random_network, shipped
 
 from xvecflow.config.model_card import WEIGHTS
@@ -12,6 +12,7 @@ from xvecflow.extraction.stage import extract_xvectors
 from xvecflow.features.store import Entry, write_shard
 from xvecflow.formats.xvectors import XvectorShard
 from xvecflow.models.weights import load_network
+from xvecflow.system.importing import import_system
 
 SUMMED = """
 input name=input
@@ -83,3 +84,16 @@ def test_the_job_takes_the_precision_it_is_given(tmp_path):
     np.testing.assert_array_equal(
         XvectorShard(tmp_path / "out").vectors("layer"), [each["embedding"] for each in expected]
     )
+
+
+def test_the_job_runs_a_built_in_module_in_int8(campplus_checkpoint, tmp_path):
+    import_system(campplus_checkpoint, model := tmp_path / "cam")
+    (tmp_path / "extract.config").write_text("output-node name=output input=embedding\n")
+    given = np.random.default_rng(0).standard_normal((90, 80), np.float32)
+    with write_shard(tmp_path / "shard", "source", 80, "float32") as writer:
+        writer.add(Entry("u", "speaker", 1.0), given)
+    files = model / WEIGHTS, tmp_path / "shard", [tmp_path / "extract.config"], tmp_path / "out"
+    extract_xvectors(*files, ["layer"], device="cuda", precision="int8")
+    (exact,) = our_xvectors(model, "embedding", [given])
+    (rounded,) = XvectorShard(tmp_path / "out").vectors("layer")
+    assert 0.01 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.2

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 import soundfile
 from export.model_folders import FEATURES, narrowed, our_model
-from models.example_networks import shipped
 
 from xvecflow import InputError, System
 from xvecflow.config import cpu
@@ -85,6 +84,28 @@ def test_the_published_campplus_has_one_key_and_one_embedding(
     assert ours.model == theirs.model == "7d94d11846bf9bea"
 
 
+def test_the_published_campplus_in_int8(campplus_checkpoint, files, tmp_path):
+    import_system(campplus_checkpoint, tmp_path / "cam")
+    done = xvecflow("embed", tmp_path / "cam", *files[:2], "--precision=int8", "--json")
+    found = [each["xvector"] for each in json.loads(done.stdout)]
+    exact, rounded = (System(tmp_path / "cam", precision=each) for each in ("float32", "int8"))
+    for file, xvector in zip(files, found, strict=False):
+        expected = exact.embed(file)
+        assert 0.01 < np.linalg.norm(xvector - expected) / np.linalg.norm(expected) < 0.08
+    # Neither the file before it nor the number of threads matters.
+    np.testing.assert_allclose(rounded.embed(files[1]), found[1], atol=1e-4)
+
+
+def test_a_tdnn_embeds_in_int8_and_diarizes_in_float32(files, tmp_path):
+    tdnn = system_of(tmp_path, narrowed("tdnn"))
+    exact, rounded = (System(tdnn, precision=each) for each in ("float32", "int8"))
+    expected = exact.embed(files[0])
+    assert (
+        1e-4 < np.linalg.norm(rounded.embed(files[0]) - expected) / np.linalg.norm(expected) < 0.1
+    )
+    assert rounded.diarize(files[0], speakers=2) == exact.diarize(files[0], speakers=2)
+
+
 def test_a_gallery_is_kept_and_searched(system, files, on_torch, tmp_path):
     gallery = tmp_path / "people.db"
     assert not xvecflow("enroll", system, gallery, "ann", files[0], "--vad=silero").returncode
@@ -148,22 +169,22 @@ def test_a_start_full_of_speech_spares_the_detector_and_a_silent_one_does_not(fi
 
 @pytest.mark.parametrize("flags", ["avx2 avx512_vnni", "avx2 amx_bf16"])
 def test_a_precision_that_the_cpu_lacks_is_warned_of(system, files, monkeypatch, caplog, flags):
-    from xvecflow.models.xconfig.spec import XconfigSpec
-    from xvecflow.workflow.plan.checks import check_int8
-
     monkeypatch.setattr(cpu, "cpu_flags", lambda: frozenset(flags.split()))
-    warnings = " ".join(check_int8("m", XconfigSpec.parse(shipped("tdnn"), "tdnn", 30)))
-    assert ("no VNNI" in warnings) == ("vnni" not in flags)
     with caplog.at_level(logging.WARNING):
+        System(system, precision="int8")
         rounded = System(system, device="cpu", precision="bfloat16").embed(files[0])
+    assert "int8 covers only 0%" in caplog.text
+    assert ("no VNNI" in caplog.text) == ("vnni" not in flags)
     assert ("no bfloat16" in caplog.text) == ("bf16" not in flags)
     exact = System(system, device="cpu").embed(files[0])
     assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.1
 
 
 def test_bad_choices_are_named(system, monkeypatch):
-    with pytest.raises(InputError, match="float32 or bfloat16, not 'int8'"):
-        System(system, precision="int8")
+    with pytest.raises(InputError, match="float32, bfloat16 or int8, not 'int4'"):
+        System(system, precision="int4")
+    with pytest.raises(InputError, match="int8 runs only on the device cpu"):
+        System(system, precision="int8", device="cuda")
     with pytest.raises(InputError, match="'threads' should be 1 or more"):
         System(system, threads=0)
     monkeypatch.setenv("XVECFLOW_RUNTIME", "onnx")

@@ -210,9 +210,14 @@ def test_int8_extraction_is_checked_and_needs_no_gpu(folder, monkeypatch):
     assert "int8 covers only 0%" in " ".join(plan(resnet).warnings)
     (model,) = plan(tdnn | {"train": {"device": "auto"}}).models.values()
     assert model.extraction_settings.device == "cpu"
-    monkeypatch.setattr("xvecflow.workflow.plan.checks.find_spec", lambda name: None)
+    monkeypatch.setattr("xvecflow.extraction.int8_checks.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"extract_precision: .* pip install onnx"):
         plan(tdnn)
+    small = {"channels": 8, "pooled_channels": 8}
+    ecapa = tdnn | {"network": "wespeaker-ecapa", "network_args": small}
+    assert "int8" not in " ".join(plan(ecapa).warnings)
+    with pytest.raises(InputError, match="no int8 form, since the x-vector is taken from inside"):
+        plan(ecapa | {"extract": "pool"})
 
 
 def test_a_decay_meant_for_muon_and_a_cohort_of_trial_speakers_are_warned_of(folder):

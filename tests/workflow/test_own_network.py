@@ -82,7 +82,7 @@ def test_an_edit_retrains_that_model_alone(finished):
         ({"network": "absent.py:MyNet"}, "there is no file"),
         ({"network": "tiny"}, "is an xconfig, which takes no network_args"),
         ({"egs": {"min_frames": 5}}, "needs 13 frames for one x-vector"),
-        ({"extract_precision": "int8"}, "int8 is only for xconfig networks"),
+        ({"extract_precision": "int8"}, "has no int8 form, since it is the torch module"),
         ({"train": {"freeze": "frames"}}, "would keep random values"),
     ],
 )

@@ -41,7 +41,10 @@ def embed(
     trust_code: options.TrustCode = False,
     precision: Annotated[
         str,
-        typer.Option(metavar="float32|bfloat16", help="bfloat16 is faster where hardware has it."),
+        typer.Option(
+            metavar="float32|int8|bfloat16",
+            help="Less exact and faster: int8 on a CPU with VNNI, bfloat16 on a GPU.",
+        ),
     ] = "float32",
 ) -> None:
     """Print x-vectors, as Kaldi's text, or write them to a file."""

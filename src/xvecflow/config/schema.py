@@ -99,8 +99,8 @@ class Recipe(Settings):
     """Layer names, `auto` (an xconfig's first affine layer after pooling, or what a torch module
     returns), or the path of a Kaldi `extract.config`."""
     extract_precision: Precision = "float32"
-    """`bfloat16` is meant for a GPU. `int8` quantises a TDNN for a CPU, and is faster with
-    VNNI. Both are slightly less exact."""
+    """`bfloat16` is meant for a GPU. `int8` is for a CPU with VNNI, and for a TDNN, `campplus`,
+    `wespeaker-resnet`, `wespeaker-ecapa` or `speechbrain-ecapa`. Both are slightly less exact."""
     features: FeatureSettings = FeatureSettings()
     augment: AugmentSettings = AugmentSettings()
     egs: EgsSettings = EgsSettings()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xvecflow.arrays import Float32s, Float64s
+from xvecflow.models.spec import NetworkSpec
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,13 @@ class Chunk:
 
 
 Embedded = tuple[Chunk, dict[str, Float32s]]
+
+
+def chunk_bounds(spec: NetworkSpec, min_chunk: int, max_chunk: int) -> tuple[int, int]:
+    """Narrow the sizes of chunks to those that the network can take."""
+    if max_chunk < 1:
+        raise ValueError(f"max_chunk must be at least 1, not {max_chunk}")
+    return max(min_chunk, spec.min_frames), min(max_chunk, spec.max_frames or max_chunk)
 
 
 def cut_chunks(utterance: Float32s, dim: int, min_chunk: int, max_chunk: int) -> Iterator[Chunk]:

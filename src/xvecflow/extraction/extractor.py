@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from xvecflow.arrays import Float32s, Indexes
-from xvecflow.extraction.chunks import Chunk, Embedded, average_chunks, cut_chunks
+from xvecflow.extraction.chunks import Chunk, Embedded, average_chunks, chunk_bounds, cut_chunks
 from xvecflow.models.embedder import Embedder, PooledPieces
 
 # A CPU is fastest while a layer's output fits its cache; a GPU needs enough work to fill it.
@@ -41,13 +41,10 @@ class Extractor:
         max_chunk: int = 10000,
         bfloat16: bool = False,
     ) -> None:
-        if max_chunk < 1:
-            raise ValueError(f"max_chunk must be at least 1, not {max_chunk}")
         self.network = network.to(device)
         self.layers = list(layers)
         self.device, self.bfloat16 = device, bfloat16
-        self.min_chunk = max(min_chunk, network.spec.min_frames)
-        self.max_chunk = min(max_chunk, network.spec.max_frames or max_chunk)
+        self.min_chunk, self.max_chunk = chunk_bounds(network.spec, min_chunk, max_chunk)
         self.batch_frames = CPU_BATCH_FRAMES if device.type == "cpu" else GPU_BATCH_FRAMES
 
     def extract(self, utterances: Iterable[Float32s]) -> Iterator[dict[str, Float32s]]:
@@ -145,7 +142,7 @@ def evaluating(network: Embedder, device: torch.device, bfloat16: bool = False) 
 
 
 class Int8Extractor(Extractor):
-    """Extracts on a CPU, with the frame-level matrix products in 8-bit integers.
+    """Runs an xconfig network on a CPU, with its frame-level matrix products in 8-bit integers.
 
     A layer's input is quantised by its own range, so each chunk runs alone.
     """

@@ -2,18 +2,15 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from xvecflow.arrays import Float32s
 from xvecflow.config.gpu import SLURM_GPUS, gpu_count
 from xvecflow.config.model_card import ModelCard
-from xvecflow.errors import InputError
-from xvecflow.extraction.chunks import Chunk, Embedded, average_chunks, cut_chunks
+from xvecflow.extraction.chunks import Chunk, Embedded, average_chunks, chunk_bounds, cut_chunks
 from xvecflow.formats.arrays import Arrays
-from xvecflow.models.runtime.network import open_network, require_graph
+from xvecflow.models.runtime.network import open_network
 from xvecflow.models.spec import NetworkSpec
-
-RUNTIME = "XVECFLOW_RUNTIME"
 
 _AMD_DRIVER = "/dev/kfd"
 # The layers of one utterance have too little work for more.
@@ -26,26 +23,21 @@ class RuntimeExtractor:
     def __init__(
         self,
         spec: NetworkSpec,
-        read_weights: Callable[[], Arrays],
+        weights: Arrays,
         layers: Sequence[str],
         card: ModelCard,
         threads: int | None = None,
+        int8: bool = False,
     ) -> None:
-        """Raises NotImplementedError, with the reason, if the network is to run on torch."""
-        if (chosen := os.environ.get(RUNTIME) or "auto") == "torch":
-            raise NotImplementedError(f"{RUNTIME} is torch")
-        if chosen != "auto":
-            raise InputError(f"{RUNTIME} is '{chosen}'. Set it to auto or torch.")
-        require_graph(spec, layers)
-        self.weights = read_weights()
-        self._run = open_network(spec, self.weights, layers, threads or min(cores(), _MAX_THREADS))
-        self._layers, self._dim = list(layers), spec.feature_dim
-        self._min_chunk = max(card.min_chunk_size, spec.min_frames)
-        self._max_chunk = min(card.max_chunk_size, spec.max_frames or card.max_chunk_size)
+        """Raises NotImplementedError, with the reason, if there is no graph for the network."""
+        threads = threads or min(cores(), _MAX_THREADS)
+        self._run = open_network(spec, weights, layers, threads, int8=int8)
+        self.weights, self._layers, self._dim = weights, list(layers), spec.feature_dim
+        self._bounds = chunk_bounds(spec, card.min_chunk_size, card.max_chunk_size)
 
     def extract(self, utterances: Iterable[Float32s]) -> Iterator[dict[str, Float32s]]:
         """Yield each layer's x-vector for every [frames, dim] array, in the order given."""
-        sizes = self._dim, self._min_chunk, self._max_chunk
+        sizes = self._dim, *self._bounds
         return average_chunks(
             self._embed(chunk) for each in utterances for chunk in cut_chunks(each, *sizes)
         )

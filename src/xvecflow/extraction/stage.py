@@ -5,17 +5,18 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xvecflow.config.cpu import why_slow
 from xvecflow.config.model_card import read_card
 from xvecflow.config.training import Device, Precision
 from xvecflow.corpus.selection import CopyChoice, Selection, selected_rows
 from xvecflow.errors import InputError
+from xvecflow.extraction.choice import on_runtime, on_torch
 from xvecflow.extraction.runtime_extractor import RuntimeExtractor, is_surely_cpu
 from xvecflow.features.store import Shard, speaker_at_speed
 from xvecflow.formats.digests import digest
@@ -69,28 +70,18 @@ def _extractor(
     model: Path, nodes: Sequence[str], device: Device, precision: Precision
 ) -> Iterator[tuple["Extractor | RuntimeExtractor", str]]:
     """Yield the fastest extractor, and what it runs on. Torch is imported only if it is needed."""
-    card = read_card(model)
-    if precision == "float32" and is_surely_cpu(device):
-        try:
-            fast = RuntimeExtractor(read_spec(model), lambda: read_weights(model), nodes, card)
-        except NotImplementedError as reason:
-            logger.info("The network runs on torch, since %s.", reason)
-        else:
+    card, device = read_card(model), "cpu" if precision == "int8" else device
+    if is_surely_cpu(device):
+        weights = partial(read_weights, model)
+        if fast := on_runtime(str(model), read_spec(model), weights, nodes, card, precision):
             yield fast, "cpu, with onnxruntime"
             return
-    from xvecflow.extraction.extractor import Extractor, Int8Extractor
     from xvecflow.hardware.device import open_device
     from xvecflow.models.weights import load_network
 
-    with open_device("cpu" if precision == "int8" else device) as opened:
+    with open_device(device) as opened:
         network = load_network(model, trust_code=True)
-        chunks = card.min_chunk_size, card.max_chunk_size
-        if precision == "int8":
-            yield Int8Extractor(network, nodes, *chunks), str(opened)
-        else:
-            if opened.type == "cpu" and (slow := why_slow(precision)):
-                logger.warning("extract_precision: %s", slow)
-            yield Extractor(network, nodes, opened, *chunks, precision == "bfloat16"), str(opened)
+        yield on_torch(network, nodes, card, precision, opened), str(opened)
 
 
 def choose_copies(shard: Shard, choice: CopyChoice, clean: Sequence[Path]) -> dict[int, str]:

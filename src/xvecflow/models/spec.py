@@ -100,7 +100,7 @@ class NetworkSpec(ABC):
 
     @property
     def int8_share(self) -> float | None:
-        """The share of the work that int8 extraction covers. None if it is not supported."""
+        """The share of the work that `Embedder.in_int8` covers. None if it has no such method."""
         return None
 
     def shares_frames(self, layers: Sequence[str]) -> bool:

@@ -1,18 +1,19 @@
 """The part of a system that runs its network: on onnxruntime where it can, and else on torch."""
 
 import hashlib
-import logging
 from collections.abc import Iterable
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xvecflow.config.training import Precision
 from xvecflow.diarization.clustering.labels import SpeakerCount
 from xvecflow.errors import InputError, lacking
+from xvecflow.extraction.choice import on_runtime
 from xvecflow.extraction.runtime_extractor import RuntimeExtractor, is_surely_cpu
 from xvecflow.features.front_end import FrontEnd
 from xvecflow.formats.arrays import Arrays
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from xvecflow.diarization.diarizer import Diarizer
     from xvecflow.recognition.torch_network import TorchNetwork
 
-logger = logging.getLogger(__name__)
-
 
 class Engine:
     def __init__(
@@ -40,12 +39,19 @@ class Engine:
         threads: int | None = None,
         precision: str = "float32",
     ) -> None:
-        if precision not in ("float32", "bfloat16"):
-            raise InputError(f"The precision should be float32 or bfloat16, not '{precision}'.")
+        if precision not in get_args(Precision):
+            raise InputError(
+                f"The precision should be float32, bfloat16 or int8, not '{precision}'."
+            )
+        if precision == "int8":
+            if device not in ("auto", "cpu"):
+                raise InputError(f"int8 runs only on the device cpu, not on '{device}'.")
+            device = "cpu"
         self._folder, self._stored, self._front_end = folder, stored, FrontEnd(stored.features)
         self._device, self._trust_code, self._precision = device, trust_code, precision
         self._runtime: RuntimeExtractor | None = None
         self._runtime = self._open_runtime(threads)
+        self._extractor = self._runtime or self._torch.extractor
         if not all(np.isfinite(each).all() for each in self._weights().values()):
             raise InputError(f"{folder}: has weights that are not finite. Train it again.")
 
@@ -53,7 +59,7 @@ class Engine:
         """Return the network on onnxruntime, unless it is to run on torch."""
         described, device = self._stored.described, self._device
         is_cpu = is_surely_cpu(device) or (device == "auto" and not find_spec("torch"))
-        if self._precision != "float32" or not (is_cpu or self._torch.is_on_cpu):
+        if not (is_cpu or self._torch.is_on_cpu):
             return None
 
         def read() -> Arrays:
@@ -62,15 +68,8 @@ class Engine:
             with reading_a_copy():
                 return read_weights(described.source)
 
-        try:
-            return RuntimeExtractor(
-                described.spec, read, [described.layer], described.card, threads
-            )
-        except NotImplementedError as reason:
-            if not find_spec("torch"):
-                raise lacking("torch", f"{self._folder}: its network, since {reason},") from reason
-            logger.info("%s: runs on torch, since %s.", self._folder, reason)
-            return None
+        network = described.spec, read, [described.layer], described.card
+        return on_runtime(str(self._folder), *network, self._precision, threads)
 
     def _weights(self) -> Arrays:
         return self._runtime.weights if self._runtime else self._torch.weights()
@@ -82,10 +81,10 @@ class Engine:
     def embed(self, speech: Iterable[SpeechBlock], name: str) -> NDArray[np.float32]:
         """Return the x-vector of the speech. Blocks of long audio are averaged by their length."""
         xvectors: list[NDArray[np.float32]] = []
-        extractor, lengths = self._runtime or self._torch.extractor, []
+        lengths = []
         for block, frames in speech:
             values = self._front_end(block.samples, frames).values
-            xvectors += next(extractor.extract([values])).values()
+            xvectors += next(self._extractor.extract([values])).values()
             lengths.append(len(values))
         xvector: NDArray[np.float32] = np.average(xvectors, 0, lengths).astype(np.float32)
         if not np.isfinite(xvector).all():

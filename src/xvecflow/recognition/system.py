@@ -110,7 +110,8 @@ class System:
     A system whose network is the user's own Python is opened only with `trust_code`.
     `vad`, `clustering` and `segmentation` replace the system's own settings. `threads` is the
     number of cores that onnxruntime may use for one recording, and by default all. A `precision` of
-    `bfloat16` is less exact, and faster on a GPU or on a CPU that has instructions for it.
+    `int8`, for a CPU with VNNI, or of `bfloat16`, for a GPU, is faster and less exact. Only some
+    networks have an int8 form, and diarization does not use it.
 
     The methods share four keywords. `sample_rate` is the rate of audio that is given as a bare
     array. `channel` is a number from 1, `mix` or `each`; with `each` the result is a list with an

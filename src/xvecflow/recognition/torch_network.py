@@ -2,13 +2,14 @@
 
 import logging
 import re
+from functools import cached_property
 
 import torch
 
-from xvecflow.config.cpu import why_slow
 from xvecflow.diarization.diarizer import Diarizer
 from xvecflow.diarization.segmentation.segmenter import load_segmenter
 from xvecflow.errors import InputError
+from xvecflow.extraction.choice import on_torch
 from xvecflow.extraction.extractor import Extractor
 from xvecflow.formats.arrays import Arrays
 from xvecflow.hardware.device import why_no_gpu, why_no_kernels
@@ -31,7 +32,7 @@ class TorchNetwork:
         precision: str,
         weights: Arrays | None,
     ) -> None:
-        described, card, chosen = stored.described, stored.described.card, _choose_device(device)
+        described, chosen = stored.described, _choose_device(device)
         # Building a network draws its first weights, which must not move the caller's generator.
         with torch.random.fork_rng(devices=[]):
             if weights is None:
@@ -39,24 +40,27 @@ class TorchNetwork:
             else:
                 network = build_network(described.spec).eval()
                 network.load_state_dict(to_tensors(weights))
-        self._stored = stored
-        self.is_on_cpu = chosen.type == "cpu"
-        if self.is_on_cpu and (slow := why_slow(precision)):
-            logger.warning("%s", slow)
-        chunks = card.min_chunk_size, card.max_chunk_size
-        self.extractor = Extractor(
-            network, [described.layer], chosen, *chunks, precision == "bfloat16"
-        )
+        self._stored, self._network, self._precision = stored, network, precision
+        self._device, self.is_on_cpu = chosen, chosen.type == "cpu"
+
+    @cached_property
+    def extractor(self) -> Extractor:
+        return self._extractor_in(self._precision)
+
+    def _extractor_in(self, precision: str) -> Extractor:
+        described = self._stored.described
+        return on_torch(self._network, [described.layer], described.card, precision, self._device)
 
     def weights(self) -> Arrays:
-        return to_arrays(self.extractor.network.state_dict())
+        return to_arrays(self._network.state_dict())
 
     def diarizer(self) -> Diarizer:
         stored, segmenter = self._stored, None
         if source := stored.diarization.settings.segmentation:
             with torch.random.fork_rng(devices=[]), reading_a_copy():
-                segmenter = load_segmenter(source, self.extractor.device)
-        return Diarizer(self.extractor, stored.features, stored.diarization.settings, segmenter)
+                segmenter = load_segmenter(source, self._device)
+        extractor = self._extractor_in("float32") if self._precision == "int8" else self.extractor
+        return Diarizer(extractor, stored.features, stored.diarization.settings, segmenter)
 
 
 def _choose_device(wanted: str) -> torch.device:

@@ -16,7 +16,13 @@ from xvecflow.arrays import Float32s
 FEATURES = "features"
 
 _IR_VERSION, _OPSETS = 8, {"": 18, "com.microsoft": 1, "com.microsoft.nchwc": 1}
-_ELEMENT_TYPES: dict[type[np.generic], int] = {np.float32: 1, np.int64: 7}
+_ELEMENT_TYPES: dict[type[np.generic], int] = {
+    np.float32: 1,
+    np.uint8: 2,
+    np.int8: 3,
+    np.int32: 6,
+    np.int64: 7,
+}
 _ONLY_FATAL_MESSAGES = 4
 # In bytes. Larger weights are passed as inputs, which onnxruntime reads in place.
 _LARGEST_COPIED = 1 << 16

@@ -19,9 +19,9 @@ _CHANNELS_AT_ONCE = 32
 
 
 class Kernels(Graph):
-    def __init__(self, block: int) -> None:
+    def __init__(self, block: int, int8: bool = False) -> None:
         super().__init__()
-        self.block = block
+        self.block, self.int8 = block, int8
 
     def padded(self, channels: int) -> int:
         return channels + -channels % self.block
@@ -91,12 +91,19 @@ class Kernels(Graph):
 
     def from_rows(self, rows: str, size: int) -> str:
         """From [frames, size] to [1, size, 1, frames]."""
-        blocks = self.reshape(rows, -1, size // self.block, self.block)
-        return self.reshape(self.add("Transpose", blocks, perm=(1, 0, 2)), 1, size, 1, -1)
+        value = self.reshape(rows, 1, 1, -1, size)
+        if self.block == 1:
+            return self.add("Transpose", value, perm=(0, 3, 1, 2))
+        return self.add(_BLOCKED + "ReorderInput", value, channels_last=1)
 
     def to_rows(self, value: str, size: int) -> str:
-        blocks = self.reshape(value, size // self.block, -1, self.block)
-        return self.reshape(self.add("Transpose", blocks, perm=(1, 0, 2)), -1, size)
+        return self.reshape(self.channels_last(value, size), -1, size)
+
+    def channels_last(self, value: str, channels: int) -> str:
+        """Return [batch, bands, frames, channels], less the channels that only fill a block."""
+        if self.block == 1:
+            return self.add("Transpose", value, perm=(0, 2, 3, 1))
+        return self.add(_BLOCKED + "ReorderOutput", value, channels=channels, channels_last=1)
 
 
 @cache

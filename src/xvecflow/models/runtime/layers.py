@@ -14,12 +14,6 @@ Layer = Callable[[Maps], Maps]
 _LOWEST_SCORE = -50.0
 
 
-def batch_norm(mean: Float32s, variance: Float32s, epsilon: float) -> tuple[Float32s, Float32s]:
-    """Return the scale and the offset that normalise."""
-    scale = 1 / np.sqrt(variance + np.float32(epsilon))
-    return scale, -mean * scale
-
-
 def apply(operator: str, first: Maps, *others: Maps | float) -> Maps:
     """Apply an elementwise operator to values of one layout, and to numbers."""
     graph = first.graph
@@ -64,7 +58,7 @@ def statistics(frames: Maps, floor: float) -> Maps:
 
 def with_context(frames: Maps, weight: Float32s, context: Maps) -> Maps:
     """Multiply each frame by `weight`, and add one vector to all."""
-    hidden = frames.convolved(weight)
+    hidden = frames.multiplied(weight)
     return hidden.by_channel(frames.graph.constant(np.ones(hidden.size)), context.name)
 
 
@@ -73,7 +67,7 @@ def attended_statistics(frames: Maps, hidden: Maps, weight: Float32s, floor: flo
 
     `weight` gives each channel's score from `hidden`. A bias would cancel.
     """
-    scores = replace(hidden.convolved(weight), slots=frames.slots, size=frames.size)
+    scores = replace(hidden.multiplied(weight), slots=frames.slots, size=frames.size)
     scores = apply("Clip", less(scores, scores.pooled("GlobalMaxPool")), _LOWEST_SCORE)
     weights = apply("Exp", scores)
     total = weights.pooled()

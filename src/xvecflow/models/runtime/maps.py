@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xvecflow.arrays import Float32s, Indexes
-from xvecflow.models.runtime import winograd
-from xvecflow.models.runtime.graph import FEATURES
+from xvecflow.models.runtime import quantised, winograd
 from xvecflow.models.runtime.kernels import Kernels
 
 Pair = tuple[int, int]
@@ -32,6 +31,14 @@ class _Convolution(NamedTuple):
     dilation: int
     padding: Pair
     tile: int | None
+    typical: Float32s | None = None
+    """The source's expected value, if the product is in int8."""
+
+
+def batch_norm(mean: Float32s, variance: Float32s, epsilon: float) -> tuple[Float32s, Float32s]:
+    """Return the scale and the offset that normalise."""
+    scale = 1 / np.sqrt(variance + np.float32(epsilon))
+    return scale, -mean * scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +60,8 @@ class Maps:
     addend: str | None = None
 
     @classmethod
-    def of_features(cls, graph: Kernels, dim: int) -> "Maps":
-        return cls._of_rows(graph, FEATURES, dim)
-
-    @classmethod
-    def _of_rows(cls, graph: Kernels, rows: str, dim: int) -> "Maps":
+    def of_rows(cls, graph: Kernels, rows: str, dim: int) -> "Maps":
+        """`rows` is [frames, dim]."""
         if (size := graph.padded(dim)) > dim:
             rows = graph.add("Pad", rows, graph.integers(0, 0, 0, size - dim))
         return cls(graph, graph.from_rows(rows, size), np.arange(dim), size)
@@ -93,6 +97,9 @@ class Maps:
             return self.computed().scaled(scale, offset)
         own_scale, own_offset = self._affine()
         return replace(self, scale=own_scale * scale, offset=own_offset * scale + offset)
+
+    def normalised(self, mean: Float32s, variance: Float32s, epsilon: float) -> "Maps":
+        return self.scaled(*batch_norm(mean, variance, epsilon))
 
     def activated(self, operator: str = "Relu") -> "Maps":
         return self.like(self._computed(operator))
@@ -137,6 +144,27 @@ class Maps:
             bands_first=tile is not None,
             offset=offset,
         )
+
+    def multiplied(
+        self, weight: Float32s, bias: Float32s | None = None, typical: Float32s | None = None
+    ) -> "Maps":
+        """Like `convolved`, for a wide layer on frames. A graph in int8 quantises only these.
+
+        Each channel's `typical` value, if it is known, makes that more exact.
+        """
+        if not self.graph.int8 or weight[0].size != self.channels:
+            return self.convolved(weight, bias)
+        # Channels are quantised together, so they are scaled first. Their offsets are left to the
+        # bias, or else a ReLU's zeros would all get the same rounding error.
+        source, matrix = self, weight.reshape(len(weight), -1)
+        if self._is_only_scaled:
+            scale, offset = self._affine()
+            source = self._unscaled().scaled(scale)
+            bias = matrix @ offset + (0 if bias is None else bias)
+        product = source.computed().convolved(matrix, bias)
+        assert isinstance(product.source, _Convolution)
+        typical = np.zeros(self.channels, np.float32) if typical is None else typical
+        return replace(product, source=product.source._replace(typical=typical))
 
     def by_channel(self, scales: str, offsets: str) -> "Maps":
         """Like `scaled`, with `size` scales and offsets that the graph computes."""
@@ -243,7 +271,7 @@ class Maps:
         return replace(self, scale=None, offset=None)
 
     def _repacked(self) -> "Maps":
-        return self._of_rows(self.graph, self.rows(), self.bands * self.channels)
+        return self.of_rows(self.graph, self.rows(), self.bands * self.channels)
 
     def _ordered(self, bands_first: bool) -> str:
         return self.name if bands_first == self.bands_first else self._in_other_order
@@ -277,6 +305,11 @@ class Maps:
             stored[np.ix_(self.slots, step.source.slots)] = weight
             weight = stored
         value = step.source._ordered(self.bands_first)
+        if step.typical is not None:
+            rows = graph.to_rows(value, step.source.size)
+            typical = step.source._stored(step.typical)
+            rows = quantised.multiply(graph, rows, weight[:, :, 0, 0].T, offset, typical)
+            return graph.finish(graph.from_rows(rows, self.size), self.addend, activation)
         if step.tile:
             result = winograd.convolve(graph, value, weight, offset, self.bands, step.tile)
             return graph.finish(result, self.addend, activation)

@@ -8,6 +8,7 @@ from xvecflow.arrays import Float32s
 from xvecflow.formats.arrays import Arrays
 from xvecflow.models.modules.spec import ModuleSpec
 from xvecflow.models.runtime import xconfig
+from xvecflow.models.runtime.graph import FEATURES
 from xvecflow.models.runtime.kernels import Kernels, best_block
 from xvecflow.models.runtime.maps import Maps
 from xvecflow.models.runtime.modules import GRAPHS, Part
@@ -29,14 +30,25 @@ def require_graph(spec: NetworkSpec, layers: Sequence[str]) -> None:
         raise NotImplementedError("it has a pretrained encoder")
     if spec.definition.network not in GRAPHS or spec.definition.waveform:
         raise NotImplementedError(f"it is the torch module {spec.definition.network}")
+    args = spec.definition.args
+    if args.get("activation", "relu") != "relu" or set(args.get("groups") or [1]) != {1}:
+        raise NotImplementedError("it has grouped convolutions or leaky ReLUs")
     if list(layers) != [spec.default_layer]:
         raise NotImplementedError("the x-vector is taken from inside it")
 
 
 def open_network(
-    spec: NetworkSpec, arrays: Arrays, layers: Sequence[str], threads: int, block: int | None = None
+    spec: NetworkSpec,
+    arrays: Arrays,
+    layers: Sequence[str],
+    threads: int,
+    block: int | None = None,
+    int8: bool = False,
 ) -> Run:
-    """`arrays` is the network's state dict. Raises NotImplementedError if only torch can run it."""
+    """`arrays` is the network's state dict. Raises NotImplementedError if only torch can run it.
+
+    With `int8`, a built-in module's wide and two-dimensional layers are in 8-bit integers.
+    """
     require_graph(spec, layers)
     if any(each.dtype not in (np.float32, np.int64) for each in arrays.values()):
         raise NotImplementedError("its weights are not in float32")
@@ -44,11 +56,11 @@ def open_network(
     given = sum(each.size for name, each in arrays.items() if not name.endswith(_NOT_PARAMETERS))
     if given != spec.parameters + (0 if spec.classes else spec.classifier_input + 1):
         raise NotImplementedError(_MISFIT)
-    graph = Kernels(block or best_block())
+    graph = Kernels(block or best_block(), int8)
     try:
         # A network that diverged gets its own message.
         with np.errstate(all="ignore"):
-            outputs = _build(spec, arrays, Maps.of_features(graph, spec.feature_dim), layers)
+            outputs = _build(spec, arrays, Maps.of_rows(graph, FEATURES, spec.feature_dim), layers)
             names = [each.rows() for each in outputs]
     except (KeyError, ValueError, IndexError) as error:
         raise NotImplementedError(_MISFIT) from error

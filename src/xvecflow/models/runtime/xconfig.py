@@ -7,7 +7,7 @@ import numpy as np
 
 from xvecflow.formats.arrays import Arrays
 from xvecflow.models.runtime import layers
-from xvecflow.models.runtime.maps import Maps
+from xvecflow.models.runtime.maps import Maps, batch_norm
 from xvecflow.models.runtime.modules import Part
 from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.descriptors import Term
@@ -80,7 +80,7 @@ def _in_one_band(operation: op.Operation, part: Part, given: Maps) -> Maps:
 
 def _batch_norm(part: Part, given: Maps, learnt: bool) -> Maps:
     epsilon = op.EPSILON if learnt else op.KALDI_EPSILON
-    scale, offset = layers.batch_norm(part["running_mean"], part["running_var"], epsilon)
+    scale, offset = batch_norm(part["running_mean"], part["running_var"], epsilon)
     if learnt:
         scale, offset = scale * part["scale"], offset * part["scale"] + part["offset"]
     if given.channels % len(scale):

@@ -1,12 +1,9 @@
 """Errors and warnings that follow from the config and the speaker labels alone."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from importlib.util import find_spec
 
-from xvecflow.config.cpu import why_slow
 from xvecflow.config.schema import Config, ModelSettings
 from xvecflow.errors import InputError
-from xvecflow.models.spec import NetworkSpec
 from xvecflow.workflow.plan.sources import Dataset, Source
 from xvecflow.workflow.plan.trials import Trials
 
@@ -90,24 +87,6 @@ def setting_warnings(config: Config, lists: Collection[Trials]) -> Iterator[str]
             )
     if not lists:
         yield "There is no trial list, so there will be no error rates."
-
-
-def check_int8(name: str, spec: NetworkSpec) -> Iterator[str]:
-    """Refuse int8 extraction where it cannot work, and warn where it can gain little."""
-    key, share = f"models.{name}.extract_precision", spec.int8_share
-    if share is None:
-        raise InputError(
-            f"{key}: int8 is only for xconfig networks with no encoder. Set it to float32."
-        )
-    if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise InputError(f"{key}: int8 needs xvecflow's extra 'onnx': pip install onnx onnxruntime")
-    if share < 0.5:
-        yield (
-            f"{key}: int8 covers only {share:.0%} of this network's work, and may be slower. "
-            "Leave it out."
-        )
-    if slow := why_slow("int8"):
-        yield f"{key}: {slow}"
 
 
 def known_speakers(datasets: Iterable[Dataset]) -> set[str]:

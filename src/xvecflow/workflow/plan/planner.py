@@ -7,12 +7,12 @@ from xvecflow.analysis.files import TABLES
 from xvecflow.config.datasets import TrialSettings
 from xvecflow.config.model_card import CARD, FEATURES, HISTORY, WEIGHTS
 from xvecflow.config.schema import Config
+from xvecflow.extraction.int8_checks import check_int8
 from xvecflow.workflow import paths
 from xvecflow.workflow.jobs.step import flags
 from xvecflow.workflow.plan.analysis import Analysis
 from xvecflow.workflow.plan.checks import (
     backend_data,
-    check_int8,
     check_labels,
     known_speakers,
     overlap_warnings,
@@ -122,7 +122,8 @@ class Plan:
         for name, model in self.models.items():
             self.warnings += missing_copies(name, model.backends, model.backend_copies)
             if model.settings.extract_precision == "int8":
-                self.warnings += check_int8(name, model.origin.spec)
+                key = f"models.{name}.extract_precision"
+                self.warnings += check_int8(key, model.origin.spec, model.layers)
 
     @property
     def shown_dataset(self) -> Dataset:

@@ -10,15 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from xvecflow.arrays import Float64s
+from xvecflow.models.runtime.quantised import weight_steps
 from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.graph import Graph
 from xvecflow.models.xconfig.nodes import Node
 from xvecflow.models.xconfig.spec import dense_nodes
-
-_LARGEST_WEIGHT = 127
-# AVX2 adds the products of each two neighbouring weights in 16 bits. With this limit on the sum of
-# the two, it can overflow only if both inputs are in the top fifth of their range.
-_LARGEST_PAIR = 160
 
 # torch's own dynamic quantisation is deprecated, and keeps only 7 bits of the input.
 _PRODUCT = """
@@ -65,10 +61,7 @@ def _quantised(layer: nn.Linear, input_offset: Float64s) -> Callable[[Tensor], T
     """Return a function that applies the layer to its argument plus `input_offset`."""
     weights = {name: each.numpy() for name, each in layer.state_dict().items()}
     matrix = weights["weight"].T
-    pairs = np.add.reduceat(matrix, np.arange(0, len(matrix), 2))
-    steps = np.maximum(
-        np.abs(matrix).max(axis=0) / _LARGEST_WEIGHT, np.abs(pairs).max(axis=0) / _LARGEST_PAIR
-    ).clip(min=1e-20)
+    steps = weight_steps(matrix)
     levels = np.rint(matrix / steps).astype(np.int8)
     bias = weights.get("bias", 0) + input_offset @ levels * steps
 
