@@ -95,7 +95,7 @@ def main() -> None:
         "--stages",
         nargs="+",
         choices=[*STAGES, *GROUPS],
-        default=["kaldi", "peers", "training", *["bf16"] * (not why_slow("bfloat16"))],
+        default=["kaldi", "peers", "training", *["int8"] * (not why_slow("int8"))],
         metavar="STAGE",
         help=f"of {', '.join(STAGES)}; or all of one kind: {', '.join(GROUPS)}",
     )

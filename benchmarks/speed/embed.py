@@ -23,7 +23,8 @@ from .timing import TWO_CORES, MultiplyAdds, Side, StageBenchmark
 from .toolkits import PACKAGES
 
 _SHORTEST, _LONGEST, _VERIFIED_SECONDS = 2, 20, 5
-_FILES = {"campplus": 12, "ecapa": 12, "resnet": 8}
+# Enough that the work in int8 outlasts the start-up.
+_FILES = {"campplus": 36, "ecapa": 36, "resnet": 18}
 _OUTPUT = "xvectors.npy"
 # What the installed command does.
 _XVECFLOW = [sys.executable, "-c", "from xvecflow.cli import main; main()"]
@@ -55,7 +56,7 @@ def prepare(inputs: Inputs, network: str, peers: Collection[str]) -> StageBenchm
 
     sides = [Side("ours", ours), Side(TWO_CORES, partial(ours, copies=2), cores=2)][: len(CORES)]
     for side in sorted(peers):
-        command = partial(ours, precision=side) if side == "bfloat16" else partial(peer, side)
+        command = partial(ours, precision=side) if side == "int8" else partial(peer, side)
         sides.append(Side(side, command))
     seconds = sum(lengths)
     # The start-up's own second of audio is taken off with it.
@@ -109,12 +110,12 @@ def _copy(path: Path, number: int) -> Path:
 
 def _check(outs: Mapping[str, Path]) -> str:
     found = {side: np.load(out / _OUTPUT) for side, out in outs.items()}
-    ours, rounded = found.pop("ours"), found.pop("bfloat16", None)
+    ours, rounded = found.pop("ours"), found.pop("int8", None)
     errors = [relative_error(ours, each[:: len(each) // len(ours)]) for each in found.values()]
     agreement = require_close("embeddings", max(errors), 1e-3)
     if rounded is None:
         return agreement
-    return f"{agreement}, and {require_close('those in bf16', relative_error(rounded, ours), 0.5)}"
+    return f"{agreement}, and {require_close('those in int8', relative_error(rounded, ours), 0.5)}"
 
 
 def _check_scores(outs: Mapping[str, Path]) -> str:

@@ -42,8 +42,8 @@ for _network, _toolkit in _TOOLKITS.items():
 STAGES["verify"] = Peer("verify", "toolkit", "a script with 3D-Speaker's network", 3)
 GROUPS = {"kaldi": KALDI_STAGES, "peers": tuple(STAGES)[len(KALDI_STAGES) :]}
 for _network in _TOOLKITS:
-    STAGES[f"{_network}_bf16"] = STAGES[f"{_network}_onnx"]._replace(target=2, ours="bfloat16")
-GROUPS["bf16"] = tuple(name for name, each in STAGES.items() if each.ours == "bfloat16")
+    STAGES[f"{_network}_int8"] = STAGES[f"{_network}_onnx"]._replace(target=2, ours="int8")
+GROUPS["int8"] = tuple(name for name, each in STAGES.items() if each.ours == "int8")
 STAGES["feeding"] = Peer("feeding", "wespeaker", "the steps of WeSpeaker's loader", 20)
 for _step in (_STEPS := [f"step_{_network}" for _network in _TOOLKITS]):
     STAGES[_step] = Peer(_step, "wespeaker", "WeSpeaker's modules in a plain loop", 1.3)
