@@ -1,5 +1,7 @@
 """Frame layers that run once for many stretches, against the network run in the plain way."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -86,3 +88,21 @@ def test_which_shipped_networks_share(name, shared):
     assert (
         locality(graph, XconfigSpec.of(graph).choose_layers(["auto"], "")) is not None
     ) == shared
+
+
+@pytest.mark.parametrize("cores", [1, 3])
+def test_short_groups_run_on_onnxruntime_and_keep_their_order(monkeypatch, cores):
+    monkeypatch.setattr("xvecflow.extraction.extractor.cores", lambda: cores)
+    extractor, frames, calls = extractor_of(WITH_CONTEXT), features(1200), []
+    cuts = [0, 4, 300, 310, 460, 1200]
+    expected = plain(extractor, *(frames[a:b] for a, b in pairwise(cuts)), frames)
+    extractor.network.register_forward_hook(lambda *_: calls.append(1))
+    short = [[n] for n in range(5)]
+    np.testing.assert_allclose(embedded(extractor, frames, cuts, short), expected[:5], atol=2e-5)
+    assert not calls
+    # Long groups on every core at once would take too much memory.
+    np.testing.assert_allclose(embedded(extractor, frames, cuts, [range(5)]), expected[5:])
+    assert len(calls) == 1
+    monkeypatch.setenv("XVECFLOW_RUNTIME", "torch")
+    np.testing.assert_allclose(embedded(extractor, frames, cuts, short), expected[:5], atol=2e-5)
+    assert len(calls) > 1

@@ -1,16 +1,22 @@
 """X-vectors from features, as nnet3-xvector-compute makes them, but in batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from xvecflow.arrays import Float32s, Indexes
+from xvecflow.config.model_card import ModelCard
+from xvecflow.config.training import TrainSettings
+from xvecflow.extraction.choice import on_runtime
 from xvecflow.extraction.chunks import Chunk, Embedded, average_chunks, chunk_bounds, cut_chunks
+from xvecflow.extraction.runtime_extractor import RuntimeExtractor, cores
 from xvecflow.models.embedder import Embedder, PooledPieces
+from xvecflow.models.weights import to_arrays
 
 # A CPU is fastest while a layer's output fits its cache; a GPU needs enough work to fill it.
 CPU_BATCH_FRAMES = 2_048
@@ -22,6 +28,8 @@ MIN_LENGTH_RATIO = 0.9
 Embed = Callable[[Sequence[Indexes]], dict[str, Float32s]]
 
 _GROUPS_PER_BLOCK = 2048
+# Groups of up to this many frames run on several cores at once, each with its own activations.
+_SHORT_FRAMES, _MOST_AT_ONCE = 1000, 16
 
 
 class Extractor:
@@ -186,9 +194,33 @@ class PieceExtractor:
     def _alone(
         self, frames: Float32s, cuts: Indexes, groups: Sequence[Indexes]
     ) -> dict[str, Float32s]:
-        joined = (np.concatenate([frames[cuts[n] : cuts[n + 1]] for n in each]) for each in groups)
-        found = list(self._extractor.extract(joined))
+        def joined(group: Indexes) -> Float32s:
+            return np.concatenate([frames[cuts[n] : cuts[n + 1]] for n in group])
+
+        lengths = np.diff(cuts)
+        is_short = all(lengths[each].sum() <= _SHORT_FRAMES for each in groups)
+        if is_short and (runtime := self._runtime):
+            # A short group's layers are too small to share among cores, so each takes whole groups.
+            with ThreadPoolExecutor(min(cores(), _MOST_AT_ONCE)) as pool:
+                found = list(pool.map(lambda each: next(runtime.extract([joined(each)])), groups))
+        else:
+            found = list(self._extractor.extract(map(joined, groups)))
         return {layer: np.array([each[layer] for each in found]) for layer in found[0]}
+
+    @cached_property
+    def _runtime(self) -> RuntimeExtractor | None:
+        """The network on one thread of onnxruntime, if it must run for each group and can there."""
+        extractor, network = self._extractor, self._extractor.network
+        if self.shares or extractor.device.type != "cpu" or extractor.bfloat16:
+            return None
+        card = ModelCard(
+            speakers=(),
+            train=TrainSettings(),
+            min_chunk_size=extractor.min_chunk,
+            max_chunk_size=extractor.max_chunk,
+        )
+        graph = network.spec, lambda: to_arrays(network.state_dict()), extractor.layers, card
+        return on_runtime("The network", *graph, "float32", threads=1)
 
     def _shared(
         self, pooled: PooledPieces, frames: Float32s, cuts: Indexes, groups: Sequence[Indexes]

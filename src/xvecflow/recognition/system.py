@@ -161,7 +161,7 @@ class System:
 
     @property
     def runtime(self) -> str:
-        """What computes the x-vectors: `onnxruntime` or `torch`. Diarization always uses torch."""
+        """What computes the x-vectors: `onnxruntime` or `torch`. Diarization always needs torch."""
         return self._engine.runtime
 
     @property
