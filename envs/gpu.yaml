@@ -21,6 +21,7 @@ dependencies:
   - scikit-learn >=1.5
   - scipy >=1.13
   - soxr-python >=0.5
+  - threadpoolctl >=3.1
   - transformers >=5
   - pip
   - pip:

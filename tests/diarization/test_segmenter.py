@@ -2,6 +2,7 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from types import ModuleType, SimpleNamespace
 
@@ -75,6 +76,25 @@ def test_a_checkpoint_our_copy_and_an_onnx_export_agree(tmp_path):
     )
     assert np.ptp(first, axis=2).max() > 10
     assert [abs(each - first).max() <= 1 for each in others] == [True, True]
+
+
+def test_several_cores_give_what_one_does_and_leave_torchs_threads_alone(tmp_path):
+    network, samples = tiny_network(), np.random.default_rng(0).normal(0, 0.1, 500_000).astype("f4")
+    for weights in network.lstm.parameters():
+        weights.data *= 4
+    write_network(tmp_path / "segmentation.safetensors", network)
+    usual, found = torch.get_num_threads(), []
+    try:
+        for cores in (1, 4):
+            torch.set_num_threads(cores)
+            found.append(load_segmenter(tmp_path)(samples, 16000).levels.astype(int))
+            with ThreadPoolExecutor(1) as other:
+                assert other.submit(torch.get_num_threads).result() == cores
+            assert torch.get_num_threads() == cores
+    finally:
+        torch.set_num_threads(usual)
+    assert abs(np.diff(found[0], axis=0)).max(axis=(1, 2)).min() > 1
+    assert abs(found[1] - found[0]).max() <= 1
 
 
 @pytest.mark.parametrize(("rate", "seconds"), [(16000, 2), (8000, 10), (44100, 10.3), (16000, 57)])

@@ -117,7 +117,11 @@ class SegmentationNetwork(nn.Module):
         )
 
     def forward(self, samples: Tensor) -> Tensor:
-        values, _ = self.lstm(self.sincnet(samples).transpose(1, 2))
+        return self.classify(self.sincnet(samples))
+
+    def classify(self, features: Tensor) -> Tensor:
+        """Run the layers after `sincnet`."""
+        values, _ = self.lstm(features.transpose(1, 2))
         for layer in self.linear:
             values = functional.leaky_relu(layer(values))
         logits: Tensor = self.classifier(values)

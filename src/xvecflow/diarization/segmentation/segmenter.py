@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import torch
 from scipy.special import softmax
+from threadpoolctl import ThreadpoolController
 
 from xvecflow.arrays import Float32s
 from xvecflow.audio.samples import Signal, at_rate
@@ -20,7 +22,7 @@ from xvecflow.diarization.segmentation.activity import (
     STEP_FRAMES,
     Activity,
 )
-from xvecflow.diarization.segmentation.network import POWERSET, read_network
+from xvecflow.diarization.segmentation.network import POWERSET, SegmentationNetwork, read_network
 from xvecflow.diarization.segmentation.source import (
     STORED_ONNX,
     WANTED,
@@ -36,6 +38,7 @@ Classify = Callable[[Float32s], Float32s]
 """From [chunks, 1, samples] to [chunks, frames, classes], as logits or log probabilities."""
 
 _CPU_BATCH, _GPU_BATCH = 8, 64
+_MOST_AT_ONCE = 8
 _MEMBERS = np.array([[n in each for each in POWERSET] for n in range(LOCAL_SPEAKERS)], np.float32)
 
 
@@ -69,13 +72,40 @@ def load_segmenter(source: str | Path, device: torch.device | str = "cpu") -> Se
     if stored_name(file) == STORED_ONNX:
         return _onnx_segmenter(file)
     network = read_network(file).to(device)
+    if torch.device(device).type == "cpu":
+        return _cpu_segmenter(network, min(torch.get_num_threads(), _MOST_AT_ONCE))
 
     def classify(chunks: Float32s) -> Float32s:
         with torch.inference_mode():
             logits: Float32s = network(torch.from_numpy(chunks).to(device)).float().cpu().numpy()
         return logits
 
-    return Segmenter(classify, _CPU_BATCH if torch.device(device).type == "cpu" else _GPU_BATCH)
+    return Segmenter(classify, _GPU_BATCH)
+
+
+def _cpu_segmenter(network: SegmentationNetwork, cores: int) -> Segmenter:
+    """Give each core its own chunks. Cores that shared them would wait for each other at every
+    step of the LSTM, and for long on a busy machine."""
+    openmp = ThreadpoolController().select(user_api="openmp")
+
+    def keep_to_one_core() -> None:
+        # Torch sets a new thread's limit at its first call. Unlike torch's, ours binds no other.
+        torch.get_num_threads()
+        openmp.limit(limits=1)
+
+    def classify(chunks: Float32s) -> Float32s:
+        with torch.inference_mode():
+            # The filters' output takes 5 MB a chunk, so only the LSTM gets a batch.
+            features = [network.sincnet(each) for each in torch.from_numpy(chunks).split(1)]
+            logits: Float32s = network.classify(torch.cat(features)).numpy()
+        return logits
+
+    def on_all_cores(chunks: Float32s) -> Float32s:
+        shares = np.array_split(chunks, min(cores, len(chunks)))
+        with ThreadPoolExecutor(cores, initializer=keep_to_one_core) as pool:
+            return np.concatenate(list(pool.map(classify, shares)))
+
+    return Segmenter(on_all_cores if cores > 1 else classify, cores * _CPU_BATCH)
 
 
 def _onnx_segmenter(file: Path) -> Segmenter:
