@@ -12,7 +12,7 @@ from pathlib import Path
 from xvecflow.config.cpu import why_slow
 from xvecflow.errors import InputError
 
-from . import embed, feeding, machine, steps
+from . import diarize, embed, feeding, machine, steps
 from .commands import BenchmarkError
 from .display import contention_warnings, format_results
 from .inputs import Inputs
@@ -34,6 +34,8 @@ def prepare(name: str, inputs: Inputs, stages: list[str]) -> StageBenchmark:
     if name in KALDI_STAGES:
         # Imported only now, since the other stages run without Kaldi's packages.
         return import_module(f"{__package__}.{name}").prepare(inputs)
+    if name == "diarize":
+        return diarize.prepare(inputs)
     if name == "feeding":
         return feeding.prepare(inputs)
     if name.startswith("step_"):
@@ -95,7 +97,7 @@ def main() -> None:
         "--stages",
         nargs="+",
         choices=[*STAGES, *GROUPS],
-        default=["kaldi", "peers", "training", *["int8"] * (not why_slow("int8"))],
+        default=["kaldi", "peers", "training", "diarize", *["int8"] * (not why_slow("int8"))],
         metavar="STAGE",
         help=f"of {', '.join(STAGES)}; or all of one kind: {', '.join(GROUPS)}",
     )

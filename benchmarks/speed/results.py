@@ -48,6 +48,9 @@ STAGES["feeding"] = Peer("feeding", "wespeaker", "the steps of WeSpeaker's loade
 for _step in (_STEPS := [f"step_{_network}" for _network in _TOOLKITS]):
     STAGES[_step] = Peer(_step, "wespeaker", "WeSpeaker's modules in a plain loop", 1.3)
 GROUPS["training"] = ("feeding", *_STEPS)
+STAGES["diarize"] = Peer("diarize", "pyannote", "pyannote's SpeakerDiarization", 3)
+LESS_ACCURATE = ", so ours is less accurate"
+"""The end of a check's answer that makes a stage miss its target at any speed."""
 LIMIT_COLUMNS = ("measure", "value", "unit", "target", "verdict", "startup_subtracted")
 _SHARE_TARGETS = {"train": 80, "extract": 90, **dict.fromkeys(_TOOLKITS, 80)}
 _INT8_TARGET, _TWO_CORES_TARGET = 1.5, 1.7
@@ -65,7 +68,7 @@ def stage_row(stage: str, outcome: Outcome) -> Row:
         **{f"{name}_peak_mb": f"{side.peak_bytes / 1e6:.0f}" for name, side in sides.items()},
         "unit": "s",
         "target": f"{peer.target:g}",
-        "verdict": _verdict(pair.speedup, peer.target),
+        "verdict": _verdict(pair.speedup * (LESS_ACCURATE not in outcome.agreement), peer.target),
         **{f"{name}_startup": f"{side.startup:.3f}" for name, side in sides.items()},
         "startup_subtracted": _yes_or_no(net),
         "speedup_with_startup": f"{pair.peer.whole / pair.ours.whole:.2f}",
@@ -99,6 +102,8 @@ def limit_rows(outcomes: Mapping[str, Outcome], best_rate: float | None) -> Iter
         if name in _TOOLKITS:
             measure, target = f"{name}_two_cores", _EMBED_TWO_CORES_TARGET
             yield _gain(measure, outcome, TWO_CORES, 2, "times one core", target)
+        if name == "diarize" and TWO_CORES in outcome.timings:
+            yield _gain("diarize_two_cores", outcome, TWO_CORES, 1, "times one core", 0)
         if name == "verify":
             peak = ours.peak_bytes / 1e6
             row = _limit("verify_memory", peak, "MB, at most", _MOST_VERIFY_MB)
