@@ -56,6 +56,7 @@ def diarize(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Say who speaks when."""
+    batch.leave_cores_to_the_network()
     from xvecflow.formats.atomic import write_text
     from xvecflow.formats.rttm import format_rttm
     from xvecflow.recognition.records import turn_fields
