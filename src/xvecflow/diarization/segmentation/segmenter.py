@@ -96,7 +96,7 @@ def _cpu_segmenter(network: SegmentationNetwork, cores: int) -> Segmenter:
     def classify(chunks: Float32s) -> Float32s:
         with torch.inference_mode():
             # The filters' output takes 5 MB a chunk, so only the LSTM gets a batch.
-            features = [network.sincnet(each) for each in torch.from_numpy(chunks).split(1)]
+            features = [network.sincnet(each) for each in torch.from_numpy(chunks)[:, None]]
             logits: Float32s = network.classify(torch.cat(features)).numpy()
         return logits
 
