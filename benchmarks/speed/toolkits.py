@@ -84,7 +84,8 @@ def _in_onnxruntime(network: str, folder: Path) -> Embed:
     def embed(path: str) -> Any:
         samples, fbank.frame_opts.window_type = _samples_and_window(network, path)
         online = kaldi_native_fbank.OnlineFbank(fbank)
-        online.accept_waveform(16000, samples.tolist())
+        # Its examples give a list, which doubles the time of the features.
+        online.accept_waveform(16000, memoryview(samples))
         online.input_finished()
         values = np.array([online.get_frame(n) for n in range(online.num_frames_ready)], np.float32)
         return session.run(None, {"feats": (values - values.mean(axis=0))[None]})[0][0]
