@@ -145,7 +145,9 @@ def test_what_needs_a_missing_package_says_so(system, files, campplus_checkpoint
         (("run",), "The workflow needs the package snakemake"),
         (("diarize", system, files[0]), "Diarization needs the package torch"),
         (("embed", lstm, files[0]), "a layer of the kind Lstm, needs the package torch"),
-        (("embed", campplus_checkpoint, files[0]), "needs the package torch"),
+        (("embed", campplus_checkpoint, files[0]), "torch, which is not installed. Run 'xvecflow"),
+        (("embed", "hf://lab/model", files[0]), "hf://lab/model: is no system folder"),
+        (("embed", system, files[0], "--precision=bfloat16"), "The precision bfloat16 needs"),
     ]:
         done = xvecflow(*arguments)
         assert done.returncode == 1

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xvecflow.config.training import Precision
 from xvecflow.diarization.clustering.labels import SpeakerCount
-from xvecflow.errors import InputError, lacking
+from xvecflow.errors import InputError, lacking, not_imported
 from xvecflow.extraction.choice import on_runtime
 from xvecflow.extraction.runtime_extractor import RuntimeExtractor, is_surely_cpu
 from xvecflow.features.front_end import FrontEnd
@@ -131,8 +131,10 @@ class Engine:
     def _torch(self) -> "TorchNetwork":
         if not find_spec("torch"):
             if self._stored.described.kind != "xvecflow":
-                raise lacking("torch", f"{self._folder}: is no system folder, so reading it")
-            raise lacking("torch", f"Running on {self._device} in {self._precision}")
+                raise not_imported("torch", self._folder)
+            if self._precision == "float32":
+                raise lacking("torch", f"The device {self._device}")
+            raise lacking("torch", f"The precision {self._precision}")
         from xvecflow.recognition.torch_network import TorchNetwork
 
         # By the time of a diarization, the folder may have changed or gone.

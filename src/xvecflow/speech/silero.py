@@ -124,7 +124,9 @@ def _session() -> Any:
     package = find_spec("silero_vad")
     folder = Path(package.origin).parent if package and package.origin else Path()
     if not (package and (weights := folder / "data/silero_vad_16k_sequence.onnx").is_file()):
-        raise InputError("The detector 'silero' needs its package: pip install 'silero-vad>=6.3'")
+        raise InputError(
+            "The detector 'silero' needs its package: pip install --no-deps 'silero-vad>=6.3,<7'"
+        )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     return onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])

@@ -10,6 +10,7 @@ import pkgutil
 import re
 from collections.abc import Mapping
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, cast
@@ -20,7 +21,7 @@ from xvecflow.config.features import FeatureSettings
 from xvecflow.config.model_card import MODULE, read_features
 from xvecflow.config.pretrained import NNET3, is_kaldi_folder, is_on_hub
 from xvecflow.config.training import TrainSettings
-from xvecflow.errors import InputError
+from xvecflow.errors import InputError, not_imported
 from xvecflow.formats.atomic import atomic_path
 from xvecflow.formats.checksums import require_unchanged
 from xvecflow.formats.digests import digest, file_digest
@@ -64,6 +65,8 @@ def locate(
 ) -> tuple[Path, str | None]:
     """Return a model's local path, and its commit if it had to be fetched from the hub."""
     if is_on_hub(source):
+        if not find_spec("huggingface_hub"):
+            raise not_imported("huggingface_hub", source)
         patterns = [each for name in SOURCES for each in _source(name).HUB_FILES]
         return hub.download(re.sub("^hf:/+", hub.PREFIX, str(source)), patterns, commit, check)
     return Path(source), None
@@ -87,6 +90,8 @@ def describe_pretrained(
     """
     if (found := find_source(path)) is None:
         return None
+    if not find_spec("torch"):
+        raise not_imported("torch", path)
     files, asked = found[1], {"path": str(path), "features": dict(features)}
     if cache is None:
         with TemporaryDirectory() as scratch:
