@@ -17,6 +17,7 @@ from xvecflow.formats.versioned import write_json
 from xvecflow.models.modules.spec import ModuleSpec
 from xvecflow.models.pretrained.onnx import METADATA_KEY, ONNX_FORMAT
 from xvecflow.models.pretrained.registry import describe_import
+from xvecflow.onnx_sessions import cpu_session
 from xvecflow.system.importing import network_of
 
 logger = logging.getLogger(__name__)
@@ -91,11 +92,7 @@ def export_onnx(
 
 def _errors(content: bytes, extractor: Extractor, features: FeatureSettings) -> dict[int, float]:
     """Return the relative error by length, for padded, odd, even and chunked input."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    session = cpu_session(content, torch.get_num_threads())
     rng, errors = np.random.default_rng(0), {}
     lengths = {1, extractor.min_chunk, 200, 333, min(extractor.max_chunk, _LONGEST_TRIED) + 7}
     for length in sorted(lengths):

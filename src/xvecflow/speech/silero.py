@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from xvecflow.audio.samples import Samples, Signal, at_rate, resample
 from xvecflow.config.features import VadSettings
 from xvecflow.errors import InputError
+from xvecflow.onnx_sessions import cpu_session
 from xvecflow.speech.regions import Regions, joined
 
 RATE = 16000
@@ -118,8 +119,6 @@ def to_regions(
 
 @cache
 def _session() -> Any:
-    import onnxruntime
-
     # Importing the package would import torch.
     package = find_spec("silero_vad")
     folder = Path(package.origin).parent if package and package.origin else Path()
@@ -127,6 +126,4 @@ def _session() -> Any:
         raise InputError(
             "The detector 'silero' needs its package: pip install --no-deps 'silero-vad>=6.3,<7'"
         )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    return onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
+    return cpu_session(weights, threads=1)

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from xvecflow.errors import InputError
 from xvecflow.models.modules.built_in import check_sizes
+from xvecflow.onnx_sessions import cpu_session
 
 # The entry by which a serialised tensor names the file that holds its values.
 _EXTERNAL_DATA = re.compile(rb"\x6a.{1,3}\x0a\x08location\x12", re.DOTALL)
-_ONLY_FATAL_MESSAGES = 4
 
 
 def open_session(content: bytes) -> Any:
@@ -23,14 +23,9 @@ def open_session(content: bytes) -> Any:
             "This ONNX model keeps its weights in other files. Make it one file: "
             "onnx.save(onnx.load('model.onnx'), 'whole.onnx')"
         )
-    onnxruntime = _import_onnxruntime()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Its errors are raised too, and it warns of every stale shape in the file.
-    options.log_severity_level = _ONLY_FATAL_MESSAGES
+    _require_onnxruntime()
     # Waiting threads would take the cores that compute the next features.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    return cpu_session(content, torch.get_num_threads(), {"session.intra_op.allow_spinning": "0"})
 
 
 class OnnxNetwork(nn.Module):
@@ -40,7 +35,7 @@ class OnnxNetwork(nn.Module):
         """`size` is the file's, in bytes, and `output` names the embedding in its graph."""
         super().__init__()
         check_sizes(size=size)
-        _import_onnxruntime()
+        _require_onnxruntime()
         self._output = output
         self.register_buffer("content", torch.zeros(size, dtype=torch.uint8))
         # By the number of threads.
@@ -70,8 +65,8 @@ class OnnxNetwork(nn.Module):
         return {**self.__dict__, "_sessions": {}}
 
 
-def _import_onnxruntime() -> Any:
+def _require_onnxruntime() -> None:
     try:
-        return import_module("onnxruntime")
+        import_module("onnxruntime")
     except ImportError as error:
         raise InputError("An ONNX model needs one more package: pip install onnxruntime") from error

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from xvecflow.arrays import Float32s
+from xvecflow.onnx_sessions import cpu_session
 
 FEATURES = "features"
 
@@ -23,7 +24,6 @@ _ELEMENT_TYPES: dict[type[np.generic], int] = {
     np.int32: 6,
     np.int64: 7,
 }
-_ONLY_FATAL_MESSAGES = 4
 # In bytes. Larger weights are passed as inputs, which onnxruntime reads in place.
 _LARGEST_COPIED = 1 << 16
 _CACHE_LINE = 64
@@ -68,21 +68,10 @@ class Graph:
 
     def compile(self, outputs: Sequence[str], threads: int) -> Callable[[Float32s], list[Float32s]]:
         """Return a function from features to the outputs, which threads may call at once."""
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = _ONLY_FATAL_MESSAGES
-        # The graph is written as it should run, and looking for rewrites would double the start-up.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        # A plan of the memory is kept for each length, and lengths seldom repeat.
-        options.enable_mem_pattern = False
-        # Between calls, waiting threads would take the cores that compute the next features.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         names = [self.add("Identity", each) for each in outputs]
-        session = onnxruntime.InferenceSession(
-            self._model(names), options, ["CPUExecutionProvider"]
-        )
+        # Between calls, waiting threads would take the cores that compute the next features.
+        entries = {"session.force_spinning_stop": "1"}
+        session = cpu_session(self._model(names), threads, entries, as_written=True)
         arrays = self._arrays
 
         def run(features: Float32s) -> list[Float32s]:

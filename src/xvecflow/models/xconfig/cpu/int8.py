@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +14,7 @@ from xvecflow.models.xconfig import operations as op
 from xvecflow.models.xconfig.graph import Graph
 from xvecflow.models.xconfig.nodes import Node
 from xvecflow.models.xconfig.spec import dense_nodes
+from xvecflow.onnx_sessions import cpu_session
 
 # torch's own dynamic quantisation is deprecated, and keeps only 7 bits of the input.
 _PRODUCT = """
@@ -68,10 +68,7 @@ def _quantised(layer: nn.Linear, input_offset: Float64s) -> Callable[[Tensor], T
     model = onnx.parser.parse_model(_PRODUCT)
     for name, array in {"levels": levels, "steps": steps, "bias": bias.astype(np.float32)}.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
     # Each layer has threads of its own, which must not hold the cores while the next one runs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    providers = ["CPUExecutionProvider"]
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
+    entries = {"session.force_spinning_stop": "1"}
+    session = cpu_session(model.SerializeToString(), torch.get_num_threads(), entries)
     return lambda values: torch.from_numpy(session.run(None, {"x": values.numpy()})[0])
