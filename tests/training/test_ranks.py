@@ -10,6 +10,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import distributed
 from torch.distributed.elastic.multiprocessing.errors import (
     ChildFailedError,
     ErrorHandler,
@@ -161,3 +162,18 @@ def test_a_child_that_will_not_stop_is_killed(tmp_path, monkeypatch):
     assert time.monotonic() - started < 100
     with pytest.raises(ProcessLookupError):
         os.kill(int(output.read_text()), 0)
+
+
+def test_gradients_with_the_channels_last_raise_no_warning(recwarn):
+    network = torch.nn.Conv2d(16, 32, kernel_size=1, stride=2)
+    maps = torch.ones(2, 16, 6, 6).contiguous(memory_format=torch.channels_last)
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    torch.set_warn_always(True)
+    try:
+        replica = Ranks(0, 2).replicate(network, torch.device("cpu"))
+        replica(maps).sum().backward()
+    finally:
+        torch.set_warn_always(False)
+        distributed.destroy_process_group()
+    assert network.weight.grad.unique().tolist() == [2 * 3 * 3]
+    assert not [each for each in recwarn if "strides" in str(each.message)]

@@ -4,6 +4,7 @@ The collectives use CPU tensors, so none synchronises a GPU. Every rank must mak
 in the same order.
 """
 
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -37,6 +38,9 @@ class Ranks:
         if self.world_size == 1:
             return module
         group = distributed.new_group(backend="nccl") if device.type == "cuda" else None
+        # With the channels last, a 1x1 convolution's gradient has other strides than its weights,
+        # but only on axes of length 1, so it lies the same way in memory.
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
         # find_unused_parameters also stops DDP rebuilding its gradient buckets after the first
         # step, which would change the order of the sums, and so a resumed run's weights.
         return DistributedDataParallel(module, process_group=group, find_unused_parameters=True)
