@@ -112,7 +112,10 @@ def channels_last(maps: Tensor) -> Tensor:
 
 
 def suits_channels_last(channels: int) -> bool:
-    """There, oneDNN's gradient of a strided 1x1 convolution crashes on a partly filled register."""
+    """Whether the channels fill whole vector registers.
+
+    Otherwise, with the channels last, oneDNN's gradient of a strided 1x1 convolution crashes.
+    """
     return not channels % _WIDEST_REGISTER
 
 

@@ -207,9 +207,10 @@ class EncodedStore:
 
     @cached_property
     def key(self) -> str:
-        rounded = [] if self.cpu_precision == "float32" else [self.cpu_precision]
+        # The default is left out, as in every key.
+        precision = [] if self.cpu_precision == "float32" else [self.cpu_precision]
         encoder = self.published.encoder.changed()
-        return digest(self.waveforms.name, encoder, self.revision, *rounded)
+        return digest(self.waveforms.name, encoder, self.revision, *precision)
 
     @cached_property
     def name(self) -> str:

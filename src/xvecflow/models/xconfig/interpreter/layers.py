@@ -231,7 +231,7 @@ class Conv1d(nn.Linear):
 
 
 def convolves(layer: nn.Module, frames: Tensor) -> bool:
-    """Whether a layer on spliced frames should run as a convolution: in a GPU's training step.
+    """Whether a layer on spliced frames should run as a convolution: in mixed-precision training.
 
     Splicing and its gradient take a dozen kernels. But cuDNN plans each new shape, which extraction
     would not repay, and in float32 a CPU has faster ways.
