@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -126,6 +127,21 @@ def test_diarizing_needs_no_folder_once_the_system_is_open(system, files, on_tor
     assert opened.diarize(files[0], speakers=2) == on_torch(system).diarize(files[0], speakers=2)
 
 
+@pytest.mark.parametrize(("threads", "expected"), [(None, 3), (1, 1)])
+def test_diarizing_keeps_to_the_threads_given(files, tmp_path, monkeypatch, threads, expected):
+    sizes = set()
+
+    def pool(size):
+        sizes.add(size)
+        return ThreadPoolExecutor(size)
+
+    monkeypatch.setattr("xvecflow.extraction.extractor.cores", lambda: 3)
+    monkeypatch.setattr("xvecflow.extraction.extractor.ThreadPoolExecutor", pool)
+    ecapa = system_of(tmp_path, narrowed("ecapa512"))
+    System(ecapa, device="cpu", threads=threads).diarize(files[0], speakers=2)
+    assert sizes == {expected}
+
+
 def test_files_embedded_at_once_give_the_same_answers_and_warnings(system, files, tmp_path):
     for number, file in enumerate(files):
         samples, rate = soundfile.read(file)
@@ -148,6 +164,7 @@ def test_what_needs_a_missing_package_says_so(system, files, campplus_checkpoint
         (("embed", campplus_checkpoint, files[0]), "torch, which is not installed. Run 'xvecflow"),
         (("embed", "hf://lab/model", files[0]), "hf://lab/model: is no system folder"),
         (("embed", system, files[0], "--precision=bfloat16"), "The precision bfloat16 needs"),
+        (("embed", system, files[0], "--precision=int8"), "in int8 needs the package torch"),
     ]:
         done = xvecflow(*arguments)
         assert done.returncode == 1

@@ -31,6 +31,10 @@ class ModelCard(Settings):
     min_chunk_size: int = 25
     max_chunk_size: int = 10_000
 
+    @property
+    def chunk_sizes(self) -> tuple[int, int]:
+        return self.min_chunk_size, self.max_chunk_size
+
 
 def write_description(folder: Path, card: ModelCard, features: FeatureSettings) -> None:
     write_json(folder / CARD, CARD_FORMAT, card.model_dump(mode="json"))

@@ -52,6 +52,7 @@ class Diarizer:
         features: FeatureSettings,
         settings: DiarizationSettings,
         segmenter: Segmenter | None = None,
+        threads: int | None = None,
     ) -> None:
         """Whether overlap is found depends on `segmenter`, not on `settings.segmentation`."""
         given = {"segmentation": "given" if segmenter else None}
@@ -59,7 +60,7 @@ class Diarizer:
         """The settings of the front end. Speech decisions for `embed_block` are for its frames."""
         self._settings, self._segmenter, self._extractor = settings, segmenter, extractor
         self.spacing = Spacing.of(settings, features)
-        self.pieces = PieceExtractor(extractor, self.spacing.length, settings.share_frames)
+        self.pieces = PieceExtractor(extractor, self.spacing.length, settings.share_frames, threads)
 
     def embed_block(
         self, samples: Float32s, offset: float = 0, speech: NDArray[np.bool_] | None = None

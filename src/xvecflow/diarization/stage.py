@@ -55,7 +55,7 @@ def diarize_shard(
     systems = dict(zip(keys, map(Backend.load, backend_files), strict=True))
     with open_device(device) as opened:
         card, network = read_card(model), load_network(model, trust_code=True)
-        extractor = Extractor(network, layers, opened, card.min_chunk_size, card.max_chunk_size)
+        extractor = Extractor(network, layers, opened, *card.chunk_sizes)
         diarizer, started = Diarizer(extractor, read_features(model), settings), time.perf_counter()
         found, activities, parts, seconds = {}, {}, {}, []
         for entry, utterance, local in _entries(shard, activity, speech, settings.window):

@@ -65,7 +65,7 @@ def export_onnx(
     layers = spec.choose_layers([layer or described.layer], "the layer to export")
     network = network_of(described, trust_code)
     cpu = torch.device("cpu")
-    extractor = Extractor(network, layers, cpu, card.min_chunk_size, card.max_chunk_size)
+    extractor = Extractor(network, layers, cpu, *card.chunk_sizes)
     features = described.features
     settings = {
         "layer": layers[0],

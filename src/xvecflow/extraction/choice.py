@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from xvecflow.config.cpu import why_slow
-from xvecflow.config.model_card import ModelCard
 from xvecflow.errors import InputError, lacking
 from xvecflow.extraction.int8_checks import check_int8, no_int8
 from xvecflow.extraction.runtime_extractor import RuntimeExtractor
@@ -31,23 +30,27 @@ def on_runtime(
     spec: NetworkSpec,
     read_weights: Callable[[], Arrays],
     layers: Sequence[str],
-    card: ModelCard,
+    chunk_sizes: tuple[int, int],
     precision: str,
     threads: int | None = None,
 ) -> RuntimeExtractor | None:
-    """Open a network for the CPU, or return None if that is left to `on_torch`."""
+    """Open a network for the CPU, or return None if that is left to `on_torch`.
+
+    `where` starts each message. `chunk_sizes` are the fewest and the most frames of a chunk.
+    """
     if (chosen := os.environ.get(RUNTIME) or "auto") not in ("auto", "torch"):
         raise InputError(f"{RUNTIME} is '{chosen}'. Set it to auto or torch.")
     int8 = precision == "int8"
     for warning in check_int8(where, spec, layers) if int8 else ():
         logger.warning("%s", warning)
+    # An xconfig's int8 layers run inside its torch network.
     if precision == "bfloat16" or (int8 and spec.int8_share is not None):
         return None
     try:
         if chosen == "torch" and not int8:
             raise NotImplementedError(f"{RUNTIME} is torch")
         require_graph(spec, layers)
-        return RuntimeExtractor(spec, read_weights(), layers, card, threads, int8)
+        return RuntimeExtractor(spec, read_weights(), layers, chunk_sizes, threads, int8)
     except NotImplementedError as reason:
         if int8:
             raise no_int8(where, reason) from reason
@@ -60,15 +63,14 @@ def on_runtime(
 def on_torch(
     network: "Embedder",
     layers: Sequence[str],
-    card: ModelCard,
+    chunk_sizes: tuple[int, int],
     precision: str,
     device: "torch.device",
 ) -> "Extractor":
     from xvecflow.extraction.extractor import Extractor, Int8Extractor
 
-    chunks = card.min_chunk_size, card.max_chunk_size
     if precision == "int8":
-        return Int8Extractor(network, layers, *chunks)
+        return Int8Extractor(network, layers, *chunk_sizes)
     if device.type == "cpu" and (slow := why_slow(precision)):
         logger.warning("%s", slow)
-    return Extractor(network, layers, device, *chunks, precision == "bfloat16")
+    return Extractor(network, layers, device, *chunk_sizes, precision == "bfloat16")

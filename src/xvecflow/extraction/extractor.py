@@ -10,8 +10,6 @@ import numpy as np
 import torch
 
 from xvecflow.arrays import Float32s, Indexes
-from xvecflow.config.model_card import ModelCard
-from xvecflow.config.training import TrainSettings
 from xvecflow.extraction.choice import on_runtime
 from xvecflow.extraction.chunks import Chunk, Embedded, average_chunks, chunk_bounds, cut_chunks
 from xvecflow.extraction.runtime_extractor import RuntimeExtractor, cores
@@ -170,11 +168,13 @@ class PieceExtractor:
     """Extracts x-vectors for many overlapping groups of the pieces of one recording.
 
     Where the network allows it, the frame-level layers run only once for all groups. `mean_frames`
-    is as for `Embedder.pool_pieces`.
+    is as for `Embedder.pool_pieces`. `threads` limits the cores that onnxruntime takes.
     """
 
-    def __init__(self, extractor: Extractor, mean_frames: int, share: bool = True) -> None:
-        self._extractor, self._mean_frames = extractor, mean_frames
+    def __init__(
+        self, extractor: Extractor, mean_frames: int, share: bool = True, threads: int | None = None
+    ) -> None:
+        self._extractor, self._mean_frames, self._threads = extractor, mean_frames, threads
         self.shares = share and extractor.network.spec.shares_frames(extractor.layers)
 
     def prepare(self, frames: Float32s, cuts: Indexes) -> Embed:
@@ -201,7 +201,7 @@ class PieceExtractor:
         is_short = all(lengths[each].sum() <= _SHORT_FRAMES for each in groups)
         if is_short and (runtime := self._runtime):
             # A short group's layers are too small to share among cores, so each takes whole groups.
-            with ThreadPoolExecutor(min(cores(), _MOST_AT_ONCE)) as pool:
+            with ThreadPoolExecutor(min(self._threads or cores(), _MOST_AT_ONCE)) as pool:
                 found = list(pool.map(lambda each: next(runtime.extract([joined(each)])), groups))
         else:
             found = list(self._extractor.extract(map(joined, groups)))
@@ -213,14 +213,15 @@ class PieceExtractor:
         extractor, network = self._extractor, self._extractor.network
         if self.shares or extractor.device.type != "cpu" or extractor.bfloat16:
             return None
-        card = ModelCard(
-            speakers=(),
-            train=TrainSettings(),
-            min_chunk_size=extractor.min_chunk,
-            max_chunk_size=extractor.max_chunk,
+        return on_runtime(
+            "The network",
+            network.spec,
+            lambda: to_arrays(network.state_dict()),
+            extractor.layers,
+            (extractor.min_chunk, extractor.max_chunk),
+            "float32",
+            threads=1,
         )
-        graph = network.spec, lambda: to_arrays(network.state_dict()), extractor.layers, card
-        return on_runtime("The network", *graph, "float32", threads=1)
 
     def _shared(
         self, pooled: PooledPieces, frames: Float32s, cuts: Indexes, groups: Sequence[Indexes]

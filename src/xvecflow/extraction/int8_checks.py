@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from xvecflow.config.cpu import why_slow
-from xvecflow.errors import InputError
+from xvecflow.errors import InputError, lacking
 from xvecflow.models.runtime.network import require_graph
 from xvecflow.models.spec import NetworkSpec
 
@@ -17,6 +17,8 @@ def check_int8(where: str, spec: NetworkSpec, layers: Sequence[str]) -> list[str
             require_graph(spec, layers)
         except NotImplementedError as reason:
             raise no_int8(where, reason) from reason
+    elif not find_spec("torch"):
+        raise lacking("torch", f"{where}: an xconfig network in int8")
     elif not find_spec("onnx"):
         raise InputError(f"{where}: int8 needs xvecflow's extra 'onnx': pip install onnx")
     elif share < 0.5:

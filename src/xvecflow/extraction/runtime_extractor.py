@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from xvecflow.arrays import Float32s
 from xvecflow.config.gpu import SLURM_GPUS, gpu_count
-from xvecflow.config.model_card import ModelCard
 from xvecflow.extraction.chunks import Chunk, Embedded, average_chunks, chunk_bounds, cut_chunks
 from xvecflow.formats.arrays import Arrays
 from xvecflow.models.runtime.network import open_network
@@ -25,7 +24,7 @@ class RuntimeExtractor:
         spec: NetworkSpec,
         weights: Arrays,
         layers: Sequence[str],
-        card: ModelCard,
+        chunk_sizes: tuple[int, int],
         threads: int | None = None,
         int8: bool = False,
     ) -> None:
@@ -33,7 +32,7 @@ class RuntimeExtractor:
         threads = threads or min(cores(), _MAX_THREADS)
         self._run = open_network(spec, weights, layers, threads, int8=int8)
         self.weights, self._layers, self._dim = weights, list(layers), spec.feature_dim
-        self._bounds = chunk_bounds(spec, card.min_chunk_size, card.max_chunk_size)
+        self._bounds = chunk_bounds(spec, *chunk_sizes)
 
     def extract(self, utterances: Iterable[Float32s]) -> Iterator[dict[str, Float32s]]:
         """Yield each layer's x-vector for every [frames, dim] array, in the order given."""

@@ -70,10 +70,10 @@ def _extractor(
     model: Path, nodes: Sequence[str], device: Device, precision: Precision
 ) -> Iterator[tuple["Extractor | RuntimeExtractor", str]]:
     """Yield the fastest extractor, and what it runs on. Torch is imported only if it is needed."""
-    card, device = read_card(model), "cpu" if precision == "int8" else device
+    chunks, device = read_card(model).chunk_sizes, "cpu" if precision == "int8" else device
     if is_surely_cpu(device):
         weights = partial(read_weights, model)
-        if fast := on_runtime(str(model), read_spec(model), weights, nodes, card, precision):
+        if fast := on_runtime(str(model), read_spec(model), weights, nodes, chunks, precision):
             yield fast, "cpu, with onnxruntime"
             return
     from xvecflow.hardware.device import open_device
@@ -81,7 +81,7 @@ def _extractor(
 
     with open_device(device) as opened:
         network = load_network(model, trust_code=True)
-        yield on_torch(network, nodes, card, precision, opened), str(opened)
+        yield on_torch(network, nodes, chunks, precision, opened), str(opened)
 
 
 def choose_copies(shard: Shard, choice: CopyChoice, clean: Sequence[Path]) -> dict[int, str]:

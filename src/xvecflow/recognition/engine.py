@@ -49,13 +49,14 @@ class Engine:
             device = "cpu"
         self._folder, self._stored, self._front_end = folder, stored, FrontEnd(stored.features)
         self._device, self._trust_code, self._precision = device, trust_code, precision
+        self._threads = threads
         self._runtime: RuntimeExtractor | None = None
-        self._runtime = self._open_runtime(threads)
+        self._runtime = self._open_runtime()
         self._extractor = self._runtime or self._torch.extractor
         if not all(np.isfinite(each).all() for each in self._weights().values()):
             raise InputError(f"{folder}: has weights that are not finite. Train it again.")
 
-    def _open_runtime(self, threads: int | None) -> RuntimeExtractor | None:
+    def _open_runtime(self) -> RuntimeExtractor | None:
         """Return the network on onnxruntime, unless it is to run on torch."""
         described, device = self._stored.described, self._device
         is_cpu = is_surely_cpu(device) or (device == "auto" and not find_spec("torch"))
@@ -68,8 +69,8 @@ class Engine:
             with reading_a_copy():
                 return read_weights(described.source)
 
-        network = described.spec, read, [described.layer], described.card
-        return on_runtime(str(self._folder), *network, self._precision, threads)
+        network = described.spec, read, [described.layer], described.card.chunk_sizes
+        return on_runtime(str(self._folder), *network, self._precision, self._threads)
 
     def _weights(self) -> Arrays:
         return self._runtime.weights if self._runtime else self._torch.weights()
@@ -112,7 +113,7 @@ class Engine:
     def diarizer(self) -> "Diarizer":
         if not find_spec("torch"):
             raise lacking("torch", "Diarization")
-        return self._torch.diarizer()
+        return self._torch.diarizer(self._threads)
 
     def diarize(
         self, speech: Iterable[SpeechBlock], count: SpeakerCount, threshold: float | None

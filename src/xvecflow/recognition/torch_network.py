@@ -48,19 +48,19 @@ class TorchNetwork:
         return self._extractor_in(self._precision)
 
     def _extractor_in(self, precision: str) -> Extractor:
-        described = self._stored.described
-        return on_torch(self._network, [described.layer], described.card, precision, self._device)
+        layer, card = self._stored.described.layer, self._stored.described.card
+        return on_torch(self._network, [layer], card.chunk_sizes, precision, self._device)
 
     def weights(self) -> Arrays:
         return to_arrays(self._network.state_dict())
 
-    def diarizer(self) -> Diarizer:
+    def diarizer(self, threads: int | None) -> Diarizer:
         stored, segmenter = self._stored, None
         if source := stored.diarization.settings.segmentation:
             with torch.random.fork_rng(devices=[]), reading_a_copy():
                 segmenter = load_segmenter(source, self._device)
         extractor = self._extractor_in("float32") if self._precision == "int8" else self.extractor
-        return Diarizer(extractor, stored.features, stored.diarization.settings, segmenter)
+        return Diarizer(extractor, stored.features, stored.diarization.settings, segmenter, threads)
 
 
 def _choose_device(wanted: str) -> torch.device:
