@@ -54,7 +54,7 @@ def whisper(tmp_path_factory):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_layers_are_those_of_transformers(family, tmp_path):
+def test_the_layers_are_those_of_transformers(family, tmp_path, monkeypatch):
     model, extractor = publish(family, tmp_path)
     samples = sound(200)
     options = {"sampling_rate": 16000, "return_tensors": "pt"}
@@ -73,6 +73,11 @@ def test_the_layers_are_those_of_transformers(family, tmp_path):
     network = load(tmp_path, layers=[0, 2])
     expected = torch.cat([states[0], states[2]], dim=2)[0]
     torch.testing.assert_close(encode(network, samples), expected, atol=1e-3, rtol=0)
+    # Extraction lays the convolutions' channels last on such a CPU.
+    monkeypatch.setattr("xvecflow.models.modules.cpu_convolutions._CAPABILITY", "AVX512")
+    rows = torch.from_numpy(FrontEnd(FeatureSettings().as_waveform(ROW)).frames(samples))
+    with torch.no_grad():
+        torch.testing.assert_close(network.encode_joined(rows, [200]), expected, atol=1e-3, rtol=0)
     assert not any("layers.2." in name and "conv" not in name for name in network.state_dict())
     # Where the stack is cut changes no layer.
     whole = encode(load(tmp_path), samples).reshape(200, 4, -1)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +16,7 @@ from torch.nn.utils import parametrize
 from xvecflow.errors import InputError
 from xvecflow.models.encoders.description import Encoder, weights_checksum
 from xvecflow.models.encoders.inputs import Samples, StackedFbank, WhisperMel
+from xvecflow.models.modules.cpu_convolutions import faster_inference
 from xvecflow.models.modules.embedder import expand_rows, reporting_errors
 from xvecflow.models.pretrained.source import read_tensors
 from xvecflow.models.pretrained.transformers import OLD_WEIGHT_NORM, weight_files
@@ -67,7 +69,7 @@ class SpeechEncoder(nn.Module):
 
         Windows of equal length are batched, whichever utterance they are from.
         """
-        window, device = self.encoder.window_frames, companded.device
+        window, family, device = self.encoder.window_frames, self.encoder.family, companded.device
         by_width: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for end, length in zip(np.cumsum(lengths).tolist(), lengths, strict=True):
             width = min(length, window)
@@ -86,7 +88,9 @@ class SpeechEncoder(nn.Module):
             at_once = max(1, _FRAMES_PER_PASS[device.type] // width)
             for taken, kept in torch.split(places, at_once, dim=1):
                 samples = expand_rows(companded[taken]).flatten(1)
-                result[kept.flatten()] = self.hear(samples).flatten(0, 1).to(result.dtype)
+                with faster_inference(samples) if family.hears_samples else nullcontext():
+                    outputs = self.hear(samples)
+                result[kept.flatten()] = outputs.flatten(0, 1).to(result.dtype)
         return result[:spare]
 
     def hear(self, samples: Tensor) -> Tensor:

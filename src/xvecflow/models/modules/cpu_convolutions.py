@@ -1,7 +1,7 @@
-"""Faster convolutions for training the built-in modules on a CPU.
+"""Faster convolutions on a CPU, for training the built-in modules and for running encoders.
 
 With AVX2 but no AVX-512, oneDNN's gradient of the weights is slow, most of all with the channels
-last. With AVX-512, narrow layers lose their time to changes of layout.
+last. With AVX-512, narrow or long layers lose time to changes of layout.
 """
 # Torch leaves Function.apply and its gradient functions untyped.
 # mypy: allow-untyped-calls
@@ -32,10 +32,16 @@ def faster_convolutions(features: Tensor, narrow: bool = False) -> AbstractConte
     """Return the context in which to run a module that is being trained on `features`."""
     if not features.is_cpu or torch.compiler.is_compiling() or not torch.is_grad_enabled():
         return nullcontext()
-    if _CAPABILITY == "AVX512" and narrow:
+    if narrow and _CAPABILITY == "AVX512":
         return _ChannelsLast()
     suits = _CAPABILITY == "AVX2" and not torch.is_autocast_enabled("cpu")
     return _Rerouting() if suits else nullcontext()
+
+
+def faster_inference(samples: Tensor) -> AbstractContextManager[Any]:
+    """Return the context in which to run an encoder's convolutions on `samples`."""
+    suits = _CAPABILITY == "AVX512" and samples.is_cpu and not torch.is_grad_enabled()
+    return _ChannelsLast() if suits else nullcontext()
 
 
 class _ChannelsLast(TorchFunctionMode):
