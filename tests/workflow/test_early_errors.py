@@ -210,7 +210,7 @@ def test_int8_extraction_is_checked_and_needs_no_gpu(folder, monkeypatch):
     assert "int8 covers only 0%" in " ".join(plan(resnet).warnings)
     (model,) = plan(tdnn | {"train": {"device": "auto"}}).models.values()
     assert model.extraction_settings.device == "cpu"
-    monkeypatch.setattr("xvecflow.extraction.int8_checks.find_spec", lambda name: None)
+    monkeypatch.setattr("xvecflow.extraction.int8_checks.find_spec", lambda name: name != "onnx")
     with pytest.raises(InputError, match=r"extract_precision: .* pip install onnx"):
         plan(tdnn)
     small = {"channels": 8, "pooled_channels": 8}
