@@ -1,32 +1,37 @@
 # The ways to a speaker model in one table: from scratch, on a pretrained encoder, as published,
-# fine-tuned, distilled and fused. docs/results.md has the figures of those that were measured.
+# fine-tuned, distilled and fused. docs/results.md has the figures.
 # Name your datasets, lists (with `dev`) and sounds in a second config.
+# bfloat16 is slow on a CPU that lacks its instructions. There, delete it from this file.
 preset: small
 models:
   default: {data: [train]}
   whisper-tiny: &on_encoder
-    features: {kind: encoder, source: hf://openai/whisper-tiny, layers: [2, 3]}
-    network: ecapa512
-    egs: {min_frames: 100, max_frames: 100, passes: 5}
-    train: {epochs: 5, batch_size: 128, lr: 0.005, dev_utterances: 0}
+    features: {kind: encoder, source: hf://openai/whisper-tiny, layers: [1, 2, 3]}
+    # A small head, since a few hundred speakers are soon learnt by heart.
+    network_args: {heads: 8, embedding_size: 128}
+    augment: {speeds: []}
+    egs: {min_frames: 50, max_frames: 100}
+    train: {epochs: 2, cpu_precision: bfloat16, dev_utterances: 0}
+    extract_precision: bfloat16
   whisper-base:
     <<: *on_encoder
-    features: {kind: encoder, source: hf://openai/whisper-base, layers: [2, 4]}
+    features: {kind: encoder, source: hf://openai/whisper-base, layers: [2, 3, 4]}
   wav2vec2-base:
     <<: *on_encoder
-    features: {kind: encoder, source: hf://facebook/wav2vec2-base-960h, layers: [1, 3]}
+    features: {kind: encoder, source: hf://facebook/wav2vec2-base-960h, layers: [0, 1, 2]}
   peer:
     import: hf://Wespeaker/wespeaker-voxceleb-resnet34-LM
   tuned:
     init: peer
     augment: {copies: 3, speeds: [], kinds: [reverb, noise, telephone]}
-    egs: {min_frames: 200, max_frames: 300, lengths: 2}
+    egs: {min_frames: 400, max_frames: 500, lengths: 2}
     train:
       # The teacher is meant to keep it from forgetting other voices as it learns the corruptions.
       teacher: peer
-      epochs: 1
-      lr: 0.0002
-      batch_size: 32
+      cpu_precision: bfloat16
+      epochs: 0.6
+      lr: 0.0001
+      batch_size: 8
       loss: aam
       margin_warmup: 0
       optimizer: adamw
@@ -37,7 +42,7 @@ models:
     augment: {copies: 3}
     train: {teacher: peer}
 fusions:
-  fused: [peer, student]
+  fused: [peer, tuned, whisper-tiny]
 calibration: {prior: 0.1, floor: true, quality: true, conditions: [noise, rooms, telephone, short]}
 backends:
   cosine: {kind: cosine}
