@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from xvecflow.arrays import Float32s
-from xvecflow.config.cpu import why_slow
 from xvecflow.config.training import CpuPrecision, Device
 from xvecflow.errors import InputError
 from xvecflow.features.store import Entry, Shard, ShardWriter, write_shard
-from xvecflow.hardware.device import open_device, training_dtype
+from xvecflow.hardware.device import open_device, training_dtype, warn_if_slow
 from xvecflow.models.embedder import limit_kernel_caches
 from xvecflow.models.encoders.description import Encoder
 from xvecflow.models.encoders.network import SpeechEncoder
@@ -44,8 +43,7 @@ def encode_features(
     ):
         network.to(opened)
         dtype = training_dtype(opened, cpu_precision)
-        if opened.type == "cpu" and (slow := why_slow(cpu_precision)):
-            logger.warning("train.cpu_precision: %s", slow)
+        warn_if_slow(opened, cpu_precision)
         writing: Future[None] | None = None
         for entries, rows in _groups(shards, _OUTPUT_VALUES_AT_ONCE[opened.type] // encoder.width):
             levels, scales = _encode(network, rows, opened, dtype)

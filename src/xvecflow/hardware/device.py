@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
+from xvecflow.config.cpu import why_slow
 from xvecflow.config.gpu import (
     NO_GPU,
     SLURM_GPUS,
@@ -117,6 +118,11 @@ def _runs_on(architecture: str, capability: Version) -> bool:
 def _refuse(problem: str | None) -> None:
     if problem:
         raise InputError(f"{problem} To do without a GPU, set train.device to 'cpu'.")
+
+
+def warn_if_slow(device: torch.device, cpu_precision: CpuPrecision) -> None:
+    if device.type == "cpu" and (slow := why_slow(cpu_precision)):
+        logger.warning("train.cpu_precision: %s", slow)
 
 
 def training_dtype(device: torch.device, cpu_precision: CpuPrecision = "float32") -> torch.dtype:

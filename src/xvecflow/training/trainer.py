@@ -9,7 +9,6 @@ from pathlib import Path
 import torch
 from pydantic import BaseModel, Field
 
-from xvecflow.config.cpu import why_slow
 from xvecflow.config.model_card import HISTORY, ModelCard, read_card, write_description
 from xvecflow.egs.batches import Batches
 from xvecflow.egs.checking import checking_in_step
@@ -17,7 +16,7 @@ from xvecflow.egs.folder import HELD_OUT, TRAIN_SUBSET, EgsFolder
 from xvecflow.errors import InputError
 from xvecflow.formats.atomic import atomic_path
 from xvecflow.formats.checksums import write_checksums
-from xvecflow.hardware.device import LARGEST_ACTIVATION
+from xvecflow.hardware.device import LARGEST_ACTIVATION, warn_if_slow
 from xvecflow.hardware.heap import keep_freed_memory
 from xvecflow.models.encoders.embedder import EncoderEmbedder
 from xvecflow.models.encoders.spec import EncoderSpec
@@ -79,8 +78,8 @@ def fit(job: TrainingJob, device: torch.device, ranks: Ranks) -> None:
             network.encoder.load_published(job.encoder_source)
         network.prepare_training(train.encoder, cached=batches.dim != spec.feature_dim)
     learner = Learner(network, train, device, ranks, trained=job.init is not None)
-    if device.type == "cpu" and ranks.is_main and (slow := why_slow(train.cpu_precision)):
-        logger.warning("train.cpu_precision: %s", slow)
+    if ranks.is_main:
+        warn_if_slow(device, train.cpu_precision)
     dev = open_dev_trials(job.dev, train.dev_utterances) if ranks.is_main else None
     validator = Validator(learner, batches, len(ranks.rows(train.batch_size)), dev, targets)
     logger.info(
